@@ -1,0 +1,51 @@
+//! One module for each cloud, behind one trait.
+
+#[cfg(feature = "aws")]
+pub mod aws;
+pub mod clusterapi;
+pub mod externalgrpc;
+#[cfg(feature = "gke")]
+pub mod google;
+mod node_spec;
+pub mod openstack;
+mod provider;
+
+use std::sync::Arc;
+
+pub use node_spec::NodeSpec;
+pub use provider::*;
+
+use crate::config::Config;
+
+/// Builds the configured provider and checks its credentials, changing nothing.
+pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+    match config.runtime.cloud_provider.as_deref() {
+        Some("externalgrpc") => externalgrpc::connect(config).await,
+        Some("magnum") => openstack::connect(config).await,
+        Some("clusterapi") => clusterapi::connect(config).await,
+        #[cfg(feature = "aws")]
+        Some("aws") => aws::connect(config).await,
+        #[cfg(feature = "gke")]
+        Some("gke" | "gce") => google::connect(config).await,
+        Some(other) => Err(SetupError::Invalid(format!(
+            "this build has no cloud provider {other:?}: use one of {}",
+            PROVIDERS.join(", ")
+        ))),
+        None => Err(SetupError::Invalid(format!(
+            "--cloud-provider is missing: use one of {}",
+            PROVIDERS.join(", ")
+        ))),
+    }
+}
+
+const PROVIDERS: &[&str] = &[
+    "externalgrpc",
+    "magnum",
+    "clusterapi",
+    #[cfg(feature = "aws")]
+    "aws",
+    #[cfg(feature = "gke")]
+    "gke",
+    #[cfg(feature = "gke")]
+    "gce",
+];

@@ -1,0 +1,366 @@
+//! The `policy:` section. Names are those of CAST AI's and GKE's Terraform resources.
+//!
+//! A key that is left out keeps the behaviour that Cluster Autoscaler's flags give.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Span, Taint};
+
+/// Declares a block whose every key is optional and has the given default.
+macro_rules! block {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $key:ident: $kind:ty $(= $default:expr)?,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name { $($(#[$about])* pub $key: $kind,)* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: block!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default $default:expr) => { $default };
+    (@default) => { Default::default() };
+}
+
+block!(Policy {
+    /// The master switch. Off, nothing is added or removed.
+    enabled: bool = true,
+    /// Buy only for pods that tolerate the scoped taint, and remove only nodes that have it.
+    is_scoped_mode: bool,
+    /// Let a pod pick a node template by some of its labels instead of all.
+    node_templates_partial_matching_enabled: bool,
+    /// Bounds on the cores of all workers.
+    cluster_limits: ClusterLimits,
+    /// Adding nodes.
+    unschedulable_pods: UnschedulablePods,
+    /// Spot machines, for pods that opt in.
+    spot_instances: SpotInstances,
+    /// Removing nodes.
+    node_downscaler: NodeDownscaler,
+    /// Creating and deleting node groups.
+    cluster_autoscaling: ClusterAutoscaling,
+    /// What created groups may be like. With none, any machine type with no extra label or taint.
+    node_templates: Vec<NodeTemplate>,
+    /// Bounds for existing groups, which win over the provider's.
+    node_pools: Vec<NodePool>,
+});
+
+block!(ClusterLimits {
+    /// Whether the bounds apply.
+    enabled: bool = true,
+    /// The bounds.
+    cpu: CpuLimits,
+});
+
+block!(CpuLimits {
+    /// Scale-down stops at this many cores.
+    min_cores: Option<u32>,
+    /// Scale-up stops at this many cores, counting machines on their way.
+    max_cores: Option<u32>,
+});
+
+block!(UnschedulablePods {
+    /// Buy machines for pods that cannot be scheduled.
+    enabled: bool = true,
+    /// Let created groups have custom machine shapes, on GKE.
+    custom_instances_enabled: bool,
+    /// A standing buffer of on-demand capacity.
+    headroom: Headroom,
+    /// A standing buffer of spot capacity.
+    headroom_spot: Headroom,
+    /// Bounds on the size of each machine that is added.
+    node_constraints: NodeConstraints,
+    /// Binding pods to the nodes that were bought for them.
+    pod_pinner: PodPinner,
+});
+
+block!(Headroom {
+    /// Whether the buffer is kept.
+    enabled: bool = true,
+    /// Spare CPU, as a percentage of what pods request.
+    cpu_percentage: u32,
+    /// Spare memory, as a percentage of what pods request.
+    memory_percentage: u32,
+});
+
+block!(NodeConstraints {
+    /// Whether the bounds apply.
+    enabled: bool,
+    /// The fewest cores, inclusive.
+    min_cpu_cores: Option<u32>,
+    /// The most cores, inclusive.
+    max_cpu_cores: Option<u32>,
+    /// The least memory in MiB, inclusive.
+    min_ram_mib: Option<u32>,
+    /// The most memory in MiB, inclusive.
+    max_ram_mib: Option<u32>,
+});
+
+block!(PodPinner {
+    /// Pin pods, where the daemon has the right to bind them.
+    enabled: bool = true,
+});
+
+block!(SpotInstances {
+    /// On, only pods that tolerate `scheduling.cast.ai/spot` get spot machines. Off, none do. Left out, a spot group is a group like any other.
+    enabled: Option<bool>,
+    /// Avoid machine types of which this percentage or more is reclaimed in a month; 0 avoids none.
+    max_reclaim_rate: u32,
+    /// Monthly reclaim percentages by instance type or group id. Others come from the journal.
+    reclaim_rates: BTreeMap<String, u32>,
+    /// Falling over to on-demand machines.
+    spot_backups: SpotBackups,
+    /// Spread spot machines over instance types.
+    spot_diversity_enabled: bool,
+    /// How many percent more than the cheapest set that may cost.
+    spot_diversity_price_increase_limit: u32 = 20,
+    /// Leaving machines that are likely to be reclaimed.
+    spot_interruption_predictions: SpotInterruptionPredictions,
+});
+
+block!(SpotBackups {
+    /// Buy on-demand machines for spot pods while no spot is to be had.
+    enabled: bool,
+    /// How often to try to move those pods back to spot.
+    spot_backup_restore_rate_seconds: u32 = 1800,
+});
+
+block!(SpotInterruptionPredictions {
+    /// Replace and drain machines that are predicted to be reclaimed.
+    enabled: bool,
+    /// Where predictions come from.
+    spot_interruption_predictions_type: PredictionSource,
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PredictionSource {
+    /// Recent reclaims in the same group, from our own journal. This is not CAST AI's model.
+    #[default]
+    #[serde(rename = "CASTAIInterruptionPredictions")]
+    History,
+    /// AWS's rebalance recommendations.
+    #[serde(rename = "AWSRebalanceRecommendations")]
+    Rebalance,
+}
+
+block!(NodeDownscaler {
+    /// Remove nodes at all. Off also stops the evictor.
+    enabled: bool = true,
+    /// Nodes with no pods but DaemonSets' and static ones.
+    empty_nodes: EmptyNodes,
+    /// Compaction.
+    evictor: Evictor,
+});
+
+block!(EmptyNodes {
+    /// Remove empty nodes.
+    enabled: bool = true,
+    /// How long an empty node is kept, in place of `scale_down_unneeded_time`.
+    delay_seconds: Option<u32>,
+});
+
+block!(Evictor {
+    /// Drain nodes whose pods fit on the others, whatever their utilisation.
+    enabled: bool,
+    /// Journal the moves without making them.
+    dry_run: bool,
+    /// Also move single replicas, Jobs and StatefulSets, unless they have a volume claim.
+    aggressive_mode: bool,
+    /// Compact only nodes of groups that we created.
+    scoped_mode: bool,
+    /// The time between passes, and how long a workload must be steady before it is moved.
+    cycle_interval: Span = Span::minutes(1),
+    /// How old a node must be before it is compacted.
+    node_grace_period_minutes: u32 = 5,
+    /// The wait before a refused eviction is tried again; 10s if left out.
+    pod_eviction_failure_back_off_interval: Option<Span>,
+    /// Try to evict pods whose budget allows no disruption. A refusal still stands.
+    ignore_pod_disruption_budgets: bool,
+    /// Also swap nodes for a cheaper set.
+    replace_nodes: bool,
+    /// A swap must save more than this percentage of the price of the nodes that it removes.
+    min_saving_percentage: u32 = 5,
+    /// Move a single-replica Deployment by a rolling restart, so that its new pod is ready first.
+    surge_single_replicas: bool,
+    /// Caps on the nodes that are drained at once. The lowest that applies wins.
+    disruption_budgets: Vec<DisruptionBudget>,
+});
+
+block!(DisruptionBudget {
+    /// A count such as `3`, or a percentage of all nodes such as `10%`, rounded up.
+    nodes: String = "10%".into(),
+    /// The days on which the window opens, `mon` to `sun`. Empty is every day.
+    days: Vec<Weekday>,
+    /// When the window opens, as `HH:MM` in UTC. Left out, midnight.
+    start: Option<String>,
+    /// How long the window stays open. Left out, 24h.
+    duration: Option<Span>,
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Weekday {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+impl DisruptionBudget {
+    /// The cap in a cluster of `total` nodes, or `None` if `nodes` is malformed.
+    pub fn cap(&self, total: u32) -> Option<u32> {
+        match self.nodes.strip_suffix('%') {
+            Some(percent) => {
+                let percent = percent.parse().ok().filter(|&percent: &u32| percent <= 100)?;
+                Some(total.saturating_mul(percent).div_ceil(100))
+            }
+            None => self.nodes.parse().ok(),
+        }
+    }
+
+    /// How long after midnight the window opens, or `None` if `start` is malformed.
+    pub fn opens_after(&self) -> Option<Span> {
+        let (hours, minutes) = self.start.as_deref().unwrap_or("0:0").split_once(':')?;
+        let (hours, minutes): (u64, u64) = (hours.parse().ok()?, minutes.parse().ok()?);
+        (hours < 24 && minutes < 60).then(|| Span::minutes(hours * 60 + minutes))
+    }
+}
+
+block!(ClusterAutoscaling {
+    /// Create groups from the cloud's catalogue. Needs `max_cpu_cores` and `max_memory_gb`.
+    enabled: bool,
+    /// `OPTIMIZE_UTILIZATION` halves the time that a node must be unneeded.
+    autoscaling_profile: AutoscalingProfile,
+    /// Scale-down stops at this many cores in the whole cluster.
+    min_cpu_cores: Option<u32>,
+    /// Scale-up stops at this many cores in the whole cluster.
+    max_cpu_cores: Option<u32>,
+    /// Scale-down stops at this many GiB in the whole cluster.
+    min_memory_gb: Option<u32>,
+    /// Scale-up stops at this many GiB in the whole cluster.
+    max_memory_gb: Option<u32>,
+    /// Bounds by type of GPU. No group is created with a type that is not listed.
+    gpu_resources: Vec<GpuResource>,
+    /// The most created groups that may exist at once.
+    max_groups: u32 = 15,
+    /// How long a created group must be empty before it is deleted.
+    empty_group_delay: Span = Span::minutes(10),
+    /// GKE: repair the nodes of created pools.
+    auto_repair: Option<bool>,
+    /// GKE: upgrade the nodes of created pools.
+    auto_upgrade: Option<bool>,
+    /// GKE: the boot disk of created pools, in GB.
+    disk_size: Option<u32>,
+    /// GKE: the type of that disk.
+    disk_type: Option<String>,
+    /// GKE: the node image of created pools.
+    image_type: Option<String>,
+    /// GKE: the upgrade strategy of created pools, `SURGE` or `BLUE_GREEN`.
+    strategy: Option<String>,
+    /// GKE: extra nodes during a surge upgrade.
+    max_surge: Option<u32>,
+    /// GKE: unavailable nodes during a surge upgrade.
+    max_unavailable: Option<u32>,
+    /// GKE: the soak after a blue-green upgrade.
+    node_pool_soak_duration: Option<Span>,
+    /// GKE: the soak after each batch of a blue-green upgrade.
+    batch_soak_duration: Option<Span>,
+    /// GKE: the share of nodes in each batch, from 0 to 1.
+    batch_percentage: Option<f64>,
+    /// GKE: the number of nodes in each batch.
+    batch_node_count: Option<u32>,
+    /// GKE: secure boot in created pools.
+    enable_secure_boot: Option<bool>,
+    /// GKE: integrity monitoring in created pools.
+    enable_integrity_monitoring: Option<bool>,
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum AutoscalingProfile {
+    #[default]
+    Balanced,
+    OptimizeUtilization,
+}
+
+block!(GpuResource {
+    /// The value of the provider's GPU label, such as `nvidia-l4`.
+    resource_type: String,
+    /// Scale-down stops at this many.
+    minimum: u32,
+    /// Scale-up stops at this many.
+    maximum: u32,
+});
+
+block!(NodeTemplate {
+    /// Nodes get it as the label `scheduling.cast.ai/node-template`, by which pods may select it.
+    name: String,
+    /// Labels of its nodes. A pod picks the template by selecting all of them.
+    custom_labels: BTreeMap<String, String>,
+    /// Taints of its nodes.
+    custom_taints: Vec<Taint>,
+    /// With no custom taint, taint its nodes with `scheduling.cast.ai/node-template`.
+    should_taint: bool,
+    /// The machines that it may use.
+    constraints: TemplateConstraints,
+});
+
+block!(TemplateConstraints {
+    /// The fewest cores.
+    min_cpu: Option<u32>,
+    /// The most cores.
+    max_cpu: Option<u32>,
+    /// The least memory, in MiB.
+    min_memory: Option<u32>,
+    /// The most memory, in MiB.
+    max_memory: Option<u32>,
+    /// Allow spot machines.
+    spot: bool,
+    /// Allow on-demand machines.
+    on_demand: bool = true,
+    /// The zones allowed. Empty is any.
+    azs: Vec<String>,
+    /// The architectures allowed. Empty is any.
+    architectures: Vec<String> = vec!["amd64".into()],
+    /// The machine families allowed.
+    instance_families: InstanceFamilies,
+});
+
+block!(InstanceFamilies {
+    /// Only these. Empty is any.
+    include: Vec<String>,
+    /// Never these.
+    exclude: Vec<String>,
+});
+
+block!(NodePool {
+    /// A group's id, or a GKE pool's name.
+    name: String,
+    /// Off, the group keeps its size.
+    autoscaling: bool = true,
+    /// The group's minimum; on GKE, in each zone.
+    min_count: Option<u32>,
+    /// The group's maximum; on GKE, in each zone.
+    max_count: Option<u32>,
+    /// The minimum over all of a pool's zones.
+    total_min_count: Option<u32>,
+    /// The maximum over all of a pool's zones.
+    total_max_count: Option<u32>,
+    /// `BALANCED` evens out the pool's zones. `ANY` and leaving it out do not.
+    location_policy: Option<LocationPolicy>,
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum LocationPolicy {
+    Balanced,
+    Any,
+}

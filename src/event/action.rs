@@ -1,0 +1,141 @@
+//! Everything that is done to the cloud or the cluster, and how it can end.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    Grow {
+        group: GroupId,
+        from: u32,
+        to: u32,
+    },
+    /// Give up machines that the cloud has not named.
+    Cancel {
+        group: GroupId,
+        from: u32,
+        to: u32,
+    },
+    Remove {
+        group: GroupId,
+        machines: Vec<MachineId>,
+    },
+    CreateGroup {
+        spec: Arc<GroupSpec>,
+    },
+    DeleteGroup {
+        group: GroupId,
+    },
+
+    Mark {
+        node: NodeName,
+        marking: Marking,
+    },
+    /// Bind each pod that is still there and unbound, in order.
+    Bind {
+        node: NodeName,
+        pods: Vec<PodRef>,
+    },
+    /// Read a node and its pods from the API server, past every cache.
+    Inspect {
+        node: NodeName,
+    },
+    /// Evict through the Eviction API. A pod that is already gone counts as done.
+    Evict {
+        node: NodeName,
+        pod: PodRef,
+        grace_seconds: u32,
+    },
+    /// Roll a Deployment, so that the successor of `pod` is ready before it goes.
+    Restart {
+        node: NodeName,
+        pod: PodRef,
+        deployment: ObjectKey,
+    },
+}
+
+impl Action {
+    /// The existing group that it writes to.
+    pub fn group(&self) -> Option<&GroupId> {
+        match self {
+            Self::Grow { group, .. }
+            | Self::Cancel { group, .. }
+            | Self::Remove { group, .. }
+            | Self::DeleteGroup { group } => Some(group),
+            _ => None,
+        }
+    }
+
+    /// The node that it concerns. Those actions go to Kubernetes, and all others to the cloud.
+    pub fn node(&self) -> Option<&NodeName> {
+        match self {
+            Self::Mark { node, .. }
+            | Self::Bind { node, .. }
+            | Self::Inspect { node }
+            | Self::Evict { node, .. }
+            | Self::Restart { node, .. } => Some(node),
+            _ => None,
+        }
+    }
+}
+
+/// A change to a node. Each can be repeated, and each undoing takes back only what we set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Marking {
+    /// Cordon it and note the hold. Refused if someone else has cordoned it.
+    Hold,
+    Release,
+    /// Add the drain taint and note that it is ours, and whether the cordon is too.
+    Taint {
+        cordon: bool,
+    },
+    /// Lift the drain taint, and the cordon if it is ours.
+    Untaint,
+    /// Add the PreferNoSchedule taint of an unneeded node.
+    SoftTaint,
+    SoftUntaint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodRef {
+    pub key: ObjectKey,
+    pub uid: Uid,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self { key: pod.key.clone(), uid: pod.uid.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Done {},
+    /// A dry run: nothing was touched.
+    Shadowed {},
+    /// The answer to [`Action::Inspect`]. `node` is `None` if it is gone.
+    Inspected {
+        node: Option<Arc<Node>>,
+        pods: Vec<Arc<Pod>>,
+    },
+    /// Nothing changed, because the world was not as the decider saw it, or a budget forbade it.
+    Conflict {
+        message: Text,
+    },
+    /// Nothing changed, because the call was refused.
+    Failed {
+        failure: Failure,
+    },
+    /// It may or may not have taken effect.
+    Unknown {
+        message: Text,
+    },
+}

@@ -1,0 +1,180 @@
+//! Why things were or were not done. One value feeds the journal, Events, metrics and `why`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::*;
+
+macro_rules! reason {
+    ($(#[$doc:meta])* $name:ident $variants:tt) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        pub enum $name $variants
+    };
+}
+
+reason!(
+    /// The scheduling rule that keeps a pod off a node.
+    Misfit {
+        Cordoned {},
+        Taint { key: Text },
+        NodeLabel { key: Text },
+        NodeAffinity {},
+        Insufficient { resource: Text },
+        HostPort { port: u16 },
+        PodAffinity { topology_key: Text },
+        AntiAffinity { topology_key: Text },
+        Spread { topology_key: Text },
+        VolumeTopology { claim: Text },
+        AttachLimit { driver: Text },
+        /// Missing, being deleted, waiting to be bound, or held by another pod.
+        ClaimUnusable { claim: Text },
+        Unmodelled { what: Text },
+    }
+);
+
+reason!(
+    /// A bound on what may be bought or removed.
+    Limit {
+        GroupSize { size: u32 },
+        PoolSize { pool: Text, size: u32 },
+        Nodes { count: u32 },
+        NodesPerScaleUp { count: u32 },
+        Cores { count: u32 },
+        Memory { gib: u32 },
+        Gpus { kind: Text, count: u32 },
+        Quota { resource: Text },
+        ServerGroup { name: Text, policy: ServerGroupPolicy, members: u32 },
+        CreatedGroups { count: u32 },
+    }
+);
+
+reason!(
+    /// Why a group was not used for a pod.
+    Exclusion {
+        Misfit(Misfit),
+        Limit(Limit),
+        BackedOff { scope: Scope, failure: Failure, until: Timestamp },
+        NoTemplate {},
+        Unreadable { message: Text },
+        Unhealthy { unready: u32 },
+        /// A machine was bought from it for this pod, and the pod could not use it.
+        DidNotHelp { spans_zones: bool },
+        /// The named key of the policy rules it out.
+        Policy { key: Text },
+    }
+);
+
+reason!(
+    /// Why a pending pod gets no machine.
+    WaitReason {
+        NoGroup { groups: Vec<(GroupId, Exclusion)> },
+        /// It fits no node, old or new.
+        Unplaceable(Misfit),
+        FitsExisting {},
+        FitsUpcoming {},
+        AwaitingGroup { name: Text },
+        Expendable { cutoff: i32 },
+        DaemonSet {},
+        OtherScheduler { name: Text },
+        TooYoung { delay: Span },
+        /// The named setting turns scale-up off for it.
+        Disabled { key: Text },
+    }
+);
+
+reason!(
+    /// The drain rule by which a pod keeps its node.
+    Blocker {
+        ControllerNotFound {},
+        MinReplicasReached { replicas_min: u32 },
+        NotReplicated {},
+        UnmovableKubeSystemPod {},
+        NotSafeToEvictAnnotation {},
+        DoNotDisrupt {},
+        AwaitingCompletion {},
+        LocalStorageRequested { volume: Text },
+        NotEnoughPdb { budget: Text },
+        Unmodelled { what: Text },
+        /// Compaction moves it only in aggressive mode.
+        NeedsAggressiveMode {},
+        /// Compaction never moves a single replica, Job or StatefulSet with a volume claim.
+        HasVolumeClaim {},
+        RolloutInProgress {},
+    }
+);
+
+reason!(
+    /// Why a node stays.
+    KeepReason {
+        NotInGroup {},
+        ControlPlane {},
+        /// The daemon runs on it.
+        OwnNode {},
+        Protected { mark: Text },
+        /// The named setting turns its removal off.
+        Disabled { key: Text },
+        Unreadable { message: Text },
+        RemovalRefused { message: Text },
+        Starting {},
+        /// Pods are on their way to it.
+        Reserved {},
+        Busy { threshold_percent: u32 },
+        Blocked { pod: ObjectKey, blocker: Blocker },
+        NoRoom { pod: ObjectKey, misfit: Option<Misfit> },
+        AtMinimum(Limit),
+        Headroom {},
+        /// A drain was given up lately.
+        Resting { until: Timestamp },
+    }
+);
+
+reason!(
+    /// Why a drain was given up and its taint lifted.
+    AbandonReason {
+        Blocked { pod: ObjectKey, blocker: Blocker },
+        /// A fresh read found a pod that the move had no room for.
+        PodArrived { pod: ObjectKey },
+        Protected { mark: Text },
+        /// Someone else lifted the taint.
+        TaintLost {},
+        EvictionRefused { pod: ObjectKey, message: Text },
+        PodLingered { pod: ObjectKey },
+        /// The room that its pods were to go to did not come, or went.
+        RoomLost {},
+        /// Pods that were moved before did not end up where the plan needs them.
+        PlanMissed { pod: ObjectKey },
+        CallFailed { message: Text },
+        AtMinimum(Limit),
+        /// Scale-down was turned off, or has halted.
+        Stopped {},
+        Shadowed {},
+    }
+);
+
+reason!(
+    /// Why the nodegroup manager turned a claim down.
+    Refusal {
+        Group { group: GroupId, exclusion: Exclusion },
+        Limit(Limit),
+        /// The node is gone, claimed by another, or no longer has the room.
+        NodeTaken { node: NodeName },
+        GroupGone { group: GroupId },
+        Stopped {},
+    }
+);
+
+reason!(
+    /// Why room is no longer set aside.
+    SlotEnd {
+        /// Every pod has a node, or is gone.
+        Filled {},
+        /// Its machine will not come, or has gone.
+        NoMachine {},
+        /// The node is ready, and these pods cannot use it.
+        DidNotHelp { pods: Vec<ObjectKey> },
+        /// What is left is up to the scheduler.
+        Expired {},
+    }
+);

@@ -1,0 +1,38 @@
+//! Compact types for what the autoscaler knows about a cluster and its cloud.
+
+mod failure;
+mod group;
+mod ids;
+mod labels;
+mod money;
+mod node;
+mod object;
+mod pod;
+mod provisioning;
+mod quantity;
+mod resources;
+mod time;
+
+pub use failure::*;
+pub use group::*;
+pub use ids::*;
+pub use labels::*;
+pub use money::*;
+pub use node::*;
+pub use object::*;
+pub use pod::*;
+pub use provisioning::*;
+pub use quantity::*;
+pub use resources::*;
+pub use time::*;
+
+/// Immutable text that is cheap to clone.
+pub type Text = smol_str::SmolStr;
+
+/// A value of which equal copies share one allocation. It compares and hashes by address.
+pub type Shared<T> = internment::ArcIntern<T>;
+
+/// Lets serde leave default values out of the journal.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,134 @@
+//! Nodes and their taints.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, MachineId, NodeName, Resources, Text, Timestamp, is_default};
+
+/// Keeps pods off a node that is being drained. Shared with Cluster Autoscaler.
+pub const DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// Steers pods away from an unneeded node. Shared with Cluster Autoscaler.
+pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+/// The taint that mirrors a cordon.
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: NodeName,
+    /// `spec.providerID`, or the node's name while that is unset.
+    pub machine: MachineId,
+    pub created: Timestamp,
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cordoned: bool,
+    /// The Ready condition is true, and neither DiskPressure nor NetworkUnavailable is.
+    pub ready: bool,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks: NodeMarks,
+}
+
+impl Node {
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
+            .iter()
+            .any(|key| self.labels.get(key).is_some())
+    }
+}
+
+/// What a node's annotations and conditions say to an autoscaler.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeMarks {
+    /// The annotation or label that forbids removing the node.
+    pub protected_by: Option<Text>,
+    /// A `delay-deletion.cluster-autoscaler.kubernetes.io/*` annotation is present.
+    pub delay_deletion: bool,
+    /// The condition `Suspended` is true.
+    pub suspended: bool,
+    /// Its cordon is a hold of ours.
+    pub held: bool,
+    /// Its drain taint is ours.
+    pub draining: bool,
+    /// Why part of the node could not be read.
+    pub unreadable: Option<Text>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    strum::Display,
+    strum::EnumString,
+)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    #[schemars(with = "String")]
+    pub key: Text,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub value: Text,
+    pub effect: Effect,
+}
+
+impl Taint {
+    pub fn no_schedule(key: impl Into<Text>, value: impl Into<Text>) -> Self {
+        Self { key: key.into(), value: value.into(), effect: Effect::NoSchedule }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    /// Empty matches every key.
+    pub key: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub value: Tolerated,
+    /// `None` matches every effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+}
+
+/// The values of a taint that a toleration accepts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tolerated {
+    #[default]
+    Any,
+    Equal(Text),
+    Above(i64),
+    Below(i64),
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+            && match &self.value {
+                Tolerated::Any => true,
+                Tolerated::Equal(value) => *value == taint.value,
+                Tolerated::Above(bound) => taint.value.parse().is_ok_and(|n: i64| n > *bound),
+                Tolerated::Below(bound) => taint.value.parse().is_ok_and(|n: i64| n < *bound),
+            }
+    }
+}

@@ -1,0 +1,160 @@
+//! The Kubernetes objects besides pods and nodes that decisions depend on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, NodeName, NodeTerm, ObjectKey, OwnerKind, PodSpec, Selector, Shared, Text};
+
+/// Each kind of object that is watched.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+pub enum Kind {
+    Pod,
+    Node,
+    DaemonSet,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    Job,
+    PodDisruptionBudget,
+    Namespace,
+    PersistentVolumeClaim,
+    PersistentVolume,
+    StorageClass,
+    CsiNode,
+    /// The priority expander's ConfigMap.
+    Priorities,
+}
+
+impl OwnerKind {
+    /// The kind to look such an owner up under, if it is watched.
+    pub fn watched(self) -> Option<Kind> {
+        match self {
+            Self::ReplicaSet => Some(Kind::ReplicaSet),
+            Self::ReplicationController => Some(Kind::ReplicationController),
+            Self::StatefulSet => Some(Kind::StatefulSet),
+            Self::Job => Some(Kind::Job),
+            Self::DaemonSet => Some(Kind::DaemonSet),
+            Self::Custom => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Object {
+    DaemonSet(DaemonSet),
+    /// A ReplicaSet, ReplicationController, StatefulSet or Job.
+    Owner(Owner),
+    Budget(Budget),
+    Namespace(Labels),
+    Claim(Claim),
+    Volume(Volume),
+    StorageClass(StorageClass),
+    /// From a CSINode: how many volumes each driver can attach.
+    AttachLimits(BTreeMap<Text, u32>),
+    Priorities(Priorities),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DaemonSet {
+    /// The labels and spec of its pods.
+    pub labels: Labels,
+    pub spec: Shared<PodSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    /// The pods that it wants at once. For a Job, its parallelism while it has work left.
+    pub desired: u32,
+    /// The Deployment that owns this ReplicaSet.
+    pub deployment: Option<Text>,
+    /// A StatefulSet that is between two revisions.
+    pub updating: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Budget {
+    pub selector: Selector,
+    /// `disruptionsAllowed`, or 0 while the status lags behind the spec.
+    pub allowed: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    /// The PersistentVolume, once binding is complete.
+    pub volume: Option<Text>,
+    pub class: Option<Text>,
+    /// The node that the scheduler chose for a volume that is being provisioned.
+    pub selected_node: Option<NodeName>,
+    pub bytes: i64,
+    pub access_modes: Vec<Text>,
+    pub selector: Selector,
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    /// The CSI driver that attaches it.
+    pub driver: Option<Text>,
+    /// Required terms, of which one must match. Empty means no requirement.
+    pub affinity: Vec<NodeTerm>,
+    pub labels: Labels,
+    pub class: Option<Text>,
+    pub bytes: i64,
+    pub access_modes: Vec<Text>,
+    /// In phase Available, and reserved for no claim.
+    pub free: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorageClass {
+    /// `None` for `kubernetes.io/no-provisioner`.
+    pub provisioner: Option<Text>,
+    /// `WaitForFirstConsumer`.
+    pub waits_for_pod: bool,
+    /// `allowedTopologies`, of which one must match. Empty means any.
+    pub topologies: Vec<Selector>,
+}
+
+/// The priority expander's table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Priorities {
+    /// Each priority with its regular expressions on the group id.
+    pub tiers: Vec<(i64, Vec<Text>)>,
+    /// Why the ConfigMap could not be read, in which case there are no tiers.
+    pub invalid: Option<Text>,
+}
+
+/// Names an object of any kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    pub key: ObjectKey,
+}
+
+/// What the API server lets us do beyond Cluster Autoscaler's own role.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rights {
+    pub bind_pods: bool,
+    pub restart_deployments: bool,
+}

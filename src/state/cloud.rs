@@ -1,0 +1,231 @@
+//! What is known of the cloud, and the writes to it that are under way.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Index, Link};
+use crate::{event::*, model::*};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, remote = "Self")]
+pub struct Cloud {
+    pub link: Link,
+    pub info: CloudInfo,
+    pub catalog: Arc<[Offering]>,
+    pub groups: OrdMap<GroupId, Arc<GroupState>>,
+    #[serde(skip)]
+    by_machine: Index<MachineId, GroupId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupState {
+    pub group: Arc<Group>,
+    /// The record in which its definition last changed; older nodes say nothing of new ones.
+    pub redefined: Seq,
+    pub learned: Option<Arc<Template>>,
+    pub unreadable: Option<Text>,
+    pub target: u32,
+    pub machines: OrdMap<MachineId, MachineRecord>,
+    pub shortfall: Option<Failure>,
+    /// Since when the target has been above the machines named, without rising.
+    pub unnamed_since: Option<Timestamp>,
+    /// The unnamed machines are no longer waited for.
+    pub unnamed_written_off: bool,
+    pub write: Option<Write>,
+    /// No write starts before this, so that one that failed is not repeated at once.
+    pub rest_until: Timestamp,
+    pub empty_since: Option<Timestamp>,
+    pub last_added: Option<Timestamp>,
+    pub last_removed: Option<Timestamp>,
+    pub last_drain_failed: Option<Timestamp>,
+    /// When machines joined, and when they were reclaimed, within the last month.
+    pub launches: imbl::Vector<Timestamp>,
+    pub reclaims: imbl::Vector<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MachineRecord {
+    pub state: MachineState,
+    /// When it appeared, or last lost its node.
+    pub since: Timestamp,
+    /// It has had a node.
+    pub joined: bool,
+    /// It is no longer waited for.
+    pub written_off: bool,
+    /// When the cloud took our request to remove it.
+    pub removed: Option<Timestamp>,
+    pub notice: Option<NoticeKind>,
+}
+
+impl MachineRecord {
+    /// Whether it has left the group's target.
+    pub fn is_leaving(&self) -> bool {
+        self.state == MachineState::Deleting || self.removed.is_some()
+    }
+
+    /// Whether it will never be of use.
+    pub fn is_dead(&self) -> bool {
+        self.written_off || matches!(self.state, MachineState::Failed(_))
+    }
+}
+
+/// The one write to a group that is in flight.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub intent: Seq,
+    pub action: Action,
+    pub answer: Option<(Answer, Timestamp)>,
+    /// The cloud has been seen to have done it.
+    pub confirmed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Accepted,
+    /// The call timed out, or its reply made no sense.
+    Lost,
+    /// The process that made the call is gone.
+    Orphaned,
+    Shadowed,
+}
+
+impl GroupState {
+    /// Machines that count towards the target.
+    pub fn members(&self) -> impl Iterator<Item = (&MachineId, &MachineRecord)> {
+        self.machines.iter().filter(|(_, machine)| !machine.is_leaving())
+    }
+
+    /// How far the target is above the machines that the cloud has named.
+    pub fn unnamed(&self) -> u32 {
+        self.target.saturating_sub(self.members().count() as u32)
+    }
+
+    /// How many machines an order adds that the cloud has not shown yet.
+    pub fn unconfirmed(&self) -> u32 {
+        match &self.write {
+            Some(Write { action: Action::Grow { from, to, .. }, confirmed: false, .. }) => {
+                to.saturating_sub(self.target.max(*from))
+            }
+            _ => 0,
+        }
+    }
+
+    /// Whether our write in flight removes this machine.
+    pub fn is_removing(&self, machine: &MachineId) -> bool {
+        matches!(&self.write, Some(Write { action: Action::Remove { machines, .. }, .. }) if machines.contains(machine))
+    }
+
+    /// Brings what follows from the target and the machines up to date.
+    pub(super) fn reconcile(&mut self, now: Timestamp) {
+        if self.unnamed() == 0 {
+            (self.unnamed_since, self.unnamed_written_off) = (None, false);
+        } else {
+            self.unnamed_since.get_or_insert(now);
+        }
+        let empty = self.target == 0 && self.machines.is_empty();
+        self.empty_since = empty.then(|| self.empty_since.unwrap_or(now));
+        let Some(write) = &mut self.write else { return };
+        write.confirmed |= match &write.action {
+            Action::Grow { to, .. } => self.target >= *to,
+            Action::Cancel { to, .. } => self.target <= *to,
+            Action::Remove { machines, .. } => machines
+                .iter()
+                .all(|id| self.machines.get(id).is_none_or(MachineRecord::is_leaving)),
+            _ => false,
+        };
+    }
+}
+
+impl Cloud {
+    pub fn group_of(&self, machine: &MachineId) -> Option<&Arc<GroupState>> {
+        self.groups.get(self.by_machine.get(machine)?)
+    }
+
+    pub fn machine(&self, machine: &MachineId) -> Option<&MachineRecord> {
+        self.group_of(machine)?.machines.get(machine)
+    }
+
+    pub(super) fn group_mut(&mut self, group: &GroupId) -> Option<&mut GroupState> {
+        self.groups.get_mut(group).map(Arc::make_mut)
+    }
+
+    pub(super) fn group_of_mut(&mut self, machine: &MachineId) -> Option<&mut GroupState> {
+        self.groups.get_mut(self.by_machine.get(machine)?).map(Arc::make_mut)
+    }
+
+    pub(super) fn put_group(&mut self, group: &Arc<Group>, seq: Seq, now: Timestamp) {
+        let Some(known) = self.group_mut(&group.id) else {
+            let state =
+                GroupState { group: group.clone(), empty_since: Some(now), ..Default::default() };
+            self.groups.insert(group.id.clone(), Arc::new(state));
+            return;
+        };
+        if known.group.revision != group.revision {
+            (known.redefined, known.learned) = (seq, None);
+        }
+        (known.group, known.unreadable) = (group.clone(), None);
+    }
+
+    pub(super) fn drop_group(&mut self, group: &GroupId) {
+        let Some(old) = self.groups.get(group).cloned() else { return };
+        old.machines.keys().for_each(|machine| self.drop_machine(group, machine));
+        self.groups.remove(group);
+    }
+
+    /// Returns the machine's failure, if that is news and it never became a node.
+    pub(super) fn put_machine(
+        &mut self,
+        group: &GroupId,
+        seen: &Machine,
+        now: Timestamp,
+    ) -> Option<Failure> {
+        if let Some(former) = self.by_machine.insert(seen.id.clone(), group.clone())
+            && former != *group
+        {
+            self.group_mut(&former)?.machines.remove(&seen.id);
+        }
+        let record =
+            self.group_mut(group)?.machines.entry(seen.id.clone()).or_insert(MachineRecord {
+                state: MachineState::Creating,
+                since: now,
+                joined: false,
+                written_off: false,
+                removed: None,
+                notice: None,
+            });
+        let is_news = !(record.is_dead() || record.is_leaving() || record.joined);
+        record.state = seen.state.clone();
+        match &seen.state {
+            MachineState::Failed(failure) if is_news => Some(failure.clone()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn drop_machine(&mut self, group: &GroupId, machine: &MachineId) {
+        if self.group_mut(group).and_then(|group| group.machines.remove(machine)).is_some() {
+            self.by_machine.remove(machine);
+        }
+    }
+}
+
+impl Serialize for Cloud {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cloud {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut cloud = Self::deserialize(deserializer)?;
+        for (id, group) in &cloud.groups {
+            cloud
+                .by_machine
+                .extend(group.machines.keys().map(|machine| (machine.clone(), id.clone())));
+        }
+        Ok(cloud)
+    }
+}

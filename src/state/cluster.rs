@@ -1,0 +1,288 @@
+//! What is known of the cluster, with the indexes that planning needs.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Index, Link};
+use crate::{event::*, model::*};
+
+/// The facts are stored; the indexes are rebuilt when a snapshot is read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, remote = "Self")]
+pub struct Cluster {
+    pub link: Link,
+    pub rights: Rights,
+    #[serde(with = "pod_list")]
+    pub pods: OrdMap<ObjectKey, Arc<Pod>>,
+    pub nodes: OrdMap<NodeName, Arc<NodeState>>,
+    pub objects: OrdMap<ObjectRef, ObjectState>,
+    /// Pods without a node.
+    pub unbound: OrdMap<ObjectKey, Unbound>,
+    /// Owners whose desired replicas rose lately, and when.
+    pub growing: OrdMap<ObjectRef, Timestamp>,
+    /// When a pod last became unschedulable.
+    pub stirred: Timestamp,
+    /// When an unschedulable pod last got a node.
+    pub relieved: Timestamp,
+
+    /// Bound pods that have anti-affinity terms.
+    #[serde(skip)]
+    pub repelling: OrdMap<ObjectKey, Arc<Pod>>,
+    #[serde(skip)]
+    occupancy: Index<NodeName, Arc<Occupancy>>,
+    #[serde(skip)]
+    replicas: Index<(Text, OwnerRef), u32>,
+    #[serde(skip)]
+    by_machine: Index<MachineId, NodeName>,
+}
+
+/// A node, and what the deciders remember of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeState {
+    pub node: Arc<Node>,
+    /// The record in which it first appeared.
+    pub seen: Seq,
+    /// The purchase that it answered.
+    pub bought: Option<(SlotId, Purpose)>,
+    pub unneeded_since: Option<Timestamp>,
+    pub kept: Option<KeepReason>,
+    /// When a drain of it was last given up, and how many have been.
+    pub abandoned: Option<(Timestamp, u32)>,
+    /// The last change asked for, which is not asked for again before the watch can have shown it.
+    pub marked: Option<(Marking, Timestamp)>,
+    /// When our hold was seen, if the scheduler could use the node until then.
+    pub held_late: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ObjectState {
+    pub object: Arc<Object>,
+    pub changed: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unbound {
+    pub pod: Arc<Pod>,
+    /// When its placement last changed.
+    pub since: Timestamp,
+    pub reason: Option<Arc<WaitReason>>,
+    /// Groups whose machine it could not use.
+    pub futile: Vec<GroupId>,
+    /// The node that we are binding it to.
+    pub assumed: Option<NodeName>,
+}
+
+/// The pods bound to one node, in the order of their keys.
+#[derive(Clone, Debug, Default)]
+pub struct Occupancy {
+    pub pods: Vec<Arc<Pod>>,
+    pub requested: Resources,
+}
+
+impl Cluster {
+    pub fn occupancy(&self, node: &NodeName) -> Option<&Occupancy> {
+        self.occupancy.get(node).map(|occupancy| &**occupancy)
+    }
+
+    pub fn pods_on(&self, node: &NodeName) -> &[Arc<Pod>] {
+        self.occupancy(node).map_or(&[], |occupancy| &occupancy.pods)
+    }
+
+    pub fn node_of(&self, machine: &MachineId) -> Option<&Arc<NodeState>> {
+        self.nodes.get(self.by_machine.get(machine)?)
+    }
+
+    pub fn has_node(&self, machine: &MachineId) -> bool {
+        self.by_machine.contains_key(machine)
+    }
+
+    /// How many pods an owner has that are not being deleted.
+    pub fn replicas(&self, namespace: &Text, owner: &OwnerRef) -> u32 {
+        self.replicas.get(&(namespace.clone(), owner.clone())).copied().unwrap_or(0)
+    }
+
+    pub fn object(&self, kind: Kind, key: ObjectKey) -> Option<&Object> {
+        self.objects.get(&ObjectRef { kind, key }).map(|entry| &*entry.object)
+    }
+
+    /// The objects of one kind in one namespace, or in all.
+    pub fn objects_of<'a>(
+        &'a self,
+        kind: Kind,
+        namespace: Option<&'a Text>,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Object)> {
+        let key = ObjectKey::new(namespace.cloned().unwrap_or_default(), "");
+        self.objects
+            .range(ObjectRef { kind, key }..)
+            .take_while(move |(id, _)| {
+                id.kind == kind && namespace.is_none_or(|n| *n == id.key.namespace)
+            })
+            .map(|(id, entry)| (&id.key, &*entry.object))
+    }
+
+    pub(super) fn node_mut(&mut self, name: &NodeName) -> Option<&mut NodeState> {
+        self.nodes.get_mut(name).map(Arc::make_mut)
+    }
+
+    /// Returns whether the pod is new.
+    pub(super) fn put_pod(&mut self, pod: &Arc<Pod>, now: Timestamp) -> bool {
+        let old = self.pods.insert(pod.key.clone(), pod.clone());
+        if let Some(old) = &old {
+            self.unindex(old);
+        }
+        self.index(pod);
+        let same = old.as_ref().is_some_and(|old| old.uid == pod.uid);
+        let waited =
+            old.and_then(|old| old.node().is_none().then(|| self.unbound.remove(&old.key))?);
+        let waited = waited.filter(|_| same);
+        if pod.node().is_some() {
+            if waited.is_some_and(|was| was.pod.placement == Placement::Unschedulable) {
+                self.relieved = now;
+            }
+            return !same;
+        }
+        let moved = waited.as_ref().is_none_or(|was| was.pod.placement != pod.placement);
+        let fresh = || Unbound {
+            pod: pod.clone(),
+            since: now,
+            reason: None,
+            futile: vec![],
+            assumed: None,
+        };
+        let mut entry = Unbound { pod: pod.clone(), ..waited.unwrap_or_else(fresh) };
+        if moved {
+            entry.since = now;
+            if pod.placement == Placement::Unschedulable {
+                self.stirred = now;
+            }
+        }
+        self.unbound.insert(pod.key.clone(), entry);
+        !same
+    }
+
+    pub(super) fn drop_pod(&mut self, key: &ObjectKey) {
+        if let Some(old) = self.pods.remove(key) {
+            self.unindex(&old);
+            self.unbound.remove(key);
+        }
+    }
+
+    pub(super) fn put_node(&mut self, node: &Arc<Node>, seq: Seq, now: Timestamp) {
+        let known = self.drop_node(&node.name).filter(|old| old.node.created == node.created);
+        let mut entry = known
+            .map_or_else(|| NodeState { seen: seq, ..Default::default() }, Arc::unwrap_or_clone);
+        if node.marks.held && !entry.node.marks.held {
+            entry.held_late = node.ready.then_some(now);
+        }
+        entry.node = node.clone();
+        self.nodes.insert(node.name.clone(), Arc::new(entry));
+        self.link_machine(node);
+    }
+
+    pub(super) fn drop_node(&mut self, name: &NodeName) -> Option<Arc<NodeState>> {
+        let old = self.nodes.remove(name)?;
+        self.by_machine.remove(&old.node.machine);
+        // Two nodes can name one machine, as when it registers again under a new name.
+        if self.by_machine.len() < self.nodes.len() {
+            let twins = self.nodes.values().filter(|other| other.node.machine == old.node.machine);
+            for twin in twins.map(|twin| twin.node.clone()).collect::<Vec<_>>() {
+                self.link_machine(&twin);
+            }
+        }
+        Some(old)
+    }
+
+    /// Of two nodes with one machine, the newer has it.
+    fn link_machine(&mut self, node: &Node) {
+        let rival = self.node_of(&node.machine).map(|rival| (rival.node.created, &rival.node.name));
+        if rival < Some((node.created, &node.name)) {
+            self.by_machine.insert(node.machine.clone(), node.name.clone());
+        }
+    }
+
+    pub(super) fn put_object(&mut self, id: &ObjectRef, object: &Arc<Object>, now: Timestamp) {
+        let old =
+            self.objects.insert(id.clone(), ObjectState { object: object.clone(), changed: now });
+        let desired =
+            |object: &Object| if let Object::Owner(owner) = object { owner.desired } else { 0 };
+        if self.link == Link::Synced && desired(object) > old.map_or(0, |old| desired(&old.object))
+        {
+            self.growing.insert(id.clone(), now);
+        }
+    }
+
+    fn index(&mut self, pod: &Arc<Pod>) {
+        if let Some(owner) = counted_under(pod) {
+            *self.replicas.entry(owner).or_default() += 1;
+        }
+        let Some(node) = pod.node() else { return };
+        let occupancy = Arc::make_mut(self.occupancy.entry(node.clone()).or_default());
+        let place = occupancy.pods.partition_point(|other| other.key < pod.key);
+        occupancy.pods.insert(place, pod.clone());
+        occupancy.requested += &pod.spec.requests;
+        if !pod.spec.anti_affinity.is_empty() {
+            self.repelling.insert(pod.key.clone(), pod.clone());
+        }
+    }
+
+    fn unindex(&mut self, pod: &Arc<Pod>) {
+        if let Some(owner) = counted_under(pod) {
+            match self.replicas.get_mut(&owner) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.replicas.remove(&owner)),
+            }
+        }
+        let Some(node) = pod.node() else { return };
+        if let Some(occupancy) = self.occupancy.get_mut(node).map(Arc::make_mut) {
+            occupancy.pods.retain(|other| !Arc::ptr_eq(other, pod));
+            occupancy.requested -= &pod.spec.requests;
+            if occupancy.pods.is_empty() {
+                self.occupancy.remove(node);
+            }
+        }
+        if !pod.spec.anti_affinity.is_empty() {
+            self.repelling.remove(&pod.key);
+        }
+    }
+}
+
+fn counted_under(pod: &Pod) -> Option<(Text, OwnerRef)> {
+    let owner = pod.owner.as_ref().filter(|_| pod.deleting.is_none())?;
+    Some((pod.key.namespace.clone(), owner.clone()))
+}
+
+impl Serialize for Cluster {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cluster {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut cluster = Self::deserialize(deserializer)?;
+        cluster.pods.clone().values().for_each(|pod| cluster.index(pod));
+        cluster.nodes.clone().values().for_each(|entry| cluster.link_machine(&entry.node));
+        Ok(cluster)
+    }
+}
+
+/// Pods carry their own keys, so a snapshot lists them.
+mod pod_list {
+    use super::*;
+
+    type Pods = OrdMap<ObjectKey, Arc<Pod>>;
+
+    pub fn serialize<S: serde::Serializer>(pods: &Pods, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(pods.values())
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Pods, D::Error> {
+        let pods = Vec::<Arc<Pod>>::deserialize(deserializer)?;
+        Ok(pods.into_iter().map(|pod| (pod.key.clone(), pod)).collect())
+    }
+}

@@ -1,0 +1,173 @@
+//! Folds the decisions that start and end pieces of work.
+
+use std::sync::Arc;
+
+use crate::{
+    event::*,
+    model::*,
+    state::{Creation, Drain, Request, Seat, Slot, Stage, State},
+};
+
+impl State {
+    pub(super) fn explain(&mut self, pods: &[ObjectKey], reason: Option<&Arc<WaitReason>>) {
+        for key in pods {
+            if let Some(waiting) = self.cluster.unbound.get_mut(key) {
+                waiting.reason = reason.cloned();
+            }
+        }
+    }
+
+    pub(super) fn grant(&mut self, claim: Seq) {
+        match self.work.claims.remove(&claim) {
+            Some(Request::Plan(plan)) => {
+                self.open_slots(claim, None, &plan.purchases, &[]);
+                plan.purchases.iter().for_each(|purchase| self.explain(&purchase.pods, None));
+            }
+            Some(Request::Move(proposal)) => {
+                proposal.nodes.iter().for_each(|node| self.open_drain(claim, &proposal, node));
+                self.open_slots(
+                    claim,
+                    Some(proposal.kind),
+                    &proposal.purchases,
+                    &proposal.transfers,
+                );
+            }
+            Some(Request::Group(spec)) => {
+                self.work.creations.insert(spec.name.clone(), Creation { spec, asked: None });
+            }
+            None => {}
+        }
+    }
+
+    fn open_slots(
+        &mut self,
+        claim: Seq,
+        serves: Option<MoveKind>,
+        purchases: &[Purchase],
+        transfers: &[Transfer],
+    ) {
+        let bought = purchases.iter().map(|p| (Some(p.group.clone()), None, p.purpose, &p.pods));
+        let standing =
+            transfers.iter().map(|t| (None, Some(t.node.clone()), Purpose::Pods, &t.pods));
+        for (index, (group, node, purpose, pods)) in (0..).zip(bought.chain(standing)) {
+            let seats = (pods.iter().filter_map(|key| self.cluster.pods.get(key)))
+                .map(|pod| Seat {
+                    pod: pod.clone(),
+                    occupant: serves.is_none().then(|| pod.key.clone()),
+                })
+                .collect();
+            let slot = Slot {
+                group,
+                purpose,
+                serves,
+                order: None,
+                node,
+                seats,
+                progressed: self.now,
+                unpinned: false,
+            };
+            self.work.slots.insert(SlotId { claim, index }, Arc::new(slot));
+        }
+    }
+
+    fn open_drain(&mut self, claim: Seq, proposal: &Move, name: &NodeName) {
+        let Some(node) = self.cluster.nodes.get(name).map(|entry| &entry.node) else { return };
+        let Some(group) = self.group_of(node) else { return };
+        let seats = proposal
+            .purchases
+            .iter()
+            .map(|p| &p.pods)
+            .chain(proposal.transfers.iter().map(|t| &t.pods));
+        let seated: std::collections::BTreeSet<_> = seats.flatten().collect();
+        let planned = self.cluster.pods_on(name).iter().filter(|pod| seated.contains(&pod.key));
+        let drain = Drain {
+            claim,
+            kind: proposal.kind,
+            group: group.group.id.clone(),
+            machine: node.machine.clone(),
+            stage: Stage::Waiting,
+            progressed: self.now,
+            planned: planned.map(|pod| pod.uid.clone()).collect(),
+            evictions: Default::default(),
+            inspection: None,
+            failure: None,
+        };
+        self.work.drains.insert(name.clone(), Arc::new(drain));
+    }
+
+    pub(super) fn advance_drain(&mut self, node: &NodeName, stage: Stage) {
+        let now = self.now;
+        if let Some(drain) = self.work.drain_mut(node).filter(|drain| drain.stage < stage) {
+            (drain.stage, drain.progressed) = (stage, now);
+        }
+    }
+
+    pub(super) fn abandon_drain(&mut self, name: &NodeName, reason: &AbandonReason) {
+        // The evictor may not have known that the removal was already asked for.
+        if self.work.drains.get(name).is_none_or(|drain| drain.stage == Stage::Removing) {
+            return;
+        }
+        let Some(drain) = self.work.drains.remove(name) else { return };
+        let now = self.now;
+        if let Some(node) = self.cluster.node_mut(name) {
+            node.abandoned =
+                Some((now, node.abandoned.map_or(1, |(_, count)| count.saturating_add(1))));
+            node.unneeded_since = None;
+        }
+        if *reason != (AbandonReason::Shadowed {})
+            && let Some(group) = self.cloud.group_mut(&drain.group)
+        {
+            group.last_drain_failed = Some(now);
+        }
+        if matches!(reason, AbandonReason::PlanMissed { .. }) {
+            let bought = self.work.slots_of(drain.claim).filter_map(|(_, slot)| slot.group.clone());
+            for group in bought.collect::<std::collections::BTreeSet<_>>() {
+                let (at, count) = self.work.missed.entry(group).or_default();
+                (*at, *count) = (now, count.saturating_add((*at != now).into()));
+            }
+        }
+    }
+
+    pub(super) fn close_slot(&mut self, id: &SlotId, reason: &SlotEnd) {
+        // Every pod of a filled slot is settled, so no drain depends on it.
+        let slot = match reason {
+            SlotEnd::Filled {} => self.work.slots.remove(id),
+            _ => self.work.drop_slot(id),
+        };
+        if let (Some(group), SlotEnd::DidNotHelp { pods }) =
+            (slot.and_then(|slot| slot.group.clone()), reason)
+        {
+            for key in pods {
+                if let Some(waiting) = self.cluster.unbound.get_mut(key) {
+                    waiting.futile.push(group.clone());
+                }
+            }
+        }
+    }
+
+    pub(super) fn write_off(&mut self, id: &GroupId, machines: &[MachineId], unnamed: u32) {
+        let Some(group) = self.cloud.group_mut(id) else { return };
+        group.unnamed_written_off |= unnamed > 0;
+        for machine in machines {
+            if let Some(machine) = group.machines.get_mut(machine) {
+                machine.written_off = true;
+            }
+        }
+        let count = machines.len() + unnamed as usize;
+        self.fail(
+            id,
+            Failure::new(FailureClass::Timeout, format!("{count} machines were not ready in time")),
+        );
+    }
+
+    pub(super) fn halt(&mut self) {
+        self.halted = true;
+        for (name, _) in
+            self.cluster.nodes.clone().iter().filter(|(_, node)| node.unneeded_since.is_some())
+        {
+            if let Some(node) = self.cluster.node_mut(name) {
+                node.unneeded_since = None;
+            }
+        }
+    }
+}

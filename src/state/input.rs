@@ -1,0 +1,131 @@
+//! Turns what the actors hand in into numbered records, leaving out what is not news.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{Link, State};
+use crate::{event::*, model::*};
+
+/// What can be handed to the journal's one writer.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Facts and outcomes. Facts that the state already holds are dropped.
+    Events(Actor, Vec<Event>),
+    /// A list has ended, and objects of this kind that it did not name are gone.
+    Listed(Kind, BTreeSet<ObjectKey>),
+    /// A complete look at the cloud. Only what differs is journalled.
+    Observed(Observation),
+    Decided(Basis, Vec<Event>),
+}
+
+impl State {
+    /// Folds an input in, and returns the records that say the same.
+    pub fn accept(&mut self, input: Input, clock: Timestamp) -> Vec<Record> {
+        let (actor, basis, events) = match input {
+            Input::Events(actor, events) => (actor, None, events),
+            Input::Listed(kind, present) => (Actor::PodWatcher, None, self.absent(kind, &present)),
+            Input::Observed(seen) => (Actor::NodegroupManager, None, self.differences(seen)),
+            Input::Decided(basis, events) => (basis.decider.actor(), Some(basis), events),
+        };
+        let mut records = Vec::with_capacity(events.len());
+        for event in events {
+            if self.is_news(&event) {
+                let record =
+                    Record { seq: self.seq + 1, at: clock.max(self.now), actor, basis, event };
+                self.apply(&record);
+                records.push(record);
+            }
+        }
+        records
+    }
+
+    fn is_news(&self, event: &Event) -> bool {
+        let (cluster, cloud) = (&self.cluster, &self.cloud);
+        match event {
+            Event::PodSeen { pod } => cluster.pods.get(&pod.key) != Some(pod),
+            Event::PodGone { pod } => cluster.pods.contains_key(pod),
+            Event::NodeSeen { node } => {
+                cluster.nodes.get(&node.name).is_none_or(|n| n.node != *node)
+            }
+            Event::NodeGone { node } => cluster.nodes.contains_key(node),
+            Event::ObjectSeen { id, object } => {
+                cluster.objects.get(id).is_none_or(|o| o.object != *object)
+            }
+            Event::ObjectGone { id } => cluster.objects.contains_key(id),
+            Event::RightsSeen { rights } => cluster.rights != *rights,
+            Event::ClusterSynced {} => cluster.link != Link::Synced,
+            Event::ClusterLost { .. } => !matches!(cluster.link, Link::Lost(_)),
+            Event::GroupSeen { group } => cloud
+                .groups
+                .get(&group.id)
+                .is_none_or(|g| g.group != *group || g.unreadable.is_some()),
+            Event::GroupUnreadable { group, .. } => {
+                cloud.groups.get(group).is_none_or(|group| group.unreadable.is_none())
+            }
+            Event::CloudSeen { cloud: info } => cloud.info != *info,
+            Event::CatalogSeen { catalog } => cloud.catalog != *catalog,
+            Event::NoticeSeen { notice } => cloud
+                .machine(&notice.machine)
+                .is_some_and(|machine| machine.notice < Some(notice.kind)),
+            Event::CloudSynced {} => cloud.link != Link::Synced,
+            Event::CloudLost { .. } => !matches!(cloud.link, Link::Lost(_)),
+            _ => true,
+        }
+    }
+
+    fn absent(&self, kind: Kind, present: &BTreeSet<ObjectKey>) -> Vec<Event> {
+        let cluster = &self.cluster;
+        let gone = |key: &&ObjectKey| !present.contains(key);
+        match kind {
+            Kind::Pod => cluster
+                .pods
+                .keys()
+                .filter(gone)
+                .map(|key| Event::PodGone { pod: key.clone() })
+                .collect(),
+            Kind::Node => (cluster.nodes.keys())
+                .filter(|name| !present.contains(&ObjectKey::global(name.0.clone())))
+                .map(|name| Event::NodeGone { node: name.clone() })
+                .collect(),
+            _ => (cluster.objects_of(kind, None).map(|(key, _)| key).filter(gone))
+                .map(|key| Event::ObjectGone { id: ObjectRef { kind, key: key.clone() } })
+                .collect(),
+        }
+    }
+
+    fn differences(&self, seen: Observation) -> Vec<Event> {
+        let readable = seen.groups.iter().map(|status| &status.group.id);
+        let present: BTreeSet<_> =
+            readable.chain(seen.unreadable.iter().map(|(id, _)| id)).collect();
+        let gone = self.cloud.groups.keys().filter(|id| !present.contains(id));
+        let mut events: Vec<_> = gone.map(|id| Event::GroupGone { group: id.clone() }).collect();
+        events.push(Event::CloudSeen { cloud: seen.cloud });
+        events.push(Event::CatalogSeen { catalog: seen.catalog.into() });
+        for status in seen.groups {
+            let machines = self.machine_differences(&status);
+            events.push(Event::GroupSeen { group: Arc::new(status.group) });
+            events.extend(machines);
+        }
+        let unreadable = seen.unreadable.into_iter();
+        events.extend(unreadable.map(|(group, message)| Event::GroupUnreadable { group, message }));
+        events.push(Event::CloudSynced {});
+        events
+    }
+
+    fn machine_differences(&self, status: &GroupStatus) -> Option<Event> {
+        let known = self.cloud.groups.get(&status.group.id).cloned().unwrap_or_default();
+        let present: BTreeSet<_> = status.machines.iter().map(|machine| &machine.id).collect();
+        let gone: Vec<_> =
+            known.machines.keys().filter(|id| !present.contains(id)).cloned().collect();
+        let differs =
+            |seen: &&Machine| known.machines.get(&seen.id).is_none_or(|m| m.state != seen.state);
+        let changed: Vec<_> = status.machines.iter().filter(differs).cloned().collect();
+        let same = known.target == status.target && known.shortfall == status.shortfall;
+        (!same || !gone.is_empty() || !changed.is_empty()).then(|| Event::MachinesSeen {
+            group: status.group.id.clone(),
+            target: status.target,
+            changed,
+            gone,
+            shortfall: status.shortfall.clone(),
+        })
+    }
+}
