@@ -1,0 +1,119 @@
+//! A state at its place in a chain: two MessagePack values in one checksummed zstd frame.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{FORMAT, Head, JournalError, Result, check_format, directory::sync_directory};
+use crate::{model::Timestamp, state::State};
+
+pub(super) const EXTENSION: &str = "snapshot";
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub head: Head,
+    /// The fold of every record up to the head.
+    pub state: State,
+}
+
+/// A snapshot on disk.
+#[derive(Clone, Debug)]
+pub struct SnapshotInfo {
+    pub head: Head,
+    pub at: Timestamp,
+    /// How many bytes of records had been appended here before it.
+    pub(super) offset: u64,
+    pub(super) file_bytes: u64,
+    pub(super) path: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    head: Head,
+    at: Timestamp,
+    offset: u64,
+}
+
+impl Snapshot {
+    /// The start of a history with a new, random id.
+    pub fn empty() -> Self {
+        let head = Head::genesis(&format!("{:016x}", fastrand::u64(..)));
+        Self { head, state: State::default() }
+    }
+
+    pub fn write(&self, output: impl Write) -> io::Result<()> {
+        self.encode(output, 0)
+    }
+
+    pub fn read(input: impl Read) -> Result<Self> {
+        let (header, mut rest) = read_header(input)?;
+        let state: State = decode(&mut rest)?;
+        // The checksum is checked at the end of the frame.
+        let surplus = rest.read(&mut [0]).map_err(JournalError::of_reading)?;
+        if surplus > 0 || state.seq != header.head.seq {
+            return Err(JournalError::damaged("a snapshot does not match its header"));
+        }
+        Ok(Self { head: header.head, state })
+    }
+
+    /// Writes a file that is either whole or absent.
+    pub(super) fn save(&self, dir: &Path, offset: u64) -> Result<SnapshotInfo> {
+        let path = dir.join(format!("{:020}.{EXTENSION}", self.head.seq));
+        let partial = dir.join("partial");
+        let file = File::create(&partial)?;
+        if let Err(error) = self.encode(&file, offset).and_then(|()| file.sync_all()) {
+            // On a full disk, the records need the room more.
+            fs::remove_file(&partial).ok();
+            return Err(error.into());
+        }
+        fs::rename(&partial, &path)?;
+        sync_directory(dir)?;
+        SnapshotInfo::of(path)
+    }
+
+    fn encode(&self, output: impl Write, offset: u64) -> io::Result<()> {
+        let mut frame = zstd::Encoder::new(output, 1)?;
+        frame.include_checksum(true)?;
+        let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, frame);
+        let header = Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset };
+        rmp_serde::encode::write_named(&mut buffer, &header).map_err(io::Error::other)?;
+        rmp_serde::encode::write_named(&mut buffer, &self.state).map_err(io::Error::other)?;
+        buffer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()
+    }
+}
+
+impl SnapshotInfo {
+    pub(super) fn of(path: PathBuf) -> Result<Self> {
+        let file = File::open(&path)?;
+        let file_bytes = file.metadata()?.len();
+        let (Header { head, at, offset, .. }, _) = read_header(file)?;
+        Ok(Self { head, at, offset, file_bytes, path })
+    }
+
+    pub(super) fn load(&self) -> Result<Snapshot> {
+        Snapshot::read(File::open(&self.path)?)
+    }
+}
+
+fn read_header(input: impl Read) -> Result<(Header, impl Read)> {
+    let mut rest = BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?);
+    let header: Header = decode(&mut rest)?;
+    check_format(header.format)?;
+    Ok((header, rest))
+}
+
+fn decode<T: DeserializeOwned>(input: impl Read) -> Result<T> {
+    use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
+    rmp_serde::from_read(input).map_err(|error| match error {
+        InvalidDataRead(error) | InvalidMarkerRead(error) if error.raw_os_error().is_some() => {
+            error.into()
+        }
+        other => JournalError::damaged(format_args!("a snapshot cannot be read: {other}")),
+    })
+}
