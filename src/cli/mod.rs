@@ -4,12 +4,19 @@ mod audit;
 mod setup;
 mod simulation;
 
-use std::process::ExitCode;
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::config::{self, ConfigError, Loaded};
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(name = "plimsoll", version, about)]
 enum Command {
     #[command(flatten)]
     Setup(setup::Command),
@@ -37,13 +44,66 @@ pub enum Output {
     Json,
 }
 
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Setup(command) => command.run(),
-        Command::Simulation(command) => command.run(),
-        Command::Audit(command) => command.run(),
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let result = match daemon_arguments(&arguments) {
+        Some(arguments) => unicode(arguments).and_then(setup::run::run),
+        None => match Command::from_arg_matches(&command(false).get_matches_from(arguments)) {
+            Ok(Command::Setup(command)) => command.run(),
+            Ok(Command::Simulation(command)) => command.run(),
+            Ok(Command::Audit(command)) => command.run(),
+            Err(error) => error.exit(),
+        },
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("plimsoll: {error}");
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}
+
+fn command(every_setting: bool) -> clap::Command {
+    Command::command().subcommand(setup::run::command(every_setting))
+}
+
+/// The flags of `run`, if the command line is that or one written for Cluster Autoscaler.
+fn daemon_arguments(arguments: &[OsString]) -> Option<&[OsString]> {
+    let is_autoscaler = |path: &OsString| Path::new(path).ends_with("cluster-autoscaler");
+    match arguments {
+        [_, first, rest @ ..] if first == "run" || is_autoscaler(first) => Some(rest),
+        [_, first, ..] if ["-h", "--help", "-V", "--version"].iter().any(|own| first == own) => {
+            None
+        }
+        [_, first, ..] if first.as_encoded_bytes().starts_with(b"-") => Some(&arguments[1..]),
+        [program] if is_autoscaler(program) => Some(&[]),
+        _ => None,
+    }
+}
+
+fn unicode(arguments: &[OsString]) -> Result<Vec<String>, Error> {
+    let refuse = |argument| Error::Usage(format!("the argument {argument:?} is not UTF-8"));
+    arguments.iter().map(|argument| argument.clone().into_string().map_err(refuse)).collect()
+}
+
+/// The configuration that `run` would have with these flags and this process's variables.
+fn load_config(arguments: &[String]) -> Result<Loaded, Error> {
+    let lossy = |text: OsString| text.to_string_lossy().into_owned();
+    let variables: Vec<_> =
+        std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
+    Ok(config::load(arguments, &variables)?)
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<(), Error> {
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Failed(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,18 +1,35 @@
 //! Settings and policy, and the flags and files that map onto them.
 
+mod conform;
+mod flags;
 mod input;
+mod load;
 mod policy;
+mod problem;
 mod runtime;
 mod settings;
+mod shape;
+mod tree;
+mod validate;
+mod yaml;
 
+pub use flags::*;
 pub use input::*;
+pub use load::*;
 pub use policy::*;
+pub use problem::*;
 pub use runtime::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use settings::*;
+pub use shape::*;
+pub use yaml::*;
 
 /// Everything that flags, variables and the file say, with defaults filled in.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Config {
-    pub settings: Settings,
+    #[serde(flatten)]
     pub runtime: Runtime,
+    #[serde(flatten)]
+    pub settings: Settings,
 }

@@ -1,4 +1,6 @@
-//! setup
+//! The commands that configure and start the daemon.
+
+pub mod run;
 
 #[derive(clap::Subcommand)]
 pub enum Command {}
