@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::config::Settings;
 use crate::model::{
     Failure, FailureClass, GroupId, GroupSpec, MachineId, Node, Notice, Observation,
 };
@@ -43,6 +44,9 @@ pub trait Provider: Send + Sync {
     async fn delete_group(&self, _group: &GroupId) -> Result<(), CloudError> {
         Err(CloudError::refused(FailureClass::Misconfigured, "this provider deletes no groups"))
     }
+
+    /// Called after the settings are reloaded.
+    fn reconfigure(&self, _settings: &Settings) {}
 
     /// Whether `changed` reports every change, so that polling is needless.
     fn is_watched(&self) -> bool {

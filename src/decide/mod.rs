@@ -1,5 +1,10 @@
 //! The deciders: pure functions from a state to events.
 
+mod census;
+mod template;
+
+pub use census::{Census, Condition, GroupView, NodeView, group_price};
+
 use crate::{
     event::{Decider, Event},
     model::{Span, Timestamp},

@@ -32,6 +32,8 @@ pub enum Purpose {
     Pods,
     /// On-demand, for pods that wanted spot when there was none.
     SpotBackup,
+    /// For pods that a move takes off other nodes.
+    Replacement,
     Headroom,
     GroupMinimum,
 }

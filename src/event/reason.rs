@@ -26,7 +26,7 @@ reason!(
         PodAffinity { topology_key: Text },
         AntiAffinity { topology_key: Text },
         Spread { topology_key: Text },
-        VolumeTopology { claim: Text },
+        VolumeTopology { key: Text },
         AttachLimit { driver: Text },
         /// Missing, being deleted, waiting to be bound, or held by another pod.
         ClaimUnusable { claim: Text },

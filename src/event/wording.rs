@@ -20,8 +20,8 @@ impl Display for Misfit {
                 write!(f, "anti-affinity on {topology_key} forbids it")
             }
             Self::Spread { topology_key } => write!(f, "the spread over {topology_key} forbids it"),
-            Self::VolumeTopology { claim } => {
-                write!(f, "the volume of claim {claim} cannot be there")
+            Self::VolumeTopology { key } => {
+                write!(f, "a volume of the pod needs another {key}")
             }
             Self::AttachLimit { driver } => write!(f, "no more {driver} volumes can be attached"),
             Self::ClaimUnusable { claim } => {

@@ -55,6 +55,8 @@ pub struct NodeState {
     pub marked: Option<(Marking, Timestamp)>,
     /// When our hold was seen, if the scheduler could use the node until then.
     pub held_late: Option<Timestamp>,
+    /// The cloud has been asked to remove its machine.
+    pub doomed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -32,6 +32,8 @@ pub struct State {
     pub now: Timestamp,
     /// When the present leader started.
     pub started: Timestamp,
+    /// Its version.
+    pub version: Text,
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub cloud: Cloud,

@@ -211,8 +211,10 @@ impl Work {
         seats.retain(|(id, _)| self.slots.contains_key(id));
         if !seats.is_empty() {
             let (id, index) = seats.remove(0);
-            if let Some(slot) = self.slot_mut(&id) {
-                slot.seats[index].occupant = Some(pod.key.clone());
+            if let Some(slot) = self.slot_mut(&id)
+                && let Some(seat) = slot.seats.get_mut(index)
+            {
+                seat.occupant = Some(pod.key.clone());
                 slot.progressed = now;
             }
         }

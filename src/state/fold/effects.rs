@@ -29,6 +29,7 @@ impl State {
             Action::Remove { machines, .. } => {
                 for node in self.nodes_of(machines) {
                     self.advance_drain(&node, Stage::Removing);
+                    self.doom(&node, true);
                 }
             }
             Action::CreateGroup { spec } => {
@@ -188,6 +189,7 @@ impl State {
             Action::Remove { machines, .. } => {
                 let lasting = failure.filter(|failure| failure.class != FailureClass::Throttled);
                 for node in self.nodes_of(machines) {
+                    self.doom(&node, false);
                     let Some(drain) = self.work.drain_mut(&node) else { continue };
                     (drain.stage, drain.inspection) = (Stage::Evicting, None);
                     drain.failure = lasting
@@ -227,6 +229,12 @@ impl State {
             {
                 waiting.assumed = node.cloned();
             }
+        }
+    }
+
+    fn doom(&mut self, node: &NodeName, doomed: bool) {
+        if let Some(node) = self.cluster.node_mut(node) {
+            node.doomed = doomed;
         }
     }
 

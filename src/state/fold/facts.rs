@@ -83,7 +83,7 @@ impl State {
         let now = self.now;
         let Some(group) = self.cloud.group_of_mut(machine) else { return };
         if let Some(machine) = group.machines.get_mut(machine) {
-            machine.joined = true;
+            (machine.joined, machine.written_off) = (true, false);
         }
         if group.group.spot {
             remember(&mut group.launches, now);

@@ -15,7 +15,10 @@ impl State {
         (self.seq, self.now) = (record.seq, record.at);
         let (seq, now) = (self.seq, self.now);
         match &record.event {
-            Event::Started { .. } => self.restart(),
+            Event::Started { version } => {
+                self.version = version.clone();
+                self.restart();
+            }
             Event::Configured { settings } => self.settings = settings.clone(),
             Event::Tick {} => self.forget_the_old(),
 

@@ -1,5 +1,10 @@
 //! Support for unit tests.
 
+mod bench;
+mod objects;
+
+pub use bench::*;
+pub use objects::*;
 use proptest::test_runner::{Config, RngSeed};
 
 /// Property tests give the same verdict on every run, unless `PROPTEST_RNG_SEED` picks another seed.

@@ -1,0 +1,326 @@
+//! How each node and group stands, worked out from the state.
+
+use std::sync::Arc;
+
+use super::template;
+use crate::{
+    config::{NodePool, Settings},
+    model::*,
+    state::{GroupState, NodeState, Stage, State},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Ready,
+    /// Not ready yet, and young: capacity on its way.
+    Starting,
+    Unready,
+    Suspended,
+    /// Its machine is being removed, or is gone.
+    Leaving,
+}
+
+pub struct NodeView<'a> {
+    pub state: &'a NodeState,
+    pub node: &'a Arc<Node>,
+    /// An index into the census's groups.
+    pub group: Option<usize>,
+    pub condition: Condition,
+    /// We bought it, and have given up waiting for it to become ready.
+    pub stillborn: bool,
+}
+
+pub struct GroupView<'a> {
+    pub state: &'a GroupState,
+    pub id: &'a GroupId,
+    /// The policy's entry for it.
+    pub policy: Option<&'a NodePool>,
+    pub min: u32,
+    pub max: u32,
+    /// What a new node is believed to be like.
+    pub template: Option<Arc<Template>>,
+    /// The template comes from a node that the group has now.
+    pub sampled: bool,
+    /// Of one machine.
+    pub price: Price,
+    /// Indexes into the census's nodes.
+    pub nodes: Vec<usize>,
+    /// Every machine that it has or is to have: what counts against its maximum.
+    pub size: u32,
+    /// Machines that it has, named by the cloud.
+    pub members: u32,
+    /// Machines without a node that are still expected to bring one.
+    pub upcoming: u32,
+    /// Of those, the ones that are granted but not yet ordered.
+    pub unordered: u32,
+    /// Named machines without a node that are still waited for, and those that are not.
+    pub unregistered: u32,
+    pub long_unregistered: u32,
+}
+
+pub struct Census<'a> {
+    pub state: &'a State,
+    /// In the order of their names.
+    pub nodes: Vec<NodeView<'a>>,
+    /// In the order of their ids.
+    pub groups: Vec<GroupView<'a>>,
+}
+
+impl<'a> Census<'a> {
+    pub fn of(state: &'a State) -> Self {
+        let groups =
+            state.cloud.groups.values().map(|group| GroupView::new(group, &state.settings));
+        let mut census = Self {
+            state,
+            nodes: Vec::with_capacity(state.cluster.nodes.len()),
+            groups: groups.collect(),
+        };
+        state.cluster.nodes.values().for_each(|entry| census.add_node(entry));
+        for slot in state.work.slots.values().filter(|slot| slot.order.is_none()) {
+            if let Some(group) = slot.group.as_ref().and_then(|id| census.group_index(id)) {
+                census.groups[group].unordered += 1;
+            }
+        }
+        for group in &mut census.groups {
+            group.count_machines(state);
+            let sample = template::sample(state, group, &census.nodes);
+            group.sampled = sample.is_some();
+            let known = || {
+                group
+                    .state
+                    .learned
+                    .clone()
+                    .or_else(|| group.state.group.template.clone().map(Arc::new))
+            };
+            group.template = sample.map(Arc::new).or_else(known);
+            group.price = group_price(state, group.state);
+        }
+        census
+    }
+
+    fn add_node(&mut self, entry: &'a NodeState) {
+        let (state, node) = (self.state, &entry.node);
+        let owner = state.group_of(node);
+        let machine = owner.and_then(|group| group.machines.get(&node.machine));
+        let group = owner.and_then(|group| self.group_index(&group.group.id));
+        let young =
+            state.now < node.created + startup_time(&state.settings, owner.map(|g| &*g.group));
+        let condition = if entry.doomed || machine.is_some_and(|machine| machine.is_leaving()) {
+            Condition::Leaving
+        } else if node.marks.suspended {
+            Condition::Suspended
+        } else if is_schedulable(node, &state.settings)
+            && !lacks_devices(state, node, owner.filter(|_| young))
+        {
+            Condition::Ready
+        } else if young && !machine.is_some_and(|machine| machine.is_dead()) {
+            Condition::Starting
+        } else {
+            Condition::Unready
+        };
+        if let Some(group) = group {
+            self.groups[group].nodes.push(self.nodes.len());
+        }
+        let stillborn =
+            condition == Condition::Unready && machine.is_some_and(|machine| machine.written_off);
+        self.nodes.push(NodeView { state: entry, node, group, condition, stillborn });
+    }
+
+    pub fn group_index(&self, id: &GroupId) -> Option<usize> {
+        self.groups.binary_search_by(|group| group.id.cmp(id)).ok()
+    }
+
+    pub fn group(&self, id: &GroupId) -> Option<&GroupView<'a>> {
+        self.group_index(id).map(|index| &self.groups[index])
+    }
+
+    pub fn group_of(&self, node: &NodeView<'_>) -> Option<&GroupView<'a>> {
+        node.group.map(|index| &self.groups[index])
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<&NodeView<'a>> {
+        let index = self.nodes.binary_search_by(|view| view.node.name.cmp(name)).ok()?;
+        Some(&self.nodes[index])
+    }
+
+    /// How many of a group's nodes, or of all, are in this condition.
+    pub fn count(&self, group: Option<&GroupView<'_>>, condition: Condition) -> u32 {
+        let count = match group {
+            Some(group) => {
+                group.nodes.iter().filter(|&&node| self.nodes[node].condition == condition).count()
+            }
+            None => self.nodes.iter().filter(|view| view.condition == condition).count(),
+        };
+        count as u32
+    }
+
+    /// The price of every machine in every group, booting ones included.
+    pub fn hourly_cost(&self) -> Price {
+        let billed = |group: &GroupView<'_>| {
+            group
+                .state
+                .members()
+                .filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_)))
+                .count()
+        };
+        self.groups.iter().map(|group| group.price.times(billed(group) as u32)).sum()
+    }
+
+    /// The unready nodes, if they are so many that nothing should be added or removed.
+    pub fn outage(&self) -> Option<Vec<NodeName>> {
+        let unready = self.nodes.iter().filter(|view| view.is_failing());
+        self.too_many(unready.clone().count(), self.nodes.len())
+            .then(|| unready.map(|view| view.node.name.clone()).collect())
+    }
+
+    /// How many of a group's nodes are unready, if they are so many that it should not grow.
+    pub fn group_outage(&self, group: &GroupView<'_>) -> Option<u32> {
+        let unready = group.nodes.iter().filter(|&&node| self.nodes[node].is_failing()).count();
+        self.too_many(unready, group.nodes.len()).then_some(unready as u32)
+    }
+
+    fn too_many(&self, unready: usize, all: usize) -> bool {
+        let settings = &self.state.settings;
+        unready > settings.ok_total_unready_count as usize
+            && unready as f64 * 100.0 > settings.max_total_unready_percentage * all as f64
+    }
+
+    /// Whether a drain, ours or another's, keeps new pods off the node.
+    pub fn is_draining(&self, node: &Node) -> bool {
+        node.has_taint(DRAIN_TAINT) || self.state.work.drains.contains_key(&node.name)
+    }
+
+    /// How many of a group's machines are claimed by drains and not yet leaving.
+    pub fn claimed(&self, group: &GroupView<'_>, from: Stage) -> u32 {
+        let drains =
+            self.state.work.drains.values().filter(|d| d.group == *group.id && d.stage >= from);
+        drains
+            .filter(|drain| {
+                group.state.machines.get(&drain.machine).is_some_and(|m| !m.is_leaving())
+            })
+            .count() as u32
+    }
+}
+
+impl NodeView<'_> {
+    fn is_failing(&self) -> bool {
+        self.condition == Condition::Unready && !self.stillborn
+    }
+}
+
+impl<'a> GroupView<'a> {
+    fn new(state: &'a GroupState, settings: &'a Settings) -> Self {
+        let group = &state.group;
+        let names = |entry: &&NodePool| {
+            entry.name == *group.id
+                || group.pool.as_ref().is_some_and(|pool| pool.name == entry.name)
+        };
+        let policy = settings.policy.node_pools.iter().find(names);
+        Self {
+            state,
+            id: &group.id,
+            policy,
+            min: policy.and_then(|entry| entry.min_count).unwrap_or(group.min),
+            max: policy.and_then(|entry| entry.max_count).unwrap_or(group.max),
+            template: None,
+            sampled: false,
+            price: Price::default(),
+            nodes: vec![],
+            size: 0,
+            members: 0,
+            upcoming: 0,
+            unordered: 0,
+            unregistered: 0,
+            long_unregistered: 0,
+        }
+    }
+
+    fn count_machines(&mut self, state: &State) {
+        for (id, machine) in self.state.members() {
+            self.members += 1;
+            if !state.cluster.has_node(id) {
+                let hopeless = machine.is_dead() || machine.joined;
+                *if hopeless { &mut self.long_unregistered } else { &mut self.unregistered } += 1;
+            }
+        }
+        let unnamed = self.state.target.saturating_sub(self.members);
+        let ordered = self.state.unconfirmed().saturating_add(self.unordered);
+        self.size = self.members.saturating_add(unnamed).saturating_add(ordered);
+        let awaited = if self.state.unnamed_written_off { 0 } else { unnamed };
+        self.upcoming = self.unregistered.saturating_add(awaited).saturating_add(ordered);
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.policy.is_none_or(|entry| entry.autoscaling)
+    }
+
+    pub fn provision_time(&self, settings: &Settings) -> Span {
+        self.state.group.options.provision_time.unwrap_or(settings.max_node_provision_time)
+    }
+}
+
+pub(super) fn startup_time(settings: &Settings, group: Option<&Group>) -> Span {
+    group.and_then(|group| group.options.startup_time).unwrap_or(settings.max_node_startup_time)
+}
+
+/// Whether the node is ready, and no taint says otherwise.
+pub(super) fn is_schedulable(node: &Node, settings: &Settings) -> bool {
+    node.ready && !node.taints.iter().any(|taint| template::means_not_ready(&taint.key, settings))
+}
+
+/// Whether a device plug-in has yet to advertise what the node's label or its group promises.
+fn lacks_devices(state: &State, node: &Node, group: Option<&Arc<GroupState>>) -> bool {
+    let labelled =
+        state.cloud.info.gpu_label.as_ref().is_some_and(|key| node.labels.get(key).is_some());
+    let expected =
+        group.and_then(|group| group.learned.as_deref().or(group.group.template.as_ref()));
+    let mut devices = expected.iter().flat_map(|template| template.allocatable.extended.keys());
+    (labelled && node.allocatable.extended.keys().all(|name| !name.contains('/')))
+        || devices.any(|name| name.contains('/') && node.allocatable.get(name) == 0)
+}
+
+/// The price of one of a group's machines: the provider's, else one from the settings.
+pub fn group_price(state: &State, group: &GroupState) -> Price {
+    let definition = &group.group;
+    definition.price.unwrap_or_else(|| {
+        let template = group.learned.as_deref().or(definition.template.as_ref());
+        let any_node =
+            || group.machines.keys().find_map(|id| state.node_of(id)).map(|entry| &entry.node);
+        let kind = template
+            .map(|t| (&t.labels, &t.capacity))
+            .or_else(|| any_node().map(|n| (&n.labels, &n.capacity)));
+        let (labels, capacity) = kind.unzip();
+        let pool = definition.pool.as_ref().map(|pool| &pool.name);
+        let names = [
+            Some(&definition.id.0),
+            pool,
+            labels.and_then(|labels| labels.get(INSTANCE_TYPE_LABEL)),
+        ];
+        let unknown = Resources::default();
+        list_price(
+            &state.settings,
+            names.into_iter().flatten(),
+            capacity.unwrap_or(&unknown),
+            definition.spot,
+        )
+    })
+}
+
+/// The configured price under the first of `names` that has one, else the rate for the resources.
+pub(super) fn list_price<'n>(
+    settings: &Settings,
+    mut names: impl Iterator<Item = &'n Text>,
+    capacity: &Resources,
+    spot: bool,
+) -> Price {
+    let prices = &settings.prices;
+    let by_rate = || {
+        let on_demand = prices.core * capacity.cpu as f64 / 1000.0
+            + prices.memory_gib * capacity.memory as f64 / GIB as f64
+            + prices.gpu * capacity.gpus() as f64;
+        on_demand * if spot { prices.spot_factor } else { 1.0 }
+    };
+    Price::hourly(
+        names.find_map(|name| prices.machines.get(name.as_str()).copied()).unwrap_or_else(by_rate),
+    )
+}

@@ -1,0 +1,123 @@
+//! What a group's next node will be like, going by the nodes that it has.
+
+use super::{Condition, GroupView, NodeView};
+use crate::{config::Settings, model::*, state::State};
+
+/// A younger node may still be gaining labels and losing taints.
+const MATURITY: Span = Span::minutes(1);
+/// What only some of the newest nodes have was put there by hand.
+const WITNESSES: usize = 3;
+
+/// Whether a taint means that its node cannot take pods yet, or any more.
+pub fn means_not_ready(key: &str, settings: &Settings) -> bool {
+    const PREFIXES: [&str; 2] = [
+        "startup-taint.cluster-autoscaler.kubernetes.io/",
+        "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    ];
+    matches!(
+        key.strip_prefix("node.kubernetes.io/"),
+        Some("not-ready" | "unreachable" | "disk-pressure" | "network-unavailable")
+    ) || key == "node.cloudprovider.kubernetes.io/uninitialized"
+        || key.ends_with("/agent-not-ready")
+        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        || settings.startup_taint.iter().any(|taint| taint == key)
+        || settings.startup_taint_prefix.iter().any(|prefix| key.starts_with(prefix))
+}
+
+/// Whether a taint tells of one node's state, and so says nothing of the next node.
+pub fn is_passing(key: &str, settings: &Settings) -> bool {
+    const PASSING: [&str; 8] = [
+        DRAIN_TAINT,
+        CANDIDATE_TAINT,
+        CORDON_TAINT,
+        "node.kubernetes.io/memory-pressure",
+        "node.kubernetes.io/pid-pressure",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "cloud.google.com/impending-node-termination",
+        "NodeWithImpairedVolumes",
+    ];
+    PASSING.contains(&key)
+        || key.starts_with("status-taint.cluster-autoscaler.kubernetes.io/")
+        || settings.status_taint.iter().any(|taint| taint == key)
+        || means_not_ready(key, settings)
+}
+
+/// A template from the group's newest ready nodes, if it has any that fit its present definition.
+pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> Option<Template> {
+    let declared = group.state.group.template.as_ref();
+    let machine_type = declared.and_then(|template| template.labels.get(INSTANCE_TYPE_LABEL));
+    let is_mature = |node: &Node| node.created + MATURITY <= state.now;
+    let mut witnesses: Vec<&Node> = (group.nodes.iter().map(|&index| &nodes[index]))
+        .filter(|view| {
+            view.condition == Condition::Ready && view.state.seen > group.state.redefined
+        })
+        .map(|view| &**view.node)
+        .filter(|node| node.marks.unreadable.is_none())
+        .collect();
+    let of_its_type = |node: &Node| {
+        machine_type.is_none_or(|wanted| {
+            node.labels.get(INSTANCE_TYPE_LABEL).is_none_or(|own| own == wanted)
+        })
+    };
+    witnesses.sort_by_key(|node| std::cmp::Reverse((is_mature(node), node.created)));
+    let mut witnesses: Vec<_> =
+        witnesses.into_iter().filter(|node| of_its_type(node)).take(WITNESSES).collect();
+    let newest = *witnesses.first()?;
+    witnesses.retain(|node| is_mature(node) == is_mature(newest));
+
+    let lasting = |taint: &&Taint| {
+        !is_passing(&taint.key, &state.settings)
+            && witnesses.iter().all(|node| node.taints.contains(taint))
+    };
+    let common = |key: &Text| {
+        key != HOSTNAME_LABEL && witnesses.iter().all(|node| node.labels.get(key).is_some())
+    };
+    let mut template = Template {
+        labels: newest.labels.filtered(common),
+        taints: newest.taints.iter().filter(lasting).cloned().collect(),
+        capacity: newest.capacity.clone(),
+        allocatable: newest.allocatable.clone(),
+        attach_limits: Default::default(),
+        residents: residents(state, newest),
+    };
+    if let Some(before) = group.state.learned.as_deref().or(declared) {
+        template.attach_limits.clone_from(&before.attach_limits);
+        if !is_mature(newest) {
+            template.labels =
+                before.labels.with(template.labels.iter().map(|(k, v)| (k.clone(), v.clone())));
+            template.taints.clone_from(&before.taints);
+        }
+    }
+    if let Some(Object::AttachLimits(limits)) =
+        state.cluster.object(Kind::CsiNode, ObjectKey::global(&*newest.name))
+    {
+        template.attach_limits.extend(limits.clone());
+    }
+    Some(template)
+}
+
+fn residents(state: &State, node: &Node) -> Vec<Resident> {
+    let pods = state
+        .cluster
+        .pods_on(&node.name)
+        .iter()
+        .filter(|pod| pod.is_resident() && pod.deleting.is_none());
+    let mut residents: Vec<_> = pods
+        .map(|pod| Resident {
+            daemon_set: daemon_set_of(pod),
+            requests: pod.spec.requests.clone(),
+            host_ports: pod.spec.host_ports.clone(),
+        })
+        .collect();
+    residents.sort_by_key(|resident| {
+        (resident.daemon_set.clone(), resident.requests.cpu, resident.requests.memory)
+    });
+    residents
+}
+
+pub fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
+    pod.owner
+        .as_ref()
+        .filter(|owner| owner.kind == OwnerKind::DaemonSet)
+        .map(|owner| pod.key.sibling(&owner.name))
+}

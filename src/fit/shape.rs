@@ -1,0 +1,53 @@
+//! Pods that the scheduler cannot tell apart.
+
+use std::sync::Arc;
+
+use super::{peers::Identity, topology::Rules, volumes::VolumeNeeds};
+use crate::{event::Misfit, model::*};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShapeId(pub(super) usize);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct ShapeKey {
+    pub spec: Shared<PodSpec>,
+    pub identity: Identity,
+    pub volumes: VolumeNeeds,
+}
+
+#[derive(Clone)]
+pub struct Shape {
+    /// The first pod of this shape that was met.
+    pub pod: Arc<Pod>,
+    pub(super) identity: Identity,
+    pub(super) volumes: VolumeNeeds,
+    pub(super) rules: Rules,
+}
+
+impl Shape {
+    pub fn spec(&self) -> &PodSpec {
+        &self.pod.spec
+    }
+
+    /// Why it fits no node at all.
+    pub fn unplaceable(&self) -> Option<Misfit> {
+        let unmodelled = self.spec().unmodelled.clone().map(|what| Misfit::Unmodelled { what });
+        unmodelled
+            .or_else(|| self.volumes.unusable.clone().map(|claim| Misfit::ClaimUnusable { claim }))
+    }
+
+    /// Whether only a scheduler may bind it.
+    pub fn needs_scheduler(&self) -> bool {
+        self.volumes.unbound || self.spec().scheduler.is_some()
+    }
+
+    /// Whether its place depends on where other pods are, beyond the room that they take.
+    pub fn is_social(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// The driver of each volume that it attaches.
+    pub fn drivers(&self) -> impl Iterator<Item = &Text> {
+        self.volumes.attachments.iter().map(|attachment| &attachment.driver)
+    }
+}

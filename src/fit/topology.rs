@@ -1,0 +1,292 @@
+//! Pod affinity, anti-affinity and topology spread.
+
+use std::{rc::Rc, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    HostId, Sandbox, Shape, ShapeId,
+    peers::Identity,
+    tally::{Counted, Domain, Tally, is_eligible},
+};
+use crate::{event::Misfit, model::*};
+
+/// The tallies that a shape is judged by, and those that it counts in.
+#[derive(Clone, Default)]
+pub(super) struct Rules {
+    /// One for each affinity term.
+    attracted: Vec<usize>,
+    /// Its own anti-affinity terms, and those of others that select it.
+    repelled: Vec<usize>,
+    /// One for each spread rule.
+    spread: Vec<usize>,
+    feeds: Vec<usize>,
+}
+
+impl Rules {
+    pub fn is_empty(&self) -> bool {
+        self.attracted.is_empty() && self.repelled.is_empty() && self.spread.is_empty()
+    }
+}
+
+#[derive(Clone)]
+struct Topology {
+    key: Text,
+    domains: FxHashMap<Text, Domain>,
+    of_host: Vec<Option<Domain>>,
+}
+
+impl Topology {
+    fn add_host(&mut self, node: &Node) {
+        let next = self.domains.len() as Domain;
+        let value = node.labels.get(&self.key);
+        self.of_host.push(value.map(|value| *self.domains.entry(value.clone()).or_insert(next)));
+    }
+}
+
+/// Bound pods that no rule can tell apart, with the host of each and whether it is terminating.
+struct Crowd {
+    identity: Identity,
+    spec: Shared<PodSpec>,
+    members: Vec<(HostId, bool)>,
+}
+
+/// Everything here is built on first need, so plain pods pay for none of it.
+#[derive(Clone, Default)]
+pub(super) struct Tallies {
+    topologies: Vec<Topology>,
+    all: Vec<Tally>,
+    ids: FxHashMap<(Counted, usize), usize>,
+    crowds: Option<Rc<[Crowd]>>,
+}
+
+impl Tallies {
+    fn domain(&self, tally: usize, host: HostId) -> Option<Domain> {
+        self.topologies[self.all[tally].topology].of_host[host.0]
+    }
+
+    fn key(&self, tally: usize) -> Text {
+        self.topologies[self.all[tally].topology].key.clone()
+    }
+
+    fn add(&mut self, tally: usize, host: HostId, pods: i32) {
+        if let Some(domain) = self.domain(tally, host) {
+            self.all[tally].add(host, domain, pods);
+        }
+    }
+
+    pub fn place(&mut self, rules: &Rules, host: HostId, pods: i32) {
+        rules.feeds.iter().for_each(|&tally| self.add(tally, host, pods));
+    }
+
+    pub fn add_host(&mut self, host: HostId, node: &Node) {
+        self.topologies.iter_mut().for_each(|topology| topology.add_host(node));
+        self.see_host(host, Some(node));
+    }
+
+    pub fn pop_host(&mut self, host: HostId) {
+        self.see_host(host, None);
+        self.topologies.iter_mut().for_each(|topology| topology.of_host.truncate(host.0));
+    }
+
+    pub fn see_host(&mut self, host: HostId, node: Option<&Node>) {
+        for tally in &mut self.all {
+            if let Some(domain) = self.topologies[tally.topology].of_host[host.0] {
+                tally.see_host(host, domain, node);
+            }
+        }
+    }
+}
+
+impl Sandbox<'_> {
+    pub(super) fn rules_for(&mut self, pod: &Pod, identity: &Identity) -> Rules {
+        let (spec, mut rules) = (&pod.spec, Rules::default());
+        for term in &spec.affinity {
+            rules
+                .attracted
+                .push(self.tally(Counted::Selected(spec.affinity.clone()), &term.topology_key));
+        }
+        for term in &spec.anti_affinity {
+            rules
+                .repelled
+                .push(self.tally(Counted::Selected(vec![term.clone()]), &term.topology_key));
+        }
+        let aimed =
+            self.lens.repellents.iter().filter(|term| identity.is_selected(term, self.cluster));
+        for term in aimed.cloned().collect::<Vec<_>>() {
+            let key = term.topology_key.clone();
+            rules.repelled.push(self.tally(Counted::Repelling(term), &key));
+        }
+        for (rule, spread) in spec.spread.iter().enumerate() {
+            let counted =
+                Counted::Spread { namespace: identity.namespace.clone(), spec: spec.clone(), rule };
+            rules.spread.push(self.tally(counted, &spread.topology_key));
+        }
+        let feeds =
+            |&tally: &usize| self.tallies.all[tally].counted.includes(identity, spec, self.cluster);
+        rules.feeds = (0..self.tallies.all.len()).filter(feeds).collect();
+        rules
+    }
+
+    fn tally(&mut self, counted: Counted, key: &Text) -> usize {
+        let (topology, id) = (self.topology(key), self.tallies.all.len());
+        let known = *self.tallies.ids.entry((counted.clone(), topology)).or_insert(id);
+        if known != id {
+            return known;
+        }
+        let is_spread = matches!(counted, Counted::Spread { .. });
+        let mut tally = Tally::new(counted.clone(), topology);
+        for host in self.hosts().filter(|_| is_spread) {
+            if let Some(domain) = self.tallies.topologies[topology].of_host[host.0] {
+                tally.see_host(host, domain, Some(self.node(host)));
+            }
+        }
+        self.tallies.all.push(tally);
+        for crowd in
+            self.crowds().iter().filter(|c| counted.includes(&c.identity, &c.spec, self.cluster))
+        {
+            for &(host, _) in
+                crowd.members.iter().filter(|(_, terminating)| !(is_spread && *terminating))
+            {
+                self.tallies.add(id, host, 1);
+            }
+        }
+        for (index, shape) in self.shapes.iter_mut().enumerate() {
+            if counted.includes(&shape.identity, &shape.pod.spec, self.cluster) {
+                shape.rules.feeds.push(id);
+                for (host, entry) in self.hosts.iter().enumerate() {
+                    if let Some(&(_, pods)) =
+                        entry.changes.iter().find(|(shape, _)| shape.0 == index)
+                    {
+                        self.tallies.add(id, HostId(host), pods);
+                    }
+                }
+            }
+        }
+        id
+    }
+
+    fn topology(&mut self, key: &Text) -> usize {
+        let all = &mut self.tallies.topologies;
+        all.iter().position(|topology| topology.key == *key).unwrap_or_else(|| {
+            let mut topology =
+                Topology { key: key.clone(), domains: Default::default(), of_host: vec![] };
+            self.hosts.iter().for_each(|host| topology.add_host(&host.node));
+            all.push(topology);
+            all.len() - 1
+        })
+    }
+
+    fn crowds(&mut self) -> Rc<[Crowd]> {
+        let gather = || {
+            let (mut crowds, mut ids) = (Vec::<Crowd>::new(), FxHashMap::default());
+            for (host, entry) in self.hosts.iter().enumerate() {
+                for pod in entry.bound {
+                    let repels = (!pod.spec.anti_affinity.is_empty()).then_some(&pod.spec);
+                    let id = ids.entry((self.lens.identity(pod), repels)).or_insert_with_key(
+                        |(identity, _)| {
+                            crowds.push(Crowd {
+                                identity: identity.clone(),
+                                spec: pod.spec.clone(),
+                                members: vec![],
+                            });
+                            crowds.len() - 1
+                        },
+                    );
+                    crowds[*id].members.push((HostId(host), pod.deleting.is_some()));
+                }
+            }
+            crowds.into()
+        };
+        self.tallies.crowds.get_or_insert_with(gather).clone()
+    }
+
+    /// How many of the pods that are nominated for a host, and outrank the shape, a tally counts.
+    fn nominees_in(&self, tally: usize, shape: &Shape, host: HostId) -> i32 {
+        let counted = |pod: &&Arc<Pod>| {
+            let identity =
+                Identity { namespace: pod.key.namespace.clone(), labels: pod.labels.clone() };
+            self.tallies.all[tally].counted.includes(&identity, &pod.spec, self.cluster)
+        };
+        self.hosts[host.0].nominees_over(shape).filter(counted).count() as i32
+    }
+
+    pub(super) fn spread_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
+        let too_skewed = |&(rule, &id): &(&Spread, &usize)| {
+            let Some(domain) = self.tallies.domain(id, host) else { return true };
+            let tally = &self.tallies.all[id];
+            let (own, extra) = (tally.count(domain), self.nominees_in(id, shape, host));
+            let smallest =
+                if tally.domains() < rule.min_domains { 0 } else { tally.smallest(own, extra) };
+            let itself = i32::from(rule.selector.matches(&shape.identity.labels));
+            i64::from(own + extra + itself - smallest) > rule.max_skew.into()
+        };
+        let (rule, _) = shape.spec().spread.iter().zip(&shape.rules.spread).find(too_skewed)?;
+        Some(Misfit::Spread { topology_key: rule.topology_key.clone() })
+    }
+
+    pub(super) fn affinity_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
+        let (tallies, attracted) = (&self.tallies, &shape.rules.attracted);
+        let first_of_its_kind = || {
+            attracted
+                .iter()
+                .all(|&id| tallies.all[id].total == 0 && shape.rules.feeds.contains(&id))
+        };
+        let unmet = attracted.iter().find(|&&id| {
+            tallies
+                .domain(id, host)
+                .is_none_or(|domain| tallies.all[id].count(domain) <= 0 && !first_of_its_kind())
+        })?;
+        Some(Misfit::PodAffinity { topology_key: tallies.key(*unmet) })
+    }
+
+    pub(super) fn anti_affinity_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
+        let broken = shape.rules.repelled.iter().find(|&&id| {
+            let pods =
+                |domain| self.tallies.all[id].count(domain) + self.nominees_in(id, shape, host);
+            self.tallies.domain(id, host).is_some_and(|domain| pods(domain) > 0)
+        })?;
+        Some(Misfit::AntiAffinity { topology_key: self.tallies.key(*broken) })
+    }
+
+    /// The topology keys over which a pod of one shape keeps a pod of another away.
+    pub fn repulsions(&self, shape: ShapeId, other: ShapeId) -> impl Iterator<Item = Text> {
+        let feeds = &self.shape(other).rules.feeds;
+        self.shape(shape)
+            .rules
+            .repelled
+            .iter()
+            .filter(|id| feeds.contains(id))
+            .map(|&id| self.tallies.key(id))
+    }
+
+    /// Whether the shape's own pods count in one of its spread rules.
+    pub fn spreads_itself(&self, shape: ShapeId, rule: usize) -> bool {
+        let rules = &self.shape(shape).rules;
+        rules.feeds.contains(&rules.spread[rule])
+    }
+
+    /// The domains of one of a shape's spread rules, each with its count.
+    pub fn spread_counts(
+        &self,
+        shape: ShapeId,
+        rule: usize,
+    ) -> std::collections::BTreeMap<Text, i32> {
+        let tally = &self.tallies.all[self.shape(shape).rules.spread[rule]];
+        let domains = self.tallies.topologies[tally.topology].domains.iter();
+        let present = domains.filter(|(_, domain)| tally.has_domain(**domain));
+        present.map(|(value, &domain)| (value.clone(), tally.count(domain))).collect()
+    }
+
+    /// The domain that a node would be part of, under one of a shape's spread rules.
+    pub fn spread_domain<'n>(
+        &self,
+        shape: ShapeId,
+        rule: usize,
+        node: &'n Node,
+    ) -> Option<&'n Text> {
+        let spec = self.shape(shape).spec();
+        let rule = &spec.spread[rule];
+        node.labels.get(&rule.topology_key).filter(|_| is_eligible(node, spec, rule))
+    }
+}
