@@ -1,0 +1,5 @@
+//! The built binary against a real control plane.
+
+mod stand_ins;
+
+const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");
