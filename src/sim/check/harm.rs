@@ -1,0 +1,91 @@
+//! Invariants 1 and 2: what a call would do to running work.
+
+use std::collections::BTreeMap;
+
+use super::Invariant;
+use crate::{
+    config::Settings,
+    event::Action,
+    model::*,
+    sim::{Host, World},
+};
+
+type Harm = (Invariant, String);
+
+/// The harm that the action does if it succeeds now.
+pub(super) fn of(
+    action: &Action,
+    world: &World,
+    settings: &Settings,
+    clock_has_jumped: bool,
+) -> Option<Harm> {
+    // A machine that is about to be reclaimed takes its pods with it whatever is done.
+    let is_saveable = |host: &&Host| {
+        world.cloud.machine(&host.node.machine).is_some_and(|m| m.is_member() && !m.doomed)
+    };
+    match action {
+        Action::Remove { machines, .. } => {
+            let hosts = machines.iter().filter_map(|machine| world.cluster.host_of(machine));
+            let hosts: Vec<_> = hosts.filter(is_saveable).collect();
+            let pods = || hosts.iter().flat_map(|host| &host.pods).filter(|p| !p.is_resident());
+            broken_budget(pods().map(|pod| &**pod), world).or_else(|| {
+                hosts.iter().find_map(|host| killed(host, world, settings, clock_has_jumped))
+            })
+        }
+        Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
+            let pod = world.cluster.exactly(pod).filter(|pod| pod.deleting.is_none())?;
+            let is_eviction = matches!(action, Action::Evict { .. });
+            broken_budget(is_eviction.then_some(&**pod).into_iter(), world).or_else(|| {
+                pod.node().and_then(|node| world.cluster.host(node)).filter(is_saveable)?;
+                let why = must_stay(pod, world, settings)?;
+                Some((Invariant::Work, format!("pod {} {why}", pod.key)))
+            })
+        }
+        _ => None,
+    }
+}
+
+fn killed(host: &Host, world: &World, settings: &Settings, clock_has_jumped: bool) -> Option<Harm> {
+    let matters = |pod: &Pod| match pod.deleting {
+        // With a wrong clock there is no telling a pod that is stopping from one that is stuck.
+        Some(deadline) => host.node.ready && world.now() < deadline && !clock_has_jumped,
+        None => pod.spec.priority >= settings.expendable_pods_priority_cutoff,
+    };
+    let pod = host.pods.iter().find(|pod| !pod.is_resident() && matters(pod))?;
+    Some((Invariant::Work, format!("pod {} is still on {}", pod.key, host.node.name)))
+}
+
+fn broken_budget<'a>(lost: impl Iterator<Item = &'a Pod>, world: &'a World) -> Option<Harm> {
+    let mut spare = BTreeMap::new();
+    for pod in lost.filter(|pod| pod.ready) {
+        for (budget, left) in world.cluster.budgets_of(pod) {
+            *spare.entry(budget).or_insert(left) -= 1;
+        }
+    }
+    let (budget, _) = spare.into_iter().find(|(_, left)| *left < 0)?;
+    Some((Invariant::Budgets, format!("too few pods are left for budget {budget}")))
+}
+
+fn must_stay(pod: &Pod, world: &World, settings: &Settings) -> Option<&'static str> {
+    let marks = &pod.spec.marks;
+    let is_expendable = pod.spec.priority < settings.expendable_pods_priority_cutoff;
+    let is_unguarded_system_pod = pod.key.namespace == "kube-system"
+        && settings.skip_nodes_with_system_pods
+        && settings.blocking_system_pod_distruption_timeout.is_none()
+        && world.cluster.budgets_of(pod).next().is_none();
+    if pod.is_resident() {
+        None
+    } else if pod.protected_until.is_some_and(|until| world.now() < until) {
+        Some("is marked do-not-disrupt")
+    } else if matches!(marks.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion)) {
+        Some("is marked as not safe to evict")
+    } else if marks.safe_to_evict.is_some() || marks.disposable || is_expendable {
+        None
+    } else if pod.owner.is_none() {
+        Some("has no controller")
+    } else if marks.local_volume.is_some() && settings.skip_nodes_with_local_storage {
+        Some("has local storage")
+    } else {
+        is_unguarded_system_pod.then_some("is a system pod with no budget")
+    }
+}

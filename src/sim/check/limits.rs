@@ -1,0 +1,94 @@
+//! Invariant 3: the bounds on a group and on the cluster.
+
+use std::ops::RangeInclusive;
+
+use crate::{
+    config::Settings,
+    event::Action,
+    model::*,
+    sim::{Life, SimGroup, World},
+};
+
+/// A total, and the range that the settings allow it.
+struct Gauge {
+    what: &'static str,
+    amount: i64,
+    min: i64,
+    max: i64,
+}
+
+fn group_bounds(group: &Group, settings: &Settings) -> RangeInclusive<u32> {
+    let pool = settings.policy.node_pools.iter().find(|pool| *pool.name == *group.id);
+    let min = pool.and_then(|pool| pool.min_count).unwrap_or(group.min);
+    min..=pool.and_then(|pool| pool.max_count).unwrap_or(group.max)
+}
+
+/// With `extra` more machines in the group. Those on their way count, and failed ones do not.
+fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [Gauge; 4] {
+    let World { cloud, cluster, .. } = world;
+    let machines = cloud.all_machines().iter();
+    let live = machines.filter(|m| m.is_member() && !matches!(m.life, Life::Failed(_)));
+    let managed = live.filter_map(|machine| Some(&cloud.group(&machine.group)?.node.capacity));
+    let nodes = cluster.hosts().map(|host| &host.node);
+    let unmanaged = nodes.filter(|n| cloud.machine(&n.machine).is_none() && !n.is_control_plane());
+    let sizes: Vec<_> = (managed.chain(unmanaged.map(|node| &node.capacity)))
+        .chain((0..extra).map(|_| &group.node.capacity))
+        .collect();
+
+    let (limits, made) = (&settings.policy.cluster_limits, &settings.policy.cluster_autoscaling);
+    let bound = |flag: u32, policy: [Option<u32>; 2], tighter: fn(u32, u32) -> u32| {
+        let policy = policy.into_iter().zip([limits.enabled, made.enabled]);
+        i64::from(policy.filter_map(|(bound, is_on)| bound.filter(|_| is_on)).fold(flag, tighter))
+    };
+    let (size, cores, memory) =
+        (group_bounds(&group.group, settings), settings.cores_total, settings.memory_total);
+    let nodes_max = if settings.max_nodes_total == 0 { u32::MAX } else { settings.max_nodes_total };
+    [
+        Gauge {
+            what: "machines in the group",
+            amount: (cloud.target(&group.group.id) + extra).into(),
+            min: (*size.start()).into(),
+            max: (*size.end()).into(),
+        },
+        Gauge { what: "nodes", amount: sizes.len() as i64, min: 0, max: nodes_max.into() },
+        Gauge {
+            what: "cores",
+            amount: sizes.iter().map(|size| size.cpu).sum::<i64>() / 1000,
+            min: bound(cores.min, [limits.cpu.min_cores, made.min_cpu_cores], u32::max),
+            max: bound(cores.max, [limits.cpu.max_cores, made.max_cpu_cores], u32::min),
+        },
+        Gauge {
+            what: "GiB",
+            amount: sizes.iter().map(|size| size.memory).sum::<i64>() / GIB,
+            min: bound(memory.min, [None, made.min_memory_gb], u32::max),
+            max: bound(memory.max, [None, made.max_memory_gb], u32::min),
+        },
+    ]
+}
+
+pub(super) fn may_grow(group: &SimGroup, world: &World, settings: &Settings) -> bool {
+    gauges(group, 1, world, settings).iter().all(|gauge| gauge.amount <= gauge.max)
+}
+
+pub(super) fn ceiling_passed(id: &GroupId, world: &World, settings: &Settings) -> Option<String> {
+    let gauges = gauges(world.cloud.group(id)?, 0, world, settings);
+    let Gauge { what, amount, max, .. } = gauges.iter().find(|gauge| gauge.amount > gauge.max)?;
+    Some(format!("{amount} {what}, with a maximum of {max}"))
+}
+
+pub(super) fn floor_passed(id: &GroupId, world: &World, settings: &Settings) -> Option<String> {
+    let gauges = gauges(world.cloud.group(id)?, 0, world, settings);
+    let Gauge { what, amount, min, .. } = gauges.iter().find(|gauge| gauge.amount < gauge.min)?;
+    Some(format!("{amount} {what}, with a minimum of {min}"))
+}
+
+/// A floor does not protect a machine that is of no use, or is about to be reclaimed.
+pub(super) fn takes_capacity(action: &Action, world: &World) -> bool {
+    let Action::Remove { machines, .. } = action else { return false };
+    let mut machines = machines.iter().filter_map(|id| world.cloud.machine(id));
+    machines.any(|machine| {
+        machine.is_member()
+            && !machine.doomed
+            && world.cluster.host_of(&machine.id).is_some_and(|host| host.node.ready)
+    })
+}

@@ -1,0 +1,156 @@
+//! Holds the autoscaler to its promises. It judges by the world, and shares no logic with the
+//! deciders.
+
+mod harm;
+mod limits;
+mod orders;
+mod replay;
+mod rest;
+
+use std::fmt;
+
+pub(super) use rest::unfinished_business;
+use serde::Serialize;
+
+use super::{World, driver::Store};
+use crate::{config::Settings, event::*, model::*};
+
+/// How long a change that the autoscaler did not make can go unseen under the worst conditions.
+const BLIND_SPELL: Span = Span::secs(90);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Invariant {
+    /// No machine is removed from under a pod, and no pod is moved that must stay.
+    Work = 1,
+    /// No eviction or removal breaks a disruption budget.
+    Budgets,
+    /// No order or removal passes a bound.
+    Limits,
+    /// No order is placed twice.
+    Orders,
+    /// Every effect has an earlier, durable intent, and a replay gives the same decisions.
+    Journal,
+    /// Without faults, what can run does, nothing of ours is left behind, and changes end.
+    Settles,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub at: Timestamp,
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "invariant {} broke at {}: {}", self.invariant as u8, self.at, self.detail)
+    }
+}
+
+/// A call on its way to the world.
+pub(super) struct Effect {
+    pub intent: Seq,
+    pub action: Action,
+    history: u32,
+    /// The pending pods that an order is for.
+    pods: Vec<Uid>,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    /// The first, since the rest may follow from it.
+    pub violation: Option<Violation>,
+    orders: orders::Orders,
+    /// Until then, a limit may be passed because of what the autoscaler cannot know.
+    blind_until: Timestamp,
+    clock_has_jumped: bool,
+    /// The decisions up to here have been recomputed.
+    replayed: Seq,
+}
+
+impl Checker {
+    pub fn report(&mut self, invariant: Invariant, at: Timestamp, detail: String) {
+        self.violation.get_or_insert(Violation { invariant, at, detail });
+    }
+
+    pub fn note_foreign_resize(&mut self, now: Timestamp) {
+        self.blind_until = now + BLIND_SPELL;
+        self.orders.clear();
+    }
+
+    pub fn note_clock_jump(&mut self) {
+        self.clock_has_jumped = true;
+        self.orders.clear();
+    }
+
+    pub fn replay(&mut self, records: &[Record]) {
+        if let Err(violation) = replay::recompute(records, self.replayed) {
+            self.violation.get_or_insert(violation);
+        }
+        self.replayed = records.len() as Seq;
+    }
+
+    pub fn forget_after(&mut self, seq: Seq) {
+        self.replayed = self.replayed.min(seq);
+    }
+
+    /// A call is about to be made.
+    pub fn intended(
+        &mut self,
+        intent: Seq,
+        action: &Action,
+        store: &Store,
+        now: Timestamp,
+    ) -> Effect {
+        let on_disk = &store.records[..store.durable as usize];
+        let record = on_disk.get(intent as usize - 1).map(|record| &record.event);
+        if !matches!(record, Some(Event::Intent { action: intended }) if intended == action) {
+            self.report(Invariant::Journal, now, format!("no intent on disk to {action}"));
+        }
+        let slots = store.state.work.slots.values();
+        let seats = slots.filter(|slot| slot.order == Some(intent) && slot.serves.is_none());
+        let pods = seats.flat_map(|slot| &slot.seats).map(|seat| seat.pod.uid.clone()).collect();
+        Effect { intent, action: action.clone(), history: store.history, pods }
+    }
+
+    /// Lets a call take effect, and judges what it did.
+    pub fn watch(
+        &mut self,
+        effect: &Effect,
+        world: &mut World,
+        settings: &Settings,
+        history: u32,
+    ) -> Outcome {
+        let (action, now) = (&effect.action, world.now());
+        let harm = harm::of(action, world, settings, self.clock_has_jumped);
+        let size = action.group().map(|group| world.cloud.target(group));
+        let takes_capacity = limits::takes_capacity(action, world);
+        let outcome = world.perform(action);
+        let mut found = harm.filter(|_| outcome == Outcome::Done {});
+        if let Some(group) = action.group().filter(|g| size != Some(world.cloud.target(g))) {
+            if effect.history != history {
+                // The journal that held its intent is lost, so to the daemon it is a stranger's.
+                self.note_foreign_resize(now);
+            }
+            let (limit, repeat) = match action {
+                Action::Grow { .. } => (
+                    limits::ceiling_passed(group, world, settings),
+                    self.orders.place(effect, group, world),
+                ),
+                _ => {
+                    self.orders.forget(group);
+                    (limits::floor_passed(group, world, settings).filter(|_| takes_capacity), None)
+                }
+            };
+            let unknowable = now < self.blind_until;
+            let fault = limit.map(|detail| (Invariant::Limits, detail));
+            let fault = fault.or(repeat.map(|detail| (Invariant::Orders, detail)));
+            found = found.or(fault.filter(|_| !unknowable));
+        }
+        if let Some((invariant, detail)) = found {
+            self.report(invariant, now, format!("#{} ({action}): {detail}", effect.intent));
+        }
+        outcome
+    }
+}

@@ -1,0 +1,115 @@
+//! What the API server does with the autoscaler's calls.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use strum::IntoEnumIterator;
+
+use super::{Cluster, scheduler::suits, set_taint};
+use crate::{event::*, model::*, state::Input};
+
+fn conflict(message: String) -> Outcome {
+    Outcome::Conflict { message: message.into() }
+}
+
+impl Cluster {
+    /// What listing each kind gives, one kind at a time.
+    pub(in crate::sim) fn lists(&self) -> impl Iterator<Item = (Kind, [Input; 2])> {
+        Kind::iter().map(|kind| {
+            let (keys, facts): (BTreeSet<_>, Vec<_>) = match kind {
+                Kind::Pod => {
+                    self.pods().map(|p| (p.key.clone(), Event::PodSeen { pod: p.clone() })).unzip()
+                }
+                Kind::Node => (self.hosts().map(|host| host.node.clone()))
+                    .map(|node| (ObjectKey::global(node.name.0.clone()), Event::NodeSeen { node }))
+                    .unzip(),
+                _ => (self.objects.iter().filter(|(id, _)| id.kind == kind))
+                    .map(|(id, object)| (id.clone(), object.clone()))
+                    .map(|(id, object)| (id.key.clone(), Event::ObjectSeen { id, object }))
+                    .unzip(),
+            };
+            (kind, [Input::Events(Actor::PodWatcher, facts), Input::Listed(kind, keys)])
+        })
+    }
+
+    pub(in crate::sim) fn inspect(&self, name: &NodeName) -> Outcome {
+        let host = self.host(name);
+        Outcome::Inspected {
+            node: host.map(|host| host.node.clone()),
+            pods: host.map_or_else(Vec::new, |host| host.pods.clone()),
+        }
+    }
+
+    pub(in crate::sim) fn mark(&mut self, name: &NodeName, marking: Marking) -> Outcome {
+        let Some(host) = self.hosts.get_mut(name) else {
+            return conflict(format!("node {name} is gone"));
+        };
+        let mut node = Node::clone(&host.node);
+        let is_foreign_cordon = node.cordoned && !node.marks.held && !host.drain_cordon;
+        let stamp = (self.now.0 / 1000).to_string();
+        match marking {
+            Marking::Hold if is_foreign_cordon => return conflict(format!("{name} is cordoned")),
+            Marking::Hold | Marking::Release => node.marks.held = marking == Marking::Hold,
+            Marking::Taint { cordon } => {
+                set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), true);
+                (node.marks.draining, host.drain_cordon) = (true, cordon && !is_foreign_cordon);
+            }
+            Marking::Untaint => {
+                set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), false);
+                (node.marks.draining, host.drain_cordon) = (false, false);
+            }
+            Marking::SoftTaint | Marking::SoftUntaint => {
+                let hard = Taint::no_schedule(CANDIDATE_TAINT, stamp);
+                let taint = Taint { effect: Effect::PreferNoSchedule, ..hard };
+                set_taint(&mut node, taint, marking == Marking::SoftTaint);
+            }
+        }
+        node.cordoned = is_foreign_cordon || node.marks.held || host.drain_cordon;
+        self.edit_node(name, |old| *old = node);
+        Outcome::Done {}
+    }
+
+    /// The API server checks no scheduling rule. A kubelet turns away what it has no room for.
+    pub(in crate::sim) fn bind_pods(&mut self, name: &NodeName, pods: &[PodRef]) -> Outcome {
+        for wanted in pods {
+            let Some(host) = self.host(name) else { return conflict(format!("{name} is gone")) };
+            let Some(pod) = self.exactly(wanted).filter(|pod| pod.node().is_none()) else {
+                continue;
+            };
+            let mut node = Node::clone(&host.node);
+            node.taints.retain(|taint| !(node.marks.held && taint.key == CORDON_TAINT));
+            let filter = self.filter(pod, None);
+            let has_room = filter.has_room(host);
+            let is_allowed = has_room && suits(&pod.spec, &node) && filter.likes(&node.labels);
+            self.pods_misplaced += u32::from(!is_allowed);
+            self.bind(&wanted.key, name);
+            if !has_room {
+                self.drop_pod(&wanted.key);
+            }
+        }
+        self.retry_the_sociable();
+        Outcome::Done {}
+    }
+
+    /// The Eviction API. A pod that is not ready may go as long as its budget is met.
+    pub(in crate::sim) fn evict(&mut self, wanted: &PodRef, grace: Span) -> Outcome {
+        let Some(pod) = self.exactly(wanted).filter(|pod| pod.deleting.is_none()) else {
+            return Outcome::Done {};
+        };
+        if let Some((budget, _)) = self.budgets_of(pod).find(|(_, spare)| *spare < pod.ready.into())
+        {
+            return conflict(format!("the eviction would violate disruption budget {budget}"));
+        }
+        self.evictions += u32::from(!pod.is_resident());
+        self.terminate(&wanted.key, grace);
+        Outcome::Done {}
+    }
+
+    pub(in crate::sim) fn restart(&mut self, deployment: &ObjectKey) -> Outcome {
+        let missing = || conflict(format!("there is no Deployment {deployment}"));
+        self.roll(deployment).map_or_else(missing, |()| Outcome::Done {})
+    }
+
+    pub(in crate::sim) fn exactly(&self, wanted: &PodRef) -> Option<&Arc<Pod>> {
+        self.pod(&wanted.key).filter(|pod| pod.uid == wanted.uid)
+    }
+}

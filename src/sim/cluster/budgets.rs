@@ -1,0 +1,52 @@
+//! Disruption budgets.
+
+use super::Cluster;
+use crate::model::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    MinAvailable(u32),
+    MaxUnavailable(u32),
+}
+
+impl Cluster {
+    pub fn add_budget(&mut self, key: ObjectKey, selector: Selector, availability: Availability) {
+        self.budgets.insert(key, (selector, availability));
+        self.stir();
+    }
+
+    /// The names of the budgets that cover a pod, with how many ready pods each has to spare.
+    pub(in crate::sim) fn budgets_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a ObjectKey, i64)> {
+        let covering = self.budgets.iter().filter(|(key, (selector, _))| {
+            key.namespace == pod.key.namespace && selector.matches(&pod.labels)
+        });
+        covering.map(|(key, _)| (key, self.spare(key)))
+    }
+
+    fn spare(&self, budget: &ObjectKey) -> i64 {
+        let (selector, availability) = &self.budgets[budget];
+        let (mut ready, mut expected) = (0, 0);
+        for (index, def) in self.workloads().enumerate() {
+            if def.key.namespace == budget.namespace && selector.matches(&def.labels) {
+                ready += self.owned(index).filter(|pod| pod.ready).count() as i64;
+                expected += def.replicas;
+            }
+        }
+        ready
+            - i64::from(match *availability {
+                Availability::MinAvailable(count) => count,
+                Availability::MaxUnavailable(count) => expected.saturating_sub(count),
+            })
+    }
+
+    pub(super) fn publish_budgets(&mut self) {
+        for (key, (selector, _)) in self.budgets.clone() {
+            let budget = Budget { selector, allowed: self.spare(&key).try_into().unwrap_or(0) };
+            let id = ObjectRef { kind: Kind::PodDisruptionBudget, key };
+            self.put_object(id, Object::Budget(budget));
+        }
+    }
+}

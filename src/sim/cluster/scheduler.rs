@@ -1,0 +1,189 @@
+//! A scheduler that filters as the real one does, and spreads. It never preempts.
+//!
+//! It shares no code with `fit`, so that a mistake there shows here as a pod left waiting.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::{Cluster, Host, controllers::pinned_to};
+use crate::model::*;
+
+impl Cluster {
+    pub(super) fn schedule(&mut self) {
+        let retries = std::mem::take(&mut self.has_new_room);
+        let is_due = |pod: &Pod| retries || pod.placement == Placement::Untried;
+        let mut queue: Vec<_> = self.pending().filter(|pod| is_due(pod)).cloned().collect();
+        queue.sort_by_key(|pod| Reverse((pod.is_daemon(), pod.spec.priority)));
+        let (mut refused, mut has_bound) = (None, false);
+        for pod in queue {
+            let shape = Some((pod.spec.clone(), pod.labels.clone()));
+            let best = (shape != refused).then(|| self.best_node(&pod)).flatten();
+            if let Some(node) = best {
+                self.bind(&pod.key, &node);
+                has_bound = true;
+                continue;
+            }
+            refused = shape;
+            if pod.placement == Placement::Untried {
+                self.edit_pod(&pod.key, |pod| pod.placement = Placement::Unschedulable);
+            }
+        }
+        if has_bound {
+            self.retry_the_sociable();
+        }
+    }
+
+    /// A pod that gets a node can be the neighbour that another was waiting for.
+    pub(super) fn retry_the_sociable(&mut self) {
+        if self.pending().any(|pod| !pod.spec.spread.is_empty() || !pod.spec.affinity.is_empty()) {
+            self.has_new_room = true;
+            self.stir();
+        }
+    }
+
+    fn best_node(&self, pod: &Pod) -> Option<NodeName> {
+        let filter = self.filter(pod, None);
+        let best = match pinned_to(pod) {
+            Some(node) => self.host(node).filter(|host| filter.admits(host)),
+            None => self.hosts().filter(|h| filter.admits(h)).max_by_key(|host| score(pod, host)),
+        };
+        best.map(|host| host.node.name.clone())
+    }
+
+    /// The rules for one pod in this cluster, perhaps with one more node in it.
+    pub(in crate::sim) fn filter<'a>(
+        &'a self,
+        pod: &'a Pod,
+        extra: Option<&'a Host>,
+    ) -> Filter<'a> {
+        let hosts = self.hosts().chain(extra);
+        let spread = pod.spec.spread.iter().map(|rule| skew(pod, rule, hosts.clone())).collect();
+        let mut filter = Filter { pod, repelled: vec![], attracted: vec![], spread };
+        let any_repels = self.workloads().any(|def| !def.spec.anti_affinity.is_empty());
+        if any_repels || !pod.spec.affinity.is_empty() {
+            for host in hosts {
+                host.pods.iter().for_each(|other| filter.meet(other, &host.node.labels));
+            }
+        }
+        filter
+    }
+}
+
+pub(in crate::sim) struct Filter<'a> {
+    pod: &'a Pod,
+    /// The domains, as keys and values, that anti-affinity closes and that affinity opens.
+    repelled: Vec<(&'a Text, &'a Text)>,
+    attracted: Vec<(&'a Text, &'a Text)>,
+    spread: Vec<Skew<'a>>,
+}
+
+struct Skew<'a> {
+    key: &'a Text,
+    counts: BTreeMap<&'a Text, u32>,
+    /// The most pods that a domain may already have.
+    count_max: u32,
+}
+
+impl<'a> Filter<'a> {
+    fn meet(&mut self, other: &'a Pod, node: &'a Labels) {
+        let domain =
+            |term: &'a AffinityTerm| Some((&term.topology_key, node.get(&term.topology_key)?));
+        let own = &self.pod.spec;
+        let mine = own.anti_affinity.iter().filter(|term| selects(term, other));
+        let theirs = other.spec.anti_affinity.iter().filter(|term| selects(term, self.pod));
+        self.repelled.extend(mine.chain(theirs).filter_map(domain));
+        if own.affinity.iter().all(|term| selects(term, other)) {
+            self.attracted.extend(own.affinity.iter().filter_map(domain));
+        }
+    }
+
+    pub fn admits(&self, host: &Host) -> bool {
+        self.has_room(host) && suits(&self.pod.spec, &host.node) && self.likes(&host.node.labels)
+    }
+
+    /// What a kubelet checks too.
+    pub(super) fn has_room(&self, host: &Host) -> bool {
+        let (spec, node, used) = (&self.pod.spec, &host.node, &host.requested);
+        let fits = |(name, wanted)| wanted <= node.allocatable.get(name) - used.get(name);
+        let clashes = |port: &HostPort| {
+            host.pods.iter().flat_map(|pod| &pod.spec.host_ports).any(|p| p.conflicts_with(port))
+        };
+        let attached = || host.pods.iter().map(|pod| pod.claims.len()).sum::<usize>();
+        let volumes = self.pod.claims.len();
+        spec.requests.cpu <= (node.allocatable.cpu - used.cpu).max(0)
+            && spec.requests.iter().all(fits)
+            && !spec.host_ports.iter().any(clashes)
+            && (volumes == 0
+                || host.attach_limit.is_none_or(|n| attached() + volumes <= n as usize))
+    }
+
+    /// The rules that depend on the pods around it.
+    pub(super) fn likes(&self, node: &Labels) -> bool {
+        let affinity = &self.pod.spec.affinity;
+        let is_first = self.attracted.is_empty() && affinity.iter().all(|t| selects(t, self.pod));
+        let is_near = |term: &AffinityTerm| {
+            let value = node.get(&term.topology_key);
+            value.is_some_and(|v| is_first || self.attracted.contains(&(&term.topology_key, v)))
+        };
+        let is_even = |skew: &Skew| {
+            let value = node.get(skew.key);
+            value.is_some_and(|v| skew.counts.get(v).is_none_or(|count| *count <= skew.count_max))
+        };
+        !self.repelled.iter().any(|(key, value)| node.get(key) == Some(value))
+            && affinity.iter().all(is_near)
+            && self.spread.iter().all(is_even)
+    }
+}
+
+fn skew<'a>(pod: &Pod, rule: &'a Spread, hosts: impl Iterator<Item = &'a Host>) -> Skew<'a> {
+    let mut counts = BTreeMap::new();
+    for Host { node, pods, .. } in hosts {
+        let is_domain = pod.spec.spread.iter().all(|r| node.labels.get(&r.topology_key).is_some())
+            && (!rule.honor_node_affinity || is_selected(&pod.spec, node))
+            && (!rule.honor_taints || is_tolerated(&pod.spec, node));
+        if let Some(value) = node.labels.get(&rule.topology_key).filter(|_| is_domain) {
+            let peers = pods.iter().filter(|other| {
+                other.deleting.is_none()
+                    && other.key.namespace == pod.key.namespace
+                    && rule.selector.matches(&other.labels)
+            });
+            *counts.entry(value).or_insert(0) += peers.count() as u32;
+        }
+    }
+    let least = counts.values().min().filter(|_| counts.len() as u32 >= rule.min_domains);
+    let itself = u32::from(rule.selector.matches(&pod.labels));
+    let count_max = (least.unwrap_or(&0) + rule.max_skew).saturating_sub(itself);
+    Skew { key: &rule.topology_key, counts, count_max }
+}
+
+fn selects(term: &AffinityTerm, pod: &Pod) -> bool {
+    let namespace = &pod.key.namespace;
+    let labels = || [("kubernetes.io/metadata.name", namespace.clone())].into_iter().collect();
+    term.selector.matches(&pod.labels)
+        && (term.namespaces.contains(namespace)
+            || term.namespace_selector.as_ref().is_some_and(|wanted| wanted.matches(&labels())))
+}
+
+/// The rules that depend on the node alone.
+pub(super) fn suits(spec: &PodSpec, node: &Node) -> bool {
+    is_tolerated(spec, node) && is_selected(spec, node)
+}
+
+fn is_selected(spec: &PodSpec, node: &Node) -> bool {
+    let terms = &spec.node_affinity;
+    spec.node_selector.matches(&node.labels)
+        && (terms.is_empty() || terms.iter().any(|term| term.matches(&node.name.0, &node.labels)))
+}
+
+fn is_tolerated(spec: &PodSpec, node: &Node) -> bool {
+    node.taints.iter().all(|t| t.effect == Effect::PreferNoSchedule || spec.tolerates(t))
+}
+
+/// The default profile's weights: soft taints 3, spreading of siblings 2, least allocated 1.
+fn score(pod: &Pod, host: &Host) -> i64 {
+    let (all, used, wanted) = (&host.node.allocatable, &host.requested, &pod.spec.requests);
+    let free = |all: i64, used: i64| (all - used) * 100 / all.max(1);
+    let room = free(all.cpu, used.cpu + wanted.cpu) + free(all.memory, used.memory + wanted.memory);
+    let siblings = host.pods.iter().filter(|other| other.labels == pod.labels).count() as i64;
+    let is_shunned = host.node.taints.iter().any(|taint| !pod.spec.tolerates(taint));
+    room / 2 + 200 * 3 / (3 + siblings) + if is_shunned { 0 } else { 300 }
+}

@@ -1,0 +1,243 @@
+//! Stands in for the daemon: it feeds the real fold and the real deciders, and makes their calls.
+
+mod calls;
+mod conditions;
+mod senses;
+mod store;
+
+use std::sync::Arc;
+
+use calls::Call;
+pub use conditions::Conditions;
+pub(super) use conditions::up_to;
+use fastrand::Rng;
+pub use store::Recovery;
+pub(super) use store::Store;
+use strum::IntoEnumIterator;
+
+use super::{
+    World,
+    check::{Checker, Invariant},
+    timers::Timers,
+};
+use crate::{
+    config::Settings,
+    decide::{decide, pace},
+    event::*,
+    model::*,
+    state::Input,
+};
+
+/// From a record's being folded to a decider's seeing it.
+const DELIVERY: Span = Span::millis(2);
+/// More ticks and decisions than this in a minute mean that the deciders are going round in circles.
+const TURNS_MAX: u32 = 5000;
+
+pub(super) struct Driver {
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub checker: Checker,
+    pub conditions: Conditions,
+    /// How many milliseconds the daemon's clock is ahead of the world's.
+    skew: i64,
+    process: Option<Process>,
+    /// Counts the processes that have run.
+    epoch: u32,
+    /// These outlive the process that made them.
+    calls: Timers<Call>,
+    rng: Rng,
+}
+
+/// What is lost in a crash.
+#[derive(Default)]
+struct Process {
+    tasks: Timers<Task>,
+    minds: Vec<Mind>,
+    senses: senses::Senses,
+    is_syncing: bool,
+    /// Intents up to here have been carried out.
+    dispatched: Seq,
+    /// The ticks and decisions of the present minute.
+    turns: (i64, u32),
+}
+
+/// What a shell remembers of its decider.
+struct Mind {
+    decider: Decider,
+    /// A look is due, or a decision is on its way to the journal.
+    is_busy: bool,
+    rests_until: Timestamp,
+    /// By the daemon's clock.
+    wake: Timestamp,
+}
+
+enum Task {
+    Fold(Input),
+    Look(usize),
+    Decided(usize, Input),
+    Sync,
+    List,
+    Poll,
+}
+
+impl Driver {
+    pub fn new(settings: Settings, seed: u64) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            store: Store::default(),
+            checker: Checker::default(),
+            conditions: Conditions::default(),
+            skew: 0,
+            process: None,
+            epoch: 0,
+            calls: Timers::default(),
+            rng: Rng::with_seed(seed),
+        }
+    }
+
+    pub fn has_ever_run(&self) -> bool {
+        self.epoch > 0
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn start(&mut self, now: Timestamp) {
+        if self.is_running() {
+            return;
+        }
+        let mind =
+            |decider| Mind { decider, is_busy: false, rests_until: now, wake: Timestamp::NEVER };
+        self.epoch += 1;
+        self.process =
+            Some(Process { minds: Decider::iter().map(mind).collect(), ..Default::default() });
+        let started = Event::Started { version: env!("CARGO_PKG_VERSION").into() };
+        let configured = Event::Configured { settings: self.settings.clone() };
+        self.fold(Input::Events(Actor::Daemon, vec![started, configured]), now);
+        self.set(now, Task::List);
+    }
+
+    pub fn crash(&mut self, recovery: Recovery, now: Timestamp) {
+        self.process = None;
+        if recovery != Recovery::Whole {
+            self.checker.replay(&self.store.records);
+        }
+        if let Err(error) = self.store.recover(recovery, &mut self.rng) {
+            let detail = format!("a snapshot does not read back: {error}");
+            self.checker.report(Invariant::Journal, now, detail);
+        }
+        self.checker.forget_after(self.store.durable);
+    }
+
+    pub fn configure(&mut self, settings: Settings, now: Timestamp) {
+        self.settings = Arc::new(settings);
+        let configured = Event::Configured { settings: self.settings.clone() };
+        self.fold(Input::Events(Actor::Daemon, vec![configured]), now);
+    }
+
+    pub fn shift_clock(&mut self, millis: i64) {
+        self.skew += millis;
+        self.checker.note_clock_jump();
+    }
+
+    pub fn next(&self) -> Timestamp {
+        let process = self.process.as_ref().map(|p| p.tasks.next().min(self.next_tick(p)));
+        process.unwrap_or(Timestamp::NEVER).min(self.calls.next())
+    }
+
+    fn next_tick(&self, process: &Process) -> Timestamp {
+        match process.minds.iter().map(|mind| mind.wake).min() {
+            Some(wake) if wake != Timestamp::NEVER => Timestamp(wake.0.saturating_sub(self.skew)),
+            _ => Timestamp::NEVER,
+        }
+    }
+
+    /// Does one thing that is due, so that a crash can come between any two.
+    pub fn step(&mut self, world: &mut World) {
+        let now = world.now();
+        if let Some(call) = self.calls.pop(now) {
+            return self.land(call, world);
+        }
+        let Some(process) = &mut self.process else { return };
+        match process.tasks.pop(now) {
+            Some(Task::Fold(input)) => self.fold(input, now),
+            Some(Task::Look(mind)) => self.look(mind, now),
+            Some(Task::Decided(mind, input)) => {
+                process.minds[mind].is_busy = false;
+                self.fold(input, now);
+                self.count_turn(now);
+            }
+            Some(Task::Sync) => {
+                process.is_syncing = false;
+                self.store.sync();
+                self.dispatch(world);
+            }
+            Some(Task::List) => self.list(world),
+            Some(Task::Poll) => self.poll(world),
+            None => self.tick(now),
+        }
+    }
+
+    fn clock(&self, now: Timestamp) -> Timestamp {
+        Timestamp(now.0 + self.skew)
+    }
+
+    fn set(&mut self, at: Timestamp, task: Task) {
+        if let Some(process) = &mut self.process {
+            process.tasks.set(at, task);
+        }
+    }
+
+    fn fold(&mut self, input: Input, now: Timestamp) {
+        let clock = self.clock(now);
+        let Some(process) = &mut self.process else { return };
+        if self.store.accept(input, clock).is_empty() {
+            return;
+        }
+        if !std::mem::replace(&mut process.is_syncing, true) {
+            process.tasks.set(now + up_to(&mut self.rng, self.conditions.sync_lag), Task::Sync);
+        }
+        for (index, mind) in process.minds.iter_mut().enumerate() {
+            if !std::mem::replace(&mut mind.is_busy, true) {
+                process.tasks.set(mind.rests_until.max(now + DELIVERY), Task::Look(index));
+            }
+        }
+    }
+
+    fn look(&mut self, index: usize, now: Timestamp) {
+        let Some(process) = &mut self.process else { return };
+        let (mind, state) = (&mut process.minds[index], &self.store.state);
+        let decision = decide(mind.decider, state);
+        mind.rests_until = now + pace(mind.decider, state);
+        mind.wake = decision.wake.unwrap_or(Timestamp::NEVER);
+        mind.is_busy = !decision.events.is_empty();
+        if mind.is_busy {
+            let basis = Basis { decider: mind.decider, read: state.seq };
+            let folded = now + up_to(&mut self.rng, self.conditions.decision_lag);
+            process.tasks.set(folded, Task::Decided(index, Input::Decided(basis, decision.events)));
+        }
+    }
+
+    fn tick(&mut self, now: Timestamp) {
+        let clock = self.clock(now);
+        let minds = self.process.iter_mut().flat_map(|process| &mut process.minds);
+        let woken = minds.filter(|mind| mind.wake <= clock).map(|m| m.wake = Timestamp::NEVER);
+        if woken.count() > 0 {
+            self.fold(Input::Events(Actor::Daemon, vec![Event::Tick {}]), now);
+            self.count_turn(now);
+        }
+    }
+
+    fn count_turn(&mut self, now: Timestamp) {
+        let Some(Process { turns, .. }) = &mut self.process else { return };
+        let minute = now.0 / 60_000;
+        *turns = (minute, if turns.0 == minute { turns.1 + 1 } else { 1 });
+        if turns.1 > TURNS_MAX {
+            let last = self.store.records.last().map(|record| record.event.to_string());
+            let detail = format!("the deciders do not come to rest: {}", last.unwrap_or_default());
+            self.checker.report(Invariant::Settles, now, detail);
+            self.process = None;
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The journal as a disk holds it, and what a crash leaves of it.
+
+use fastrand::Rng;
+
+use crate::{
+    event::Record,
+    model::{Seq, Timestamp},
+    state::{Input, State},
+};
+
+/// The journal that the next process finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// All of it, as after `kill -9`.
+    Whole,
+    /// Without some of what was not yet synced, as after a power cut.
+    UnsyncedLost,
+    /// A standby's copy, which lacks up to this many of the last commits.
+    Behind(usize),
+    Empty,
+}
+
+#[derive(Default)]
+pub(in crate::sim) struct Store {
+    pub state: State,
+    pub records: Vec<Record>,
+    /// The last record that is on disk.
+    pub durable: Seq,
+    /// Rises whenever records that were on disk are lost.
+    pub history: u32,
+    /// Where each commit ends. A commit survives whole or not at all.
+    commits: Vec<Seq>,
+    snapshot: State,
+}
+
+impl Store {
+    /// Returns the records that were added.
+    pub fn accept(&mut self, input: Input, clock: Timestamp) -> &[Record] {
+        let known = self.records.len();
+        self.records.extend(self.state.accept(input, clock));
+        if self.records.len() > known {
+            self.commits.push(self.state.seq);
+        }
+        &self.records[known..]
+    }
+
+    pub fn sync(&mut self) {
+        self.durable = self.state.seq;
+    }
+
+    /// Rebuilds the state as a new process does: from a stored snapshot and the records after it.
+    pub fn recover(&mut self, recovery: Recovery, rng: &mut Rng) -> Result<(), String> {
+        let synced = self.commits.partition_point(|end| *end <= self.durable);
+        let kept = match recovery {
+            Recovery::Whole => self.commits.len(),
+            Recovery::UnsyncedLost => rng.u64(synced as u64..=self.commits.len() as u64) as usize,
+            Recovery::Behind(most) => synced.saturating_sub(rng.u64(..=most as u64) as usize),
+            Recovery::Empty => 0,
+        };
+        self.history += u32::from(kept < synced);
+        self.commits.truncate(kept);
+        self.durable = self.commits.last().copied().unwrap_or(0);
+        self.records.truncate(self.durable as usize);
+        if self.snapshot.seq > self.durable {
+            self.snapshot = State::default();
+        }
+        let tail = &self.records[self.snapshot.seq as usize..];
+        let (before, after) = tail.split_at(rng.u64(..=tail.len() as u64) as usize);
+        before.iter().for_each(|record| self.snapshot.apply(record));
+        let bytes = rmp_serde::to_vec_named(&self.snapshot).map_err(|error| error.to_string())?;
+        self.state = rmp_serde::from_slice(&bytes).map_err(|error| error.to_string())?;
+        after.iter().for_each(|record| self.state.apply(record));
+        Ok(())
+    }
+}
