@@ -1,0 +1,190 @@
+//! Carries out the actions that concern a node.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::Method;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{
+    Permit,
+    api::{self, ApiError, Collection, LIVE_PODS, Page},
+    marks, read, restart,
+};
+use crate::{event::*, model::*};
+
+/// Each request in flight has a connection of its own. Bindings are counted apart, so that
+/// thousands of them do not keep the next node's hold waiting.
+static ACTIONS: Semaphore = Semaphore::const_new(32);
+static BINDINGS: Semaphore = Semaphore::const_new(32);
+const BINDINGS_PER_NODE: usize = 16;
+
+/// One attempt at an action. Each write first checks the permit.
+pub async fn perform(client: &Client, action: &Action, permit: &Permit) -> Outcome {
+    let _turn = match action {
+        Action::Bind { .. } => None,
+        _ => ACTIONS.acquire().await.ok(),
+    };
+    let hands = Hands { client, permit };
+    let outcome = match action {
+        Action::Mark { node, marking } => {
+            api::retrying_conflicts(|| hands.mark(node, *marking)).await
+        }
+        Action::Bind { node, pods } => hands.bind_all(node, pods).await,
+        Action::Inspect { node } => hands.inspect(node).await,
+        Action::Evict { pod, grace_seconds, .. } => hands.evict(pod, *grace_seconds).await,
+        Action::Restart { pod, deployment, .. } => {
+            api::retrying_conflicts(|| hands.restart(pod, deployment)).await
+        }
+        _ => Ok(conflict(format!("Kubernetes cannot {action}"))),
+    };
+    outcome.unwrap_or_else(Outcome::from)
+}
+
+fn conflict(message: impl Into<Text>) -> Outcome {
+    Outcome::Conflict { message: message.into() }
+}
+
+struct Hands<'a> {
+    client: &'a Client,
+    permit: &'a Permit,
+}
+
+impl Hands<'_> {
+    /// By update, since Cluster Autoscaler's role may not patch nodes.
+    async fn mark(&self, name: &NodeName, marking: Marking) -> Result<Outcome, ApiError> {
+        let path = format!("/api/v1/nodes/{name}");
+        let Some(before) = api::get(self.client, &path).await? else {
+            return Ok(match marking {
+                Marking::Release | Marking::Untaint | Marking::SoftUntaint => Outcome::Done {},
+                _ => conflict("the node is gone"),
+            });
+        };
+        let mut node = before.clone();
+        if marks::apply(&mut node, marking, jiff::Timestamp::now().as_second()).is_err() {
+            return Ok(conflict("someone else has cordoned the node"));
+        }
+        if node != before {
+            api::write(self.client, self.permit, Method::PUT, &path, &node).await?;
+        }
+        Ok(Outcome::Done {})
+    }
+
+    async fn bind_all(&self, node: &NodeName, pods: &[PodRef]) -> Result<Outcome, ApiError> {
+        let bindings: Vec<_> = pods.iter().map(|pod| self.bind(node, pod)).collect();
+        let answers: Vec<_> =
+            stream::iter(bindings).buffer_unordered(BINDINGS_PER_NODE).collect().await;
+        let some_bound = answers.iter().any(Result::is_ok);
+        match answers.into_iter().find_map(Result::err) {
+            None => Ok(Outcome::Done {}),
+            // A refusal would claim that nothing changed.
+            Some(error) if some_bound => Err(ApiError::NoAnswer(format!("done in part: {error}"))),
+            Some(error) => Err(error),
+        }
+    }
+
+    async fn bind(&self, node: &NodeName, pod: &PodRef) -> Result<(), ApiError> {
+        let _turn = BINDINGS.acquire().await;
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.key.name, "uid": pod.uid},
+            "target": {"kind": "Node", "name": node},
+        });
+        let mut pauses = [100, 400, 1000].into_iter().map(Duration::from_millis);
+        loop {
+            let Err(error) = self.post_to(pod, "binding", &binding).await else { return Ok(()) };
+            match (error.code(), pauses.next()) {
+                // Gone, replaced, being deleted, or bound already.
+                (Some(404 | 409), _) => return Ok(()),
+                (Some(429), Some(pause)) => tokio::time::sleep(pause).await,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// The node first: if it shows our taint, the pods were listed after the taint was there.
+    async fn inspect(&self, name: &NodeName) -> Result<Outcome, ApiError> {
+        let senseless = |error: read::ConvertError| ApiError::NoAnswer(error.to_string());
+        let node = api::get(self.client, &format!("/api/v1/nodes/{name}")).await?;
+        let node = node.map(|node| read::fact(Kind::Node, &node.to_string()));
+        let node = match node.transpose().map_err(senseless)? {
+            Some((_, Event::NodeSeen { node })) => Some(node),
+            _ => None,
+        };
+        let on_node =
+            Collection::everywhere(Kind::Pod, format!("spec.nodeName={name},{LIVE_PODS}"));
+        let (mut pods, mut next) = (Vec::new(), String::new());
+        loop {
+            let text = on_node.page(self.client, &next).await?;
+            let page: Page = serde_json::from_str(&text)?;
+            for item in page.items.unwrap_or_default() {
+                if let (_, Event::PodSeen { pod }) =
+                    read::fact(Kind::Pod, item.get()).map_err(senseless)?
+                {
+                    pods.push(pod);
+                }
+            }
+            next = page.metadata.next;
+            if next.is_empty() {
+                return Ok(Outcome::Inspected { node, pods });
+            }
+        }
+    }
+
+    async fn evict(&self, pod: &PodRef, grace_seconds: u32) -> Result<Outcome, ApiError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.key.name, "namespace": pod.key.namespace},
+            "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}},
+        });
+        let Err(error) = self.post_to(pod, "eviction", &eviction).await else {
+            return Ok(Outcome::Done {});
+        };
+        // The status alone cannot tell a pod that was replaced from a race on its budget.
+        if matches!(error.code(), Some(404 | 409)) && self.find(pod).await?.is_none() {
+            return Ok(Outcome::Done {});
+        }
+        match error {
+            ApiError::Status { code: 429, message } => Ok(conflict(message)),
+            ApiError::Status { code: 500, message }
+                if message.contains("more than one PodDisruptionBudget") =>
+            {
+                Ok(conflict(message))
+            }
+            error => Err(error),
+        }
+    }
+
+    async fn restart(&self, pod: &PodRef, key: &ObjectKey) -> Result<Outcome, ApiError> {
+        let path = format!("/apis/apps/v1/namespaces/{}/deployments/{}", key.namespace, key.name);
+        let Some(found) = self.find(pod).await? else { return Ok(Outcome::Done {}) };
+        let Some(deployment) = api::get(self.client, &path).await? else {
+            return Ok(conflict(format!("deployment {key} is gone")));
+        };
+        match restart::patch(&deployment, &found) {
+            Ok(Some(patch)) => {
+                api::write(self.client, self.permit, Method::PATCH, &path, &patch).await?;
+            }
+            Ok(None) => {}
+            Err(reason) => return Ok(conflict(format!("deployment {key} {reason}"))),
+        }
+        Ok(Outcome::Done {})
+    }
+
+    /// By a list, which needs no right that the watch does not.
+    async fn find(&self, pod: &PodRef) -> Result<Option<Value>, ApiError> {
+        let named = Collection::named(&pod.key.namespace, "pods", &pod.key.name);
+        let page: Value = serde_json::from_str(&named.page(self.client, "").await?)?;
+        Ok(Some(&page["items"][0]).filter(|found| found["metadata"]["uid"] == *pod.uid).cloned())
+    }
+
+    async fn post_to(&self, pod: &PodRef, part: &str, body: &Value) -> Result<Value, ApiError> {
+        let pods = api::in_namespace(&pod.key.namespace, "pods");
+        let path = format!("{pods}/{}/{part}", pod.key.name);
+        api::write(self.client, self.permit, Method::POST, &path, body).await
+    }
+}

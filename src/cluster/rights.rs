@@ -1,0 +1,50 @@
+//! Asks the API server what we may do, so that no request has to be refused to find out.
+
+use futures::future::try_join_all;
+use http::Method;
+use kube::Client;
+use serde_json::{Value, json};
+
+use super::api::{self, ApiError};
+use crate::model::{Kind, Rights};
+
+pub async fn review(client: &Client) -> Result<Rights, ApiError> {
+    let listing = |kind| {
+        let (group, resource) = api::resource(kind);
+        json!({"verb": "list", "group": group, "resource": resource})
+    };
+    let binding = json!({"verb": "create", "resource": "pods", "subresource": "binding"});
+    let deployments = |verb| json!({"verb": verb, "group": "apps", "resource": "deployments"});
+    // Whoever binds must see every rule that the scheduler sees.
+    let bind = [binding, listing(Kind::CsiNode), listing(Kind::Namespace)];
+    Ok(Rights {
+        bind_pods: all_allowed(client, &bind).await?,
+        restart_deployments: all_allowed(client, &[deployments("get"), deployments("patch")])
+            .await?,
+    })
+}
+
+pub async fn all_allowed(client: &Client, requests: &[Value]) -> Result<bool, ApiError> {
+    let answers = try_join_all(requests.iter().map(|request| allowed(client, request))).await?;
+    Ok(!answers.contains(&false))
+}
+
+async fn allowed(client: &Client, request: &Value) -> Result<bool, ApiError> {
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let review = json!({"spec": {"resourceAttributes": request}});
+    Ok(api::call(client, Method::POST, path, Some(&review)).await?["status"]["allowed"] == true)
+}
+
+pub fn log(rights: Rights) {
+    if rights.bind_pods {
+        tracing::info!("pods may be bound, so the pod pinner is available");
+    } else {
+        tracing::warn!(
+            "the pod pinner is off: it needs create on pods/binding, \
+             and list on csinodes and namespaces"
+        );
+    }
+    if !rights.restart_deployments {
+        tracing::info!("no Deployment will be rolled: that needs get and patch on deployments");
+    }
+}

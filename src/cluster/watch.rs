@@ -1,0 +1,309 @@
+//! Lists and then watches every kind, and says when the view is whole.
+
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
+
+use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, future::join_all};
+use kube::Client;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+use strum::IntoEnumIterator;
+use tokio::{
+    sync::{Mutex, SetOnce, mpsc},
+    time::{self, Instant},
+};
+
+use super::{
+    api::{self, ApiError, Collection, LIVE_PODS, PAGE_ITEMS, Page},
+    read::{self, PRIORITIES_NAME},
+    rights,
+};
+use crate::{
+    config::{Config, Expander},
+    event::{Actor, Event},
+    model::*,
+    state::Input,
+};
+
+/// Bookmarks come every minute, so a watch that is silent for longer may have died unseen.
+const SILENCE_MAX: Duration = Duration::from_secs(90);
+const PAUSE_MIN: Duration = Duration::from_millis(250);
+const PAUSE_MAX: Duration = Duration::from_secs(5);
+const PAUSE_WHEN_FORBIDDEN: Duration = Duration::from_secs(60);
+const RIGHTS_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Sends facts until the receiver closes. It never gives up.
+pub fn watch(
+    client: Client,
+    config: &Config,
+    inputs: mpsc::Sender<Input>,
+) -> impl Future<Output = ()> + Send + use<> {
+    let watcher = Watcher {
+        client,
+        inputs,
+        namespace: config.runtime.namespace.clone(),
+        dry_run: config.settings.dry_run,
+        needs_priorities: config.settings.expander.contains(&Expander::Priority),
+        missing: Mutex::new(Kind::iter().collect()),
+        nodes_read: SetOnce::new(),
+        rights_read: SetOnce::new(),
+        namespaces_readable: SetOnce::new(),
+    };
+    async move {
+        let kinds = join_all(Kind::iter().map(|kind| watcher.follow(kind)));
+        tokio::select! {
+            () = watcher.inputs.closed() => {}
+            _ = futures::future::join(kinds, watcher.follow_rights()) => {}
+        }
+    }
+}
+
+/// Without these nothing can be decided safely. Lacking any other kind only makes us do less.
+fn is_vital(kind: Kind) -> bool {
+    matches!(kind, Kind::Pod | Kind::Node | Kind::PodDisruptionBudget)
+}
+
+fn cost_of_lacking(kind: Kind) -> &'static str {
+    match kind {
+        Kind::DaemonSet => "their pods are known only from existing nodes, and may keep those",
+        Kind::Namespace => "pods with a namespace selector buy nothing and keep their nodes",
+        Kind::PersistentVolumeClaim | Kind::PersistentVolume | Kind::StorageClass => {
+            "pods that depend on them buy nothing and keep their nodes"
+        }
+        Kind::CsiNode => "attach limits are not known",
+        Kind::Priorities => "the priority expander ranks all groups alike",
+        _ => "their pods count as having lost their controller",
+    }
+}
+
+struct Watcher {
+    client: Client,
+    inputs: mpsc::Sender<Input>,
+    namespace: String,
+    dry_run: bool,
+    needs_priorities: bool,
+    /// The kinds that keep the view from being whole. Held while a change of that is sent.
+    missing: Mutex<BTreeSet<Kind>>,
+    /// A server that is starting forbids everything, so a refusal is believed only after this.
+    nodes_read: SetOnce<()>,
+    rights_read: SetOnce<()>,
+    namespaces_readable: SetOnce<bool>,
+}
+
+#[derive(Deserialize)]
+struct Change<'a> {
+    #[serde(rename = "type")]
+    verb: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// How following one kind has gone so far.
+#[derive(Default)]
+struct Progress {
+    listed: bool,
+    complained: bool,
+}
+
+impl Watcher {
+    async fn follow(&self, kind: Kind) {
+        if kind != Kind::Node {
+            self.rights_read.wait().await;
+        }
+        if kind == Kind::Pod {
+            self.namespaces_readable.wait().await;
+        }
+        if kind == Kind::Priorities && !self.needs_priorities && !self.may_read_priorities().await {
+            return self.do_without(kind).await;
+        }
+        let (mut progress, mut pause) = (Progress::default(), PAUSE_MIN);
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.list_and_watch(kind, &mut progress).await;
+            let longest = self.failed(kind, &error, &mut progress).await;
+            pause = if began.elapsed() > SILENCE_MAX { PAUSE_MIN } else { longest.min(pause * 2) };
+            time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    /// Returns the longest pause that suits this failure.
+    async fn failed(&self, kind: Kind, error: &ApiError, progress: &mut Progress) -> Duration {
+        let message = format!("{}: {error}", api::resource(kind).1);
+        let refused = matches!(error.code(), Some(403 | 404)) && !is_vital(kind);
+        let lacking = refused && !progress.listed;
+        let expired = error.code() == Some(410);
+        if !expired && !std::mem::replace(&mut progress.complained, true) {
+            let sequel = if lacking { cost_of_lacking(kind) } else { "trying again" };
+            tracing::warn!("cannot follow {message}; {sequel}");
+        }
+        if lacking {
+            self.do_without(kind).await;
+        } else if is_vital(kind) || !progress.listed {
+            let mut missing = self.missing.lock().await;
+            if is_vital(kind) || missing.contains(&kind) {
+                missing.insert(kind);
+                self.send(vec![Event::ClusterLost { message: message.into() }]).await;
+            }
+        }
+        if refused { PAUSE_WHEN_FORBIDDEN } else { PAUSE_MAX }
+    }
+
+    /// After any failure the kind is listed anew: a resumed watch never says that it has caught up.
+    async fn list_and_watch(
+        &self,
+        kind: Kind,
+        progress: &mut Progress,
+    ) -> Result<std::convert::Infallible, ApiError> {
+        let collection = match kind {
+            Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
+            Kind::Priorities => Collection::named(&self.namespace, "configmaps", PRIORITIES_NAME),
+            _ => Collection::everywhere(kind, ""),
+        };
+        let mut version = self.list(kind, &collection).await?;
+        progress.listed = true;
+        if !is_vital(kind) {
+            self.have(kind, true).await;
+        }
+        loop {
+            let earliest_again = Instant::now() + PAUSE_MIN;
+            let changes = collection.changes(&self.client, &version).await?;
+            progress.complained = false;
+            self.have(kind, true).await;
+            self.relay(kind, changes, &mut version).await?;
+            time::sleep_until(earliest_again).await;
+        }
+    }
+
+    async fn list(&self, kind: Kind, collection: &Collection) -> Result<String, ApiError> {
+        let (mut present, mut next) = (BTreeSet::new(), String::new());
+        loop {
+            let text = collection.page(&self.client, &next).await?;
+            let page: Page = serde_json::from_str(&text)?;
+            let mut events = Vec::new();
+            for item in page.items.unwrap_or_default() {
+                let (key, event) = self.fact(kind, item)?;
+                present.insert(key);
+                events.push(event);
+            }
+            self.send(events).await;
+            next = page.metadata.next;
+            if next.is_empty() {
+                let _ = self.inputs.send(Input::Listed(kind, present)).await;
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    /// Passes changes on until the connection ends, and keeps `version` at the last of them.
+    async fn relay(
+        &self,
+        kind: Kind,
+        changes: impl AsyncBufRead,
+        version: &mut String,
+    ) -> Result<(), ApiError> {
+        let mut batches = pin!(changes.lines().ready_chunks(PAGE_ITEMS));
+        while let Ok(Some(lines)) = time::timeout(SILENCE_MAX, batches.next()).await {
+            let (mut events, mut cut_off) = (Vec::new(), false);
+            for line in lines {
+                match line.as_deref().map(serde_json::from_str::<Change>) {
+                    Ok(Ok(change)) => events.extend(self.change(kind, &change, version)?),
+                    Ok(Err(error)) if !error.is_eof() => return Err(error.into()),
+                    _ => {
+                        cut_off = true;
+                        break;
+                    }
+                }
+            }
+            self.send(events).await;
+            if cut_off {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn change(
+        &self,
+        kind: Kind,
+        change: &Change,
+        version: &mut String,
+    ) -> Result<Option<Event>, ApiError> {
+        if change.verb == "ERROR" {
+            let status = serde_json::from_str(change.object.get())?;
+            return Err(kube::Error::Api(status).into());
+        }
+        let identity = read::identity(change.object.get())?;
+        *version = identity.resource_version.to_string();
+        Ok(match change.verb {
+            "ADDED" | "MODIFIED" => Some(self.fact(kind, change.object)?.1),
+            "DELETED" => Some(read::gone(kind, identity.key(kind))),
+            _ => None,
+        })
+    }
+
+    fn fact(&self, kind: Kind, object: &RawValue) -> Result<(ObjectKey, Event), ApiError> {
+        let (key, mut event) = read::fact(kind, object.get())
+            .map_err(|error| ApiError::NoAnswer(error.to_string()))?;
+        if let Event::PodSeen { pod } = &mut event
+            && self.namespaces_readable.get() == Some(&false)
+        {
+            read::without_namespaces(Arc::make_mut(pod));
+        }
+        Ok((key, event))
+    }
+
+    async fn do_without(&self, kind: Kind) {
+        if self.missing.lock().await.contains(&kind) {
+            let _ = self.inputs.send(Input::Listed(kind, BTreeSet::new())).await;
+            self.have(kind, false).await;
+        }
+    }
+
+    async fn have(&self, kind: Kind, readable: bool) {
+        match kind {
+            Kind::Node => drop(self.nodes_read.set(())),
+            Kind::Namespace => drop(self.namespaces_readable.set(readable)),
+            _ => {}
+        }
+        let mut missing = self.missing.lock().await;
+        if missing.remove(&kind) && missing.is_empty() {
+            self.send(vec![Event::ClusterSynced {}]).await;
+        }
+    }
+
+    /// The table is followed whenever it may be, so that a reload can turn the expander on.
+    async fn may_read_priorities(&self) -> bool {
+        let requests = ["list", "watch"].map(|verb| {
+            let (namespace, name) = (&self.namespace, PRIORITIES_NAME);
+            json!({"verb": verb, "resource": "configmaps", "namespace": namespace, "name": name})
+        });
+        !self.dry_run && rights::all_allowed(&self.client, &requests).await.unwrap_or(false)
+    }
+
+    /// A dry run sends nothing but reads, not even a review.
+    async fn follow_rights(&self) {
+        self.nodes_read.wait().await;
+        let mut known = None;
+        loop {
+            let reviewed = match self.dry_run {
+                true => Ok(Rights::default()),
+                false => rights::review(&self.client).await,
+            };
+            let rights = reviewed.ok().or(known).unwrap_or_default();
+            if known.replace(rights) != Some(rights) {
+                if !self.dry_run {
+                    rights::log(rights);
+                }
+                self.send(vec![Event::RightsSeen { rights }]).await;
+            }
+            let _ = self.rights_read.set(());
+            time::sleep(RIGHTS_INTERVAL).await;
+        }
+    }
+
+    /// A closed channel ends the whole watcher, so it is no error here.
+    async fn send(&self, events: Vec<Event>) {
+        if !events.is_empty() {
+            let _ = self.inputs.send(Input::Events(Actor::PodWatcher, events)).await;
+        }
+    }
+}
