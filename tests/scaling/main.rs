@@ -1,5 +1,6 @@
 //! The built binary against a real control plane.
 
+mod provider;
 mod stand_ins;
 
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

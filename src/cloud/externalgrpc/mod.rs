@@ -1,10 +1,167 @@
-//! externalgrpc
+//! Any cloud that has a server for Cluster Autoscaler's externalgrpc protocol.
 
-use std::sync::Arc;
+mod client;
+mod cloud_config;
+mod details;
+mod error;
+mod observer;
+mod roster;
+mod wire;
 
-use super::{Provider, SetupError};
-use crate::config::Config;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
-pub async fn connect(_config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
-    Err(SetupError::Invalid("the externalgrpc provider is not built yet".into()))
+use async_trait::async_trait;
+use client::Client;
+use error::Kind;
+use observer::Observer;
+use roster::Roster;
+
+use super::{CloudError, Provider, SetupError, Victim, check_resize};
+use crate::{
+    config::{Config, Settings},
+    model::{FailureClass, GroupId, MachineId, Node, Observation},
+};
+
+/// Tells the server that a machine has no node. Some look for it before they delete one.
+const NO_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+
+/// Makes no call: the server is often a sidecar that starts later than we do.
+pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+    let runtime = &config.runtime;
+    let path = runtime.cloud_config.as_deref().ok_or_else(|| {
+        SetupError::Invalid("externalgrpc needs --cloud-config, with the server's address".into())
+    })?;
+    let (endpoint, timeout) = cloud_config::read(path).map_err(SetupError::Invalid)?;
+    if !runtime.nodes.is_empty() || !runtime.node_group_auto_discovery.is_empty() {
+        tracing::warn!(
+            "--nodes and --node-group-auto-discovery have no effect with externalgrpc: \
+             the server says which groups there are"
+        );
+    }
+    let client = Arc::new(Client::new(endpoint, timeout));
+    let provider = ExternalGrpc { observer: Observer::new(client.clone()), client };
+    provider.reconfigure(&config.settings);
+    Ok(Arc::new(provider))
+}
+
+struct ExternalGrpc {
+    client: Arc<Client>,
+    observer: Observer,
+}
+
+#[async_trait]
+impl Provider for ExternalGrpc {
+    async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
+        Ok(self.observer.observe(nodes).await?)
+    }
+
+    async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        let roster = self.observer.fresh_roster(group).await?;
+        self.resize("NodeGroupIncreaseSize", group, &roster, from, to).await
+    }
+
+    async fn cancel(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        let roster = self.observer.fresh_roster(group).await?;
+        let existing = roster.staying().count();
+        if roster.target != to && existing > to as usize {
+            return Err(CloudError::Conflict(format!("{group} has {existing} machines by now")));
+        }
+        self.resize("NodeGroupDecreaseTargetSize", group, &roster, from, to).await
+    }
+
+    async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
+        let roster = self.observer.fresh_roster(group).await?;
+        let mut members: BTreeSet<_> = roster.staying().map(|machine| &machine.id).collect();
+        let (machines, nodes): (Vec<_>, Vec<_>) = (victims.iter())
+            .filter(|victim| members.remove(&victim.machine))
+            .map(|victim| {
+                (victim.machine.clone(), node_ref(&victim.machine, victim.node.as_deref()))
+            })
+            .unzip();
+        if machines.is_empty() {
+            return Ok(());
+        }
+        let departures = &self.observer.departures;
+        lock(departures).ask(&machines, roster.target.saturating_sub(machines.len() as u32));
+        let request = wire::Deletion { nodes, id: group.to_string() };
+        let is_done = |now: &Roster| now.staying().all(|machine| !machines.contains(&machine.id));
+        let result = self.write("NodeGroupDeleteNodes", request, group, &roster, is_done).await;
+        match result {
+            Ok(()) => lock(departures).confirm(&machines),
+            Err(CloudError::Unknown(_)) => {}
+            Err(_) => lock(departures).withdraw(&machines),
+        }
+        result
+    }
+
+    fn reconfigure(&self, settings: &Settings) {
+        self.observer.configure(settings);
+    }
+
+    async fn close(&self) {
+        if let Err(error) = self.client.call::<()>("Cleanup", ()).await {
+            tracing::debug!(%error, "the provider did not clean up");
+        }
+    }
+}
+
+impl ExternalGrpc {
+    /// The protocol takes a delta, so only the target that was just read keeps a repeat harmless.
+    async fn resize(
+        &self,
+        method: &'static str,
+        group: &GroupId,
+        roster: &Roster,
+        from: u32,
+        to: u32,
+    ) -> Result<(), CloudError> {
+        if !check_resize(group, roster.target, from, to)? {
+            return Ok(());
+        }
+        let delta = (i64::from(to) - i64::from(from)).try_into().map_err(|_| {
+            CloudError::refused(FailureClass::Misconfigured, format!("{to} is too large a size"))
+        })?;
+        let request = wire::Resize { delta, id: group.to_string() };
+        self.write(method, request, group, roster, |now| now.target == to).await
+    }
+
+    /// A server may fail half way through, so an error is a refusal only if the target has not moved.
+    async fn write(
+        &self,
+        method: &'static str,
+        request: impl prost::Message + 'static,
+        group: &GroupId,
+        before: &Roster,
+        is_done: impl Fn(&Roster) -> bool,
+    ) -> Result<(), CloudError> {
+        let Err(error) = self.client.call::<()>(method, request).await else { return Ok(()) };
+        let was_answered = !matches!(error.kind, Kind::Unreachable | Kind::TimedOut);
+        let is_throttled = error.kind == Kind::Answered(FailureClass::Throttled);
+        match self.observer.fresh_roster(group).await {
+            Ok(now) if is_done(&now) => Ok(()),
+            Ok(now) if was_answered && now.target == before.target => Err(error.into()),
+            Err(_) if is_throttled => Err(error.into()),
+            _ => Err(CloudError::Unknown(error.brief().into())),
+        }
+    }
+}
+
+fn node_ref(machine: &MachineId, node: Option<&Node>) -> wire::NodeRef {
+    let mut reference = wire::NodeRef { provider_id: machine.to_string(), ..Default::default() };
+    if let Some(node) = node {
+        reference.name = node.name.to_string();
+        reference.labels.extend(node.labels.iter().map(|(k, v)| (k.to_string(), v.to_string())));
+    } else {
+        reference.name = machine.to_string();
+        reference.annotations.insert(NO_NODE_ANNOTATION.into(), "unregistered".into());
+    }
+    reference
+}
+
+/// No update here spans a call that can panic, so what a poisoned lock guards is still whole.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
