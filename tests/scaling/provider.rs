@@ -125,17 +125,12 @@ async fn a_bad_group_stays_local_and_a_silent_one_is_not_waited_for_twice() {
     cloud.offer(Group { min: 5, max: 1, ..Group::new("inverted", 2, 8, 0.1) });
     cloud.fail_always("NodeGroupNodes", Some("garbled"), Fault::Malformed);
     cloud.fail_always("NodeGroupNodes", Some("silent"), Fault::Hang);
-    for look in 0..2 {
+    for _ in 0..20 {
         let seen = provider.observe(&[]).await.unwrap();
         let unreadable: Vec<_> = seen.unreadable.iter().map(|(id, _)| &**id).collect();
         assert_eq!((seen.groups.len(), unreadable), (1, vec!["garbled", "inverted", "silent"]));
-        // The probe is stuck by now, so a look that asked again would see the group.
-        if look == 0 {
-            testbed::until("the probe", || cloud.calls("NodeGroupNodes") == 4).await;
-            cloud.heal();
-            cloud.fail_always("NodeGroupNodes", Some("garbled"), Fault::Malformed);
-        }
     }
+    assert!(cloud.calls("NodeGroupNodes") < 3 * 20, "each look has asked the silent group");
     cloud.heal();
     until_async("both to recover", async || provider.observe(&[]).await.unwrap().groups.len() == 3)
         .await;

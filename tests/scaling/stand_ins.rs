@@ -1,7 +1,11 @@
 //! The other tests prove nothing unless the kubelet notices harm.
 
-use serde_json::json;
-use testbed::{DRAIN_TAINT, Group, Harm, Parts, With, World, objects::pod, until};
+use serde_json::{Value, json};
+use testbed::{
+    DRAIN_TAINT, Group, Harm, Parts, With, World,
+    objects::{node, pod},
+    until,
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_kubelet_notices_each_kind_of_harm() {
@@ -40,4 +44,18 @@ async fn the_kubelet_notices_each_kind_of_harm() {
         deleted: only("picky"),
     };
     assert_eq!((kubelet.harm(), kubelet.evicted()), (harm, only("evicted")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_scheduler_waits_for_a_booting_node() {
+    let Some(world) = World::start(Parts::Scheduler, crate::PLIMSOLL).await else { return };
+    let World { plane, kubelet, .. } = &world;
+    kubelet.register_unready(node("booting", "test://booting", 2, 8)).await;
+    plane.create(pod("web", 100, 64)).await;
+    let is_refused = |pod: &Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    until("the pod to be turned down", || kubelet.pods("web").iter().any(is_refused)).await;
+
+    kubelet.set_ready("booting", true).await;
+    until("the pod to run", || kubelet.running("web") == 1).await;
+    kubelet.assert_no_harm();
 }

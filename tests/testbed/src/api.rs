@@ -38,6 +38,15 @@ impl Api {
         self.must("POST", &collection(&object), object).await
     }
 
+    /// Creates a pod and turns it down, for a control plane without a scheduler.
+    pub async fn create_unschedulable(&self, pod: Value) {
+        let path = format!("{}/{}/status", collection(&pod), crate::objects::name(&pod));
+        self.create(pod).await;
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        self.patch(&path, json!({"status": {"conditions": [condition]}})).await;
+    }
+
     /// Creates or updates, by server-side apply.
     pub async fn apply(&self, object: Value) -> Value {
         let name = object["metadata"]["name"].as_str().expect("a name");

@@ -70,6 +70,19 @@ impl Daemon {
         self
     }
 
+    /// Shortens every timer that would make a test wait for minutes.
+    pub fn hurried(&mut self) -> &mut Self {
+        self.args([
+            "--scan-interval=1s",
+            "--settling-time=3s",
+            "--scale-down-unneeded-time=1s",
+            "--scale-down-delay-after-add=0s",
+            "--scale-down-delay-after-failure=1s",
+            "--unremovable-node-recheck-timeout=1s",
+            "--node-delete-delay-after-taint=1s",
+        ])
+    }
+
     /// Takes back a `--name`.
     pub fn without(&mut self, name: &str) -> &mut Self {
         self.args.retain(|arg| flag_name(arg) != name);

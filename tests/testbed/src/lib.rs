@@ -15,6 +15,7 @@ mod pki;
 mod ports;
 mod process;
 mod programs;
+mod proxy;
 mod wait;
 mod world;
 
@@ -29,6 +30,7 @@ pub use pki::Pki;
 pub use ports::port;
 pub use process::Process;
 pub use programs::{require, skip};
+pub use proxy::Proxy;
 pub use wait::{stays, until, until_async, until_some};
 pub use world::World;
 

@@ -28,6 +28,12 @@ impl World {
         self.daemon.until(&what, || self.kubelet.running(app) == count).await;
     }
 
+    /// Waits until no node is cordoned or has the drain taint.
+    pub async fn unfenced(&self) {
+        let what = "holds and drains to end";
+        self.daemon.until(what, || self.kubelet.fenced().is_empty()).await;
+    }
+
     /// The last step of a test.
     pub async fn finish(&mut self) {
         self.daemon.finish().await;

@@ -42,6 +42,8 @@ pub struct Ledger {
     pub nodes: BTreeMap<String, Value>,
     /// By node name.
     pub machines: BTreeMap<String, Machine>,
+    /// The names of nodes that have had the drain taint.
+    pub tainted: BTreeSet<String>,
     pub evicted: Vec<String>,
     pub harm: Harm,
     started: BTreeSet<String>,
@@ -60,6 +62,13 @@ impl Ledger {
     pub fn taints(&self, node: &str) -> Vec<String> {
         let taints = self.node(node).map_or(&[][..], |node| items(&node["spec"]["taints"]));
         taints.iter().map(|taint| text(&taint["key"]).into()).collect()
+    }
+
+    pub fn see_node(&mut self, node: &Value) -> Option<Duty> {
+        if items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == DRAIN_TAINT) {
+            self.tainted.insert(name(node).into());
+        }
+        None
     }
 
     /// Takes in a pod that is not yet in `pods` in this version.

@@ -42,7 +42,13 @@ impl Kubelet {
         let mut watches = JoinSet::new();
         let (pods, nodes) = (ApiResource::erase::<Pod>(&()), ApiResource::erase::<Node>(&()));
         watches.spawn(follow(api.clone(), ledger.clone(), pods, |l| &mut l.pods, Ledger::see_pod));
-        watches.spawn(follow(api.clone(), ledger.clone(), nodes, |l| &mut l.nodes, |_, _| None));
+        watches.spawn(follow(
+            api.clone(),
+            ledger.clone(),
+            nodes,
+            |l| &mut l.nodes,
+            Ledger::see_node,
+        ));
         Self { api: api.clone(), ledger, _watches: Arc::new(watches) }
     }
 
@@ -63,6 +69,16 @@ impl Kubelet {
         }
         let path = format!("/api/v1/nodes/{node}/status");
         let _ = self.api.persist("MERGE", &path, Some(readiness(is_ready))).await;
+        let path = format!("/api/v1/nodes/{node}");
+        while let Some(node) = self.api.get(&path).await {
+            let version =
+                json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}});
+            let patch = readiness_taints(&node, is_ready).with(version);
+            match self.api.persist("PATCH", &path, Some(patch)).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                _ => return,
+            }
+        }
     }
 
     /// The node's machine is removed: its pods die, and the Node is deleted.
@@ -120,6 +136,11 @@ impl Kubelet {
         lock(&self.ledger).nodes.values().filter(is_fenced).map(|node| name(node).into()).collect()
     }
 
+    /// Whether the node has ever had the drain taint.
+    pub fn was_tainted(&self, node: &str) -> bool {
+        lock(&self.ledger).tainted.contains(node)
+    }
+
     /// The names of the pods that were evicted, other than DaemonSets'.
     pub fn evicted(&self) -> Vec<String> {
         lock(&self.ledger).evicted.clone()
@@ -141,6 +162,7 @@ impl Kubelet {
         let node = node.with(readiness(ready));
         let name = name(&node).to_owned();
         lock(&self.ledger).machines.insert(name.clone(), Machine::On { node: node.clone(), ready });
+        let node = node.clone().with(readiness_taints(&node, ready));
         match self.api.persist("POST", "/api/v1/nodes", Some(node)).await {
             // A first attempt got through just before the API server stopped.
             Err(kube::Error::Api(status)) if status.code == 409 => {}
@@ -162,6 +184,16 @@ fn readiness(is_ready: bool) -> Value {
     json!({"status": {"conditions": [
         {"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}
     ]}})
+}
+
+/// The scheduler goes by this taint, not by the condition, and the controller that keeps the two in
+/// step may not be running.
+fn readiness_taints(node: &Value, is_ready: bool) -> Value {
+    let not_ready = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+    let mut taints = items(&node["spec"]["taints"]).to_vec();
+    taints.retain(|taint| taint["key"] != not_ready["key"]);
+    taints.extend((!is_ready).then_some(not_ready));
+    json!({"spec": {"taints": taints}})
 }
 
 /// Mirrors one kind of object into its table, and does what `see` asks for.
