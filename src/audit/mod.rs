@@ -1,1 +1,44 @@
-//! audit
+//! Explains, replays and second-guesses a journal.
+
+mod export;
+mod history;
+mod log;
+mod meter;
+mod moment;
+pub(crate) mod phrase;
+mod search;
+mod source;
+mod status;
+mod subject;
+mod timeline;
+mod verify;
+mod why;
+
+pub use export::{Export, ExportQuery, export, restore};
+pub use history::{Envelopes, History, Live, Waypoint, open_directory};
+pub use log::{LogEntry, LogPage, LogQuery, log};
+pub use moment::Moment;
+pub use source::{Client, Source, is_loopback, read_token};
+pub use status::{Detail, Status, StatusQuery, WaitingRow, status};
+pub use subject::Subject;
+pub use timeline::{Timeline, TimelineQuery};
+pub use verify::{Difference, Fault, Verification, verify};
+pub use why::{Explanation, WhyQuery, why};
+
+use crate::journal::JournalError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// The question is wrongly put.
+    #[error("{0}")]
+    Invalid(String),
+    /// The history does not hold what was asked about.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,1 +1,3 @@
-//! http
+//! What is served over HTTP.
+
+pub mod api;

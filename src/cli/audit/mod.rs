@@ -1,10 +1,118 @@
-//! audit
+//! The commands that read a journal.
+
+/// One row of a table.
+macro_rules! cells {
+    ($($cell:expr),*) => { [$($cell.to_string()),*] };
+}
+
+mod backup;
+mod log;
+mod origin;
+mod progress;
+mod render;
+mod screen;
+
+use origin::Origin;
+use screen::{escaped, show};
+
+use super::{Error, Output};
+use crate::audit::{self, Detail, Moment, StatusQuery, Subject, WhyQuery};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show groups, machines on their way, backoffs, drains, cost and the costliest blockers
+    Status {
+        /// How much to list
+        #[arg(long, value_enum, default_value_t)]
+        detail: Detail,
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Output,
+        #[command(flatten)]
+        origin: Origin,
+    },
+    /// Explain a pod, a node, a group or a record, even one that is gone
+    Why {
+        /// pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER
+        #[arg(value_name = "KIND/NAME")]
+        subject: Subject,
+        /// As of this moment: a time, a duration before the newest record, or a record's number
+        #[arg(long, value_name = "MOMENT")]
+        at: Option<Moment>,
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Output,
+        #[command(flatten)]
+        origin: Origin,
+    },
+    /// List the journal's records
+    Log(Box<log::Log>),
+    /// Verify a journal, show the cluster as it was, or try another policy on it
+    Replay(Box<Replay>),
+    /// Write the journal, or a range of it, to one compressed file
+    Export(Box<backup::Export>),
+    /// Make a data directory from an export
+    Restore(backup::Restore),
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("task").required(true))]
+pub struct Replay {
+    /// Check the hash chain, and recompute every decision
+    #[arg(long, group = "task")]
+    verify: bool,
+    /// Show the cluster at a time, a duration before the newest record, or a record's number
+    #[arg(long, group = "task", value_name = "MOMENT")]
+    until: Option<Moment>,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Output,
+    #[command(flatten)]
+    origin: Origin,
+}
+
+impl From<audit::Error> for Error {
+    fn from(error: audit::Error) -> Self {
+        let text = escaped(&error.to_string());
+        if matches!(error, audit::Error::Invalid(_)) {
+            Self::Usage(text)
+        } else {
+            Self::Failed(text)
+        }
+    }
+}
 
 impl Command {
-    pub fn run(self) -> Result<(), super::Error> {
-        match self {}
+    pub fn run(self) -> Result<(), Error> {
+        match self {
+            Self::Status { detail, output, origin } => {
+                status(&origin, &StatusQuery { at: None, detail }, output)
+            }
+            Self::Why { subject, at, output, origin } => {
+                let query = WhyQuery { subject, at };
+                show(
+                    output,
+                    &origin.ask("searching", |source| source.why(&query))?,
+                    render::explanation,
+                )
+            }
+            Self::Log(log) => log.run(),
+            Self::Replay(replay) => replay.run(),
+            Self::Export(export) => export.run(),
+            Self::Restore(restore) => restore.run(),
+        }
+    }
+}
+
+fn status(origin: &Origin, query: &StatusQuery, output: Output) -> Result<(), Error> {
+    show(output, &origin.ask("folding", |source| source.status(query))?, render::status)
+}
+
+impl Replay {
+    fn run(self) -> Result<(), Error> {
+        let Self { until, output, origin, .. } = self;
+        if until.is_some() {
+            return status(&origin, &StatusQuery { at: until, detail: Detail::Pods }, output);
+        }
+        let report = origin.replay("verifying", |history, _| audit::verify(history))?;
+        show(output, &report, render::verification)?;
+        report.difference.map_or(Ok(()), |first| Err(Error::Failed(escaped(&first.to_string()))))
     }
 }

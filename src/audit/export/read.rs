@@ -1,0 +1,176 @@
+//! Reads an export, which may come from anyone.
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    ops::RangeInclusive,
+    path::Path,
+};
+
+use super::{BUFFER_BYTES, Budget, FORMAT, RECORD, SIGNATURE, SNAPSHOT};
+use crate::{
+    audit::{Envelopes, Error, History, Result, Waypoint},
+    journal::{self, Envelope, Hash, JournalError, Snapshot},
+    model::Seq,
+    state::State,
+};
+
+/// Leaves room to count on without overflow.
+const SEQ_MAX: Seq = 1 << 62;
+
+/// A history in memory.
+#[derive(Debug)]
+pub struct Export {
+    /// Oldest first, and never empty. A state is decoded when it is needed.
+    snapshots: Vec<(Waypoint, Vec<u8>)>,
+    envelopes: Vec<Envelope>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error("{0}")]
+    Io(io::Error),
+    #[error("it is not a Plimsoll export")]
+    Foreign,
+    #[error("it has format {found}, and this version reads up to {known}: use a newer plimsoll")]
+    Newer { found: u32, known: u32 },
+    #[error("it is cut short")]
+    CutShort,
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl From<io::Error> for Unreadable {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            _ if error.raw_os_error().is_some() => Self::Io(error),
+            io::ErrorKind::UnexpectedEof => Self::CutShort,
+            _ => Self::Damaged(error.to_string()),
+        }
+    }
+}
+
+impl Export {
+    pub fn open(path: &Path) -> Result<Self> {
+        (File::open(path).map_err(Unreadable::Io).and_then(Self::decode))
+            .map_err(|cause| Error::Failed(format!("cannot read {}: {cause}", path.display())))
+    }
+
+    pub fn read(input: impl Read) -> Result<Self> {
+        Self::decode(input)
+            .map_err(|cause| Error::Failed(format!("cannot read the export: {cause}")))
+    }
+
+    fn decode(input: impl Read) -> Result<Self, Unreadable> {
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?);
+        match take(&mut input).map_err(Unreadable::from) {
+            Ok(signature) if signature == *SIGNATURE => {}
+            Err(error @ (Unreadable::Io(_) | Unreadable::CutShort)) => return Err(error),
+            _ => return Err(Unreadable::Foreign),
+        }
+        check_format(u32::from_be_bytes(take(&mut input)?), FORMAT)?;
+        let mut export = Self { snapshots: Vec::new(), envelopes: Vec::new() };
+        let mut budget = Budget::default();
+        while !input.fill_buf()?.is_empty() {
+            let [kind] = take(&mut input)?;
+            if ![SNAPSHOT, RECORD].contains(&kind) {
+                return Err(Unreadable::Damaged(format!("a frame is of the unknown kind {kind}")));
+            }
+            let length = u32::from_be_bytes(take(&mut input)?).into();
+            budget.spend(kind, length).map_err(Unreadable::TooLarge)?;
+            let mut frame = input.by_ref().take(length);
+            match kind {
+                RECORD => export.add_record(&mut frame)?,
+                _ => export.add_snapshot(&mut frame)?,
+            }
+        }
+        if export.snapshots.is_empty() { Err(Unreadable::CutShort) } else { Ok(export) }
+    }
+
+    fn add_record(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
+        let Some((base, _)) = self.snapshots.first() else {
+            return Err(Unreadable::Damaged("it does not start with a snapshot".into()));
+        };
+        let envelope = Envelope {
+            format: check_format(u32::from_be_bytes(take(frame)?), journal::FORMAT)?,
+            journal: base.head.journal.clone(),
+            epoch: u64::from_be_bytes(take(frame)?),
+            seq: self.last() + 1,
+            continues: take(frame)? != [0],
+            hash: Hash(take(frame)?),
+            body: rest(frame)?,
+        };
+        self.envelopes.push(envelope);
+        Ok(())
+    }
+
+    fn add_snapshot(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
+        let waypoint: Waypoint = rmp_serde::from_read(&mut *frame)
+            .map_err(|error| Unreadable::Damaged(format!("a snapshot cannot be read: {error}")))?;
+        let seq = waypoint.head.seq;
+        let in_place = match self.snapshots.last() {
+            Some((before, _)) => seq == self.last() && seq > before.head.seq,
+            None => seq <= SEQ_MAX,
+        };
+        if !in_place {
+            return Err(Unreadable::Damaged(format!("the snapshot at {seq} is out of place")));
+        }
+        self.snapshots.push((waypoint, rest(frame)?));
+        Ok(())
+    }
+
+    fn first(&self) -> Seq {
+        self.snapshots[0].0.head.seq + 1
+    }
+}
+
+fn check_format(found: u32, known: u32) -> Result<u32, Unreadable> {
+    if found > known { Err(Unreadable::Newer { found, known }) } else { Ok(found) }
+}
+
+fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// Memory grows with the bytes that arrive, not with the length that the frame claims.
+fn rest(frame: &mut io::Take<impl Read>) -> Result<Vec<u8>, Unreadable> {
+    let mut bytes = Vec::with_capacity(frame.limit().min(BUFFER_BYTES as u64) as usize);
+    frame.read_to_end(&mut bytes)?;
+    if frame.limit() == 0 { Ok(bytes) } else { Err(Unreadable::CutShort) }
+}
+
+impl History for Export {
+    fn last(&self) -> Seq {
+        self.first() - 1 + self.envelopes.len() as Seq
+    }
+
+    fn waypoints(&self) -> Vec<Waypoint> {
+        self.snapshots.iter().map(|(waypoint, _)| waypoint.clone()).collect()
+    }
+
+    fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
+        let newest = self.snapshots.iter().rfind(|(waypoint, _)| waypoint.head.seq <= seq);
+        let (Waypoint { head, .. }, bytes) = newest.ok_or(JournalError::Pruned { seq })?;
+        let cause = match rmp_serde::from_slice::<State>(bytes) {
+            Ok(state) if state.seq == head.seq => {
+                return Ok(Snapshot { head: head.clone(), state });
+            }
+            Ok(_) => "its snapshot is of another record".into(),
+            Err(error) => format!("its snapshot cannot be read: {error}"),
+        };
+        Err(JournalError::Damaged { seq: Some(head.seq), cause }.into())
+    }
+
+    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
+        let first = self.first();
+        let kept = *range.start()..=self.last().min(*range.end());
+        Box::new(kept.map(move |seq| match seq.checked_sub(first) {
+            Some(index) => Ok(Cow::Borrowed(&self.envelopes[index as usize])),
+            None => Err(JournalError::Pruned { seq }.into()),
+        }))
+    }
+}

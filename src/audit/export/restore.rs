@@ -1,0 +1,52 @@
+//! Makes a data directory from a history.
+
+use std::path::Path;
+
+use crate::{
+    audit::{Error, History, Result},
+    journal::{Journal, JournalError, Retention, Snapshot},
+    model::{Seq, Span},
+};
+
+const BATCH: usize = 2_000;
+/// What to drop is for the daemon to say, by its own settings.
+const KEEP_ALL: Retention = Retention { age: Span::secs(u64::MAX), bytes: u64::MAX };
+
+/// The whole history is checked before anything is written, and an existing journal is refused.
+pub fn restore(history: &dyn History, dir: &Path) -> Result<()> {
+    let base = history.snapshot(history.base().head.seq)?;
+    let mut head = base.head.clone();
+    for envelope in history.envelopes(head.seq + 1..=history.last()) {
+        let envelope = envelope?;
+        head.admit(&envelope)?;
+        if envelope.record()?.seq != head.seq {
+            let cause = "it holds another number".into();
+            return Err(JournalError::Damaged { seq: Some(head.seq), cause }.into());
+        }
+    }
+    let journal = Journal::create(dir, &base)?;
+    copy(history, journal, base).map_err(|error| {
+        let dir = dir.display();
+        Error::Failed(format!("{error}; the journal in {dir} is incomplete, so remove it"))
+    })
+}
+
+fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<()> {
+    let (mut state, last) = (base.state, history.last());
+    let waypoints: Vec<Seq> = history.waypoints().iter().map(|point| point.head.seq).collect();
+    let mut batch = Vec::new();
+    for envelope in history.envelopes(state.seq + 1..=last) {
+        let envelope = envelope?.into_owned();
+        state.apply(&envelope.record()?);
+        let wants_snapshot = state.seq == last || waypoints.binary_search(&state.seq).is_ok();
+        let is_full = batch.len() >= BATCH && !envelope.continues;
+        batch.push(envelope);
+        if wants_snapshot || is_full {
+            journal.append_sealed(&std::mem::take(&mut batch))?;
+        }
+        if wants_snapshot {
+            journal.checkpoint(&state).run(KEEP_ALL)?;
+        }
+    }
+    Ok(())
+}

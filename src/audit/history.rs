@@ -1,0 +1,196 @@
+//! A journal, wherever it is kept.
+
+use std::{borrow::Cow, ops::RangeInclusive, path::Path, sync::Arc};
+
+use super::{Error, Moment, Result, moment};
+use crate::{
+    event::Record,
+    journal::{Envelope, Head, JournalError, Reader, Snapshot},
+    model::{Seq, Timestamp},
+    state::State,
+};
+
+pub type Envelopes<'a> = Box<dyn Iterator<Item = Result<Cow<'a, Envelope>>> + 'a>;
+
+/// A snapshot, and every record after it.
+pub trait History: Sync {
+    /// The number of the newest record.
+    fn last(&self) -> Seq;
+
+    /// Where the snapshots are, oldest first. There is at least one.
+    fn waypoints(&self) -> Vec<Waypoint>;
+
+    /// The newest readable snapshot at or before `seq`.
+    fn snapshot(&self, seq: Seq) -> Result<Snapshot>;
+
+    /// The chain is not checked.
+    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_>;
+
+    /// The state after the newest record, if it is at hand.
+    fn present(&self) -> Option<State> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Waypoint {
+    pub head: Head,
+    pub at: Timestamp,
+}
+
+impl dyn History + '_ {
+    /// The oldest snapshot.
+    pub fn base(&self) -> Waypoint {
+        self.waypoints().swap_remove(0)
+    }
+
+    pub fn records(&self, range: RangeInclusive<Seq>) -> impl Iterator<Item = Result<Record>> {
+        self.envelopes(range).map(|envelope| Ok(envelope?.record()?))
+    }
+
+    /// `None` if it is no longer kept, or still to come.
+    pub fn record(&self, seq: Seq) -> Result<Option<Record>> {
+        if seq <= self.base().head.seq {
+            return Ok(None);
+        }
+        self.records(seq..=seq).next().transpose()
+    }
+
+    pub fn snapshot_at(&self, seq: Seq) -> Result<Snapshot> {
+        let mut snapshot = self.snapshot(seq)?;
+        for envelope in self.envelopes(snapshot.head.seq + 1..=seq) {
+            let envelope = envelope?;
+            snapshot.head.admit(&envelope)?;
+            snapshot.state.apply(&envelope.record()?);
+        }
+        Ok(snapshot)
+    }
+
+    pub fn state_at(&self, seq: Seq) -> Result<State> {
+        match self.present().filter(|state| state.seq == seq) {
+            Some(state) => Ok(state),
+            None => Ok(self.snapshot_at(seq)?.state),
+        }
+    }
+
+    pub fn time_of(&self, seq: Seq) -> Result<Timestamp> {
+        Ok(self.record(seq)?.map_or_else(|| self.base().at, |record| record.at))
+    }
+
+    /// The last record at or before a moment, or the newest of all.
+    pub fn up_to(&self, moment: Option<Moment>) -> Result<Seq> {
+        let (base, last) = (self.base().head.seq, self.last());
+        let time = match moment {
+            None => return Ok(last),
+            Some(Moment::Record(seq)) if (base..=last).contains(&seq) => return Ok(seq),
+            Some(Moment::Record(seq)) => {
+                let cause = format!("there is no record {seq}: the journal has {}", self.extent()?);
+                return Err(Error::Unknown(cause));
+            }
+            Some(Moment::Time(time)) => moment::extent(time).1,
+            Some(Moment::Before(span)) => self.before_last(span)?,
+        };
+        let seq = self.seq_at(time)?;
+        if seq == 0 || time < self.base().at {
+            let cause = format!("{time} is too early: the journal has {}", self.extent()?);
+            return Err(Error::Unknown(cause));
+        }
+        Ok(seq)
+    }
+
+    /// The last record before a moment, or the base if that is later.
+    pub fn just_before(&self, moment: Option<Moment>) -> Result<Seq> {
+        let base = self.base().head.seq;
+        let time = match moment {
+            None => return Ok(base),
+            Some(Moment::Record(seq)) => {
+                return Ok(seq.saturating_sub(1).min(self.last()).max(base));
+            }
+            Some(Moment::Time(time)) => moment::extent(time).0,
+            Some(Moment::Before(span)) => self.before_last(span)?,
+        };
+        self.seq_at(Timestamp(time.0.saturating_sub(1)))
+    }
+
+    /// What is kept, for messages.
+    pub(super) fn extent(&self) -> Result<String> {
+        let (first, last) = (self.base().head.seq + 1, self.last());
+        if first > last {
+            return Ok("no records".into());
+        }
+        let (from, to) = (self.time_of(first)?, self.time_of(last)?);
+        Ok(format!("records {first} to {last}, from {from} to {to}"))
+    }
+
+    fn before_last(&self, span: crate::model::Span) -> Result<Timestamp> {
+        let millis = i64::try_from(span.0.as_millis()).unwrap_or(i64::MAX);
+        Ok(Timestamp(self.time_of(self.last())?.0.saturating_sub(millis)))
+    }
+
+    /// The last record at or before `time`, or the base if every record is later.
+    pub(super) fn seq_at(&self, time: Timestamp) -> Result<Seq> {
+        let (mut low, mut high) = (self.base().head.seq, self.last());
+        while low < high {
+            let middle = high - (high - low) / 2;
+            if self.time_of(middle)? <= time { low = middle } else { high = middle - 1 }
+        }
+        Ok(low)
+    }
+}
+
+/// Opens the journal of a stopped daemon.
+pub fn open_directory(dir: &Path) -> Result<Reader> {
+    Reader::open(dir).map_err(|error| match error {
+        JournalError::InUse { .. } => Error::Failed(format!(
+            "{error}: ask the running daemon with --server, whose address is its --api-address"
+        )),
+        other => other.into(),
+    })
+}
+
+impl History for Reader {
+    fn last(&self) -> Seq {
+        self.head().seq
+    }
+
+    fn waypoints(&self) -> Vec<Waypoint> {
+        self.snapshots().into_iter().map(|info| Waypoint { head: info.head, at: info.at }).collect()
+    }
+
+    fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
+        Ok(Reader::snapshot(self, seq)?)
+    }
+
+    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
+        let stored = Reader::envelopes(self, *range.start());
+        Box::new(range.zip(stored).map(|(_, envelope)| Ok(Cow::Owned(envelope?))))
+    }
+}
+
+/// A running daemon's journal, held still at a state that the daemon has already folded.
+pub struct Live {
+    pub reader: Reader,
+    pub state: Arc<State>,
+}
+
+impl History for Live {
+    fn last(&self) -> Seq {
+        self.state.seq.min(self.reader.head().seq).max(self.reader.base().head.seq)
+    }
+
+    fn waypoints(&self) -> Vec<Waypoint> {
+        self.reader.waypoints()
+    }
+
+    fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
+        History::snapshot(&self.reader, seq)
+    }
+
+    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
+        History::envelopes(&self.reader, *range.start()..=self.last().min(*range.end()))
+    }
+
+    fn present(&self) -> Option<State> {
+        Some(State::clone(&self.state))
+    }
+}

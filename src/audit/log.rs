@@ -1,0 +1,82 @@
+//! Lists records, a page at a time.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, History, Moment, Result, Subject, search::Search};
+use crate::{
+    event::{Actor, Event, Record},
+    model::Seq,
+};
+
+const ENTRIES_MAX: usize = 10_000;
+const ENTRIES_DEFAULT: usize = 1_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    pub since: Option<Moment>,
+    pub until: Option<Moment>,
+    /// Only records with a higher number.
+    pub after: Seq,
+    pub actor: Option<Actor>,
+    pub object: Option<Subject>,
+    /// Only what the deciders said, and the outcomes.
+    pub decisions: bool,
+    /// The first so many matches.
+    pub limit: Option<usize>,
+    /// The last so many matches.
+    pub tail: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogPage {
+    pub entries: Vec<LogEntry>,
+    /// The last record that was looked at. The next page is `after` it.
+    pub read: Seq,
+    /// The last record of the range.
+    pub end: Seq,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogEntry {
+    pub text: String,
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+impl LogQuery {
+    fn admits(&self, record: &Record) -> bool {
+        let decided = record.basis.is_some() || matches!(record.event, Event::Outcome { .. });
+        (decided || !self.decisions)
+            && self.actor.is_none_or(|actor| actor == record.actor)
+            && self.object.as_ref().is_none_or(|object| object.is_in(record))
+    }
+
+    fn count(&self) -> Result<usize> {
+        match (self.limit, self.tail) {
+            (Some(_), Some(_)) => Err(Error::Invalid("give limit or tail, not both".into())),
+            (Some(0), _) => Err(Error::Invalid("the limit must be at least 1".into())),
+            (Some(count), _) | (_, Some(count)) if count > ENTRIES_MAX => {
+                Err(Error::Invalid(format!("at most {ENTRIES_MAX} records can be asked for")))
+            }
+            (limit, tail) => Ok(limit.or(tail).unwrap_or(ENTRIES_DEFAULT)),
+        }
+    }
+}
+
+pub fn log(history: &dyn History, query: &LogQuery) -> Result<LogPage> {
+    let count = query.count()?;
+    let end = history.up_to(query.until)?;
+    let range = history.just_before(query.since)?.max(query.after.min(end)) + 1..=end;
+    let name = query.object.as_ref().and_then(Subject::name);
+    let search = Search::new(history, name.as_deref().as_slice(), |record| query.admits(record))?;
+    let (records, read) = if query.tail.is_some() {
+        (search.newest(range, count)?, end)
+    } else {
+        let records: Vec<_> = search.forward(range).take(count).collect::<Result<_>>()?;
+        let read = records.get(count - 1).map_or(end, |last| last.seq);
+        (records, read)
+    };
+    let entry = |record: Record| LogEntry { text: record.event.to_string(), record };
+    Ok(LogPage { entries: records.into_iter().map(entry).collect(), read, end })
+}

@@ -1,0 +1,64 @@
+//! Small pieces of wording.
+
+use crate::{
+    event::WaitReason,
+    model::{Placement, Price, Span, Timestamp},
+    state::{Link, State, Unbound},
+};
+
+/// Enough to recognise a set by. JSON has all of it.
+const NAMES_MAX: usize = 10;
+
+pub fn count<N: TryInto<u64>>(number: N, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn monthly(price: Price) -> String {
+    format!("${:.0} a month", price.per_month())
+}
+
+/// To the second.
+pub fn elapsed(now: Timestamp, earlier: Timestamp) -> Span {
+    Span::secs(now.since(earlier).0.as_secs())
+}
+
+/// The first few, and how many more there are.
+pub fn some(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(NAMES_MAX).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown
+}
+
+/// What holds everything up.
+pub(super) fn warnings(state: &State) -> Vec<String> {
+    let links = [("cluster", &state.cluster.link), ("cloud", &state.cloud.link)];
+    let unread = links.into_iter().filter_map(|(what, link)| match link {
+        Link::Synced => None,
+        Link::Unread => Some(format!("Nothing is decided until the {what} has been read.")),
+        Link::Lost(cause) => {
+            Some(format!("Nothing is decided: the {what} cannot be read: {cause}"))
+        }
+    });
+    let modes = [
+        (state.halted, "Scaling has halted: too many nodes are unready."),
+        (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
+        (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),
+    ];
+    unread.chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into())).collect()
+}
+
+/// Why a pod has no node, when no room is set aside for it.
+pub(super) fn waiting(unbound: &Unbound) -> String {
+    match (&unbound.pod.placement, unbound.reason.as_deref()) {
+        (Placement::Gated, _) => "a scheduling gate holds it".into(),
+        (Placement::Nominated(node), _) => format!("the scheduler is making room on {node}"),
+        (_, Some(reason)) => WaitReason::to_string(reason),
+        (Placement::Untried, None) => "the scheduler has not tried it yet".into(),
+        _ => "Plimsoll has not decided on it yet".into(),
+    }
+}

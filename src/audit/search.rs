@@ -1,0 +1,93 @@
+//! Finds the few records that matter among many, decoding only those whose bytes hold a name.
+
+use std::{fmt::Write, num::NonZero, ops::RangeInclusive, panic, thread};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{Error, History, Result};
+use crate::{event::Record, model::Seq};
+
+/// A backward search may stop after each round of this many records a thread.
+const SEGMENT: Seq = 16_384;
+const THREADS_MAX: usize = 4;
+
+pub(super) struct Search<'a> {
+    history: &'a dyn History,
+    needle: Regex,
+    wanted: Box<dyn Fn(&Record) -> bool + Sync + 'a>,
+}
+
+impl<'a> Search<'a> {
+    /// Looks at the records that hold one of `names` as a whole string, or with no names at all.
+    pub fn new(
+        history: &'a dyn History,
+        names: &[&str],
+        wanted: impl Fn(&Record) -> bool + Sync + 'a,
+    ) -> Result<Self> {
+        let pattern = names.iter().map(|name| encoded(name)).collect::<Vec<_>>().join("|");
+        let needle = RegexBuilder::new(&pattern).unicode(false).build();
+        let needle = needle.map_err(|_| Error::Invalid("the name is too long".into()))?;
+        Ok(Self { history, needle, wanted: Box::new(wanted) })
+    }
+
+    pub fn forward(&self, range: RangeInclusive<Seq>) -> impl Iterator<Item = Result<Record>> {
+        // A clone has scratch space of its own, which threads would otherwise contend for.
+        let needle = self.needle.clone();
+        (self.history.envelopes(range))
+            .filter(move |found| found.as_ref().map_or(true, |found| needle.is_match(&found.body)))
+            .map(|envelope| Ok(envelope?.record()?))
+            .filter(|record| record.as_ref().map_or(true, &self.wanted))
+    }
+
+    /// Goes back through a range until `enough` accepts what has been found, newest first, and the
+    /// oldest record looked at. Returns what was found, oldest first.
+    pub fn backward(
+        &self,
+        range: RangeInclusive<Seq>,
+        enough: impl Fn(&[Record], Seq) -> Result<bool>,
+    ) -> Result<Vec<Record>> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(THREADS_MAX);
+        let (first, mut last) = (*range.start().max(&1), *range.end());
+        let mut found = Vec::new();
+        while first <= last {
+            let mut segments = Vec::new();
+            while first <= last && segments.len() < threads {
+                let start = last.saturating_sub(SEGMENT - 1).max(first);
+                segments.push(start..=last);
+                last = start - 1;
+            }
+            for records in self.each(segments) {
+                found.extend(records?.into_iter().rev());
+            }
+            if enough(&found, last + 1)? {
+                break;
+            }
+        }
+        found.reverse();
+        Ok(found)
+    }
+
+    /// The newest `count` matches, oldest first.
+    pub fn newest(&self, range: RangeInclusive<Seq>, count: usize) -> Result<Vec<Record>> {
+        let mut found = self.backward(range, |found, _| Ok(found.len() >= count))?;
+        Ok(found.split_off(found.len().saturating_sub(count)))
+    }
+
+    fn each(&self, segments: Vec<RangeInclusive<Seq>>) -> Vec<Result<Vec<Record>>> {
+        thread::scope(|scope| {
+            let start = |segment| scope.spawn(|| self.forward(segment).collect());
+            let running: Vec<_> = segments.into_iter().map(start).collect();
+            let ended = running.into_iter().map(|thread| thread.join());
+            ended.map(|found| found.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+        })
+    }
+}
+
+/// With the length that MessagePack puts before it, `node-1` is not found in `node-10`.
+fn encoded(name: &str) -> String {
+    let bytes = rmp_serde::to_vec(name).unwrap_or_default();
+    bytes.iter().fold(String::new(), |mut pattern, byte| {
+        write!(pattern, "\\x{byte:02x}").ok();
+        pattern
+    })
+}

@@ -1,0 +1,302 @@
+//! How things stand at one moment.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{History, Moment, Result, phrase};
+use crate::{
+    decide::{Census, Condition, GroupView, NodeView},
+    event::*,
+    model::*,
+    state::{Slot, Stage, State},
+};
+
+const WAITING_MAX: usize = 100;
+const BLOCKERS_MAX: usize = 10;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StatusQuery {
+    pub at: Option<Moment>,
+    pub detail: Detail,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Detail {
+    /// Groups, and what needs attention
+    #[default]
+    Summary,
+    /// Also every node
+    Nodes,
+    /// Also every pod
+    Pods,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub seq: Seq,
+    pub at: Timestamp,
+    pub warnings: Vec<String>,
+    pub cost: Price,
+    pub node_count: usize,
+    pub ready_count: u32,
+    pub waiting_count: usize,
+    pub groups: Vec<GroupRow>,
+    pub orders: Vec<OrderRow>,
+    /// Those that have waited longest.
+    pub waiting: Vec<WaitingRow>,
+    pub backoffs: Vec<BackoffRow>,
+    pub drains: Vec<DrainRow>,
+    pub blockers: Vec<BlockerRow>,
+    pub nodes: Vec<NodeRow>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupRow {
+    pub id: GroupId,
+    pub min: u32,
+    pub max: u32,
+    pub target: u32,
+    pub ready: u32,
+    /// Machines that are ordered or booting, and nodes that are starting.
+    pub coming: u32,
+    pub price: Price,
+    pub cost: Price,
+    pub text: Option<String>,
+}
+
+/// The machines of one plan and group that are not ready yet.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OrderRow {
+    pub claim: Seq,
+    pub group: GroupId,
+    pub machines: u32,
+    pub pods: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WaitingRow {
+    pub pod: ObjectKey,
+    pub since: Timestamp,
+    pub reason: Option<WaitReason>,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BackoffRow {
+    pub scope: Scope,
+    pub name: String,
+    pub until: Timestamp,
+    pub failure: Failure,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DrainRow {
+    pub node: NodeName,
+    pub claim: Seq,
+    pub kind: MoveKind,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BlockerRow {
+    pub node: NodeName,
+    pub price: Price,
+    pub reason: KeepReason,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeRow {
+    pub node: NodeName,
+    pub group: Option<GroupId>,
+    pub pod_count: usize,
+    /// The share of what is allocatable that is requested.
+    pub cpu_percent: u32,
+    pub memory_percent: u32,
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<ObjectKey>,
+}
+
+pub fn status(history: &dyn History, query: &StatusQuery) -> Result<Status> {
+    Ok(Status::of(&history.state_at(history.up_to(query.at)?)?, query.detail))
+}
+
+impl Status {
+    pub(super) fn of(state: &State, detail: Detail) -> Self {
+        let census = Census::of(state);
+        let backoffs = state.backoffs.iter().filter(|(_, backoff)| state.now < backoff.until);
+        let listed = census.nodes.iter().filter(|_| detail >= Detail::Nodes);
+        Self {
+            seq: state.seq,
+            at: state.now,
+            warnings: phrase::warnings(state),
+            cost: census.hourly_cost(),
+            node_count: census.nodes.len(),
+            ready_count: census.count(None, Condition::Ready),
+            waiting_count: state.cluster.unbound.len(),
+            groups: census.groups.iter().map(|group| GroupRow::of(&census, group)).collect(),
+            orders: orders(&census),
+            waiting: waiting(state, if detail == Detail::Pods { usize::MAX } else { WAITING_MAX }),
+            backoffs: backoffs
+                .map(|(scope, backoff)| BackoffRow {
+                    scope: scope.clone(),
+                    name: scope.to_string(),
+                    until: backoff.until,
+                    failure: backoff.failure.clone(),
+                })
+                .collect(),
+            drains: (state.work.drains.iter())
+                .map(|(node, drain)| DrainRow {
+                    node: node.clone(),
+                    claim: drain.claim,
+                    kind: drain.kind,
+                    stage: drain.stage,
+                })
+                .collect(),
+            blockers: blockers(&census),
+            nodes: listed.map(|view| NodeRow::of(&census, view, detail)).collect(),
+        }
+    }
+}
+
+impl GroupRow {
+    pub(super) fn of(census: &Census<'_>, group: &GroupView<'_>) -> Self {
+        let text = match &group.state.unreadable {
+            Some(cause) => Some(format!("cannot be read: {cause}")),
+            None if !group.is_autoscaled() => Some("not autoscaled".into()),
+            None if group.template.is_none() => Some("no template".into()),
+            None => (group.size >= group.max).then(|| "at its maximum".into()),
+        };
+        Self {
+            id: group.id.clone(),
+            min: group.min,
+            max: group.max,
+            target: group.state.target,
+            ready: census.count(Some(group), Condition::Ready),
+            coming: group.upcoming.saturating_add(census.count(Some(group), Condition::Starting)),
+            price: group.price,
+            cost: super::meter::group_cost(census.state, group.state),
+            text,
+        }
+    }
+}
+
+impl NodeRow {
+    fn of(census: &Census<'_>, view: &NodeView<'_>, detail: Detail) -> Self {
+        let (state, node) = (census.state, view.node);
+        let occupancy = state.cluster.occupancy(&node.name);
+        let percent = |name: &str| {
+            let requested = occupancy.map_or(0, |occupancy| occupancy.requested.get(name));
+            (100.0 * requested as f64 / node.allocatable.get(name).max(1) as f64).round() as u32
+        };
+        let text = match (view.condition, state.work.drains.get(&node.name), &view.state.kept) {
+            (Condition::Leaving, ..) => "leaving".into(),
+            (_, Some(drain), _) => format!("draining ({})", drain.kind),
+            (Condition::Starting, ..) => "starting".into(),
+            (Condition::Unready, ..) => "not ready".into(),
+            (Condition::Suspended, ..) => "suspended".into(),
+            (.., Some(reason)) => format!("stays: {reason}"),
+            _ if view.state.unneeded_since.is_some() => "unneeded".into(),
+            _ => "ready".into(),
+        };
+        let pods = state.cluster.pods_on(&node.name);
+        let listed = pods.iter().filter(|_| detail == Detail::Pods);
+        Self {
+            node: node.name.clone(),
+            group: census.group_of(view).map(|group| group.id.clone()),
+            pod_count: pods.len(),
+            cpu_percent: percent("cpu"),
+            memory_percent: percent("memory"),
+            text,
+            pods: listed.map(|pod| pod.key.clone()).collect(),
+        }
+    }
+}
+
+fn orders(census: &Census<'_>) -> Vec<OrderRow> {
+    let mut orders = BTreeMap::<_, (u32, usize)>::new();
+    for (id, slot) in &census.state.work.slots {
+        let node = slot.node.as_ref().and_then(|node| census.node(node));
+        let is_ready = node.is_some_and(|node| node.condition == Condition::Ready);
+        if let Some(group) = slot.group.as_ref().filter(|_| !is_ready) {
+            let (machines, pods) = orders.entry((id.claim, group.clone())).or_default();
+            (*machines, *pods) = (*machines + 1, *pods + slot.seats.len());
+        }
+    }
+    let row = |((claim, group), (machines, pods))| OrderRow { claim, group, machines, pods };
+    orders.into_iter().map(row).collect()
+}
+
+/// Where each waiting pod is to go.
+pub(super) fn seats(state: &State) -> BTreeMap<&ObjectKey, (Seq, &Slot)> {
+    let mut seats = BTreeMap::new();
+    for (id, slot) in &state.work.slots {
+        let occupants = slot.seats.iter().filter_map(|seat| seat.occupant.as_ref());
+        seats.extend(occupants.map(|pod| (pod, (id.claim, &**slot))));
+    }
+    seats
+}
+
+pub(super) fn destination(slot: &Slot) -> String {
+    match (&slot.node, &slot.group) {
+        (Some(node), _) => format!("room on node {node} is set aside for it"),
+        (None, Some(group)) => format!("a machine of group {group} is on its way for it"),
+        (None, None) => "room is set aside for it".into(),
+    }
+}
+
+fn waiting(state: &State, most: usize) -> Vec<WaitingRow> {
+    let mut pods: Vec<_> = state.cluster.unbound.values().collect();
+    pods.sort_by_key(|unbound| unbound.since);
+    let seats = seats(state);
+    (pods.into_iter().take(most))
+        .map(|unbound| WaitingRow {
+            pod: unbound.pod.key.clone(),
+            since: unbound.since,
+            reason: unbound.reason.as_deref().cloned(),
+            text: (seats.get(&unbound.pod.key))
+                .map_or_else(|| phrase::waiting(unbound), |(_, slot)| destination(slot)),
+        })
+        .collect()
+}
+
+/// Nodes that would go but for a mark, a rule or a fault that somebody could lift.
+fn blockers(census: &Census<'_>) -> Vec<BlockerRow> {
+    let blocker = |view: &NodeView<'_>| {
+        let reason = view.state.kept.as_ref().filter(|reason| {
+            matches!(
+                reason,
+                KeepReason::Blocked { .. }
+                    | KeepReason::Protected { .. }
+                    | KeepReason::RemovalRefused { .. }
+                    | KeepReason::Unreadable { .. }
+            )
+        })?;
+        Some(BlockerRow {
+            node: view.node.name.clone(),
+            price: census.group_of(view)?.price,
+            reason: reason.clone(),
+            text: reason.to_string(),
+        })
+    };
+    let mut blockers: Vec<_> = census.nodes.iter().filter_map(blocker).collect();
+    blockers.sort_by_key(|blocker| Reverse(blocker.price));
+    blockers.truncate(BLOCKERS_MAX);
+    blockers
+}

@@ -1,0 +1,212 @@
+//! The things that can be asked about, and which records concern them.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{event::*, model::*};
+
+/// Written `pod/NAMESPACE/NAME`, `node/NAME`, `group/NAME` or `record/NUMBER`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Subject {
+    Pod(ObjectKey),
+    Node(NodeName),
+    Group(GroupId),
+    Record(Seq),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} names nothing: write pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER")]
+pub struct SubjectError(String);
+
+impl FromStr for Subject {
+    type Err = SubjectError;
+
+    fn from_str(text: &str) -> Result<Self, SubjectError> {
+        let named = text.split_once('/').filter(|(_, name)| !name.is_empty());
+        // The plurals and short forms are kubectl's.
+        let subject = named.and_then(|(kind, name)| match kind {
+            "pod" | "pods" | "po" => Some(ObjectKey::from(name))
+                .filter(|key| !key.namespace.is_empty() && !key.name.is_empty())
+                .map(Self::Pod),
+            "node" | "nodes" | "no" => Some(Self::Node(name.into())),
+            "group" | "groups" => Some(Self::Group(name.into())),
+            "record" => name.parse().ok().map(Self::Record),
+            _ => None,
+        });
+        subject.ok_or_else(|| SubjectError(text.into()))
+    }
+}
+
+impl TryFrom<String> for Subject {
+    type Error = SubjectError;
+    fn try_from(text: String) -> Result<Self, SubjectError> {
+        text.parse()
+    }
+}
+
+impl From<Subject> for String {
+    fn from(subject: Subject) -> Self {
+        subject.to_string()
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(key) => write!(f, "pod/{key}"),
+            Self::Node(name) => write!(f, "node/{name}"),
+            Self::Group(id) => write!(f, "group/{id}"),
+            Self::Record(seq) => write!(f, "record/{seq}"),
+        }
+    }
+}
+
+impl Subject {
+    /// Text that is in the stored bytes of every record that names it.
+    pub(super) fn name(&self) -> Option<String> {
+        match self {
+            Self::Pod(key) => Some(key.to_string()),
+            Self::Node(name) => Some(name.to_string()),
+            Self::Group(id) => Some(id.to_string()),
+            Self::Record(_) => None,
+        }
+    }
+
+    pub(super) fn is_in(&self, record: &Record) -> bool {
+        match self {
+            Self::Record(seq) => record.seq == *seq || answered(&record.event) == Some(*seq),
+            _ => subjects(&record.event).contains(self),
+        }
+    }
+}
+
+/// The earlier record that an event answers.
+pub(super) fn answered(event: &Event) -> Option<Seq> {
+    match event {
+        Event::ClaimGranted { claim } | Event::ClaimRefused { claim, .. } => Some(*claim),
+        Event::SlotClosed { slot, .. } => Some(slot.claim),
+        Event::Outcome { intent, .. } | Event::Settled { intent, .. } => Some(*intent),
+        Event::BackedOff { cause, .. } => Some(*cause),
+        _ => None,
+    }
+}
+
+/// The pods, nodes and groups that an event names.
+pub(super) fn subjects(event: &Event) -> Vec<Subject> {
+    let mut named = Named::default();
+    named.event(event);
+    named.0
+}
+
+#[derive(Default)]
+struct Named(Vec<Subject>);
+
+impl Named {
+    fn pods<'a>(&mut self, keys: impl IntoIterator<Item = &'a ObjectKey>) -> &mut Self {
+        self.0.extend(keys.into_iter().cloned().map(Subject::Pod));
+        self
+    }
+
+    fn nodes<'a>(&mut self, names: impl IntoIterator<Item = &'a NodeName>) -> &mut Self {
+        self.0.extend(names.into_iter().cloned().map(Subject::Node));
+        self
+    }
+
+    fn groups<'a>(&mut self, ids: impl IntoIterator<Item = &'a GroupId>) -> &mut Self {
+        self.0.extend(ids.into_iter().cloned().map(Subject::Group));
+        self
+    }
+
+    fn purchases(&mut self, purchases: &[Purchase]) -> &mut Self {
+        self.groups(purchases.iter().map(|purchase| &purchase.group))
+            .pods(purchases.iter().flat_map(|purchase| &purchase.pods))
+    }
+
+    fn action(&mut self, action: &Action) -> &mut Self {
+        self.nodes(action.node()).groups(action.group());
+        match action {
+            Action::Bind { pods, .. } => self.pods(pods.iter().map(|pod| &pod.key)),
+            Action::Evict { pod, .. } | Action::Restart { pod, .. } => self.pods([&pod.key]),
+            _ => self,
+        }
+    }
+
+    fn event(&mut self, event: &Event) -> &mut Self {
+        match event {
+            Event::PodSeen { pod } => self.pods([&pod.key]).nodes(pod.node()),
+            Event::PodGone { pod } => self.pods([pod]),
+            Event::PodsWaiting { pods, .. }
+            | Event::SlotClosed { reason: SlotEnd::DidNotHelp { pods }, .. } => self.pods(pods),
+            Event::NodeSeen { node } => self.nodes([&node.name]),
+            Event::NodeKept {
+                node,
+                reason: KeepReason::Blocked { pod, .. } | KeepReason::NoRoom { pod, .. },
+            }
+            | Event::DrainAbandoned {
+                node,
+                reason:
+                    AbandonReason::Blocked { pod, .. }
+                    | AbandonReason::PodArrived { pod }
+                    | AbandonReason::EvictionRefused { pod, .. }
+                    | AbandonReason::PodLingered { pod }
+                    | AbandonReason::PlanMissed { pod },
+            } => self.nodes([node]).pods([pod]),
+            Event::NodeGone { node }
+            | Event::NodeUnneeded { node }
+            | Event::NodeKept { node, .. }
+            | Event::NodeDrained { node }
+            | Event::DrainAbandoned { node, .. }
+            | Event::ClaimRefused { reason: Refusal::NodeTaken { node }, .. } => self.nodes([node]),
+            Event::Halted { unready, .. } => self.nodes(unready),
+            Event::GroupSeen { group } => self.groups([&group.id]),
+            Event::GroupGone { group }
+            | Event::GroupUnreadable { group, .. }
+            | Event::MachinesSeen { group, .. }
+            | Event::TemplateLearned { group, .. }
+            | Event::ScaleUpTimedOut { group, .. }
+            | Event::Settled { group, .. }
+            | Event::BackedOff { scope: Scope::Group(group), .. }
+            | Event::ClaimRefused {
+                reason: Refusal::Group { group, .. } | Refusal::GroupGone { group },
+                ..
+            } => self.groups([group]),
+            Event::Planned { plan } => self.purchases(&plan.purchases),
+            Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => self
+                .nodes(&proposal.nodes)
+                .purchases(&proposal.purchases)
+                .nodes(proposal.transfers.iter().map(|transfer| &transfer.node))
+                .pods(proposal.transfers.iter().flat_map(|transfer| &transfer.pods)),
+            Event::Intent { action } | Event::Outcome { action, .. } => self.action(action),
+            _ => self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_group_id_may_hold_slashes_and_a_pod_needs_its_namespace() {
+        assert_eq!("group/MachineSet/ns/a".parse(), Ok(Subject::Group("MachineSet/ns/a".into())));
+        assert_eq!("pods/shop/web".parse(), Ok(Subject::Pod("shop/web".into())));
+        for text in ["", "pod", "pod/web", "pod//web", "pod/shop/", "node/", "record/x", "job/a"] {
+            assert_eq!(text.parse::<Subject>(), Err(SubjectError(text.into())));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn whatever_parses_prints_to_the_same_subject(text in "(pod|no|group|record)?[/a1+é]{0,8}") {
+            if let Ok(subject) = text.parse::<Subject>() {
+                prop_assert_eq!(subject.to_string().parse(), Ok(subject));
+            }
+        }
+    }
+}

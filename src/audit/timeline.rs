@@ -1,0 +1,158 @@
+//! Nodes, waiting pods and cost over time, with the decisions that shaped them.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::{History, Moment, Result, meter::Meter};
+use crate::{
+    event::{Event, Record},
+    model::{Price, Seq, Timestamp},
+    state::Request,
+};
+
+/// About one for every second pixel of a wide chart.
+const COLUMNS: i64 = 600;
+/// Marks are wider than a column, and those of one kind that would overlap are left out.
+const MARK_COLUMNS: i64 = 200;
+/// What is remembered: about 10 MiB in all.
+const POINTS_MAX: usize = 200_000;
+const MARKS_MAX: usize = 20_000;
+const MARK_TEXT_BYTES_MAX: usize = 200;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TimelineQuery {
+    pub since: Option<Moment>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Chart {
+    from: Timestamp,
+    to: Timestamp,
+    /// Each holds until the next.
+    points: Vec<Point>,
+    marks: Vec<Mark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+struct Point {
+    at: Timestamp,
+    nodes: u32,
+    waiting: u32,
+    cost: Price,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Mark {
+    seq: Seq,
+    at: Timestamp,
+    kind: &'static str,
+    text: String,
+}
+
+/// Folds each record once, however often it is asked.
+#[derive(Default)]
+pub struct Timeline {
+    meter: Option<Meter>,
+    /// At most one a second.
+    points: VecDeque<Point>,
+    marks: VecDeque<Mark>,
+}
+
+impl Timeline {
+    pub fn chart(&mut self, history: &dyn History, query: &TimelineQuery) -> Result<Chart> {
+        self.catch_up(history)?;
+        let to = history.time_of(history.last())?;
+        let from = history.time_of(history.last().min(history.just_before(query.since)? + 1))?;
+        let column = |at: Timestamp, columns: i64| {
+            (at.since(from).0.as_secs_f64() / to.since(from).0.as_secs_f64().max(0.001)
+                * columns as f64) as i64
+        };
+        let start = self.points.partition_point(|point| point.at <= from).saturating_sub(1);
+        let shown: Vec<_> = (self.points.range(start..))
+            .map(|point| Point { at: point.at.max(from), ..*point })
+            .collect();
+        let columns = shown.chunk_by(|a, b| column(a.at, COLUMNS) == column(b.at, COLUMNS));
+        let mut taken = BTreeSet::new();
+        let marks = self.marks.iter().filter(|mark| {
+            mark.at >= from && taken.insert((mark.kind, column(mark.at, MARK_COLUMNS)))
+        });
+        let marks = marks.cloned().collect();
+        Ok(Chart { from, to, points: columns.flat_map(condense).collect(), marks })
+    }
+
+    fn catch_up(&mut self, history: &dyn History) -> Result<()> {
+        let (base, last) = (history.base().head.seq, history.last());
+        let mut meter = match self.meter.take().filter(|m| (base..=last).contains(&m.state.seq)) {
+            Some(meter) => meter,
+            None => {
+                *self = Self::default();
+                Meter::new(history.snapshot(base)?.state)
+            }
+        };
+        for record in history.records(meter.state.seq + 1..=last) {
+            let record = record?;
+            self.mark(&meter, &record);
+            meter.apply(&record);
+            self.sample(&meter);
+        }
+        // Sharing the daemon's state frees our copy of it.
+        if let Some(state) = history.present().filter(|state| state.seq == last) {
+            meter.state = state;
+        }
+        self.meter = Some(meter);
+        Ok(())
+    }
+
+    fn sample(&mut self, Meter { state, rate, .. }: &Meter) {
+        let (nodes, waiting) =
+            (state.cluster.nodes.len() as u32, state.cluster.unbound.len() as u32);
+        let point = Point { at: state.now, nodes, waiting, cost: *rate };
+        match self.points.back_mut() {
+            Some(last) if *last == (Point { at: last.at, ..point }) => {}
+            Some(last) if last.at.0 / 1000 == point.at.0 / 1000 => *last = point,
+            _ => push(&mut self.points, point, POINTS_MAX),
+        }
+    }
+
+    /// A claim is marked once it is granted.
+    fn mark(&mut self, meter: &Meter, record: &Record) {
+        let own = |kind| (record.seq, kind, record.event.to_string());
+        let (seq, kind, mut text) = match &record.event {
+            Event::ClaimGranted { claim } => match meter.state.work.claims.get(claim) {
+                Some(Request::Plan(plan)) => {
+                    (*claim, "purchase", Event::Planned { plan: plan.clone() }.to_string())
+                }
+                Some(Request::Move(proposal)) => (*claim, "removal", proposal.to_string()),
+                _ => return,
+            },
+            Event::BackedOff { .. } => own("backoff"),
+            Event::DrainAbandoned { .. } => own("abandoned"),
+            Event::Halted { .. } => own("halt"),
+            Event::Started { .. } => own("start"),
+            _ => return,
+        };
+        text.truncate(text.floor_char_boundary(MARK_TEXT_BYTES_MAX));
+        text.shrink_to_fit();
+        push(&mut self.marks, Mark { seq, at: record.at, kind, text }, MARKS_MAX);
+    }
+}
+
+fn push<T>(queue: &mut VecDeque<T>, item: T, most: usize) {
+    if queue.len() == most {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
+
+/// A column's peaks, so that no burst is hidden, and then the values that it ends on.
+fn condense(column: &[Point]) -> Vec<Point> {
+    let peak = column.iter().copied().reduce(|peak, point| Point {
+        at: peak.at,
+        nodes: peak.nodes.max(point.nodes),
+        waiting: peak.waiting.max(point.waiting),
+        cost: peak.cost.max(point.cost),
+    });
+    peak.into_iter().chain(column.last().copied().filter(|_| column.len() > 1)).collect()
+}

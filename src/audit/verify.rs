@@ -1,0 +1,230 @@
+//! Checks that a journal is unaltered, and that each decision follows from the records before it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
+};
+
+use serde::Serialize;
+
+use super::{Error, History, Result, Waypoint};
+use crate::{
+    decide::decide,
+    event::{Basis, Decider, Event, Record},
+    journal::{Head, JournalError, Snapshot},
+    model::{Seq, Text},
+    state::State,
+};
+
+/// What was checked, up to the first difference if there is one.
+#[derive(Debug, Default, Serialize)]
+pub struct Verification {
+    pub records: u64,
+    pub decisions: u64,
+    /// Decisions that read a state from before the oldest snapshot, and so cannot be recomputed.
+    pub decisions_skipped: u64,
+    pub snapshots: u64,
+    /// The versions that wrote it, other than this one.
+    pub other_versions: BTreeSet<Text>,
+    pub difference: Option<Difference>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub seq: Seq,
+    #[serde(flatten)]
+    pub fault: Fault,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Fault {
+    /// The record is altered, missing or out of place.
+    Chain { cause: String },
+    /// `None` on either side means that its decision had ended.
+    Decision { basis: Basis, recorded: Option<Box<Event>>, recomputed: Option<Box<Event>> },
+    /// The snapshot after the record is not the fold of the records.
+    Snapshot {},
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seq = self.seq;
+        match &self.fault {
+            Fault::Chain { cause } => write!(f, "record {seq} breaks the chain: {cause}"),
+            Fault::Decision { basis: Basis { decider, read }, .. } => {
+                write!(f, "record {seq} is not what the {decider} decides after record {read}")
+            }
+            Fault::Snapshot {} => {
+                write!(f, "the snapshot at record {seq} is not the fold of the records")
+            }
+        }
+    }
+}
+
+/// Why a check ended early.
+enum Stop {
+    Differs(Difference),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Journal(JournalError::Damaged { seq: Some(seq), cause }) => broken(seq, cause),
+            other => Self::Failed(other),
+        }
+    }
+}
+
+impl From<JournalError> for Stop {
+    fn from(error: JournalError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+fn broken(seq: Seq, cause: impl Into<String>) -> Stop {
+    Stop::Differs(Difference { seq, fault: Fault::Chain { cause: cause.into() } })
+}
+
+/// A first pass checks the chain and notes which states were read, so that the second can ask each
+/// decider in passing, and needs to hold only one state.
+pub fn verify(history: &dyn History) -> Result<Verification> {
+    let mut waypoints = VecDeque::from(history.waypoints());
+    let base = waypoints.pop_front().map_or(0, |base| base.head.seq);
+    let Snapshot { head, state } = history.snapshot(base)?;
+    let mut replay = Replay {
+        history,
+        state,
+        waypoints,
+        readings: BTreeSet::new(),
+        expected: BTreeMap::new(),
+        report: Verification::default(),
+    };
+    let last = history.last();
+    let chain = replay.check_chain(head, last);
+    let sound = match &chain {
+        Err(Stop::Differs(difference)) => difference.seq.saturating_sub(1),
+        _ => last,
+    };
+    match replay.recompute(sound).and(chain) {
+        Ok(()) => {}
+        Err(Stop::Differs(difference)) => replay.report.difference = Some(difference),
+        Err(Stop::Failed(error)) => return Err(error),
+    }
+    Ok(replay.report)
+}
+
+struct Replay<'a> {
+    history: &'a dyn History,
+    state: State,
+    waypoints: VecDeque<Waypoint>,
+    /// The decisions that are still to be recomputed.
+    readings: BTreeSet<(Seq, Decider)>,
+    /// What has been recomputed, and not yet met in the journal.
+    expected: BTreeMap<(Seq, Decider), VecDeque<Event>>,
+    report: Verification,
+}
+
+impl Replay<'_> {
+    fn check_chain(&mut self, mut head: Head, last: Seq) -> Result<(), Stop> {
+        let (base, mut time) = (head.seq, self.state.now);
+        self.note_version(&self.state.version.clone());
+        for envelope in self.history.envelopes(base + 1..=last) {
+            let envelope = envelope?;
+            head.admit(&envelope)?;
+            let record = envelope.record()?;
+            if let Some(cause) = misplaced(&record, head.seq, time) {
+                return Err(broken(head.seq, cause));
+            }
+            time = record.at;
+            if let Event::Started { version } = &record.event {
+                self.note_version(version);
+            }
+            match record.basis {
+                Some(basis) if basis.read >= base => {
+                    self.readings.insert((basis.read, basis.decider));
+                }
+                Some(_) if !envelope.continues => self.report.decisions_skipped += 1,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn note_version(&mut self, version: &Text) {
+        if !version.is_empty() && version != env!("CARGO_PKG_VERSION") {
+            self.report.other_versions.insert(version.clone());
+        }
+    }
+
+    fn recompute(&mut self, last: Seq) -> Result<(), Stop> {
+        let base = self.state.seq;
+        for envelope in self.history.envelopes(base + 1..=last) {
+            while let Some(&reading) = self.readings.first()
+                && reading.0 == self.state.seq
+            {
+                self.readings.remove(&reading);
+                self.expected.insert(reading, decide(reading.1, &self.state).events.into());
+            }
+            let envelope = envelope?;
+            let record = envelope.record()?;
+            if let Some(basis) = record.basis.filter(|basis| basis.read >= base) {
+                self.compare(&record, basis, envelope.continues)?;
+            }
+            self.state.apply(&record);
+            self.report.records += 1;
+            if self.waypoints.pop_front_if(|next| next.head.seq == record.seq).is_some() {
+                self.check_snapshot(&envelope.head())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, record: &Record, basis: Basis, continues: bool) -> Result<(), Stop> {
+        let differs = |recorded: Option<&Event>, recomputed: Option<Event>| {
+            let (recorded, recomputed) =
+                (recorded.cloned().map(Box::new), recomputed.map(Box::new));
+            let fault = Fault::Decision { basis, recorded, recomputed };
+            Err(Stop::Differs(Difference { seq: record.seq, fault }))
+        };
+        let reading = (basis.read, basis.decider);
+        let mut rest = self.expected.remove(&reading).unwrap_or_default();
+        let recomputed = rest.pop_front();
+        if recomputed.as_ref() != Some(&record.event) {
+            return differs(Some(&record.event), recomputed);
+        }
+        if continues {
+            self.expected.insert(reading, rest);
+        } else if let Some(missing) = rest.pop_front() {
+            return differs(None, Some(missing));
+        } else {
+            self.report.decisions += 1;
+        }
+        Ok(())
+    }
+
+    fn check_snapshot(&mut self, head: &Head) -> Result<(), Stop> {
+        let digest = |state: &State| {
+            let mut hasher = std::io::BufWriter::new(blake3::Hasher::new());
+            rmp_serde::encode::write(&mut hasher, state).ok()?;
+            Some(hasher.into_inner().ok()?.finalize())
+        };
+        let stored = self.history.snapshot(head.seq)?;
+        if stored.head != *head || digest(&stored.state) != digest(&self.state) {
+            return Err(Stop::Differs(Difference { seq: head.seq, fault: Fault::Snapshot {} }));
+        }
+        self.report.snapshots += 1;
+        Ok(())
+    }
+}
+
+fn misplaced(record: &Record, seq: Seq, time: crate::model::Timestamp) -> Option<&'static str> {
+    match record.basis {
+        _ if record.seq != seq => Some("it holds another number"),
+        _ if record.at < time => Some("it is earlier than the record before"),
+        Some(basis) if basis.read >= seq => Some("its decider read a record that comes later"),
+        None if matches!(record.event, Event::Intent { .. }) => Some("no decider made this intent"),
+        _ => None,
+    }
+}

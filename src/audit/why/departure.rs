@@ -1,0 +1,240 @@
+//! Why a node went or is going, and where its pods went.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Finding, Inquiry, node};
+use crate::{
+    audit::{Result, Subject, phrase, search::Search},
+    event::*,
+    model::*,
+    state::State,
+};
+
+/// How long after a node has gone its pods' successors are followed.
+const AFTERMATH: Span = Span::minutes(15);
+/// How long before a node went the cloud's notice is looked for.
+const FOREWARNING: Span = Span::minutes(60);
+
+/// The move that last claimed the node, unless it was given up.
+fn last_move(records: &[Record]) -> Option<(&Record, &Move)> {
+    let is_turn = |record: &&Record| {
+        matches!(record.event, Event::MoveProposed { .. } | Event::DrainAbandoned { .. })
+    };
+    records.iter().rfind(is_turn).and_then(|record| match &record.event {
+        Event::MoveProposed { proposal } => Some((record, &**proposal)),
+        _ => None,
+    })
+}
+
+impl Inquiry<'_> {
+    pub(super) fn gone_node(
+        &self,
+        name: &NodeName,
+        end: &Record,
+        records: &[Record],
+    ) -> Result<Vec<Finding>> {
+        let claim = last_move(records);
+        let state = self.history.state_at(claim.map_or(end.seq - 1, |(claim, _)| claim.seq))?;
+        let standing = format!("has been gone since {}", end.at);
+        let gone = json!({"at": end.at});
+        let Some(entry) = state.cluster.nodes.get(name).cloned() else {
+            return Ok(vec![Finding::new("gone", format!("Node {name} {standing}."), gone)]);
+        };
+        let identity = node::identity(&state, &entry, &standing, "was");
+        let mut findings = vec![Finding { kind: "gone".into(), ..identity }];
+        findings[0].data["at"] = gone["at"].clone();
+        findings.extend(self.purchase(&entry)?);
+        findings.extend(self.notice(&entry.node.machine, end)?);
+
+        let drain = claim.map(|_| self.follow(state, &entry.node, Some(end))).transpose()?;
+        let drain = drain.filter(|drain| drain.granted).zip(claim);
+        let removal = drain.as_ref().and_then(|(drain, _)| drain.removed);
+        findings.extend(drain.as_ref().map(|&(_, (claim, proposal))| chosen(claim, proposal)));
+        findings.push(match removal {
+            Some(at) => {
+                let text = format!("Plimsoll asked the cloud to remove its machine at {at}.");
+                Finding::new("removed", text, json!({"at": at}))
+            }
+            None => {
+                let text =
+                    "The journal shows no removal by Plimsoll: the cloud or someone else took it.";
+                Finding::new("not_removed", text, json!({}))
+            }
+        });
+        findings.extend(drain.and_then(|(drain, _)| drain.pods_moved()));
+        Ok(findings)
+    }
+
+    pub(super) fn departure_under_way(
+        &self,
+        name: &NodeName,
+        state: &State,
+        records: &[Record],
+    ) -> Result<Vec<Finding>> {
+        let stage = state.work.drains.get(name).map_or(crate::state::Stage::Removing, |d| d.stage);
+        let progress = Finding::new("draining", node::progress(stage), json!({"stage": stage}));
+        let Some(((claim, proposal), entry)) =
+            last_move(records).zip(state.cluster.nodes.get(name))
+        else {
+            return Ok(vec![progress]);
+        };
+        let drain = self.follow(self.history.state_at(claim.seq)?, &entry.node, None)?;
+        Ok([chosen(claim, proposal), progress].into_iter().chain(drain.pods_moved()).collect())
+    }
+
+    fn notice(&self, machine: &MachineId, end: &Record) -> Result<Option<Finding>> {
+        let since = Timestamp(end.at.0.saturating_sub(FOREWARNING.0.as_millis() as i64));
+        let is_notice = |record: &Record| matches!(record.event, Event::NoticeSeen { .. });
+        let found = Search::new(self.history, &[machine], is_notice)?
+            .newest(self.history.seq_at(since)? + 1..=end.seq, 1)?;
+        let Some(Record { at, event: Event::NoticeSeen { notice }, .. }) = found.last() else {
+            return Ok(None);
+        };
+        let text = format!("The cloud gave notice of {} at {at}.", notice.kind);
+        Ok(Some(Finding::new("notice", text, json!({"at": at, "notice": notice.kind}))))
+    }
+
+    /// Folds on from a move's proposal until every pod that it moved has a node again.
+    fn follow(&self, mut state: State, node: &Node, end: Option<&Record>) -> Result<Drain> {
+        let (claim, mut drain) = (state.seq, Drain::default());
+        for record in self.history.records(claim + 1..=self.seq) {
+            let record = record?;
+            let is_over = |end: &Record| {
+                let landed = |moved: &Moved| moved.node.is_some() || moved.family.is_none();
+                end.at + AFTERMATH < record.at
+                    || (end.seq < record.seq && drain.moved.iter().all(landed))
+            };
+            if end.is_some_and(is_over) {
+                break;
+            }
+            match &record.event {
+                Event::ClaimRefused { claim: refused, .. } if *refused == claim => break,
+                Event::ClaimGranted { claim: granted } if *granted == claim => drain.granted = true,
+                Event::Intent { action } => drain.intend(&state, node, action, record.at),
+                Event::Outcome { action, outcome, .. } => drain.conclude(node, action, outcome),
+                Event::PodSeen { pod } => drain.see(&state, pod),
+                _ => {}
+            }
+            state.apply(&record);
+        }
+        Ok(drain)
+    }
+}
+
+fn chosen(claim: &Record, proposal: &Move) -> Finding {
+    let (at, motive) = (claim.at, node::motive(proposal.kind));
+    let saving = phrase::monthly(proposal.saving);
+    let text = match proposal.nodes.len() {
+        1 => format!("It was chosen to go at {at}, as {motive}. That saves {saving}."),
+        all => format!(
+            "It was chosen to go at {at}, as {motive}. With {}, that saves {saving}.",
+            phrase::count(all.saturating_sub(1), "other node")
+        ),
+    };
+    let data = json!({
+        "claim": claim.seq, "at": at, "move": proposal.kind,
+        "nodes": proposal.nodes, "saving": proposal.saving,
+    });
+    Finding::new("chosen", text, data).related([Subject::Record(claim.seq)])
+}
+
+#[derive(Default)]
+struct Drain {
+    granted: bool,
+    removed: Option<Timestamp>,
+    moved: Vec<Moved>,
+}
+
+#[derive(Serialize)]
+struct Moved {
+    pod: ObjectKey,
+    successor: Option<ObjectKey>,
+    /// Where the successor went.
+    node: Option<NodeName>,
+    #[serde(skip)]
+    family: Option<Family>,
+}
+
+/// The namespace and the controller that make a pod's successor. A Deployment that is rolled makes
+/// it under another ReplicaSet. A StatefulSet makes it under the same name.
+type Family = (Text, OwnerKind, Text);
+
+fn family(state: &State, pod: &Pod) -> Option<Family> {
+    let owner = pod.owner.as_ref()?;
+    let object = |kind| state.cluster.object(kind, pod.key.sibling(&owner.name));
+    let name = match (owner.kind, owner.kind.watched().and_then(object)) {
+        (OwnerKind::StatefulSet, _) => &pod.key.name,
+        (_, Some(Object::Owner(Owner { deployment: Some(name), .. }))) => name,
+        _ => &owner.name,
+    };
+    Some((pod.key.namespace.clone(), owner.kind, name.clone()))
+}
+
+impl Drain {
+    /// A successor may be seen before the eviction's outcome, so a pod counts from the intent.
+    fn intend(&mut self, state: &State, own: &Node, action: &Action, at: Timestamp) {
+        match action {
+            Action::Remove { machines, .. } if machines.contains(&own.machine) => {
+                self.removed = Some(at);
+            }
+            Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. }
+                if *node == own.name && !self.moved.iter().any(|moved| moved.pod == pod.key) =>
+            {
+                let pod = state.cluster.pods.get(&pod.key).filter(|pod| !pod.is_resident());
+                self.moved.extend(pod.map(|pod| Moved {
+                    pod: pod.key.clone(),
+                    successor: None,
+                    node: None,
+                    family: family(state, pod),
+                }));
+            }
+            _ => {}
+        }
+    }
+
+    fn conclude(&mut self, own: &Node, action: &Action, outcome: &Outcome) {
+        match action {
+            _ if matches!(outcome, Outcome::Done {} | Outcome::Unknown { .. }) => {}
+            Action::Remove { machines, .. } if machines.contains(&own.machine) => {
+                self.removed = None;
+            }
+            Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. }
+                if *node == own.name =>
+            {
+                self.moved.retain(|moved| moved.pod != pod.key);
+            }
+            _ => {}
+        }
+    }
+
+    fn see(&mut self, state: &State, pod: &Arc<Pod>) {
+        if state.cluster.pods.get(&pod.key).is_none_or(|known| known.uid != pod.uid) {
+            let family = family(state, pod);
+            let awaits = |moved: &&mut Moved| moved.successor.is_none() && moved.family == family;
+            if let Some(moved) = self.moved.iter_mut().find(awaits).filter(|_| family.is_some()) {
+                moved.successor = Some(pod.key.clone());
+            }
+        }
+        for moved in &mut self.moved {
+            if moved.node.is_none() && moved.successor.as_ref() == Some(&pod.key) {
+                moved.node = pod.node().cloned();
+            }
+        }
+    }
+
+    fn pods_moved(self) -> Option<Finding> {
+        let line = |moved: &Moved| match (&moved.successor, &moved.node) {
+            (Some(next), Some(node)) => format!("{} went to {node}, as {}", moved.pod, next.name),
+            (Some(next), None) => format!("{} came back as {}, with no node", moved.pod, next.name),
+            (None, _) => format!("{} has no successor", moved.pod),
+        };
+        let text = format!("The drain moved {}:", phrase::count(self.moved.len(), "pod"));
+        let finding = Finding::new("moved", text, json!({"pods": self.moved}))
+            .details(self.moved.iter().map(line).collect())
+            .related(self.moved.iter().filter_map(|moved| moved.node.clone()).map(Subject::Node));
+        (!self.moved.is_empty()).then_some(finding)
+    }
+}

@@ -1,0 +1,130 @@
+//! Why a group is the size that it is.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{Answer, Finding, Inquiry, STORY_MAX, warnings};
+use crate::{
+    audit::{Subject, phrase, search::Search, status::GroupRow},
+    decide::{Census, GroupView},
+    event::*,
+    model::*,
+    state::State,
+};
+
+/// Leaves out the steps that only repeat a decision.
+fn tells_of(subject: &Subject, record: &Record) -> bool {
+    let routine = match &record.event {
+        Event::MachinesSeen { changed, shortfall, .. } => {
+            shortfall.is_none()
+                && !changed.iter().any(|m| matches!(m.state, MachineState::Failed(_)))
+        }
+        Event::Intent { .. } | Event::Settled { confirmed: true, .. } => true,
+        _ => false,
+    };
+    !routine && subject.is_in(record)
+}
+
+impl Inquiry<'_> {
+    pub(super) fn group(&self, id: &GroupId) -> Answer {
+        let subject = Subject::Group(id.clone());
+        let records = Search::new(self.history, &[id], |record| tells_of(&subject, record))?
+            .newest(self.first..=self.seq, STORY_MAX)?;
+        let state = self.history.state_at(self.seq)?;
+        let census = Census::of(&state);
+        let Some(group) = census.group(id) else {
+            let Some(end) = records.iter().rfind(|r| matches!(r.event, Event::GroupGone { .. }))
+            else {
+                let known = state.cloud.groups.keys().cloned().map(Subject::Group);
+                return self.unknown(&subject, known);
+            };
+            let text = format!("Group {id} has been gone since {}.", end.at);
+            return Ok((vec![Finding::new("gone", text, json!({"at": end.at}))], records));
+        };
+        let mut findings = vec![size(&census, group)];
+        findings.extend(warnings(&state));
+        findings.extend(obstacles(&state, group));
+        findings.extend(pods_ruled_out(&state, id));
+        findings.extend(nodes_kept(&census, group));
+        Ok((findings, records))
+    }
+}
+
+fn size(census: &Census<'_>, group: &GroupView<'_>) -> Finding {
+    let row = GroupRow::of(census, group);
+    let GroupRow { id, min, max, target, ready, coming, price, cost, .. } = &row;
+    let source = if group.state.group.price.is_some() { "" } else { " by the prices setting" };
+    let text = format!(
+        "Group {id} has a target of {target}, within {min} to {max}: {ready} ready and {coming} \
+         on their way. A machine costs {price}{source}, and the group {}.",
+        phrase::monthly(*cost)
+    );
+    Finding::new("group", text, json!(row))
+}
+
+fn obstacles(state: &State, group: &GroupView<'_>) -> Vec<Finding> {
+    let definition = &group.state.group;
+    let covers = |scope: &Scope| match scope {
+        Scope::Group(id) => id == group.id,
+        Scope::Zone(zone) => definition.zones.contains(zone),
+        Scope::ServerGroup(id) => definition.server_group.as_ref().is_some_and(|own| own.id == *id),
+        Scope::Project => true,
+    };
+    let backoffs = state.backoffs.iter().filter(|(scope, b)| state.now < b.until && covers(scope));
+    let backoffs = backoffs.map(|(scope, Backoff { failure, until, .. })| Exclusion::BackedOff {
+        scope: scope.clone(),
+        failure: failure.clone(),
+        until: *until,
+    });
+    let exclusions = [
+        group.state.unreadable.clone().map(|message| Exclusion::Unreadable { message }),
+        (!group.is_autoscaled()).then(|| Exclusion::Policy { key: "node_pools".into() }),
+        group.template.is_none().then_some(Exclusion::NoTemplate {}),
+        (group.size >= group.max).then_some(Exclusion::Limit(Limit::GroupSize { size: group.max })),
+    ];
+    let cannot_grow = exclusions.into_iter().flatten().chain(backoffs).map(|why| {
+        Finding::new("cannot_grow", format!("It cannot grow: {why}."), json!({"reason": why}))
+    });
+    let cannot_shrink = definition.removal_refused.iter().map(|why| {
+        Finding::new("cannot_shrink", format!("It cannot shrink: {why}"), json!({"message": why}))
+    });
+    cannot_grow.chain(cannot_shrink).collect()
+}
+
+fn pods_ruled_out(state: &State, id: &GroupId) -> Option<Finding> {
+    let reasons = state.cluster.unbound.iter().filter_map(|(pod, unbound)| {
+        let WaitReason::NoGroup { groups } = unbound.reason.as_deref()? else { return None };
+        let (_, why) = groups.iter().find(|(group, _)| group == id)?;
+        Some((why.to_string(), Subject::Pod(pod.clone())))
+    });
+    tally("rules_out", "Waiting pods get no machine from it:", "pod", reasons)
+}
+
+fn nodes_kept(census: &Census<'_>, group: &GroupView<'_>) -> Option<Finding> {
+    let reasons = group.nodes.iter().map(|&index| &census.nodes[index]).filter_map(|view| {
+        Some((view.state.kept.as_ref()?.to_string(), Subject::Node(view.node.name.clone())))
+    });
+    tally("keeps", "Its nodes stay:", "node", reasons)
+}
+
+/// The commonest reasons first.
+fn tally(
+    kind: &'static str,
+    text: &str,
+    noun: &str,
+    reasons: impl Iterator<Item = (String, Subject)>,
+) -> Option<Finding> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    reasons.for_each(|(reason, subject)| by_reason.entry(reason).or_default().push(subject));
+    let mut tallies: Vec<_> = by_reason.into_iter().collect();
+    tallies.sort_by_key(|(_, subjects)| std::cmp::Reverse(subjects.len()));
+    let lines =
+        tallies.iter().map(|(why, all)| format!("{}: {why}", phrase::count(all.len(), noun)));
+    let data: Vec<_> =
+        tallies.iter().map(|(why, all)| json!({"text": why, "subjects": all})).collect();
+    let finding = Finding::new(kind, text, json!({"reasons": data}))
+        .details(phrase::some(lines))
+        .related(tallies.iter().filter_map(|(_, subjects)| subjects.first().cloned()));
+    (!tallies.is_empty()).then_some(finding)
+}

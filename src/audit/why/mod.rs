@@ -1,0 +1,129 @@
+//! Explains a pod, a node, a group or a record in short sentences.
+
+mod departure;
+mod group;
+mod node;
+mod pod;
+mod record;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Error, History, Moment, Result, Subject, phrase};
+use crate::{
+    event::Record,
+    model::{Seq, Span, Text, Timestamp},
+    state::State,
+};
+
+const STORY_MAX: usize = 15;
+const RELATED_MAX: usize = 12;
+/// How long before its creation time an object is looked for, as clocks differ.
+const SKEW: Span = Span::minutes(5);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WhyQuery {
+    pub subject: Subject,
+    pub at: Option<Moment>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub subject: Subject,
+    pub seq: Seq,
+    pub at: Timestamp,
+    pub findings: Vec<Finding>,
+    /// The latest records that led here, oldest first.
+    pub story: Vec<Step>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Text,
+    pub text: String,
+    pub details: Vec<String>,
+    /// What to ask about next.
+    pub related: Vec<Subject>,
+    /// The same facts for programs, with no list cut short.
+    pub data: Value,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub seq: Seq,
+    pub at: Timestamp,
+    pub text: String,
+}
+
+pub fn why(history: &dyn History, query: &WhyQuery) -> Result<Explanation> {
+    let seq = history.up_to(query.at)?;
+    let inquiry = Inquiry { history, first: history.base().head.seq + 1, seq };
+    let (findings, records) = match &query.subject {
+        Subject::Pod(key) => inquiry.pod(key)?,
+        Subject::Node(name) => inquiry.node(name)?,
+        Subject::Group(id) => inquiry.group(id)?,
+        Subject::Record(seq) => inquiry.record(*seq)?,
+    };
+    let (subject, at) = (query.subject.clone(), history.time_of(seq)?);
+    Ok(Explanation { subject, seq, at, findings, story: story(&records) })
+}
+
+/// The records from `first` to `seq` are known.
+struct Inquiry<'a> {
+    history: &'a dyn History,
+    first: Seq,
+    seq: Seq,
+}
+
+type Answer = Result<(Vec<Finding>, Vec<Record>)>;
+
+impl Inquiry<'_> {
+    /// Whether a backward search that has reached `seq` has passed an object's creation.
+    fn precedes(&self, seq: Seq, created: Option<Timestamp>) -> Result<bool> {
+        Ok(created.is_some() && Some(self.history.time_of(seq)? + SKEW) < created)
+    }
+
+    fn unknown<T>(&self, subject: &Subject, known: impl Iterator<Item = Subject>) -> Result<T> {
+        let known: Vec<_> = known.take(10_000).map(|subject| subject.to_string()).collect();
+        let subject = subject.to_string();
+        let hint = crate::config::nearest(&subject, known.iter().map(String::as_str))
+            .map_or_else(String::new, |near| format!("; did you mean {near}?"));
+        let (at, extent) = (self.history.time_of(self.seq)?, self.history.extent()?);
+        Err(Error::Unknown(format!(
+            "{subject} is unknown at {at} (the journal has {extent}){hint}"
+        )))
+    }
+}
+
+impl Finding {
+    fn new(kind: &'static str, text: impl Into<String>, data: Value) -> Self {
+        Self { kind: kind.into(), text: text.into(), details: vec![], related: vec![], data }
+    }
+
+    fn details(self, details: Vec<String>) -> Self {
+        Self { details, ..self }
+    }
+
+    fn related(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        for subject in subjects {
+            if self.related.len() < RELATED_MAX && !self.related.contains(&subject) {
+                self.related.push(subject);
+            }
+        }
+        self
+    }
+}
+
+fn warnings(state: &State) -> impl Iterator<Item = Finding> {
+    phrase::warnings(state).into_iter().map(|text| Finding::new("warning", text, Value::Null))
+}
+
+/// A record that reads like the one before it adds nothing.
+fn story(records: &[Record]) -> Vec<Step> {
+    let step =
+        |record: &Record| Step { seq: record.seq, at: record.at, text: record.event.to_string() };
+    let mut steps: Vec<_> = records.iter().map(step).collect();
+    steps.dedup_by(|later, earlier| later.text == earlier.text);
+    steps.split_off(steps.len().saturating_sub(STORY_MAX))
+}

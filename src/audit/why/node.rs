@@ -1,0 +1,208 @@
+//! Why a node was bought, and why it is still here.
+
+use serde_json::json;
+
+use super::{Answer, Finding, Inquiry, record, warnings};
+use crate::{
+    audit::{Result, Subject, phrase, search::Search},
+    decide::group_price,
+    event::*,
+    model::*,
+    state::{NodeState, Stage, State},
+};
+
+/// More than a whole drain leaves.
+const RECORDS_ENOUGH: usize = 200;
+
+/// Leaves out the comings and goings of its pods.
+fn tells_of(name: &NodeName, event: &Event) -> bool {
+    match event {
+        Event::NodeSeen { node } => node.name == *name,
+        Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => {
+            proposal.nodes.contains(name)
+        }
+        Event::NodeGone { node }
+        | Event::NodeUnneeded { node }
+        | Event::NodeKept { node, .. }
+        | Event::NodeDrained { node }
+        | Event::DrainAbandoned { node, .. } => node == name,
+        Event::Outcome { action, outcome, .. } => {
+            let routine = matches!(outcome, Outcome::Done {} | Outcome::Inspected { .. });
+            action.node() == Some(name) && !routine
+        }
+        _ => false,
+    }
+}
+
+impl Inquiry<'_> {
+    pub(super) fn node(&self, name: &NodeName) -> Answer {
+        let created = |record: &Record| match &record.event {
+            Event::NodeSeen { node } => Some(node.created),
+            _ => None,
+        };
+        let search = Search::new(self.history, &[name], |record| tells_of(name, &record.event))?;
+        let mut records = search.backward(self.first..=self.seq, |found, oldest| {
+            Ok(found.len() >= RECORDS_ENOUGH
+                || self.precedes(oldest, found.iter().find_map(created))?)
+        })?;
+        let is_end = |record: &Record| matches!(record.event, Event::NodeGone { .. });
+        let last_fact = records.iter().rposition(|r| is_end(r) || created(r).is_some());
+        let earlier = &records[..last_fact.unwrap_or(0)];
+        let end = last_fact.map(|last| records[last].clone()).filter(is_end);
+        // What came before that is of another node with the same name.
+        records.drain(..earlier.iter().rposition(is_end).map_or(0, |end| end + 1));
+
+        let findings = match end {
+            Some(end) => self.gone_node(name, &end, &records)?,
+            None => self.present_node(name, &records)?,
+        };
+        Ok((findings, records))
+    }
+
+    fn present_node(&self, name: &NodeName, records: &[Record]) -> Result<Vec<Finding>> {
+        let state = self.history.state_at(self.seq)?;
+        let Some(entry) = state.cluster.nodes.get(name) else {
+            let known = state.cluster.nodes.keys().cloned().map(Subject::Node);
+            return self.unknown(&Subject::Node(name.clone()), known);
+        };
+        let pods = phrase::count(state.cluster.pods_on(name).len(), "pod");
+        let ready = if entry.node.ready { "ready" } else { "not ready" };
+        let mut findings = vec![identity(&state, entry, &format!("is {ready}, with {pods}"), "is")];
+        findings.extend(warnings(&state));
+        findings.extend(self.purchase(entry)?);
+        if state.work.drains.contains_key(name) || entry.doomed {
+            findings.extend(self.departure_under_way(name, &state, records)?);
+        } else if let Some(reason) = &entry.kept {
+            findings.extend(kept(&state, entry, reason, "It"));
+        } else {
+            findings.push(undecided(&state, entry));
+        }
+        Ok(findings)
+    }
+
+    pub(super) fn purchase(&self, entry: &NodeState) -> Result<Vec<Finding>> {
+        let Some((slot, purpose)) = entry.bought else {
+            let text =
+                "The journal shows no purchase: it was there before, or someone else added it.";
+            return Ok(vec![Finding::new("not_bought", text, json!({}))]);
+        };
+        let claim = self.history.record(slot.claim)?;
+        let (purchases, plan) = match claim.as_ref().map(|claim| &claim.event) {
+            Some(Event::Planned { plan }) => (&plan.purchases[..], Some(plan)),
+            Some(Event::MoveProposed { proposal }) => (&proposal.purchases[..], None),
+            _ => (&[][..], None),
+        };
+        let Some((claim, purchase)) = claim.as_ref().zip(purchases.get(slot.index as usize)) else {
+            let text = format!("It was bought by plan #{}, which is no longer kept.", slot.claim);
+            let data = json!({"claim": slot.claim, "purpose": purpose});
+            return Ok(vec![Finding::new("bought", text, data)]);
+        };
+        let text = format!(
+            "It was bought at {} for {}, {}.",
+            claim.at,
+            purchase.price,
+            record::purpose(purchase)
+        );
+        let data = json!({
+            "claim": claim.seq, "at": claim.at, "group": purchase.group,
+            "price": purchase.price, "purpose": purpose, "pods": purchase.pods,
+        });
+        let bought = Finding::new("bought", text, data)
+            .details(phrase::some(&purchase.pods))
+            .related([Subject::Record(claim.seq)]);
+        Ok([bought].into_iter().chain(plan.and_then(|plan| record::alternatives(plan))).collect())
+    }
+}
+
+pub(super) fn identity(state: &State, entry: &NodeState, standing: &str, is: &str) -> Finding {
+    let node = &entry.node;
+    let group = state.group_of(node).map(|group| (&group.group.id, group_price(state, group)));
+    let membership = group
+        .map_or_else(String::new, |(id, price)| format!(" It {is} in group {id}, at {price}."));
+    let (group, price) = group.unzip();
+    let data =
+        json!({"machine": node.machine, "ready": node.ready, "group": group, "price": price});
+    Finding::new("node", format!("Node {} {standing}.{membership}", node.name), data)
+        .related(group.cloned().map(Subject::Group))
+}
+
+/// The pod by which a node stays.
+pub(super) fn culprit(reason: &KeepReason) -> Option<&ObjectKey> {
+    match reason {
+        KeepReason::Blocked { pod, .. } | KeepReason::NoRoom { pod, .. } => Some(pod),
+        _ => None,
+    }
+}
+
+pub(super) fn kept(
+    state: &State,
+    entry: &NodeState,
+    reason: &KeepReason,
+    it: &str,
+) -> Vec<Finding> {
+    let price = state.group_of(&entry.node).map(|group| group_price(state, group));
+    let cost = price.map_or_else(String::new, |p| format!(" That costs {}.", phrase::monthly(p)));
+    let text = format!("{it} stays because {}.{cost}", reason.to_string().trim_end_matches('.'));
+    let data = json!({"reason": reason, "price": price, "monthly": price.map(Price::per_month)});
+    let kept = Finding::new("kept", text, data).related(culprit(reason).cloned().map(Subject::Pod));
+    let remedy = remedy(reason).map(|remedy| Finding::new("remedy", remedy, json!({})));
+    [kept].into_iter().chain(remedy).collect()
+}
+
+fn remedy(reason: &KeepReason) -> Option<String> {
+    Some(match reason {
+        KeepReason::Blocked { blocker, .. } => blocker.remedy(),
+        KeepReason::Protected { mark } => format!("Remove {mark} once the node may go."),
+        KeepReason::Disabled { key } => format!("Change {key} to let it go."),
+        KeepReason::NotInGroup {} => {
+            "Name its group in --nodes or --node-group-auto-discovery to have it scaled.".into()
+        }
+        KeepReason::Busy { .. } => {
+            "To pack busier nodes, raise --scale-down-utilization-threshold or turn on \
+             policy.node_downscaler.evictor."
+                .into()
+        }
+        KeepReason::NoRoom { .. } => "Lower the pod's requests, or loosen its constraints.".into(),
+        KeepReason::AtMinimum(_) => "Lower that minimum.".into(),
+        KeepReason::Headroom {} => "Lower the headroom in policy.unschedulable_pods.".into(),
+        KeepReason::ControlPlane {}
+        | KeepReason::OwnNode {}
+        | KeepReason::Unreadable { .. }
+        | KeepReason::RemovalRefused { .. }
+        | KeepReason::Starting {}
+        | KeepReason::Reserved {}
+        | KeepReason::Resting { .. } => return None,
+    })
+}
+
+fn undecided(state: &State, entry: &NodeState) -> Finding {
+    let Some(since) = entry.unneeded_since else {
+        return Finding::new("unexamined", "It has not been examined for removal yet.", json!({}));
+    };
+    let text = format!("It has been unneeded for {}.", phrase::elapsed(state.now, since));
+    Finding::new("unneeded", text, json!({"since": since}))
+}
+
+/// Why a move of this kind takes a node.
+pub(super) fn motive(kind: MoveKind) -> &'static str {
+    match kind {
+        MoveKind::Empty => "it was empty",
+        MoveKind::Underutilized => "it was under-used and its pods fitted elsewhere",
+        MoveKind::Unready => "it was not ready",
+        MoveKind::Compaction => "its pods could be packed onto other nodes",
+        MoveKind::Replacement => "cheaper machines could hold its pods",
+        MoveKind::SpotRestore => "its pods could go back to spot machines",
+        MoveKind::AtRisk => "it was likely to be reclaimed",
+        MoveKind::Interruption => "the cloud was about to reclaim it",
+    }
+}
+
+pub(super) fn progress(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Waiting => "The drain waits for the room that its pods need.",
+        Stage::Tainted => "It is tainted, so that no new pod comes.",
+        Stage::Evicting => "Its pods are being evicted.",
+        Stage::Drained => "It is drained, and its machine is next.",
+        Stage::Removing => "The cloud has been asked to remove its machine.",
+    }
+}

@@ -1,0 +1,97 @@
+//! One record in full, with what caused it and what answered it.
+
+use serde_json::json;
+
+use super::{Answer, Finding, Inquiry, STORY_MAX};
+use crate::{
+    audit::{
+        Error, Result, phrase,
+        search::Search,
+        subject::{answered, subjects},
+    },
+    event::*,
+    model::*,
+};
+
+/// How long after a record its answers are looked for.
+const PATIENCE: Span = Span::minutes(60);
+/// The fields by which one record names another.
+const REFERENCES: [&str; 3] = ["claim", "intent", "cause"];
+
+impl Inquiry<'_> {
+    pub(super) fn record(&self, seq: Seq) -> Answer {
+        let Some(record) = self.history.record(seq)? else {
+            let extent = self.history.extent()?;
+            return Err(Error::Unknown(format!(
+                "there is no record {seq}: the journal has {extent}"
+            )));
+        };
+        let said = record.event.to_string();
+        let text = format!("At {}: {}.", record.at, said.trim_end_matches('.'));
+        let mut findings =
+            vec![Finding::new("record", text, json!(record)).related(subjects(&record.event))];
+        match &record.event {
+            Event::Planned { plan } => {
+                findings.extend(purchases(&plan.purchases).into_iter().chain(alternatives(plan)));
+            }
+            Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => {
+                findings.extend(purchases(&proposal.purchases));
+                findings.extend(transfers(&proposal.transfers));
+            }
+            _ => {}
+        }
+
+        let cause = answered(&record.event).map(|cause| self.history.record(cause)).transpose()?;
+        let last = self.history.seq_at(record.at + PATIENCE)?.min(self.seq);
+        let search = Search::new(self.history, &REFERENCES, |r| answered(&r.event) == Some(seq))?;
+        let answers = search.forward(seq + 1..=last).take(STORY_MAX - 2);
+        let story = cause.flatten().into_iter().chain([record]).map(Ok).chain(answers);
+        Ok((findings, story.collect::<Result<_>>()?))
+    }
+}
+
+pub(super) fn purpose(purchase: &Purchase) -> String {
+    let pods = phrase::count(purchase.pods.len(), "pod");
+    match purchase.purpose {
+        Purpose::Pods => format!("to hold {pods}"),
+        Purpose::SpotBackup => format!("to hold {pods} while no spot machine was to be had"),
+        Purpose::Replacement => format!("to take {pods} off other nodes"),
+        Purpose::Headroom => "as headroom".into(),
+        Purpose::GroupMinimum => "to bring its group up to its minimum".into(),
+    }
+}
+
+fn purchases(purchases: &[Purchase]) -> Option<Finding> {
+    let line = |each: &Purchase| format!("{} at {}, {}", each.group, each.price, purpose(each));
+    let text = format!("It buys {}:", phrase::count(purchases.len(), "machine"));
+    let finding = Finding::new("purchases", text, json!({"purchases": purchases}));
+    (!purchases.is_empty()).then(|| finding.details(phrase::some(purchases.iter().map(line))))
+}
+
+fn transfers(transfers: &[Transfer]) -> Option<Finding> {
+    let lines = (transfers.iter())
+        .flat_map(|each| each.pods.iter().map(move |pod| format!("{pod} to {}", each.node)));
+    let text = "These pods are to go to nodes that stay:";
+    let finding = Finding::new("transfers", text, json!({"transfers": transfers}));
+    (!transfers.is_empty()).then(|| finding.details(phrase::some(lines)))
+}
+
+pub(super) fn alternatives(plan: &Plan) -> Option<Finding> {
+    let line = |Alternative { group, verdict }: &Alternative| match verdict {
+        Verdict::Usable { price, pods } => {
+            format!("{group}: {price} for a machine that holds {pods}")
+        }
+        Verdict::RuledOut(why) => format!("{group}: {why}"),
+    };
+    let text = format!(
+        "The plan cost {}, and none could cost less than {}. For its commonest kind of pod, the \
+         choices were:",
+        plan.price, plan.lower_bound
+    );
+    let data = json!({
+        "price": plan.price, "lower_bound": plan.lower_bound, "alternatives": plan.alternatives,
+    });
+    let finding = Finding::new("alternatives", text, data)
+        .details(phrase::some(plan.alternatives.iter().map(line)));
+    (!plan.alternatives.is_empty()).then_some(finding)
+}

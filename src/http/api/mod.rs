@@ -1,0 +1,101 @@
+//! The page, and the read-only JSON API behind it and behind `--server`.
+
+mod guard;
+mod routes;
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener, ToSocketAddrs},
+    path::Path,
+    sync::Arc,
+};
+
+use axum::{Router, http::header::CONTENT_TYPE, middleware, routing::get};
+use tokio::sync::watch;
+
+use crate::{
+    audit::{self, History},
+    journal::Reader,
+    state::State,
+};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const PAGE: [(&str, &str, &str); 7] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
+    ("/mark.svg", "image/svg+xml", include_str!("page/mark.svg")),
+    ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/panels.js", SCRIPT, include_str!("page/panels.js")),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    /// The configuration is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot serve the page and the API on {address}: {source}")]
+    Unavailable { address: String, source: io::Error },
+}
+
+/// A bound address, and the token that guards it.
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    token: Option<String>,
+}
+
+/// Any address but loopback needs a token. `:PORT` is every address.
+pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindError> {
+    let invalid = |why: &str| BindError::Invalid(format!("--api-address={address} {why}"));
+    let token = token_file.map(audit::read_token).transpose();
+    let token = token.map_err(|error| BindError::Invalid(error.to_string()))?;
+    let host = if address.starts_with(':') { "0.0.0.0" } else { "" };
+    let candidates: Vec<_> = (format!("{host}{address}").to_socket_addrs())
+        .map_err(|error| invalid(&format!("is not a host and port: {error}")))?
+        .collect();
+    if token.is_none() && !candidates.iter().all(|candidate| candidate.ip().is_loopback()) {
+        return Err(invalid("is not loopback, so it needs --api-token-file"));
+    }
+    let bound = TcpListener::bind(&*candidates).and_then(|socket| {
+        socket.set_nonblocking(true)?;
+        Ok(Listener { address: socket.local_addr()?, socket, token })
+    });
+    bound.map_err(|source| BindError::Unavailable { address: address.into(), source })
+}
+
+impl Listener {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Runs until it is dropped. `live` is the fold of what is durable.
+    pub async fn serve(self, reader: Reader, live: watch::Receiver<Arc<State>>) -> io::Result<()> {
+        let socket = tokio::net::TcpListener::from_std(self.socket)?;
+        axum::serve(socket, router(reader, live, self.token)).await
+    }
+
+    /// Serves a journal that nothing writes to, until the process is ended.
+    pub fn serve_directory(self, dir: &Path) -> audit::Result<()> {
+        let reader = audit::open_directory(dir)?;
+        let state = reader.snapshot_at(reader.last())?.state;
+        let (_, live) = watch::channel(Arc::new(state));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime
+            .and_then(|runtime| runtime.block_on(self.serve(reader, live)))
+            .map_err(|error| audit::Error::Failed(format!("cannot serve the page: {error}")))
+    }
+}
+
+/// The page's own files hold nothing of the cluster, and are served without the token.
+pub fn router(reader: Reader, live: watch::Receiver<Arc<State>>, token: Option<String>) -> Router {
+    let token = token.map(|token| blake3::hash(token.as_bytes()));
+    let api =
+        routes::routes(reader, live).layer(middleware::from_fn_with_state(token, guard::token));
+    let add = |router: Router, (path, kind, text)| {
+        router.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
+    };
+    (PAGE.into_iter().fold(Router::new().nest("/api/v1", api), add))
+        .layer(middleware::from_fn_with_state(token.is_some(), guard::origin))
+}
