@@ -1,0 +1,182 @@
+//! Reports the groups and their Machines.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    ClusterApi, ROLLING, annotations,
+    inventory::{Object, ObjectExt, Scalable},
+    machine::{NodeIndex, deletion_mark, failure},
+    placement::{Account, Placement, server_of},
+};
+use crate::{
+    cloud::{
+        CloudError,
+        openstack::{Project, classify, revision},
+    },
+    model::*,
+};
+
+/// What Nova says to each account in use.
+pub struct Projects(BTreeMap<Account, Arc<Project>>);
+
+impl Projects {
+    pub fn of<'a>(&self, group: &'a Scalable) -> Option<(Placement<'a>, &Project)> {
+        let placement = Placement::of(group)?;
+        let project = self.0.get(&placement.account)?;
+        Some((placement, project))
+    }
+
+    /// Known only when every group draws on the same project.
+    fn quota(&self, groups: &[Scalable]) -> Quota {
+        let placed: Option<Vec<_>> = groups.iter().map(|g| Some((g, self.of(g)?))).collect();
+        let (Some(placed), Some(project), 1) = (placed, self.0.values().next(), self.0.len())
+        else {
+            return Quota::default();
+        };
+        let awaited = placed.iter().flat_map(|(group, (placement, _))| {
+            let serverless = group.members().filter(|one| server_of(project, one).is_none());
+            let awaited = serverless.filter(|one| one.text("/status/phase") != Some("Failed"));
+            awaited.filter_map(|_| project.flavors.find(placement.flavor()))
+        });
+        project.quota(awaited)
+    }
+}
+
+impl ClusterApi {
+    pub(super) async fn look(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
+        let nodes = NodeIndex::new(nodes);
+        let mut groups = self.autoscaled().await?;
+        groups.retain(|group| {
+            let mut own = group.machines.iter().filter_map(|machine| nodes.node_of(machine));
+            !own.any(Node::is_control_plane)
+        });
+        let projects = self.projects(&groups).await;
+        let our_servers: BTreeSet<_> = (groups.iter())
+            .filter_map(|group| Some((group, projects.of(group)?.1)))
+            .flat_map(|(group, project)| group.machines.iter().map(|one| server_of(project, one)))
+            .filter_map(|server| Some(server?.id.as_str()))
+            .collect();
+
+        let mut seen = Observation {
+            cloud: CloudInfo {
+                gpu_label: Some("cluster-api/accelerator".into()),
+                quota: projects.quota(&groups),
+            },
+            catalog: self.catalog(&groups, &projects),
+            ..Observation::default()
+        };
+        for group in &groups {
+            match self.status(group, &nodes, &projects, &our_servers).await {
+                Ok(status) => seen.groups.push(status),
+                Err(why) => seen.unreadable.push((group.id(), why.into())),
+            }
+        }
+        Ok(seen)
+    }
+
+    /// From the watches. It includes those whose annotations are wrong.
+    pub(super) async fn autoscaled(&self) -> Result<Vec<Scalable>, CloudError> {
+        let mut groups = Scalable::gather(self.watches.objects(self.calls.0).await?);
+        groups.retain(|group| self.bounds(group) != Ok(None));
+        Ok(groups)
+    }
+
+    pub(super) async fn projects(&self, groups: &[Scalable]) -> Projects {
+        let accounts: BTreeSet<_> =
+            groups.iter().filter_map(|group| Some(Placement::of(group)?.account)).collect();
+        let mut projects = BTreeMap::new();
+        for account in accounts {
+            projects.extend(self.accounts.project(&account).await.map(|found| (account, found)));
+        }
+        Projects(projects)
+    }
+
+    async fn status(
+        &self,
+        group: &Scalable,
+        nodes: &NodeIndex<'_>,
+        projects: &Projects,
+        our_servers: &BTreeSet<&str>,
+    ) -> Result<GroupStatus, String> {
+        let (min, max) = self.bounds(group)?.unwrap_or_default();
+        let target = group.replicas().ok_or("spec.replicas is not set: give it a number")?;
+        let in_nova = projects.of(group);
+        let server_group = match &in_nova {
+            Some((placement, project)) => placement.server_group(project)?.and_then(|found| {
+                project.describe(found, |server| our_servers.contains(server.id.as_str()))
+            }),
+            None => None,
+        };
+        let is_marked = |machine: &&Object| deletion_mark(&self.family, machine).is_some();
+        let marks_take_effect =
+            group.members().filter(|m| !is_marked(m)).count() >= target as usize;
+        let machines = group.machines.iter().map(|machine| {
+            let server = in_nova.as_ref().and_then(|(_, project)| server_of(project, machine));
+            let failure = failure(&self.family, machine, server.and_then(|server| server.fault()));
+            let state = if machine.is_deleting() || (marks_take_effect && is_marked(&machine)) {
+                MachineState::Deleting
+            } else if let Some(message) = failure {
+                MachineState::Failed(classify(&message, server_group.as_ref()))
+            } else if nodes.node_of(machine).is_some() || machine.at("/status/nodeRef").is_object()
+            {
+                MachineState::Running
+            } else {
+                MachineState::Creating
+            };
+            Machine { id: nodes.id_of(machine), state }
+        });
+        let machines = machines.collect();
+        let definition = Group {
+            id: group.id(),
+            min,
+            max,
+            pool: Some(Pool { name: group.name().into(), ..Pool::default() }),
+            template: self.template(group, projects).await?,
+            revision: revision(&definition(group)),
+            zones: zone(group).into_iter().map(Text::from).collect(),
+            server_group,
+            removal_refused: group.is_rolling().then(|| ROLLING.into()),
+            created_as: super::provision::is_ours(group).then(|| group.name().into()),
+            options: annotations::options(&self.family, &group.object)?,
+            ..Group::default()
+        };
+        Ok(GroupStatus { group: definition, target, machines, shortfall: None })
+    }
+
+    async fn template(
+        &self,
+        group: &Scalable,
+        projects: &Projects,
+    ) -> Result<Option<Template>, String> {
+        let of_flavor = projects.of(group).and_then(|(placement, project)| {
+            Some(project.flavors.find(placement.flavor())?.template(placement.volume_gib()))
+        });
+        let mut known = of_flavor.unwrap_or_else(|| {
+            let slots = Resources { pods: 110, ..Resources::default() };
+            let labels = [(OS_LABEL, "linux"), (ARCH_LABEL, &self.default_arch)];
+            let flavor = Placement::of(group).map(|placed| (INSTANCE_TYPE_LABEL, placed.flavor()));
+            let labels = labels.into_iter().chain(flavor).collect();
+            Template { labels, capacity: slots.clone(), allocatable: slots, ..Template::default() }
+        });
+        known.labels = known.labels.with(zone(group).map(|zone| (ZONE_LABEL, zone)));
+        self.infrastructure.apply(&self.family, self.calls, group, &mut known).await;
+        let template = annotations::template(&self.family, &group.object, known)?;
+        Ok(Some(template).filter(|known| known.capacity.cpu > 0 && known.capacity.memory > 0))
+    }
+}
+
+fn zone(group: &Scalable) -> Option<&str> {
+    let of_cluster_api = group.object.text("/spec/template/spec/failureDomain");
+    of_cluster_api.or_else(|| Placement::of(group)?.zone())
+}
+
+/// All that decides what a new machine is like.
+fn definition(group: &Scalable) -> serde_json::Value {
+    let annotations = group.object.metadata.annotations.iter().flatten();
+    let about_nodes: BTreeMap<_, _> =
+        annotations.filter(|(key, _)| key.starts_with(annotations::CAPACITY_PREFIX)).collect();
+    serde_json::json!([group.object.at("/spec/template"), about_nodes])
+}

@@ -1,0 +1,118 @@
+//! Keeps a copy of the machine objects up to date.
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, ResourceExt,
+    api::DynamicObject,
+    runtime::watcher::{self, Event},
+};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{
+    error::read_error,
+    family::{Family, Kind},
+    inventory::Object,
+};
+use crate::{cloud::CloudError, model::FailureClass};
+
+const PAUSE_MIN: Duration = Duration::from_millis(500);
+const PAUSE_MAX: Duration = Duration::from_secs(15);
+
+/// The objects of one watch by UID, or why they cannot be trusted.
+type Mirror = Result<BTreeMap<String, Object>, CloudError>;
+
+pub struct Watches {
+    mirrors: Vec<(Kind, watch::Receiver<Mirror>)>,
+    changed: Arc<Notify>,
+    /// Dropping it ends the watches.
+    _tasks: JoinSet<()>,
+}
+
+impl Watches {
+    pub fn start(family: &Family, namespaces: &[Option<&str>]) -> Self {
+        let (mut mirrors, mut tasks, changed) = (Vec::new(), JoinSet::new(), Arc::default());
+        for &kind in family.kinds() {
+            for &namespace in namespaces {
+                let unlisted = format!("the list of {kind}s has not arrived");
+                let (sender, receiver) =
+                    watch::channel(Err(CloudError::refused(FailureClass::Timeout, unlisted)));
+                tasks.spawn(follow(family.api(kind, namespace), sender, Arc::clone(&changed)));
+                mirrors.push((kind, receiver));
+            }
+        }
+        Self { mirrors, changed, _tasks: tasks }
+    }
+
+    /// Waits up to `patience` for a broken watch, since most breaks are a routine relist.
+    pub async fn objects(&self, patience: Duration) -> Result<Vec<(Kind, Object)>, CloudError> {
+        let mut objects = Vec::new();
+        for (kind, mirror) in &self.mirrors {
+            let mut mirror = mirror.clone();
+            drop(timeout(patience, mirror.wait_for(Result::is_ok)).await);
+            let copy = mirror.borrow();
+            let copy = copy.as_ref().map_err(Clone::clone)?;
+            objects.extend(copy.values().map(|object| (*kind, object.clone())));
+        }
+        Ok(objects)
+    }
+
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+}
+
+/// Starts again from a list after any error: a watch that resumes gives no sign of having caught up.
+async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed: Arc<Notify>) {
+    let mut pause = PAUSE_MIN;
+    loop {
+        let mut events = pin!(watcher::watcher(api.clone(), watcher::Config::default()));
+        let mut listed = BTreeMap::new();
+        let started = tokio::time::Instant::now();
+        while let Some(event) = events.next().await {
+            let edit = |change: &dyn Fn(&mut BTreeMap<String, Object>)| {
+                mirror.send_modify(|copy| copy.iter_mut().for_each(change));
+            };
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => listed.extend([entry(object)]),
+                Ok(Event::InitDone) => drop(mirror.send_replace(Ok(std::mem::take(&mut listed)))),
+                Ok(Event::Apply(object)) => {
+                    let entry = entry(object);
+                    edit(&|objects| objects.extend([entry.clone()]));
+                }
+                Ok(Event::Delete(object)) => {
+                    edit(&|objects| drop(objects.remove(&object.uid().unwrap_or_default())));
+                }
+                Err(error) => {
+                    drop(mirror.send_replace(Err(watch_error(&error))));
+                    break;
+                }
+            }
+            changed.notify_one();
+        }
+        changed.notify_one();
+        pause = if started.elapsed() > PAUSE_MAX { PAUSE_MIN } else { (pause * 2).min(PAUSE_MAX) };
+        sleep(pause).await;
+    }
+}
+
+fn entry(mut object: DynamicObject) -> (String, Object) {
+    object.metadata.managed_fields = None;
+    (object.uid().unwrap_or_default(), Arc::new(object))
+}
+
+fn watch_error(error: &watcher::Error) -> CloudError {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
+            read_error(cause)
+        }
+        other => CloudError::refused(FailureClass::Timeout, other.to_string()),
+    }
+}

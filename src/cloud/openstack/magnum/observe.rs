@@ -1,0 +1,186 @@
+//! Reports the groups, their machines and the project's quota.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::join_all;
+use serde_json::json;
+
+use super::{
+    Magnum,
+    api::{DriverSettings, NodeGroup, Summary},
+    driver::Driver,
+    members::{Member, Phase, Survey, staying},
+};
+use crate::{
+    cloud::openstack::{ApiError, Flavor, classify, nova::NovaServerGroup, revision},
+    model::*,
+};
+
+const GROUPS_READ_AT_ONCE: usize = 8;
+
+/// A group that is scaled, as just read.
+struct Scaled {
+    group: NodeGroup,
+    bounds: (u32, u32),
+    members: Vec<Member>,
+}
+
+impl Magnum {
+    pub(super) async fn look(&self, nodes: &[Arc<Node>]) -> Result<Observation, ApiError> {
+        let listed = self.api.list().await?;
+        self.memory().forget_all_but(|uuid| listed.iter().any(|group| group.uuid == uuid));
+        // Sizes come before servers, so that a machine is never missed that the size counts.
+        let candidates: Vec<_> = listed.iter().filter(|g| self.selection.may_include(g)).collect();
+        let mut read = Vec::new();
+        for batch in candidates.chunks(GROUPS_READ_AT_ONCE) {
+            let groups = join_all(batch.iter().map(|group| self.scaled(group))).await;
+            read.extend(batch.iter().map(|group| group.id()).zip(groups));
+        }
+        let survey = self.survey(listed, nodes).await?;
+
+        let (mut scaled, mut unreadable) = (Vec::new(), Vec::new());
+        for (id, result) in read {
+            match self.with_members(&survey, result).await {
+                Ok(group) => scaled.extend(group),
+                Err(error) => unreadable.push((id, error.to_string().into())),
+            }
+        }
+        let awaited = scaled.iter().flat_map(|Scaled { group, members, .. }| {
+            let serverless = staying(members).filter(|one| one.server.is_none());
+            let awaited = serverless.filter(|member| member.phase == Phase::Creating);
+            awaited.filter_map(|_| survey.project.flavors.find(&group.flavor_id))
+        });
+        Ok(Observation {
+            groups: scaled.iter().map(|group| self.status(&survey, group)).collect(),
+            unreadable,
+            cloud: CloudInfo {
+                gpu_label: Some("magnum.openstack.org/gpu".into()),
+                quota: survey.project.quota(awaited),
+            },
+            catalog: self.catalog(&survey, scaled.iter().map(|scaled| &scaled.group)),
+        })
+    }
+
+    pub(super) async fn survey(
+        &self,
+        groups: Vec<Summary>,
+        nodes: &[Arc<Node>],
+    ) -> Result<Survey, ApiError> {
+        let driver = Driver::detect(&self.cluster, nodes);
+        Ok(Survey::new(driver, groups, self.nova.project().await?, nodes))
+    }
+
+    async fn scaled(&self, summary: &Summary) -> Result<Option<Scaled>, ApiError> {
+        let Some(group) = self.api.group(&summary.uuid).await? else { return Ok(None) };
+        // A group is shown once it can be resized, and until it is being deleted.
+        let is_new = group.status == "CREATE_IN_PROGRESS" && group.node_count == 0;
+        if is_new || matches!(group.status.as_str(), "DELETE_IN_PROGRESS" | "DELETE_COMPLETE") {
+            return Ok(None);
+        }
+        let bounds = self.bounds(&group).map_err(ApiError::Invalid)?;
+        Ok(bounds.map(|bounds| Scaled { group, bounds, members: vec![] }))
+    }
+
+    async fn with_members(
+        &self,
+        survey: &Survey,
+        read: Result<Option<Scaled>, ApiError>,
+    ) -> Result<Option<Scaled>, ApiError> {
+        let Some(scaled) = read? else { return Ok(None) };
+        Ok(Some(Scaled { members: self.members(survey, &scaled.group).await?, ..scaled }))
+    }
+
+    fn status(&self, survey: &Survey, scaled: &Scaled) -> GroupStatus {
+        let Scaled { group, bounds: (min, max), members } = scaled;
+        let servers: BTreeSet<_> = members.iter().filter_map(|one| one.server.as_ref()).collect();
+        let in_nova = self.server_group(survey, group, &servers);
+        let server_group = in_nova
+            .and_then(|found| survey.project.describe(found, |one| servers.contains(&one.id)));
+        let failure = |message: &str| classify(message, server_group.as_ref());
+        let machines = members.iter().map(|member| Machine {
+            id: member.id.clone(),
+            state: match &member.phase {
+                _ if member.is_leaving => MachineState::Deleting,
+                Phase::Creating => MachineState::Creating,
+                Phase::Running => MachineState::Running,
+                Phase::Failed(message) => MachineState::Failed(failure(message)),
+            },
+        });
+        let flavor = survey.project.flavors.find(&group.flavor_id);
+        let Summary { name, role, .. } = &group.summary;
+        let template = flavor.map(|flavor| {
+            let template = self.template(flavor, &group.labels, group.labels.zone());
+            let labels = template.labels.with(survey.driver.node_labels(name, role));
+            let labels = labels.with(group.node_labels.clone());
+            Template { labels, taints: group.node_taints.clone(), ..template }
+        });
+        let NodeGroup { flavor_id, image_id, labels, node_labels, node_taints, .. } = group;
+        GroupStatus {
+            target: group.node_count,
+            machines: machines.collect(),
+            shortfall: self.shortfall(survey, scaled, in_nova).as_deref().map(failure),
+            group: Group {
+                id: group.summary.id(),
+                min: *min,
+                max: *max,
+                pool: Some(Pool { name: name.into(), ..Pool::default() }),
+                template,
+                revision: revision(&json!([
+                    flavor_id,
+                    image_id,
+                    labels.0,
+                    node_labels,
+                    node_taints
+                ])),
+                zones: labels.zone().into_iter().map(Text::from).collect(),
+                server_group: server_group.clone(),
+                removal_refused: survey.driver.removal_refused(),
+                created_as: group.is_ours().then(|| name.into()),
+                ..Group::default()
+            },
+        }
+    }
+
+    fn server_group<'a>(
+        &self,
+        survey: &'a Survey,
+        group: &NodeGroup,
+        servers: &BTreeSet<&String>,
+    ) -> Option<&'a NovaServerGroup> {
+        let name = format!("{}-{}", self.cluster.stack_id, group.summary.name);
+        let all = survey.project.server_groups.as_ref()?;
+        (all.iter().find(|found| found.members.iter().any(|id| servers.contains(id))))
+            .or_else(|| all.iter().find(|found| found.name == name))
+    }
+
+    /// Why the machines that have no name yet will not come.
+    fn shortfall(
+        &self,
+        survey: &Survey,
+        Scaled { group, members, .. }: &Scaled,
+        server_group: Option<&NovaServerGroup>,
+    ) -> Option<String> {
+        let is_short = staying(members).count() < group.node_count as usize;
+        // Cluster API retries a refused server for ever, and Magnum says nothing of it.
+        let is_silent = matches!(survey.driver, Driver::ClusterApi | Driver::Helm);
+        let frees_quota = members.iter().any(|member| member.is_leaving);
+        let refusal = (survey.project.flavors.find(&group.flavor_id))
+            .filter(|_| is_short && is_silent && !frees_quota)
+            .and_then(|flavor| survey.project.refusal(flavor, server_group));
+        let is_sure = self.memory().stays_starved(group, refusal.is_some());
+        let reported = group.failure().filter(|_| is_short).map(String::from);
+        reported.or(refusal.filter(|_| is_sure))
+    }
+
+    pub(super) fn template(
+        &self,
+        flavor: &Flavor,
+        settings: &DriverSettings,
+        zone: Option<String>,
+    ) -> Template {
+        let template = flavor.template(settings.boot_volume_gib());
+        let place = [(ZONE_LABEL, zone), (REGION_LABEL, self.region.clone())];
+        let known = place.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        Template { labels: template.labels.with(known), ..template }
+    }
+}
