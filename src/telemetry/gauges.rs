@@ -1,0 +1,282 @@
+//! The metrics that say how things stand. They are worked out when they are read.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use opentelemetry::{KeyValue, metrics::Meter};
+
+use super::lock;
+use crate::{
+    cluster::{NodeCounts, active_backoff},
+    config::Bounds,
+    decide::{Census, Condition, GroupView},
+    event::*,
+    model::*,
+    state::{Link, State},
+};
+
+type Samples = Vec<(Vec<KeyValue>, f64)>;
+type Gauge<From> = (&'static str, &'static str, From);
+type OfProcess = fn(&Readings) -> Samples;
+type OfCluster = fn(&Census) -> Samples;
+type OfGroup = fn(&Census, &GroupView) -> u32;
+
+/// What the gauges are read from.
+#[derive(Default)]
+pub struct Readings {
+    pub state: Arc<State>,
+    pub leader: bool,
+    pub journal_bytes: u64,
+    pub bus_lag: u64,
+    /// Unix seconds, by activity.
+    activities: BTreeMap<&'static str, f64>,
+}
+
+impl Readings {
+    pub fn note_activity(&mut self, decider: Decider) {
+        let now = jiff::Timestamp::now().as_second() as f64;
+        let own = match decider {
+            Decider::Estimator => "scaleUp",
+            Decider::Survey | Decider::Drainer => "scaleDown",
+            Decider::Manager | Decider::Backoff => "autoscaling",
+        };
+        self.activities.extend([("main", now), (own, now)]);
+    }
+}
+
+#[rustfmt::skip]
+const PROCESS: &[Gauge<OfProcess>] = &[
+    ("plimsoll_build_info", "Always 1.", |_| by("version", [(env!("CARGO_PKG_VERSION"), 1)])),
+    ("plimsoll_leader", "Whether this process is the one that acts.", |own| one(own.leader)),
+    ("plimsoll_journal_sequence", "The number of the last record.", |own| one(own.state.seq as f64)),
+    ("plimsoll_journal_bytes", "The size of the journal.", |own| one(own.journal_bytes as f64)),
+    ("plimsoll_bus_lag_records", "Records that NATS has yet to take.", |own| one(own.bus_lag as f64)),
+    ("cluster_autoscaler_last_activity", "When each part last ran, in Unix seconds.", |own| by("activity", own.activities.clone())),
+];
+
+#[rustfmt::skip]
+const CLUSTER: &[Gauge<OfCluster>] = &[
+    ("cluster_autoscaler_cluster_safe_to_autoscale", "Whether enough nodes are ready for scaling to go on.", |c| one(!c.state.halted)),
+    ("cluster_autoscaler_nodes_count", "Nodes and machines, by state.", nodes),
+    ("cluster_autoscaler_node_groups_count", "Node groups.", groups),
+    ("cluster_autoscaler_unschedulable_pods_count", "Pods that wait for a node.", unschedulable),
+    ("cluster_autoscaler_max_nodes_count", "The most nodes that the groups and the limit allow.", nodes_max),
+    ("cluster_autoscaler_cluster_cpu_current_cores", "Cores of all nodes.", |c| one(capacity(c, "cpu") / 1000.0)),
+    ("cluster_autoscaler_cluster_memory_current_bytes", "Memory of all nodes.", |c| one(capacity(c, "memory"))),
+    ("cluster_autoscaler_cpu_limits_cores", "Bounds on the cluster's cores.", |c| limits(c.state.settings.cores_total, 1.0)),
+    ("cluster_autoscaler_memory_limits_bytes", "Bounds on the cluster's memory.", |c| limits(c.state.settings.memory_total, GIB as f64)),
+    ("cluster_autoscaler_unneeded_nodes_count", "Nodes whose unneeded clock is running.", |c| one(NodeCounts::of(c, None).unneeded)),
+    ("cluster_autoscaler_unremovable_nodes_count", "Nodes that stay, by reason.", unremovable),
+    ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(in_cooldown(c.state))),
+    ("cluster_autoscaler_pending_node_deletions", "Nodes that are being drained or removed.", |c| one(c.state.work.drains.len() as f64)),
+    ("plimsoll_synced", "Whether the view of each source is whole and current.", synced),
+    ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
+    ("plimsoll_cost_per_hour", "The price of each group's machines.", cost),
+    ("plimsoll_waiting_pods", "Pending pods that get no machine, by reason.", waiting),
+    ("plimsoll_backoffs", "1 for each backoff in force.", backoffs),
+];
+
+#[rustfmt::skip]
+const GROUP: &[Gauge<OfGroup>] = &[
+    ("cluster_autoscaler_node_group_min_count", "The group's minimum.", |_, group| group.min),
+    ("cluster_autoscaler_node_group_max_count", "The group's maximum.", |_, group| group.max),
+    ("cluster_autoscaler_node_group_target_count", "The group's target.", |_, group| group.state.target),
+    ("cluster_autoscaler_node_group_healthiness", "Whether enough of its nodes are ready.", |c, group| c.group_outage(group).is_none().into()),
+    ("cluster_autoscaler_node_group_backoff_status", "Whether it is backed off.", |c, group| active_backoff(c, group).is_some().into()),
+];
+
+/// The samples of one state, kept so that a scrape takes one census and not one for each gauge.
+#[derive(Default)]
+struct Worked {
+    seq: Seq,
+    samples: BTreeMap<&'static str, Samples>,
+}
+
+pub fn register(meter: &Meter, per_group: bool) -> Arc<Mutex<Readings>> {
+    let readings = Arc::new(Mutex::new(Readings::default()));
+    let add =
+        |name: &'static str, help: &'static str, read: Box<dyn Fn() -> Samples + Send + Sync>| {
+            let gauge = meter.f64_observable_gauge(name).with_description(help);
+            gauge
+                .with_callback(move |gauge| {
+                    read().iter().for_each(|(labels, n)| gauge.observe(*n, labels))
+                })
+                .build();
+        };
+    for &(name, help, read) in PROCESS {
+        let readings = readings.clone();
+        add(name, help, Box::new(move || read(&lock(&readings))));
+    }
+    let worked = Arc::new(Mutex::new(Worked::default()));
+    let of_groups = GROUP.iter().filter(|_| per_group).map(|&(name, help, _)| (name, help));
+    for (name, help) in CLUSTER.iter().map(|&(name, help, _)| (name, help)).chain(of_groups) {
+        let (readings, worked) = (readings.clone(), worked.clone());
+        let read = move || {
+            let state = lock(&readings).state.clone();
+            let mut worked = lock(&worked);
+            // A standby has seen no record, and so says nothing of the cluster.
+            if worked.seq != state.seq {
+                *worked = Worked { seq: state.seq, samples: work_out(&state) };
+            }
+            worked.samples.get(name).cloned().unwrap_or_default()
+        };
+        add(name, help, Box::new(read));
+    }
+    readings
+}
+
+fn work_out(state: &State) -> BTreeMap<&'static str, Samples> {
+    let census = &Census::of(state);
+    let of_groups = GROUP.iter().map(|&(name, _, read)| {
+        (name, by("node_group", census.groups.iter().map(|group| (group.id, read(census, group)))))
+    });
+    CLUSTER.iter().map(|&(name, _, read)| (name, read(census))).chain(of_groups).collect()
+}
+
+fn one(value: impl Into<f64>) -> Samples {
+    vec![(vec![], value.into())]
+}
+
+fn by(
+    key: &'static str,
+    values: impl IntoIterator<Item = (impl ToString, impl Into<f64>)>,
+) -> Samples {
+    values
+        .into_iter()
+        .map(|(label, n)| (vec![KeyValue::new(key, label.to_string())], n.into()))
+        .collect()
+}
+
+fn tally(key: &'static str, labels: impl Iterator<Item = &'static str>) -> Samples {
+    let mut counts = BTreeMap::<_, u32>::new();
+    labels.for_each(|label| *counts.entry(label).or_default() += 1);
+    by(key, counts)
+}
+
+fn nodes(census: &Census) -> Samples {
+    let counts = NodeCounts::of(census, None);
+    by(
+        "state",
+        [
+            ("ready", counts.ready),
+            ("unready", counts.unready),
+            ("notStarted", counts.not_started),
+            ("suspended", counts.suspended),
+            ("unregistered", counts.unregistered),
+            ("longUnregistered", counts.long_unregistered),
+        ],
+    )
+}
+
+fn groups(census: &Census) -> Samples {
+    let created =
+        census.groups.iter().filter(|group| group.state.group.created_as.is_some()).count();
+    by(
+        "node_group_type",
+        [
+            ("autoscaled", (census.groups.len() - created) as f64),
+            ("autoprovisioned", created as f64),
+        ],
+    )
+}
+
+fn unschedulable(census: &Census) -> Samples {
+    let bypassed = &census.state.settings.bypassed_scheduler_names;
+    let pods = || {
+        census
+            .state
+            .cluster
+            .unbound
+            .values()
+            .map(|waiting| &waiting.pod)
+            .filter(|pod| pod.deleting.is_none())
+    };
+    let refused = pods().filter(|pod| pod.placement == Placement::Unschedulable).count();
+    let untried = pods().filter(|pod| {
+        let scheduler = pod.spec.scheduler.as_deref().unwrap_or("default-scheduler");
+        pod.placement == Placement::Untried && bypassed.iter().any(|name| name == scheduler)
+    });
+    by(
+        "type",
+        [("unschedulable", refused as f64), ("scheduler_unprocessed", untried.count() as f64)],
+    )
+}
+
+fn nodes_max(census: &Census) -> Samples {
+    let of_groups: f64 = census.groups.iter().map(|group| f64::from(group.max)).sum();
+    one(match census.state.settings.max_nodes_total {
+        0 => of_groups,
+        limit => of_groups.min(limit.into()),
+    })
+}
+
+fn capacity(census: &Census, resource: &str) -> f64 {
+    let staying = census.nodes.iter().filter(|view| view.condition != Condition::Leaving);
+    staying.fold(0.0, |sum, view| sum + view.node.capacity.get(resource) as f64)
+}
+
+fn limits(Bounds { min, max }: Bounds, unit: f64) -> Samples {
+    by("direction", [("minimum", f64::from(min) * unit), ("maximum", f64::from(max) * unit)])
+}
+
+fn unremovable(census: &Census) -> Samples {
+    let reasons = census.nodes.iter().filter_map(|view| view.state.kept.as_ref());
+    tally(
+        "reason",
+        reasons.map(|reason| match reason {
+            KeepReason::Blocked { blocker, .. } => blocker.into(),
+            reason => reason.into(),
+        }),
+    )
+}
+
+fn in_cooldown(state: &State) -> bool {
+    let settings = &state.settings;
+    let pausing =
+        |since: Option<Timestamp>, pause| since.is_some_and(|since| state.now < since + pause);
+    state.cloud.groups.values().any(|group| {
+        pausing(group.last_added, settings.scale_down_delay_after_add)
+            || pausing(group.last_removed, settings.scale_down_delay_after_delete)
+            || pausing(group.last_drain_failed, settings.scale_down_delay_after_failure)
+    })
+}
+
+fn synced(Census { state, .. }: &Census) -> Samples {
+    by(
+        "source",
+        [
+            ("cluster", state.cluster.link == Link::Synced),
+            ("cloud", state.cloud.link == Link::Synced),
+        ],
+    )
+}
+
+fn cost(census: &Census) -> Samples {
+    let billed = |group: &GroupView| {
+        let members = group.state.members();
+        members.filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_))).count()
+            as u32
+    };
+    by(
+        "node_group",
+        census.groups.iter().map(|group| (group.id, group.price.times(billed(group)).per_hour())),
+    )
+}
+
+fn waiting(census: &Census) -> Samples {
+    let reasons = census.state.cluster.unbound.values().filter_map(|pod| pod.reason.as_deref());
+    tally("reason", reasons.map(Into::into))
+}
+
+fn backoffs(Census { state, .. }: &Census) -> Samples {
+    let in_force = state.backoffs.iter().filter(|(_, backoff)| state.now < backoff.until);
+    let labels = |scope: &Scope, backoff: &Backoff| {
+        vec![
+            KeyValue::new("scope", scope.to_string()),
+            KeyValue::new("class", backoff.failure.class.to_string()),
+        ]
+    };
+    in_force.map(|(scope, backoff)| (labels(scope, backoff), 1.0)).collect()
+}
