@@ -6,8 +6,10 @@
 mod check;
 mod cloud;
 mod cluster;
+mod demo;
 mod driver;
 mod timers;
+mod trial;
 mod world;
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
@@ -15,7 +17,9 @@ use std::{collections::BTreeMap, fmt::Write, path::Path};
 pub use check::{Invariant, Violation};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
 pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload};
+pub use demo::{Day, play_a_day};
 pub use driver::{Conditions, Recovery};
+pub use trial::{Fault, Trial};
 pub use world::{Totals, World};
 
 use self::{cluster::key_of, driver::Driver};

@@ -22,7 +22,9 @@ pub(in crate::sim) fn unfinished_business(world: &World, settings: &Settings) ->
             taint.or(node.cordoned.then_some("a cordon"))?
         ))
     });
-    let failed = cloud.all_machines().iter().find(|m| matches!(m.life, Life::Failed(_)));
+    let shrinkable = cloud.groups().map(|g| &g.group).filter(|g| cloud.target(&g.id) > g.min);
+    let mut machines = shrinkable.flat_map(|group| cloud.machines(&group.id));
+    let failed = machines.find(|machine| matches!(machine.life, Life::Failed(_)));
     let failed = failed.map(|machine| format!("failed machine {} is still there", machine.id));
     let mut made = cloud.groups().map(|g| &g.group).filter(|group| group.created_as.is_some());
     let empty = made.find(|group| cloud.machines(&group.id).next().is_none());

@@ -144,7 +144,7 @@ impl SimGroup {
         }
     }
 
-    pub(super) fn made_from(offering: &Offering, spec: &GroupSpec) -> Self {
+    pub(crate) fn made_from(offering: &Offering, spec: &GroupSpec) -> Self {
         let mut node = offering.template.clone();
         node.labels = node.labels.with(spec.labels.iter().map(|(k, v)| (k.clone(), v.clone())));
         node.taints.extend(spec.taints.iter().cloned());

@@ -41,7 +41,10 @@ impl Cluster {
 
     pub(in crate::sim) fn mark(&mut self, name: &NodeName, marking: Marking) -> Outcome {
         let Some(host) = self.hosts.get_mut(name) else {
-            return conflict(format!("node {name} is gone"));
+            return match marking {
+                Marking::Release | Marking::Untaint | Marking::SoftUntaint => Outcome::Done {},
+                _ => conflict(format!("node {name} is gone")),
+            };
         };
         let mut node = Node::clone(&host.node);
         let is_foreign_cordon = node.cordoned && !node.marks.held && !host.drain_cordon;

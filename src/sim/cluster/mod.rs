@@ -75,6 +75,11 @@ impl Host {
         let attach_limit = attach_limits.get(VOLUME_DRIVER).copied();
         Self { node: Arc::new(node), attach_limit, ..Default::default() }
     }
+
+    /// It was ready once, and its kubelet has stopped answering.
+    pub fn is_broken(&self) -> bool {
+        self.unready_since.is_some()
+    }
 }
 
 enum Due {

@@ -1,0 +1,130 @@
+//! One seed's fault simulation: a random scene, an hour of faults, and then calm until all is still.
+
+mod faults;
+mod scene;
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use fastrand::Rng;
+pub use faults::Fault;
+use strum::IntoEnumIterator;
+
+use super::{Conditions, Invariant, Sim, Supply, Violation, driver::up_to};
+use crate::{event::Event, model::*};
+
+const STORM: Span = Span::minutes(60);
+/// Longer than any backoff or timer, so that after so long without a call none is to come.
+const STILLNESS: Span = Span::minutes(45);
+const CALM_MAX: Span = Span::minutes(6 * 60);
+
+pub struct Trial {
+    pub sim: Sim,
+    /// How often each fault struck.
+    pub faults: BTreeMap<Fault, u32>,
+    rng: Rng,
+}
+
+impl Trial {
+    /// Equal seeds give equal runs, on every machine.
+    pub fn run(seed: u64) -> (Self, Result<(), Violation>) {
+        let mut rng = Rng::with_seed(seed);
+        let mut trial = Self { sim: scene::random(&mut rng), faults: BTreeMap::new(), rng };
+        let played = catch_unwind(AssertUnwindSafe(|| {
+            trial.storm();
+            trial.calm();
+            trial.sim.verify()
+        }));
+        let panicked = |_| {
+            let detail = "a panic stopped the run".into();
+            Err(Violation { invariant: Invariant::Settles, at: trial.sim.now(), detail })
+        };
+        let verdict = played.unwrap_or_else(panicked);
+        (trial, verdict)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.sim.driver.checker.violation.is_some()
+    }
+
+    /// Each seed has only some kinds of fault, so that the harsh ones do not hide the subtle.
+    fn storm(&mut self) {
+        let kinds: Vec<_> = Fault::iter().filter(|_| self.rng.u8(..5) < 2).collect();
+        let end = self.sim.now() + STORM;
+        while self.sim.now() < end && !self.has_failed() {
+            self.sim.run_for(up_to(&mut self.rng, Span::minutes(3)));
+            if self.rng.bool() {
+                scene::change_workload(&mut self.sim, &mut self.rng);
+            }
+            if let Some(&fault) = pick(&mut self.rng, &kinds) {
+                if self.rng.bool() {
+                    self.await_a_delicate_moment();
+                }
+                // A failed run keeps the journal that shows why.
+                if !self.has_failed() && fault.strike(&mut self.sim, &mut self.rng).is_some() {
+                    *self.faults.entry(fault).or_default() += 1;
+                }
+            }
+        }
+    }
+
+    /// Runs to a few steps after one of the next intents.
+    fn await_a_delicate_moment(&mut self) {
+        let (known, intents) = (self.sim.state().seq, self.rng.u32(1..=4));
+        let (mut read, mut seen, mut steps) = (known as usize, 0, self.rng.u32(..16));
+        let _ = self.sim.run_until(Span::minutes(3), |sim| {
+            let new = sim.records()[read..].iter();
+            seen +=
+                new.filter(|record| matches!(record.event, Event::Intent { .. })).count() as u32;
+            read = sim.records().len();
+            steps = steps.saturating_sub(u32::from(seen >= intents));
+            seen >= intents && steps == 0
+        });
+    }
+
+    fn calm(&mut self) {
+        self.end_the_faults();
+        let deadline = self.sim.now() + CALM_MAX;
+        let mut problem = None;
+        while problem.is_none() && !self.has_failed() {
+            let known = self.sim.records().len();
+            self.sim.run_for(STILLNESS);
+            let mut news = self.sim.records()[known..].iter().map(|record| &record.event);
+            match news.rfind(|event| matches!(event, Event::Intent { .. })) {
+                Some(_) if self.sim.now() < deadline => {}
+                Some(intent) => {
+                    problem = Some(format!("a steady workload still changes: {intent}"))
+                }
+                None => break,
+            }
+        }
+        if let Some(detail) = problem.or_else(|| self.sim.unfinished_business()) {
+            self.sim.driver.checker.report(Invariant::Settles, self.sim.world.now(), detail);
+        }
+    }
+
+    /// Machines that were born defective stay so: it is for the autoscaler to clear them.
+    fn end_the_faults(&mut self) {
+        *self.sim.conditions() = Conditions::default();
+        let world = &mut self.sim.world;
+        world.cloud.set_quota(Quota::default());
+        for group in world.cloud.groups().map(|g| g.group.id.clone()).collect::<Vec<_>>() {
+            world.cloud.set_supply(&group, Supply::Plenty);
+        }
+        let broken = world.cluster.hosts().filter(|host| host.is_broken());
+        for node in broken.map(|host| host.node.name.clone()).collect::<Vec<_>>() {
+            world.cluster.mend_node(&node);
+        }
+    }
+}
+
+/// Draws a `u32`, since a `usize` would make a seed mean something else on a 32-bit machine.
+fn pick<'a, T>(rng: &mut Rng, items: &'a [T]) -> Option<&'a T> {
+    items.get(rng.u32(..items.len().max(1) as u32) as usize)
+}
+
+fn one_of<T: Copy, const N: usize>(rng: &mut Rng, items: [T; N]) -> T {
+    items[rng.u32(..N as u32) as usize]
+}
