@@ -3,7 +3,10 @@
 use std::fs;
 
 use super::{Reader, Result, Snapshot, SnapshotInfo, directory::sync_directory};
-use crate::model::{Span, Timestamp};
+use crate::{
+    config::Runtime,
+    model::{Span, Timestamp},
+};
 
 /// History goes in steps of about this share of what is kept.
 const STEPS: u32 = 8;
@@ -19,6 +22,13 @@ pub struct Retention {
 }
 
 impl Retention {
+    pub fn of(runtime: &Runtime) -> Self {
+        Self {
+            age: runtime.journal_max_age,
+            bytes: runtime.journal_max_mib.saturating_mul(1 << 20),
+        }
+    }
+
     /// Whether this much since the last snapshot calls for another.
     pub fn wants_snapshot(&self, bytes: u64, elapsed: Span) -> bool {
         let step = (self.bytes / u64::from(STEPS)).min(STEP_BYTES_MAX);

@@ -53,7 +53,8 @@ impl DataDir {
         Ok(aside)
     }
 
-    pub(super) fn lock_existing(path: &Path) -> Result<Self> {
+    /// Creates nothing, and refuses a directory without a journal.
+    pub fn lock_existing(path: &Path) -> Result<Self> {
         if !path.join(JOURNAL).is_dir() {
             return Err(JournalError::Missing { dir: path.into() });
         }

@@ -5,6 +5,7 @@
 mod checkpoint;
 mod directory;
 mod envelope;
+mod keeper;
 mod reader;
 mod snapshot;
 mod store;
@@ -17,6 +18,7 @@ use std::{fmt, io, path::PathBuf};
 pub use checkpoint::{Checkpoint, Retention};
 pub use directory::DataDir;
 pub use envelope::{Envelope, Hash, Head};
+pub use keeper::Keeper;
 pub use reader::Reader;
 pub use snapshot::{Snapshot, SnapshotInfo};
 pub use writer::Journal;
