@@ -1,8 +1,30 @@
 //! Wiring and shutdown.
 
-use std::path::PathBuf;
+mod campaign;
+mod own_node;
+mod reload;
+mod storage;
+mod systemd;
+mod term;
 
-use crate::config::Config;
+use std::{fmt, io, panic, path::PathBuf, process, sync::Arc, time::Duration};
+
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+use crate::{
+    actors::Pulse,
+    bus::Broker,
+    cloud::{self, Provider, SetupError},
+    cluster,
+    config::{Config, Runtime},
+    http::{api, health},
+    telemetry::{self, Telemetry},
+};
+
+const CLOUD_RETRY_MAX: Duration = Duration::from_secs(30);
 
 /// Reads flags, variables and the file again. The error is for the log.
 pub type Reload = Box<dyn Fn() -> Result<Config, String> + Send + Sync>;
@@ -16,6 +38,16 @@ pub enum DaemonError {
     Failed(String),
 }
 
+impl DaemonError {
+    fn invalid(error: impl fmt::Display) -> Self {
+        Self::Invalid(error.to_string())
+    }
+
+    fn failed(error: impl fmt::Display) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 /// What the command line hands to the daemon.
 pub struct Launch {
     pub config: Config,
@@ -26,7 +58,132 @@ pub struct Launch {
     pub notes: Vec<String>,
 }
 
+/// What the process has, whether it leads or stands by.
+struct Daemon {
+    config: Config,
+    pulse: Pulse,
+    telemetry: Telemetry,
+    cluster: kube::Client,
+    broker: Option<Broker>,
+    /// Turns true on SIGTERM or SIGINT.
+    stopping: watch::Receiver<bool>,
+}
+
 /// Runs until SIGTERM or SIGINT.
-pub fn run(_launch: Launch) -> Result<(), DaemonError> {
-    Err(DaemonError::Failed("the daemon is not built yet".into()))
+pub fn run(launch: Launch) -> Result<(), DaemonError> {
+    telemetry::init_logs(&launch.config.runtime).map_err(DaemonError::invalid)?;
+    tracing::info!("plimsoll {} is starting", env!("CARGO_PKG_VERSION"));
+    launch.notes.iter().for_each(|note| tracing::info!("{note}"));
+    // The lease, the broker and HTTP have these threads. The actors have this one and their own.
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let threads =
+        Arc::new(builder.worker_threads(2).enable_all().build().map_err(DaemonError::failed)?);
+    let result = actix::System::with_tokio_rt(|| threads.clone()).block_on(serve(launch));
+    // A name look-up that hangs must not hold the exit up.
+    if let Some(threads) = Arc::into_inner(threads) {
+        threads.shutdown_background();
+    }
+    result
+}
+
+async fn serve(launch: Launch) -> Result<(), DaemonError> {
+    let Launch { mut config, file, reload, .. } = launch;
+    let stopping = listen_for_stop().map_err(DaemonError::failed)?;
+    let settings = reload::start(&config, file, reload).map_err(DaemonError::failed)?;
+    let cluster = cluster::connect(&config.runtime).await.map_err(DaemonError::invalid)?;
+    let broker = Broker::connect(&config).await.map_err(DaemonError::invalid)?;
+    let telemetry = Telemetry::start(&config.runtime).map_err(DaemonError::invalid)?;
+    let (journal, state, _scratch) = storage::open(&mut config.runtime)?;
+    // Not before: sled may panic on a damaged journal, which is no reason to stop.
+    exit_on_panic();
+
+    let daemon = Daemon { config, pulse: Pulse::default(), telemetry, cluster, broker, stopping };
+    check_api(&daemon.config.runtime)?;
+    serve_health(&daemon).await?;
+    systemd::ready(daemon.pulse.clone());
+
+    let prepared = async {
+        let provider = connect_cloud(&daemon.config).await?;
+        let own_node = own_node::find(&daemon.cluster, &daemon.config).await;
+        Ok((provider, own_node, campaign::win(&daemon, journal, state).await?))
+    };
+    let result = tokio::select! {
+        () = daemon.stop_requested() => None,
+        prepared = prepared => Some(prepared),
+    };
+    let result = match result {
+        Some(Ok((provider, own_node, office))) => {
+            term::Term { daemon: &daemon, provider, own_node, settings }.serve(office).await
+        }
+        Some(Err(error)) => Err(error),
+        None => Ok(()),
+    };
+    daemon.telemetry.shutdown().await;
+    result
+}
+
+impl Daemon {
+    async fn stop_requested(&self) {
+        self.stopping.clone().wait_for(|&stopping| stopping).await.ok();
+    }
+}
+
+fn listen_for_stop() -> io::Result<watch::Receiver<bool>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (stop, stopping) = watch::channel(false);
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        systemd::stopping();
+        stop.send_replace(true);
+    });
+    Ok(stopping)
+}
+
+/// An actor that panics is not restarted, and the process would live on without it.
+fn exit_on_panic() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1);
+    }));
+}
+
+async fn serve_health(daemon: &Daemon) -> Result<(), DaemonError> {
+    let runtime = &daemon.config.runtime;
+    let listener = health::bind(&runtime.address).await.map_err(|error| {
+        let message = format!("cannot listen on --address {:?}: {error}", runtime.address);
+        match error.kind() {
+            io::ErrorKind::InvalidInput => DaemonError::Invalid(message),
+            _ => DaemonError::Failed(message),
+        }
+    })?;
+    let router = health::router(runtime, daemon.pulse.clone(), daemon.telemetry.clone());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(())
+}
+
+/// Only the leader serves the API, but a mistake should not wait for a takeover to show.
+fn check_api(runtime: &Runtime) -> Result<(), DaemonError> {
+    match api::bind(&runtime.api_address, runtime.api_token_file.as_deref()) {
+        Err(error @ api::BindError::Invalid { .. }) => Err(DaemonError::invalid(error)),
+        _ => Ok(()),
+    }
+}
+
+async fn connect_cloud(config: &Config) -> Result<Arc<dyn Provider>, DaemonError> {
+    let mut delay = Duration::from_millis(250);
+    loop {
+        match cloud::connect(config).await {
+            Ok(provider) => return Ok(provider),
+            Err(SetupError::Invalid(message)) => return Err(DaemonError::Invalid(message)),
+            Err(error) => tracing::warn!("cannot reach the cloud, and will try again: {error}"),
+        }
+        tokio::time::sleep(delay).await;
+        delay = CLOUD_RETRY_MAX.min(delay * 2);
+    }
 }

@@ -1,3 +1,4 @@
-//! What is served over HTTP.
+//! What the daemon serves: health and metrics on one address, the page and its API on another.
 
 pub mod api;
+pub mod health;

@@ -1,0 +1,213 @@
+//! Reads the cloud: briskly while something is expected of it, and seldom otherwise.
+
+use std::{collections::HashSet, future, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    Links,
+    clock::scan_interval,
+    effects::{while_permitted, within},
+};
+use crate::{
+    event::{Actor, Event},
+    model::MachineId,
+    state::{Input, Link, State},
+};
+
+/// Holds when a provider fails to keep its own deadline.
+const READ_TIMEOUT: Duration = Duration::from_secs(180);
+const BRISK: Duration = Duration::from_millis(250);
+const EASED: Duration = Duration::from_secs(5);
+/// The gap between polls is this share of the time that has been spent waiting.
+const EASING: u32 = 10;
+/// Gathers a burst of new nodes, or of watched changes, into one look.
+const GAP_MIN: Duration = Duration::from_millis(100);
+
+/// Orders the outcomes of cloud writes against observations.
+#[derive(Clone, Default)]
+pub(super) struct Writes(Arc<(Mutex<u64>, Notify)>);
+
+impl Writes {
+    /// Journals an outcome, and asks for a poll. If the write may have `changed` the cloud, any
+    /// observation that is under way is void: after the outcome it would seem to undo the write.
+    pub async fn conclude<T>(&self, changed: bool, journalled: impl Future<Output = T>) -> T {
+        let mut count = self.0.0.lock().await;
+        *count += u64::from(changed);
+        self.0.1.notify_one();
+        journalled.await
+    }
+
+    async fn count(&self) -> u64 {
+        *self.0.0.lock().await
+    }
+
+    async fn unless_overtaken<T>(
+        &self,
+        seen: u64,
+        journalled: impl Future<Output = T>,
+    ) -> Option<T> {
+        let count = self.0.0.lock().await;
+        if *count == seen { Some(journalled.await) } else { None }
+    }
+}
+
+pub(super) struct Poller {
+    links: Links,
+    writes: Writes,
+    /// The machines of the nodes that the last observation was given.
+    machines: HashSet<MachineId>,
+    /// Since when the cloud has been expected to change, or has failed to answer.
+    expectant: Option<Instant>,
+}
+
+impl Poller {
+    pub fn new(links: &Links, writes: Writes) -> Self {
+        Self { links: links.clone(), writes, machines: HashSet::new(), expectant: None }
+    }
+
+    /// Ends only when the journal has closed.
+    pub async fn run(mut self) -> Option<()> {
+        // Providers name machines after their nodes, so those come first.
+        self.links.live.wait_for(|state| state.cluster.link == Link::Synced).await.ok()?;
+        loop {
+            let began = Instant::now();
+            self.observe().await?;
+            self.rest(began.elapsed()).await?;
+        }
+    }
+
+    async fn observe(&mut self) -> Option<()> {
+        let seen = self.writes.count().await;
+        let known = self.links.live.borrow().cluster.nodes.clone();
+        let nodes: Vec<_> = known.values().map(|entry| entry.node.clone()).collect();
+        self.machines = nodes.iter().map(|node| node.machine.clone()).collect();
+        let input = match within(READ_TIMEOUT, self.links.provider.observe(&nodes)).await {
+            Ok(observation) => Input::Observed(observation),
+            Err(error) => {
+                manager_input(vec![Event::CloudLost { message: error.to_string().into() }])
+            }
+        };
+        let journalled = self.writes.unless_overtaken(seen, self.links.scribe.enqueue(input));
+        journalled.await.unwrap_or(Ok(())).ok()
+    }
+
+    async fn rest(&mut self, took: Duration) -> Option<()> {
+        let ended = Instant::now();
+        loop {
+            let state = self.links.live.borrow_and_update().clone();
+            let gap = self.gap(&state, ended, took);
+            drop(state);
+            let due = async {
+                match gap.and_then(|gap| ended.checked_add(gap)) {
+                    Some(due) => sleep_until(due).await,
+                    None => future::pending().await,
+                }
+            };
+            let delivered = async {
+                // The pause keeps a busy cluster from having its nodes walked on every commit.
+                sleep(GAP_MIN).await;
+                self.links.live.changed().await
+            };
+            tokio::select! {
+                biased;
+                () = self.writes.0.1.notified() => {
+                    self.expectant = Some(Instant::now());
+                    return Some(());
+                }
+                () = due => return Some(()),
+                () = self.links.provider.changed() => {
+                    sleep_until(ended + GAP_MIN).await;
+                    return Some(());
+                }
+                delivered = delivered => delivered.ok()?,
+            }
+        }
+    }
+
+    /// How long after the last poll, which `ended` and `took` this long, the next is due.
+    fn gap(&mut self, state: &State, ended: Instant, took: Duration) -> Option<Duration> {
+        let (is_watched, idle) = (self.links.provider.is_watched(), scan_interval(state));
+        let lost = matches!(state.cloud.link, Link::Lost(_));
+        let expects = lost || (state.awaits_cloud() && !is_watched);
+        self.expectant = expects.then(|| self.expectant.unwrap_or_else(Instant::now));
+        if self.has_stray_node(state) {
+            Some(GAP_MIN.max(took).min(idle))
+        } else if let Some(since) = self.expectant {
+            Some(brisk_gap(ended.saturating_duration_since(since), took).min(idle))
+        } else {
+            let partial = state.cloud.groups.values().any(|group| group.unreadable.is_some());
+            (partial || !is_watched).then_some(idle)
+        }
+    }
+
+    /// Whether a node that the last observation was not told of is in no group.
+    fn has_stray_node(&self, state: &State) -> bool {
+        let mut machines = state.cluster.nodes.values().map(|entry| &entry.node.machine);
+        machines.any(|id| !self.machines.contains(id) && state.cloud.group_of(id).is_none())
+    }
+}
+
+/// A slow cloud is left alone for at least as long as it took to answer.
+fn brisk_gap(waited: Duration, took: Duration) -> Duration {
+    (waited / EASING).max(took).clamp(BRISK, EASED)
+}
+
+fn manager_input(events: Vec<Event>) -> Input {
+    Input::Events(Actor::NodegroupManager, events)
+}
+
+/// Journals interruption notices, and acknowledges them once they are on disk.
+pub(super) async fn relay_notices(mut links: Links) -> Option<()> {
+    // Taking a notice hides it from the autoscaler that a dry run shadows.
+    if links.live.borrow().settings.dry_run {
+        return None;
+    }
+    loop {
+        // A notice for a machine that is not known yet would be dropped.
+        links.live.wait_for(|state| state.cloud.link == Link::Synced).await.ok()?;
+        let result = match while_permitted(&links, links.provider.notices()).await? {
+            Ok(received) => {
+                let events =
+                    received.notices.into_iter().map(|notice| Event::NoticeSeen { notice });
+                links.scribe.commit(manager_input(events.collect())).await.ok()?;
+                let acknowledged =
+                    within(READ_TIMEOUT, links.provider.acknowledge(&received.receipts));
+                while_permitted(&links, acknowledged).await?
+            }
+            Err(error) => Err(error),
+        };
+        if let Err(error) = &result {
+            tracing::warn!("cannot take interruption notices: {error}");
+        }
+        sleep(if result.is_ok() { GAP_MIN } else { EASED }).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_starts_briskly_and_eases_off() {
+        let millis = Duration::from_millis;
+        for (waited, took, want) in
+            [(0, 5, 250), (10_000, 5, 1000), (600_000, 5, 5000), (0, 2000, 2000)]
+        {
+            assert_eq!(brisk_gap(millis(waited), millis(took)), millis(want));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_observation_is_void_once_a_write_may_have_changed_the_cloud() {
+        let writes = Writes::default();
+        let seen = writes.count().await;
+        writes.conclude(false, async {}).await;
+        assert_eq!(writes.unless_overtaken(seen, async { "kept" }).await, Some("kept"));
+        writes.conclude(true, async {}).await;
+        assert_eq!(writes.unless_overtaken(seen, async { "kept" }).await, None);
+    }
+}

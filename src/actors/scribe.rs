@@ -1,0 +1,148 @@
+//! The journal's one writer: a thread that folds what is handed in, and commits it in groups.
+
+use std::{sync::Arc, thread, time::Instant};
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Clock, Pulse};
+use crate::{
+    bus::Live,
+    cluster::Reporter,
+    event::Record,
+    journal::{Journal, JournalError, Keeper},
+    model::Seq,
+    state::{Input, State},
+    telemetry::Telemetry,
+};
+
+/// An input can be a whole page of a list, so few may wait.
+const QUEUE: usize = 16;
+/// A commit takes no further input once it has this many records.
+const COMMIT_RECORDS: usize = 1000;
+
+enum Request {
+    Append(Input, oneshot::Sender<Seq>),
+    Close(oneshot::Sender<()>),
+}
+
+/// Hands inputs to the writer, which takes them in order.
+#[derive(Clone)]
+pub struct Scribe(mpsc::Sender<Request>);
+
+/// The journal takes no more: the daemon is stopping, or a write has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("the journal cannot be written")]
+pub struct Closed;
+
+impl Scribe {
+    /// Returns once the input is on disk, with the journal's last record.
+    pub async fn commit(&self, input: Input) -> Result<Seq, Closed> {
+        let (done, durable) = oneshot::channel();
+        self.0.send(Request::Append(input, done)).await.map_err(|_| Closed)?;
+        durable.await.map_err(|_| Closed)
+    }
+
+    /// Returns once the input has its place in the queue.
+    pub(super) async fn enqueue(&self, input: Input) -> Result<(), Closed> {
+        self.0.send(Request::Append(input, oneshot::channel().0)).await.map_err(|_| Closed)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.0.is_closed()
+    }
+
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
+    /// Commits what is queued, and lets go of the journal.
+    pub async fn close(&self) {
+        let (done, closed) = oneshot::channel();
+        if self.0.send(Request::Close(done)).await.is_ok() {
+            closed.await.ok();
+        }
+    }
+}
+
+pub struct Writer {
+    pub journal: Journal,
+    /// The fold of the journal.
+    pub state: State,
+    pub keeper: Keeper,
+    pub clock: Clock,
+    pub pulse: Pulse,
+    pub telemetry: Telemetry,
+    /// `None` in a dry run.
+    pub reporter: Option<Arc<Reporter>>,
+}
+
+impl Writer {
+    /// Also returns the state after the newest durable commit.
+    pub fn start(self) -> (Scribe, Live) {
+        self.telemetry.observe(&[], &self.state);
+        let (scribe, requests) = mpsc::channel(QUEUE);
+        let (committed, live) = watch::channel(Arc::new(self.state.clone()));
+        thread::spawn(move || self.serve(requests, &committed));
+        (Scribe(scribe), live)
+    }
+
+    fn serve(
+        mut self,
+        mut requests: mpsc::Receiver<Request>,
+        committed: &watch::Sender<Arc<State>>,
+    ) {
+        let mut closer = None;
+        while closer.is_none()
+            && let Some(first) = requests.blocking_recv()
+        {
+            let (mut records, mut waiting) = (Vec::new(), Vec::new());
+            let mut next = Some(first);
+            while let Some(request) = next.take() {
+                match request {
+                    Request::Append(input, done) => {
+                        records.extend(self.state.accept(input, self.clock.now()));
+                        waiting.push(done);
+                    }
+                    Request::Close(done) => closer = Some(done),
+                }
+                // Inputs that are not news add no record, and must not hold a commit back.
+                if closer.is_none() && records.len().max(waiting.len()) < COMMIT_RECORDS {
+                    next = requests.try_recv().ok();
+                }
+            }
+            if let Err(error) = self.commit(&records, committed) {
+                requests.close();
+                tracing::error!("taking no further action until restarted: {error}");
+                return self.pulse.break_down(error.to_string());
+            }
+            for done in waiting {
+                done.send(self.state.seq).ok();
+            }
+        }
+        drop((requests, self));
+        drop(closer);
+    }
+
+    fn commit(
+        &mut self,
+        records: &[Record],
+        committed: &watch::Sender<Arc<State>>,
+    ) -> Result<(), JournalError> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        self.journal.append(records)?;
+        self.telemetry.committed(began.elapsed());
+        self.telemetry.set_journal_bytes(self.journal.bytes());
+        // Before the bus has the commit, whose messages carry its trace context.
+        self.telemetry.observe(records, &self.state);
+        committed.send_replace(Arc::new(self.state.clone()));
+        if let Some(reporter) = &self.reporter {
+            reporter.observe(records, &self.state);
+        }
+        self.pulse.committed(&self.state);
+        self.keeper.tend(&self.journal, &self.state);
+        Ok(())
+    }
+}

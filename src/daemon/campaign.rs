@@ -1,0 +1,51 @@
+//! Stands by until this process may act, following the leader's stream meanwhile.
+
+use tokio::task::JoinSet;
+
+use super::{Daemon, DaemonError};
+use crate::{
+    bus::Follower,
+    cluster::{self, Leadership},
+    journal::{Journal, Keeper, Retention},
+    state::State,
+};
+
+/// What a new leader starts with.
+pub(super) struct Office {
+    pub journal: Journal,
+    pub state: State,
+    /// `None` when there is no election.
+    pub leadership: Option<Leadership>,
+}
+
+pub(super) async fn win(
+    daemon: &Daemon,
+    journal: Journal,
+    state: State,
+) -> Result<Office, DaemonError> {
+    let (client, runtime) = (daemon.cluster.clone(), daemon.config.runtime.clone());
+    let keeper = Keeper::new(Retention::of(&runtime));
+    let is_elected = runtime.leader_elect && !daemon.config.settings.dry_run;
+    if is_elected {
+        daemon.pulse.stand_by();
+    }
+    // A task of its own, so that neither it nor the follower waits for the other.
+    let mut task = JoinSet::new();
+    let election = task.spawn(async move {
+        if is_elected { cluster::lead(client, &runtime).await.map(Some) } else { Ok(None) }
+    });
+    let (journal, state) = match daemon.broker.clone() {
+        Some(broker) if broker.is_signed() => {
+            let mut follower = Follower::new(broker, journal, state, keeper);
+            follower.follow(|| !election.is_finished()).await.map_err(DaemonError::failed)?;
+            follower.take_over().await.map_err(DaemonError::failed)?
+        }
+        Some(_) if is_elected => {
+            tracing::info!("without --nats-signing-key, a standby does not follow the stream");
+            (journal, state)
+        }
+        _ => (journal, state),
+    };
+    let leadership = task.join_all().await.remove(0).map_err(DaemonError::invalid)?;
+    Ok(Office { journal, state, leadership })
+}

@@ -1,0 +1,73 @@
+//! Reads the configuration again when its file changes, and on SIGHUP.
+
+use std::{io, path::PathBuf, time::Duration};
+
+use serde_json::Value;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    task::block_in_place,
+    time::timeout,
+};
+
+use super::{Reload, systemd};
+use crate::config::{CONFIG_BYTES_MAX, Config, Settings, read_text};
+
+/// The content is compared, not the file's times: a ConfigMap changes by the swap of a link.
+const POLL: Duration = Duration::from_millis(500);
+
+/// Returns the settings in force.
+pub(super) fn start(
+    config: &Config,
+    file: Option<PathBuf>,
+    reload: Reload,
+) -> io::Result<watch::Receiver<Settings>> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    let (current, settings) = watch::channel(config.settings.clone());
+    let read = move || file.as_ref().and_then(|file| read_text(file, CONFIG_BYTES_MAX).ok());
+    let (launched, mut loaded) = (config.clone(), read());
+    tokio::spawn(async move {
+        let mut previous = loaded.clone();
+        loop {
+            let asked = timeout(POLL, hangups.recv()).await.is_ok();
+            let text = block_in_place(&read);
+            // A file that is half written can be valid, and say something quite different.
+            if asked || (text != loaded && text == previous) {
+                loaded.clone_from(&text);
+                block_in_place(|| systemd::reloading(|| apply(&launched, reload(), &current)));
+            }
+            previous = text;
+        }
+    });
+    Ok(settings)
+}
+
+fn apply(launched: &Config, reloaded: Result<Config, String>, current: &watch::Sender<Settings>) {
+    let reloaded = match reloaded {
+        Ok(reloaded) => reloaded,
+        Err(error) => return tracing::error!("keeping the old configuration: {error}"),
+    };
+    let fixed = changes_that_need_a_restart(launched, &reloaded);
+    if !fixed.is_empty() {
+        tracing::warn!("a change to these keys needs a restart: {}", fixed.join(", "));
+    }
+    let settings = Settings { dry_run: launched.settings.dry_run, ..reloaded.settings };
+    if *current.borrow() == settings {
+        tracing::info!("reloaded the configuration: the settings are as before");
+    } else {
+        tracing::info!("reloaded the configuration");
+        current.send_replace(settings);
+    }
+}
+
+/// Names only, for a value may be a secret.
+fn changes_that_need_a_restart(launched: &Config, reloaded: &Config) -> Vec<String> {
+    let keys = |config: &Config| {
+        let mut keys = serde_json::to_value(&config.runtime).unwrap_or_default();
+        // A dry run has no lease, and a stream of its own.
+        keys["dry_run"] = config.settings.dry_run.into();
+        keys
+    };
+    let (old, Value::Object(new)) = (keys(launched), keys(reloaded)) else { return Vec::new() };
+    new.into_iter().filter(|(key, value)| old[key] != *value).map(|(key, _)| key).collect()
+}
