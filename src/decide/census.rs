@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::template;
 use crate::{
     config::{NodePool, Settings},
+    event::Backoff,
     model::*,
     state::{GroupState, NodeState, Stage, State},
 };
@@ -28,6 +29,8 @@ pub struct NodeView<'a> {
     pub condition: Condition,
     /// We bought it, and have given up waiting for it to become ready.
     pub stillborn: bool,
+    /// The cloud has said that it is about to take the machine away.
+    pub interrupted: bool,
 }
 
 pub struct GroupView<'a> {
@@ -76,9 +79,10 @@ impl<'a> Census<'a> {
             groups: groups.collect(),
         };
         state.cluster.nodes.values().for_each(|entry| census.add_node(entry));
-        for slot in state.work.slots.values().filter(|slot| slot.order.is_none()) {
+        for slot in state.work.slots.values().filter(|slot| slot.node.is_none()) {
             if let Some(group) = slot.group.as_ref().and_then(|id| census.group_index(id)) {
-                census.groups[group].unordered += 1;
+                census.groups[group].unordered += u32::from(slot.order.is_none());
+                census.groups[group].upcoming += u32::from(slot.shadowed);
             }
         }
         for group in &mut census.groups {
@@ -123,7 +127,9 @@ impl<'a> Census<'a> {
         }
         let stillborn =
             condition == Condition::Unready && machine.is_some_and(|machine| machine.written_off);
-        self.nodes.push(NodeView { state: entry, node, group, condition, stillborn });
+        let interrupted =
+            machine.is_some_and(|machine| machine.notice == Some(NoticeKind::Interruption));
+        self.nodes.push(NodeView { state: entry, node, group, condition, stillborn, interrupted });
     }
 
     pub fn group_index(&self, id: &GroupId) -> Option<usize> {
@@ -185,6 +191,15 @@ impl<'a> Census<'a> {
             && unready as f64 * 100.0 > settings.max_total_unready_percentage * all as f64
     }
 
+    /// The backoff in force on a group, or on a wider scope that covers it.
+    pub fn backoff(&self, group: &GroupView<'_>) -> Option<(Scope, &'a Backoff)> {
+        super::market::scopes(self, group).into_iter().chain([Scope::Project]).find_map(|scope| {
+            let backoff =
+                self.state.backoffs.get(&scope).filter(|backoff| self.state.now < backoff.until)?;
+            Some((scope, backoff))
+        })
+    }
+
     /// Whether a drain, ours or another's, keeps new pods off the node.
     pub fn is_draining(&self, node: &Node) -> bool {
         node.has_taint(DRAIN_TAINT) || self.state.work.drains.contains_key(&node.name)
@@ -235,6 +250,7 @@ impl<'a> GroupView<'a> {
         }
     }
 
+    /// Before this, `upcoming` holds the machines that a dry run pretends to have ordered.
     fn count_machines(&mut self, state: &State) {
         for (id, machine) in self.state.members() {
             self.members += 1;
@@ -244,7 +260,7 @@ impl<'a> GroupView<'a> {
             }
         }
         let unnamed = self.state.target.saturating_sub(self.members);
-        let ordered = self.state.unconfirmed().saturating_add(self.unordered);
+        let ordered = self.state.unconfirmed().saturating_add(self.unordered + self.upcoming);
         self.size = self.members.saturating_add(unnamed).saturating_add(ordered);
         let awaited = if self.state.unnamed_written_off { 0 } else { unnamed };
         self.upcoming = self.unregistered.saturating_add(awaited).saturating_add(ordered);

@@ -207,6 +207,8 @@ pub enum Event {
     MoveSuggested {
         proposal: Arc<Move>,
     },
+    /// A pass of compaction found nothing new to do.
+    CompactionPassed {},
     /// A fresh read found nothing on the node that must not be lost.
     NodeDrained {
         node: NodeName,
@@ -238,6 +240,11 @@ pub enum Event {
         group: GroupId,
         machines: Vec<MachineId>,
         unnamed: u32,
+    },
+    /// The cloud took a request to remove these machines, and has not acted on it.
+    RemovalLapsed {
+        group: GroupId,
+        machines: Vec<MachineId>,
     },
     /// Too many nodes are unready: nothing is added or removed.
     Halted {

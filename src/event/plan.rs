@@ -86,6 +86,8 @@ pub enum MoveKind {
     Replacement,
     /// From an on-demand backup to spot.
     SpotRestore,
+    /// It was bought, and never became ready.
+    NeverReady,
     /// The machine is predicted to be reclaimed.
     AtRisk,
     /// The machine is about to be reclaimed, so the drain waits for nothing.
@@ -93,6 +95,11 @@ pub enum MoveKind {
 }
 
 impl MoveKind {
+    /// Whether it goes on even while scaling has halted.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::NeverReady | Self::Interruption)
+    }
+
     /// Whether it is the evictor's own, as opposed to one that Cluster Autoscaler would make.
     pub fn is_steered(self) -> bool {
         matches!(self, Self::Compaction | Self::Replacement | Self::SpotRestore | Self::AtRisk)

@@ -156,11 +156,13 @@ reason!(
 reason!(
     /// Why the nodegroup manager turned a claim down.
     Refusal {
-        Group { group: GroupId, exclusion: Exclusion },
+        Group { group: GroupId, exclusion: Box<Exclusion> },
         Limit(Limit),
         /// The node is gone, claimed by another, or no longer has the room.
         NodeTaken { node: NodeName },
         GroupGone { group: GroupId },
+        /// The pods that a machine was for no longer need it.
+        Overtaken {},
         Stopped {},
     }
 );

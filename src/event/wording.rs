@@ -224,6 +224,7 @@ impl Display for Refusal {
             Self::Limit(limit) => write!(f, "it would pass {limit}"),
             Self::NodeTaken { node } => write!(f, "node {node} is gone or spoken for"),
             Self::GroupGone { group } => write!(f, "group {group} is gone"),
+            Self::Overtaken {} => write!(f, "its pods no longer wait"),
             Self::Stopped {} => write!(f, "scaling has stopped"),
         }
     }
@@ -406,6 +407,12 @@ impl Display for Event {
                     names.join(", ")
                 )
             }
+            Self::CompactionPassed {} => write!(f, "compaction found nothing to do"),
+            Self::RemovalLapsed { group, machines } => write!(
+                f,
+                "group {group} still has {} machines that it agreed to remove",
+                machines.len()
+            ),
             Self::Resumed {} => write!(f, "scaling resumes"),
             Self::Intent { action } => write!(f, "about to {action}"),
             Self::Outcome { action, outcome, .. } => write!(f, "{action}: {outcome}"),

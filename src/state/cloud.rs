@@ -37,6 +37,9 @@ pub struct GroupState {
     pub write: Option<Write>,
     /// No write starts before this, so that one that failed is not repeated at once.
     pub rest_until: Timestamp,
+    /// The same, for removals alone and for cancellations alone.
+    pub remove_after: Timestamp,
+    pub cancel_after: Timestamp,
     pub empty_since: Option<Timestamp>,
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
@@ -90,7 +93,6 @@ pub enum Answer {
     Lost,
     /// The process that made the call is gone.
     Orphaned,
-    Shadowed,
 }
 
 impl GroupState {
@@ -112,11 +114,6 @@ impl GroupState {
             }
             _ => 0,
         }
-    }
-
-    /// Whether our write in flight removes this machine.
-    pub fn is_removing(&self, machine: &MachineId) -> bool {
-        matches!(&self.write, Some(Write { action: Action::Remove { machines, .. }, .. }) if machines.contains(machine))
     }
 
     /// Brings what follows from the target and the machines up to date.

@@ -51,6 +51,8 @@ pub struct NodeState {
     pub kept: Option<KeepReason>,
     /// When a drain of it was last given up, and how many have been.
     pub abandoned: Option<(Timestamp, u32)>,
+    /// No drain of it starts before this.
+    pub rest_until: Timestamp,
     /// The last change asked for, which is not asked for again before the watch can have shown it.
     pub marked: Option<(Marking, Timestamp)>,
     /// When our hold was seen, if the scheduler could use the node until then.

@@ -22,8 +22,9 @@ pub struct Work {
     pub creations: OrdMap<Text, Creation>,
     /// The seats that each owner's next new pods take.
     pub vacated: OrdMap<(Text, OwnerRef), Vec<(SlotId, usize)>>,
-    /// When the evictor last proposed or suggested a move of its own.
+    /// When compaction last made a pass, and whether that proposed a move.
     pub compacted: Option<Timestamp>,
+    pub compacting: bool,
     /// What it last suggested in its dry run.
     pub suggested: Vec<NodeName>,
     /// Groups whose machines a move of the evictor's did not work out with: when, and how often.
@@ -61,6 +62,8 @@ pub struct Slot {
     pub progressed: Timestamp,
     /// A hold or a binding failed, so its pods are left to the scheduler.
     pub unpinned: bool,
+    /// Its machine was ordered in a dry run, and so only seems to be on its way.
+    pub shadowed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +86,8 @@ pub struct Drain {
     pub progressed: Timestamp,
     /// The pods that were on the node when the move was granted, and that it provides for.
     pub planned: Vec<Uid>,
+    /// Its DaemonSets' pods at that time. Those made to replace them are not evicted in turn.
+    pub daemons: Vec<Uid>,
     pub evictions: OrdMap<Uid, Eviction>,
     pub inspection: Option<Inspection>,
     /// Why it cannot go on.
@@ -186,14 +191,16 @@ impl Work {
     }
 
     /// Offers the seat of a pod that is leaving to its successor.
-    pub(super) fn vacate(&mut self, claim: Seq, uid: &Uid) {
+    pub(super) fn vacate(&mut self, claim: Seq, uid: &Uid, rolled: Option<&ObjectKey>) {
         let found = self.slots_of(claim).find_map(|(id, slot)| {
             let index = slot
                 .seats
                 .iter()
                 .position(|seat| seat.pod.uid == *uid && seat.occupant.is_none())?;
             let pod = &slot.seats[index].pod;
-            Some(((pod.key.namespace.clone(), pod.owner.clone()?), (*id, index)))
+            let owner =
+                rolled.map(|deployment| any_revision(&deployment.name)).or(pod.owner.clone())?;
+            Some(((pod.key.namespace.clone(), owner), (*id, index)))
         });
         if let Some((owner, seat)) = found {
             let seats = self.vacated.entry(owner).or_default();
@@ -206,7 +213,13 @@ impl Work {
     /// Gives a new pod the first seat that one of its siblings has left.
     pub(super) fn seat_successor(&mut self, pod: &Pod, now: Timestamp) {
         let Some(owner) = pod.owner.as_ref().filter(|_| !self.vacated.is_empty()) else { return };
-        let owner = (pod.key.namespace.clone(), owner.clone());
+        // A Deployment names its ReplicaSets after itself, with a hash.
+        let deployment = owner.name.rsplit_once('-').map(|(name, _)| any_revision(name));
+        let mut owners = [owner.clone()]
+            .into_iter()
+            .chain(deployment)
+            .map(|owner| (pod.key.namespace.clone(), owner));
+        let Some(owner) = owners.find(|owner| self.vacated.contains_key(owner)) else { return };
         let Some(mut seats) = self.vacated.remove(&owner) else { return };
         seats.retain(|(id, _)| self.slots.contains_key(id));
         if !seats.is_empty() {
@@ -222,4 +235,9 @@ impl Work {
             self.vacated.insert(owner, seats);
         }
     }
+}
+
+/// Stands for whichever ReplicaSet a Deployment makes next.
+fn any_revision(deployment: &str) -> OwnerRef {
+    OwnerRef { kind: OwnerKind::Custom, name: deployment.into() }
 }

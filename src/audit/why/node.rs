@@ -189,6 +189,7 @@ pub(super) fn motive(kind: MoveKind) -> &'static str {
         MoveKind::Empty => "it was empty",
         MoveKind::Underutilized => "it was under-used and its pods fitted elsewhere",
         MoveKind::Unready => "it was not ready",
+        MoveKind::NeverReady => "it never became ready",
         MoveKind::Compaction => "its pods could be packed onto other nodes",
         MoveKind::Replacement => "cheaper machines could hold its pods",
         MoveKind::SpotRestore => "its pods could go back to spot machines",

@@ -8,6 +8,9 @@ use crate::{
     state::{Creation, Drain, Request, Seat, Slot, Stage, State},
 };
 
+/// A node rests twice as long after each drain that is given up, up to this.
+const REST_MAX: Span = Span::minutes(24 * 60);
+
 impl State {
     pub(super) fn explain(&mut self, pods: &[ObjectKey], reason: Option<&Arc<WaitReason>>) {
         for key in pods {
@@ -65,6 +68,7 @@ impl State {
                 seats,
                 progressed: self.now,
                 unpinned: false,
+                shadowed: false,
             };
             self.work.slots.insert(SlotId { claim, index }, Arc::new(slot));
         }
@@ -88,6 +92,13 @@ impl State {
             stage: Stage::Waiting,
             progressed: self.now,
             planned: planned.map(|pod| pod.uid.clone()).collect(),
+            daemons: self
+                .cluster
+                .pods_on(name)
+                .iter()
+                .filter(|pod| pod.is_daemon())
+                .map(|pod| pod.uid.clone())
+                .collect(),
             evictions: Default::default(),
             inspection: None,
             failure: None,
@@ -108,10 +119,16 @@ impl State {
             return;
         }
         let Some(drain) = self.work.drains.remove(name) else { return };
-        let now = self.now;
+        let (now, recheck) = (self.now, self.settings.unremovable_node_recheck_timeout);
         if let Some(node) = self.cluster.node_mut(name) {
-            node.abandoned =
-                Some((now, node.abandoned.map_or(1, |(_, count)| count.saturating_add(1))));
+            let before = node.abandoned.map_or(0, |(_, count)| count);
+            let missed = matches!(reason, AbandonReason::PlanMissed { .. });
+            let rest = if missed {
+                REST_MAX
+            } else {
+                recheck.times(1 << before.min(16)).min(REST_MAX.max(recheck))
+            };
+            (node.abandoned, node.rest_until) = (Some((now, before.saturating_add(1))), now + rest);
             node.unneeded_since = None;
         }
         if *reason != (AbandonReason::Shadowed {})

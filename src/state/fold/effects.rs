@@ -41,13 +41,22 @@ impl State {
             Action::Bind { node, pods } => self.assume(pods, Some(node)),
             Action::Inspect { node } => {
                 if let Some(drain) = self.work.drain_mut(node) {
+                    // The time that it waited for its turn does not count against its evictions.
+                    if drain.inspection.is_none() {
+                        drain.progressed = now;
+                    }
                     drain.inspection = Some(Inspection { asked: now, found: None });
                 }
             }
             Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. } => {
                 self.advance_drain(node, Stage::Evicting);
                 if let Some(claim) = self.note_eviction(node, &pod.uid, EvictionStatus::Asked) {
-                    self.work.vacate(claim, &pod.uid);
+                    let rolled = if let Action::Restart { deployment, .. } = action {
+                        Some(deployment)
+                    } else {
+                        None
+                    };
+                    self.work.vacate(claim, &pod.uid, rolled);
                 }
             }
             Action::Cancel { .. } | Action::DeleteGroup { .. } => {}
@@ -57,7 +66,13 @@ impl State {
     /// A machine with a node may go only while that node is drained.
     fn may_remove(&self, machine: &MachineId) -> bool {
         self.node_of(machine).is_none_or(|node| {
-            self.work.drains.get(&node.node.name).is_some_and(|drain| drain.stage == Stage::Drained)
+            let name = &node.node.name;
+            self.work.drains.get(name).is_some_and(|drain| drain.stage == Stage::Drained)
+                && self
+                    .cluster
+                    .pods_on(name)
+                    .iter()
+                    .all(|pod| pod.is_resident() || pod.deleting.is_some())
         })
     }
 
@@ -119,27 +134,37 @@ impl State {
     }
 
     fn answer_write(&mut self, intent: Seq, id: &GroupId, action: &Action, outcome: &Outcome) {
-        let (now, rest_after_failure) = (self.now, self.settings.scale_down_delay_after_failure);
+        let now = self.now;
+        let rest = match outcome {
+            Outcome::Conflict { .. } => REST_AFTER_CONFLICT,
+            Outcome::Failed { failure } if failure.class == FailureClass::Throttled => {
+                REST_AFTER_THROTTLING
+            }
+            _ => self.settings.scale_down_delay_after_failure.max(REST_AFTER_THROTTLING),
+        };
         let Some(group) = self.cloud.group_mut(id) else { return };
         let Some(write) = group.write.as_mut().filter(|write| write.intent == intent) else {
             return;
         };
         let answer = match outcome {
             Outcome::Done {} => Answer::Accepted,
-            Outcome::Shadowed {} => Answer::Shadowed,
             Outcome::Unknown { .. } | Outcome::Inspected { .. } => Answer::Lost,
-            Outcome::Conflict { .. } | Outcome::Failed { .. } => {
+            Outcome::Shadowed {} if matches!(action, Action::Grow { .. }) => {
+                group.write = None;
+                return self.work.update_slots(
+                    |_, slot| slot.order == Some(intent),
+                    |slot| slot.shadowed = true,
+                );
+            }
+            Outcome::Shadowed {} | Outcome::Conflict { .. } | Outcome::Failed { .. } => {
+                (group.write, group.rest_until) = (None, now + REST_AFTER_CONFLICT);
+                match action {
+                    Action::Grow { .. } => {}
+                    Action::Cancel { .. } => group.cancel_after = now + rest,
+                    _ => group.remove_after = now + rest,
+                }
                 let failure =
                     matches!(outcome, Outcome::Failed { .. }).then(|| as_failure(outcome));
-                let is_order = matches!(action, Action::Grow { .. });
-                let rest = match &failure {
-                    Some(failure) if !is_order && failure.class == FailureClass::Throttled => {
-                        REST_AFTER_THROTTLING
-                    }
-                    Some(_) if !is_order => rest_after_failure.max(REST_AFTER_THROTTLING),
-                    _ => REST_AFTER_CONFLICT,
-                };
-                (group.write, group.rest_until) = (None, now + rest);
                 return self.undo_write(intent, id, action, failure);
             }
         };
@@ -169,6 +194,24 @@ impl State {
                 self.undo_write(intent, id, action, blamed.then(failure));
             }
         }
+    }
+
+    pub(super) fn lapse(&mut self, id: &GroupId, machines: &[MachineId]) {
+        let now = self.now;
+        let Some(group) = self.cloud.group_mut(id) else { return };
+        for machine in machines {
+            if let Some(machine) = group.machines.get_mut(machine) {
+                machine.removed = None;
+            }
+        }
+        group.reconcile(now);
+        let failure = Failure::new(FailureClass::Timeout, "the cloud did not remove the machine");
+        self.undo_write(
+            self.seq,
+            id,
+            &Action::Remove { group: id.clone(), machines: machines.into() },
+            Some(failure),
+        );
     }
 
     /// Takes back what rested on a write that did not happen.

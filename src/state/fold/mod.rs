@@ -80,12 +80,16 @@ impl State {
             }
             Event::MoveProposed { proposal } => {
                 self.work.claims.insert(seq, Request::Move(proposal.clone()));
-                if proposal.kind.is_steered() {
-                    self.work.compacted = Some(now);
+                if matches!(proposal.kind, MoveKind::Compaction | MoveKind::Replacement) {
+                    (self.work.compacted, self.work.compacting) = (Some(now), true);
                 }
             }
             Event::MoveSuggested { proposal } => {
-                (self.work.compacted, self.work.suggested) = (Some(now), proposal.nodes.clone());
+                (self.work.compacted, self.work.compacting) = (Some(now), false);
+                self.work.suggested.clone_from(&proposal.nodes);
+            }
+            Event::CompactionPassed {} => {
+                (self.work.compacted, self.work.compacting) = (Some(now), false)
             }
             Event::NodeDrained { node } => self.advance_drain(node, super::Stage::Drained),
             Event::DrainAbandoned { node, reason } => self.abandon_drain(node, reason),
@@ -107,6 +111,7 @@ impl State {
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
                 self.write_off(group, machines, *unnamed)
             }
+            Event::RemovalLapsed { group, machines } => self.lapse(group, machines),
             Event::Halted { .. } => self.halt(),
             Event::Resumed {} => self.halted = false,
 

@@ -1,0 +1,55 @@
+//! The cloud-backoff tracker: how long, and how widely, a failure is avoided.
+
+use super::Agenda;
+use crate::{event::*, model::*, state::State};
+
+/// Throttling passes quickly, so its backoff starts here and ends where the others start.
+const THROTTLED_DELAY: Span = Span::secs(10);
+
+pub(super) fn decide(state: &State, out: &mut Agenda) {
+    for (&cause, (group, failure)) in &state.failures {
+        let server_group =
+            state.cloud.groups.get(group).and_then(|group| group.group.server_group.as_ref());
+        // Nova words a full server group and a full cloud alike, so a hard policy gets the blame.
+        let out_of_hosts = server_group
+            .filter(|s| s.policy.is_hard() && failure.class == FailureClass::NoCapacity);
+        let scope = match (out_of_hosts, &failure.scope) {
+            (Some(server_group), _) => Scope::ServerGroup(server_group.id.clone()),
+            (None, Some(scope)) => scope.clone(),
+            (None, None) => Scope::Group(group.clone()),
+        };
+        let before = state.backoffs.get(&scope);
+        let delay = next_delay(state, failure.class, before);
+        let backoff = Backoff {
+            failure: failure.clone(),
+            failed_at: state.now,
+            delay,
+            until: (state.now + delay).max(before.map_or(state.now, |before| before.until)),
+            ceiling: out_of_hosts.map(|server_group| live_members(state, &server_group.id)),
+        };
+        out.emit(Event::BackedOff { cause, scope, backoff });
+    }
+}
+
+fn next_delay(state: &State, class: FailureClass, before: Option<&Backoff>) -> Span {
+    let settings = &state.settings;
+    let initial = settings.initial_node_group_backoff_duration;
+    let (least, most) = match class {
+        FailureClass::Throttled => (THROTTLED_DELAY.min(initial), initial),
+        _ => (initial, settings.max_node_group_backoff_duration),
+    };
+    let remembered = before
+        .filter(|before| state.now < before.failed_at + settings.node_group_backoff_reset_timeout);
+    // Several machines of one order fail one after another; that is one failure, not several.
+    let grown =
+        remembered.map(|before| before.delay.times(if state.now < before.until { 1 } else { 2 }));
+    grown.unwrap_or(least).min(most).max(least)
+}
+
+pub(super) fn live_members(state: &State, server_group: &Text) -> u32 {
+    let groups = state.cloud.groups.values();
+    let inside = groups
+        .filter(|group| group.group.server_group.as_ref().is_some_and(|s| s.id == *server_group));
+    inside.flat_map(|group| group.members()).filter(|(_, machine)| !machine.is_dead()).count()
+        as u32
+}

@@ -1,0 +1,123 @@
+//! Which unbound pods ask for a machine, and when to answer them.
+
+use crate::{
+    decide::{Agenda, Census, Condition, provisioning::SCOPED_TAINT},
+    event::WaitReason,
+    model::*,
+    state::{State, Unbound},
+};
+
+/// How long no further pod must have become unschedulable: for one pod, for several, and while
+/// their owners or the scheduler show that more are to come.
+const LULL_LONE: Span = Span::millis(40);
+const LULL_BURST: Span = Span::millis(300);
+const LULL_EXPECTING: Span = Span::millis(1500);
+/// No pod waits longer than this for the rest of its burst.
+const PATIENCE: Span = Span::secs(8);
+/// A batch this large packs as well as a larger one.
+const BATCH_FULL: usize = 3000;
+/// An owner that is still short of pods after this long is stuck.
+const GROWTH: Span = Span::secs(10);
+
+pub fn is_pending(state: &State, waiting: &Unbound) -> bool {
+    let pod = &waiting.pod;
+    let bypassed =
+        || state.settings.bypassed_scheduler_names.iter().any(|name| name == scheduler(pod));
+    let stuck = pod.placement == Placement::Unschedulable
+        || (pod.placement == Placement::Untried && bypassed());
+    stuck && pod.deleting.is_none() && waiting.assumed.is_none()
+}
+
+fn scheduler(pod: &Pod) -> &str {
+    pod.spec.scheduler.as_deref().unwrap_or("default-scheduler")
+}
+
+/// The setting that turns all scale-up off.
+pub fn disabled_by(census: &Census<'_>) -> Option<&'static str> {
+    let settings = &census.state.settings;
+    if !settings.policy.enabled {
+        Some("policy.enabled")
+    } else if !settings.policy.unschedulable_pods.enabled {
+        Some("policy.unschedulable_pods.enabled")
+    } else {
+        (!settings.scale_up_from_zero && census.count(None, Condition::Ready) == 0)
+            .then_some("scale_up_from_zero")
+    }
+}
+
+/// Why a pending pod asks for nothing.
+pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<WaitReason> {
+    let (settings, pod) = (&state.settings, &waiting.pod);
+    let (allowed, cutoff) =
+        (&settings.allowed_scheduler_names, settings.expendable_pods_priority_cutoff);
+    let delay =
+        settings.new_pod_scale_up_delay.max(pod.spec.marks.scale_up_delay.unwrap_or_default());
+    if pod.is_resident() {
+        Some(WaitReason::DaemonSet {})
+    } else if pod.spec.priority < cutoff {
+        Some(WaitReason::Expendable { cutoff })
+    } else if !allowed.is_empty() && !allowed.iter().any(|name| name == scheduler(pod)) {
+        Some(WaitReason::OtherScheduler { name: scheduler(pod).into() })
+    } else if settings.policy.is_scoped_mode
+        && !pod.spec.tolerations.iter().any(|t| t.key == SCOPED_TAINT)
+    {
+        Some(WaitReason::Disabled { key: "policy.is_scoped_mode".into() })
+    } else if delay > Span::ZERO && !out.reached(pod.created.min(waiting.since) + delay) {
+        Some(WaitReason::TooYoung { delay })
+    } else {
+        None
+    }
+}
+
+/// Whether the burst that these pods are part of has ended, or has been waited for long enough.
+pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> bool {
+    let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
+    let times = unanswered.iter().map(|waiting| waiting.since);
+    let (Some(first), Some(last)) = (times.clone().min(), times.max()) else { return true };
+    let lone = unanswered.len() == 1;
+    let lull = if expects_more(state, &unanswered) {
+        LULL_EXPECTING
+    } else if lone {
+        LULL_LONE
+    } else {
+        LULL_BURST
+    };
+    // While the scheduler is placing waiting pods, it is too early to say which are left over.
+    let stirred = if lone { last } else { last.max(state.cluster.relieved) };
+    unanswered.len() >= BATCH_FULL || out.reached((stirred + lull).min(first + PATIENCE))
+}
+
+fn expects_more(state: &State, unanswered: &[&&Unbound]) -> bool {
+    let cluster = &state.cluster;
+    let is_short = |namespace: &Text, owner: &OwnerRef| {
+        // A StatefulSet usually waits for each pod to be ready before it makes the next.
+        let Some(kind) = owner.kind.watched().filter(|&kind| kind != Kind::StatefulSet) else {
+            return false;
+        };
+        match cluster.object(kind, ObjectKey::new(namespace.clone(), owner.name.clone())) {
+            Some(Object::Owner(seen)) => seen.desired > cluster.replicas(namespace, owner),
+            Some(_) => false,
+            None => true,
+        }
+    };
+    let is_untried = |waiting: &Unbound| {
+        waiting.pod.placement == Placement::Untried
+            && !waiting.pod.is_resident()
+            && !is_pending(state, waiting)
+            && state.now < waiting.since + GROWTH
+    };
+    let mut growing = cluster
+        .growing
+        .iter()
+        .filter(|(id, rose)| id.kind == Kind::ReplicaSet && state.now < **rose + GROWTH);
+    cluster.unbound.values().any(is_untried)
+        || unanswered.iter().any(|w| {
+            w.pod.owner.as_ref().is_some_and(|owner| is_short(&w.pod.key.namespace, owner))
+        })
+        || growing.any(|(id, _)| {
+            is_short(
+                &id.key.namespace,
+                &OwnerRef { kind: OwnerKind::ReplicaSet, name: id.key.name.clone() },
+            )
+        })
+}

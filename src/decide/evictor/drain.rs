@@ -1,0 +1,321 @@
+//! Takes each drain a step further: taint, read afresh, evict, read afresh again.
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+
+use super::{
+    candidate::disabled_by,
+    eviction::Evictions,
+    pacing,
+    rules::{self, Role},
+    upkeep,
+};
+use crate::{
+    decide::{
+        Agenda, Census, NodeView,
+        manager::is_pinning,
+        seat::{Occupant, purchases_are_ready},
+    },
+    event::*,
+    model::*,
+    state::{Drain, EvictionStatus, Found, Stage, State},
+};
+
+/// A machine is removed only on a read of its node that is younger than this.
+pub const INSPECTION_LIFE: Span = Span::secs(10);
+const INSPECTION_GAP: Span = Span::millis(200);
+/// How long an evicted pod's successor may be without a node before the drain counts as a miss.
+const SUCCESSOR_PATIENCE: Span = Span::secs(45);
+/// How long a Deployment gets to bring up a new pod before the old one goes.
+const SURGE_PATIENCE: Span = Span::minutes(10);
+
+/// `Break(None)` waits, and `Break(Some(_))` gives the drain up.
+type Step = ControlFlow<Option<AbandonReason>>;
+const GO_ON: Step = ControlFlow::Continue(());
+const WAIT: Step = ControlFlow::Break(None);
+
+fn give_up(reason: AbandonReason) -> Step {
+    ControlFlow::Break(Some(reason))
+}
+
+fn wait_unless(done: bool) -> Step {
+    if done { GO_ON } else { WAIT }
+}
+
+pub fn drain(state: &State, out: &mut Agenda) {
+    let census = Census::of(state);
+    let drains = state.work.drains.iter().filter(|(_, drain)| drain.stage < Stage::Removing);
+    let busy = drains.clone().filter(|(_, drain)| {
+        takes_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained
+    });
+    let cap = if state.work.drains.is_empty() { 0 } else { pacing::drain_cap(state, out).nodes() };
+    let mut drainer =
+        Drainer { census: &census, evictions: Evictions::new(state), cap, busy: busy.count() };
+    for (name, drain) in drains {
+        if let Some(ControlFlow::Break(Some(reason))) =
+            census.node(name).map(|view| drainer.tend(view, drain, out))
+        {
+            out.emit(Event::DrainAbandoned { node: name.clone(), reason });
+        }
+    }
+    upkeep::propose_urgent(&census, out);
+    upkeep::tidy_taints(&census, out);
+}
+
+fn takes_a_turn(drain: &Drain) -> bool {
+    !drain.planned.is_empty() && drain.kind != MoveKind::Interruption
+}
+
+fn has_begun(drain: &Drain) -> bool {
+    drain.stage > Stage::Tainted || drain.inspection.is_some()
+}
+
+/// Whether both the last read and the watch show nothing on the node that must not be lost.
+pub fn is_vacant(state: &State, name: &NodeName, drain: &Drain) -> bool {
+    let Some(Found { node: Some(node), pods }) =
+        drain.inspection.as_ref().and_then(|read| read.found.as_ref())
+    else {
+        return false;
+    };
+    let is_lost_safely = |pod: &Arc<Pod>| {
+        rules::role(state, pod) == Role::Stays && rules::blocker(state, pod, drain.kind).is_none()
+    };
+    let watched = state.cluster.nodes.get(name).map(|entry| &entry.node);
+    node.has_taint(DRAIN_TAINT)
+        && [node].into_iter().chain(watched).all(|node| node.marks.protected_by.is_none())
+        && pods.iter().chain(state.cluster.pods_on(name)).all(is_lost_safely)
+}
+
+struct Drainer<'a> {
+    census: &'a Census<'a>,
+    evictions: Evictions<'a>,
+    /// How many nodes may have their pods evicted at once, and how many do.
+    cap: usize,
+    busy: usize,
+}
+
+impl<'a> Drainer<'a> {
+    fn tend(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Agenda) -> Step {
+        let (state, name) = (self.census.state, &view.node.name);
+        drain.failure.clone().map_or(GO_ON, give_up)?;
+        let stopped = state.halted
+            || disabled_by(state).is_some()
+            || (takes_a_turn(drain) && !has_begun(drain) && self.cap == 0);
+        if !state.settings.policy.enabled || (stopped && !drain.kind.is_urgent()) {
+            return give_up(AbandonReason::Stopped {});
+        }
+        check(state, drain, view.node, state.cluster.pods_on(name))?;
+        if drain.stage == Stage::Waiting {
+            if drain.kind == MoveKind::Interruption || purchases_are_ready(self.census, drain.claim)
+            {
+                out.mark(
+                    state,
+                    view.state,
+                    Marking::Taint { cordon: state.settings.cordon_node_before_terminating },
+                );
+            }
+            return WAIT;
+        }
+        self.check_successors(drain, out)?;
+        if !has_begun(drain) {
+            self.await_turn(drain, out)?;
+        }
+        let Some(inspection) = &drain.inspection else { return inspect(name, out) };
+        let Some(Found { node: Some(node), pods }) = &inspection.found else { return WAIT };
+        if !node.has_taint(DRAIN_TAINT) {
+            return give_up(AbandonReason::TaintLost {});
+        }
+        check(state, drain, node, pods)?;
+        self.evict_workload(name, drain, pods, out)?;
+        wait_unless(self.successors(drain).all(|(source, _)| source != Some(name)))?;
+        self.evict_daemons(name, drain, out)?;
+        if view.node.marks.delay_deletion && drain.stage < Stage::Drained {
+            wait_unless(
+                out.reached(drain.progressed + state.settings.node_deletion_delay_timeout),
+            )?;
+        }
+        let is_current = drain.evictions.values().all(|eviction| eviction.at <= inspection.asked);
+        if !is_current
+            || !is_vacant(state, name, drain)
+            || out.reached(inspection.asked + INSPECTION_LIFE)
+        {
+            wait_unless(out.reached(inspection.asked + INSPECTION_GAP))?;
+            return inspect(name, out);
+        }
+        if drain.stage < Stage::Drained {
+            out.emit(Event::NodeDrained { node: name.clone() });
+        }
+        WAIT
+    }
+
+    /// The move's evicted pods whose successors have no node yet: where each was, and its successor.
+    fn successors(
+        &self,
+        drain: &'a Drain,
+    ) -> impl Iterator<Item = (Option<&'a NodeName>, &'a crate::state::Unbound)> {
+        let state = self.census.state;
+        let slots =
+            state.work.slots_of(drain.claim).filter(|_| drain.kind != MoveKind::Interruption);
+        let seats = slots.flat_map(|(&id, slot)| slot.seats.iter().map(move |seat| (id, seat)));
+        seats.filter_map(move |(id, seat)| match Occupant::of(state, id, seat)? {
+            Occupant::Waiting(waiting) => Some((seat.pod.node(), waiting)),
+            Occupant::Moving(_) => None,
+        })
+    }
+
+    /// A successor that finds no node gets the drained ones back, which is quicker than a new one.
+    fn check_successors(&self, drain: &'a Drain, out: &mut Agenda) -> Step {
+        let stranded = self
+            .successors(drain)
+            .find(|(_, waiting)| out.reached(waiting.since + SUCCESSOR_PATIENCE));
+        stranded.map_or(GO_ON, |(_, waiting)| {
+            give_up(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() })
+        })
+    }
+
+    fn await_turn(&mut self, drain: &Drain, out: &mut Agenda) -> Step {
+        let state = self.census.state;
+        wait_unless(out.reached(drain.progressed + state.settings.node_delete_delay_after_taint))?;
+        // Until every node of the move is tainted or held, a successor could land on one of them.
+        let mut siblings = state.work.drains.values().filter(|other| other.claim == drain.claim);
+        wait_unless(drain.kind.is_urgent() || siblings.all(|other| other.stage > Stage::Waiting))?;
+        if drain.kind.is_steered() && is_pinning(state) {
+            let asked = |node: &NodeName| {
+                let entry = state.cluster.nodes.get(node);
+                entry.is_some_and(|entry| {
+                    matches!(entry.marked, Some((Marking::Hold, _))) && !entry.node.marks.held
+                })
+            };
+            wait_unless(
+                !state
+                    .work
+                    .slots_of(drain.claim)
+                    .any(|(_, slot)| !slot.unpinned && slot.node.as_ref().is_some_and(asked)),
+            )?;
+        }
+        if takes_a_turn(drain) {
+            wait_unless(self.busy < self.cap)?;
+            self.busy += 1;
+        }
+        GO_ON
+    }
+
+    fn evict_workload(
+        &mut self,
+        name: &NodeName,
+        drain: &'a Drain,
+        read: &'a [Arc<Pod>],
+        out: &mut Agenda,
+    ) -> Step {
+        let (state, watched) = (self.census.state, self.census.state.cluster.pods_on(name));
+        let status = |pod: &Pod| drain.evictions.get(&pod.uid).map(|eviction| &eviction.status);
+        let unseen = read
+            .iter()
+            .filter(|pod| pod.deleting.is_none() && status(pod) != Some(&EvictionStatus::Accepted));
+        let pods: BTreeMap<_, _> =
+            unseen.chain(watched).map(|pod| ((&pod.key, &pod.uid), pod)).collect();
+        let longest_grace = Span::secs(state.settings.max_graceful_termination_sec.into());
+        let mut clear = true;
+        for pod in pods.into_values() {
+            let lingered = || AbandonReason::PodLingered { pod: pod.key.clone() };
+            let (deadline, reason) = match (rules::role(state, pod), status(pod)) {
+                (Role::Stays, _) if rules::blocker(state, pod, drain.kind).is_none() => continue,
+                (Role::Terminating(overdue), _) => {
+                    out.reached(overdue);
+                    (drain.progressed + longest_grace.times(2) + Span::minutes(1), lingered())
+                }
+                (_, Some(EvictionStatus::Accepted)) => {
+                    (drain.progressed + SURGE_PATIENCE, lingered())
+                }
+                (_, status) => {
+                    if rules::blocker(state, pod, drain.kind).is_none() {
+                        self.evictions.ask(name, drain, pod, out);
+                    }
+                    let refused = |message: &Text| AbandonReason::EvictionRefused {
+                        pod: pod.key.clone(),
+                        message: message.clone(),
+                    };
+                    let reason = if let Some(EvictionStatus::Refused(message)) = status {
+                        refused(message)
+                    } else {
+                        lingered()
+                    };
+                    (
+                        drain.progressed
+                            + state.settings.max_pod_eviction_time.max(INSPECTION_LIFE),
+                        reason,
+                    )
+                }
+            };
+            if out.reached(deadline) {
+                return give_up(reason);
+            }
+            clear = false;
+        }
+        wait_unless(clear)
+    }
+
+    /// DaemonSets' pods go last, since the others may need them. One try each is enough.
+    fn evict_daemons(&mut self, name: &NodeName, drain: &Drain, out: &mut Agenda) -> Step {
+        let (state, settings) = (self.census.state, &self.census.state.settings);
+        let by_default = if drain.planned.is_empty() {
+            settings.daemonset_eviction_for_empty_nodes
+        } else {
+            settings.daemonset_eviction_for_occupied_nodes
+        };
+        let daemons = state
+            .cluster
+            .pods_on(name)
+            .iter()
+            .filter(|pod| pod.is_daemon() && drain.stage < Stage::Drained);
+        let mut clear = true;
+        for pod in daemons.filter(|pod| {
+            drain.daemons.contains(&pod.uid) && pod.spec.marks.evict_daemon.unwrap_or(by_default)
+        }) {
+            clear &= match (drain.evictions.get(&pod.uid), rules::overdue_at(state, pod)) {
+                (_, Some(overdue)) => out.reached(overdue),
+                (None, None) => {
+                    let grace_seconds = rules::grace(state, pod).0.as_secs() as u32;
+                    out.emit(Action::Evict {
+                        node: name.clone(),
+                        pod: PodRef::from(&**pod),
+                        grace_seconds,
+                    });
+                    false
+                }
+                (Some(asked), None) => {
+                    matches!(asked.status, EvictionStatus::Refused(_))
+                        || out.reached(asked.at + INSPECTION_LIFE)
+                }
+            };
+        }
+        wait_unless(clear)
+    }
+}
+
+fn inspect(node: &NodeName, out: &mut Agenda) -> Step {
+    out.emit(Action::Inspect { node: node.clone() });
+    WAIT
+}
+
+/// Gives up if the node or one of its pods is not what the move was planned for.
+fn check(state: &State, drain: &Drain, node: &Node, pods: &[Arc<Pod>]) -> Step {
+    if let Some(mark) = node.marks.protected_by.clone() {
+        return give_up(AbandonReason::Protected { mark });
+    }
+    for pod in pods.iter().filter(|_| drain.kind != MoveKind::Interruption) {
+        if drain
+            .evictions
+            .get(&pod.uid)
+            .is_some_and(|eviction| eviction.status == EvictionStatus::Accepted)
+        {
+            continue;
+        }
+        if let Some(blocker) = rules::blocker(state, pod, drain.kind) {
+            return give_up(AbandonReason::Blocked { pod: pod.key.clone(), blocker });
+        }
+        if rules::role(state, pod) == Role::Mover && !drain.planned.contains(&pod.uid) {
+            return give_up(AbandonReason::PodArrived { pod: pod.key.clone() });
+        }
+    }
+    GO_ON
+}

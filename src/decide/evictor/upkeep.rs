@@ -1,0 +1,123 @@
+//! What cannot wait for a survey, and the taints that are left when no drain wants them.
+
+use std::sync::Arc;
+
+use super::{
+    candidate::{Candidate, disabled_by},
+    may_propose,
+    replacement::replace,
+    rules,
+};
+use crate::{
+    decide::{
+        Agenda, Census, Condition,
+        limits::{Allowance, Footprint},
+        scene::Scene,
+    },
+    event::*,
+    fit::HostId,
+    model::*,
+    state::Stage,
+};
+
+/// Proposes draining nodes that are about to be reclaimed, and removing those that never worked.
+pub fn propose_urgent(census: &Census<'_>, out: &mut Agenda) {
+    let state = census.state;
+    let (mut interrupted, mut stillborn) = (vec![], vec![]);
+    for (host, view) in
+        census.nodes.iter().enumerate().filter(|(_, view)| view.stillborn || view.interrupted)
+    {
+        if view.condition == Condition::Leaving || state.work.drains.contains_key(&view.node.name) {
+            continue;
+        }
+        let Ok(mut candidate) = Candidate::new(census, HostId(host), out) else { continue };
+        if view.interrupted {
+            candidate
+                .movers
+                .retain(|pod| rules::blocker(state, pod, MoveKind::Interruption).is_none());
+            interrupted.push(candidate);
+        } else if candidate.is_empty && disabled_by(state).is_none() {
+            stillborn.push(candidate);
+        }
+    }
+    if !state.settings.policy.enabled
+        || interrupted.len() + stillborn.len() == 0
+        || !may_propose(state, out)
+    {
+        return;
+    }
+    let mut floors = Allowance::floors(census, Stage::Waiting);
+    stillborn
+        .retain(|dead| floors.take(&floors.draws(Footprint::of_node(census, dead.view))).is_ok());
+    let mut moves = vec![];
+    if !stillborn.is_empty() {
+        let (nodes, saving) = (
+            stillborn.iter().map(|dead| dead.name().clone()).collect(),
+            stillborn.iter().map(|dead| dead.group.price).sum(),
+        );
+        moves.push(Move {
+            kind: MoveKind::NeverReady,
+            nodes,
+            purchases: vec![],
+            transfers: vec![],
+            saving,
+        });
+    }
+    if !interrupted.is_empty() {
+        let mut scene = Scene::new(
+            census,
+            interrupted.iter().flat_map(|source| &source.movers).map(|&pod| &**pod),
+        );
+        scene.open.retain(|host| {
+            census.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
+        });
+        moves.extend(replace(
+            scene,
+            MoveKind::Interruption,
+            &interrupted.iter().collect::<Vec<_>>(),
+            None,
+        ));
+    }
+    for mut planned in moves {
+        if state.halted {
+            planned.purchases.clear();
+        }
+        out.emit(Event::MoveProposed { proposal: Arc::new(planned) });
+    }
+}
+
+pub fn tidy_taints(census: &Census<'_>, out: &mut Agenda) {
+    let state = census.state;
+    let is_soft = |action: &&Action| {
+        matches!(action, Action::Mark { marking: Marking::SoftTaint | Marking::SoftUntaint, .. })
+    };
+    let (most, in_flight) = (
+        state.settings.max_bulk_soft_taint_count as usize,
+        state.work.intents.values().filter(is_soft).count(),
+    );
+    let mut soft_changes = most.max(1).saturating_sub(in_flight);
+    let idle = census.nodes.iter().filter(|view| {
+        view.condition != Condition::Leaving && !state.work.drains.contains_key(&view.node.name)
+    });
+    for view in idle.filter(|_| !state.settings.dry_run) {
+        let (node, is_ours) = (view.node, view.group.is_some());
+        if node.marks.draining || (is_ours && node.has_taint(DRAIN_TAINT)) {
+            // With no record of the drain, its machine may be on its way out without the cloud saying so yet.
+            if view.state.abandoned.is_some_and(|(at, _)| at >= state.started)
+                || out.reached(state.started + state.settings.settling_time)
+            {
+                out.mark(state, view.state, Marking::Untaint);
+            }
+            continue;
+        }
+        let wanted = view.state.unneeded_since.is_some() && most > 0;
+        let touched = is_ours || view.state.marked.is_some();
+        if touched && soft_changes > 0 && wanted != node.has_taint(CANDIDATE_TAINT) {
+            soft_changes -= usize::from(out.mark(
+                state,
+                view.state,
+                if wanted { Marking::SoftTaint } else { Marking::SoftUntaint },
+            ));
+        }
+    }
+}

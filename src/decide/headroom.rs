@@ -1,0 +1,74 @@
+//! Spare capacity, kept by planning for pods that do not exist.
+
+use std::sync::Arc;
+
+use super::{
+    scene::{Demand, Scene},
+    spot::SPOT_KEY,
+};
+use crate::{
+    config::{Headroom, Settings},
+    model::*,
+};
+
+/// The buffer is cut into pieces no larger than this, so that crumbs of room do not count for it.
+const PIECE: (i64, i64) = (1000, 4 * GIB);
+const PIECES_MAX: i64 = 100_000;
+
+fn buffers(settings: &Settings) -> impl Iterator<Item = (bool, &Headroom)> {
+    let policy = &settings.policy.unschedulable_pods;
+    [(false, &policy.headroom), (true, &policy.headroom_spot)].into_iter().filter(|(_, buffer)| {
+        buffer.enabled && (buffer.cpu_percentage > 0 || buffer.memory_percentage > 0)
+    })
+}
+
+pub fn is_wanted(settings: &Settings) -> bool {
+    buffers(settings).next().is_some()
+}
+
+/// The buffers, as demands. They are a share of what pods request, so they do not feed on themselves.
+pub fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
+    let (census, mut demands) = (scene.census, vec![]);
+    for (spot, buffer) in buffers(&census.state.settings) {
+        let mut requested = Resources::default();
+        for (_, view) in scene
+            .sandbox
+            .hosts()
+            .zip(&census.nodes)
+            .filter(|(host, _)| scene.is_spot(*host) == spot)
+        {
+            let pods = census.state.cluster.pods_on(&view.node.name).iter();
+            pods.filter(|pod| !pod.is_resident() && pod.deleting.is_none())
+                .for_each(|pod| requested += &pod.spec.requests);
+        }
+        let cpu = requested.cpu.saturating_mul(buffer.cpu_percentage.into()) / 100;
+        let memory = requested.memory.saturating_mul(buffer.memory_percentage.into()) / 100;
+        let pieces_for = |amount: i64, piece: i64| amount / piece + i64::from(amount % piece > 0);
+        let pieces @ 1.. =
+            pieces_for(cpu, PIECE.0).max(pieces_for(memory, PIECE.1)).min(PIECES_MAX)
+        else {
+            continue;
+        };
+        let spec = PodSpec {
+            requests: Resources {
+                cpu: cpu / pieces,
+                memory: memory / pieces,
+                pods: 1,
+                ..Default::default()
+            },
+            tolerations: spot
+                .then(|| Toleration { key: SPOT_KEY.into(), ..Default::default() })
+                .into_iter()
+                .collect(),
+            ..Default::default()
+        };
+        let piece = Arc::new(Pod { spec: spec.into(), ..Default::default() });
+        let shape = scene.sandbox.shape_of(&piece);
+        demands.push(Demand { shape, pods: vec![piece; pieces as usize], spot: Some(spot) });
+    }
+    demands
+}
+
+pub fn is_piece(pod: &Pod) -> bool {
+    pod.key.name.is_empty()
+}

@@ -1,0 +1,188 @@
+//! The kinds of machine that can be bought now, and why others cannot.
+
+use std::sync::Arc;
+
+use super::{
+    Census, GroupView,
+    blueprint::{Blueprint, spans_zones},
+    limits::{Allowance, Draws, Footprint},
+    spot,
+};
+use crate::{
+    config::{Expander, NodeConstraints, NodeTemplate},
+    event::*,
+    model::*,
+    state::State,
+};
+
+#[derive(Clone)]
+pub struct Offer<'a> {
+    pub id: GroupId,
+    pub source: Source<'a>,
+    pub blueprint: Blueprint,
+    pub price: Price,
+    pub spot: bool,
+    pub draws: Draws,
+    /// Why nothing may be bought from it, whatever the pod.
+    pub barrier: Option<Exclusion>,
+    /// The priority expander's, or the lowest possible.
+    pub priority: i64,
+}
+
+#[derive(Clone)]
+pub enum Source<'a> {
+    Group(&'a GroupView<'a>),
+    /// A group that would have to be created first.
+    New(Arc<GroupSpec>, &'a NodeTemplate),
+}
+
+impl<'a> Offer<'a> {
+    pub fn group(&self) -> Option<&'a GroupView<'a>> {
+        match self.source {
+            Source::Group(group) => Some(group),
+            Source::New(..) => None,
+        }
+    }
+
+    /// One machine for these pods. An on-demand one for pods that want spot is always a backup.
+    pub fn purchase(&self, state: &State, purpose: Purpose, pods: &[&Pod]) -> Purchase {
+        let is_backup = !self.spot && pods.iter().any(|pod| spot::wants_spot(state, &pod.spec));
+        Purchase {
+            group: self.id.clone(),
+            price: self.price,
+            purpose: if is_backup { Purpose::SpotBackup } else { purpose },
+            pods: pods.iter().map(|pod| pod.key.clone()).collect(),
+        }
+    }
+
+    /// How many machines must be bought at once.
+    pub fn lot(&self) -> u32 {
+        let whole = self.group().filter(|group| group.state.group.options.all_or_nothing);
+        whole.map_or(1, |group| group.max.saturating_sub(group.size).max(1))
+    }
+}
+
+#[derive(Clone)]
+pub struct Market<'a> {
+    pub offers: Vec<Offer<'a>>,
+    pub allowance: Allowance,
+    /// Groups of whose nodes nothing is known.
+    pub unknown: Vec<(GroupId, Exclusion)>,
+}
+
+impl<'a> Market<'a> {
+    pub fn new(census: &'a Census<'a>) -> Self {
+        let mut market =
+            Self { offers: vec![], allowance: Allowance::ceilings(census), unknown: vec![] };
+        let tiers = priority_tiers(census.state);
+        for group in &census.groups {
+            let (Some(template), Some(blueprint)) =
+                (&group.template, Blueprint::of_group(census, group))
+            else {
+                market.unknown.push((
+                    group.id.clone(),
+                    barrier(census, group).unwrap_or(Exclusion::NoTemplate {}),
+                ));
+                continue;
+            };
+            let definition = &group.state.group;
+            let draws = market.allowance.draws(Footprint::of_template(Some(definition), template));
+            let tier = tiers
+                .iter()
+                .filter(|(_, patterns)| patterns.is_match(group.id))
+                .map(|(tier, _)| *tier)
+                .max();
+            let mut offer = Offer {
+                id: group.id.clone(),
+                source: Source::Group(group),
+                blueprint,
+                price: group.price,
+                spot: definition.spot,
+                draws,
+                barrier: barrier(census, group),
+                priority: tier.filter(|&tier| tier >= -1).unwrap_or(i64::MIN),
+            };
+            offer.barrier =
+                (offer.barrier.take()).or_else(|| policy_barrier(census.state, &offer)).or_else(
+                    || market.allowance.passed_by(&offer.draws, offer.lot()).map(Exclusion::Limit),
+                );
+            market.offers.push(offer);
+        }
+        market
+    }
+}
+
+/// Why a group may not grow, limits aside.
+pub fn barrier(census: &Census<'_>, group: &GroupView<'_>) -> Option<Exclusion> {
+    if let Some(message) = group.state.unreadable.clone() {
+        return Some(Exclusion::Unreadable { message });
+    }
+    if !group.is_autoscaled() {
+        return Some(Exclusion::Policy { key: "node_pools.autoscaling".into() });
+    }
+    backed_off(census.state, scopes(census, group))
+        .or_else(|| census.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }))
+}
+
+pub fn scopes(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Scope> {
+    let definition = &group.state.group;
+    let mut scopes = vec![Scope::Group(group.id.clone())];
+    scopes.extend(
+        definition
+            .server_group
+            .iter()
+            .map(|server_group| Scope::ServerGroup(server_group.id.clone())),
+    );
+    let zone = group.template.as_ref().and_then(|template| template.labels.get(ZONE_LABEL));
+    scopes.extend(zone.filter(|_| !spans_zones(census, group)).cloned().map(Scope::Zone));
+    scopes
+}
+
+/// The backoff in force on one of these scopes, or on the whole project.
+pub fn backed_off(state: &State, scopes: Vec<Scope>) -> Option<Exclusion> {
+    scopes.into_iter().chain([Scope::Project]).find_map(|scope| {
+        // One with a ceiling acts as a limit, so that room which scale-down frees can be used again.
+        let backoff =
+            state.backoffs.get(&scope).filter(|b| state.now < b.until && b.ceiling.is_none())?;
+        Some(Exclusion::BackedOff { scope, failure: backoff.failure.clone(), until: backoff.until })
+    })
+}
+
+pub fn policy_barrier(state: &State, offer: &Offer<'_>) -> Option<Exclusion> {
+    let NodeConstraints { enabled, min_cpu_cores, max_cpu_cores, min_ram_mib, max_ram_mib } =
+        state.settings.policy.unschedulable_pods.node_constraints;
+    let sized = is_sized(
+        &offer.blueprint.node.capacity,
+        (min_cpu_cores, max_cpu_cores),
+        (min_ram_mib, max_ram_mib),
+    );
+    let key = (enabled && !sized)
+        .then_some("unschedulable_pods.node_constraints")
+        .or_else(|| spot::barrier(state, offer))?;
+    Some(Exclusion::Policy { key: key.into() })
+}
+
+type Range = (Option<u32>, Option<u32>);
+
+/// The kernel keeps a little memory for itself, so a node passes as the size that it was sold as.
+pub fn is_sized(capacity: &Resources, cores: Range, mib: Range) -> bool {
+    let within = |low: i64, high: i64, (min, max): Range, unit: i64| {
+        min.is_none_or(|min| high >= i64::from(min) * unit)
+            && max.is_none_or(|max| low <= i64::from(max) * unit)
+    };
+    within(capacity.cpu, capacity.cpu, cores, 1000)
+        && within(capacity.memory, capacity.memory.saturating_add(capacity.memory / 16), mib, MIB)
+}
+
+/// A table with a bad pattern counts as missing, as in Cluster Autoscaler.
+fn priority_tiers(state: &State) -> Vec<(i64, regex::RegexSet)> {
+    let table = state.cluster.objects_of(Kind::Priorities, None).next();
+    let (Some((_, Object::Priorities(table))), true) =
+        (table, state.settings.expander.contains(&Expander::Priority))
+    else {
+        return vec![];
+    };
+    let compile =
+        |(tier, patterns): &(i64, Vec<Text>)| Some((*tier, regex::RegexSet::new(patterns).ok()?));
+    table.tiers.iter().map(compile).collect::<Option<_>>().unwrap_or_default()
+}
