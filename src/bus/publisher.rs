@@ -154,7 +154,11 @@ impl Publisher {
         for position in (floor..=last).rev().take_while(|_| !is_new_journal) {
             let Some(label) = self.label_at(stream, position).await? else { continue };
             let Label { head, .. } = &label;
-            if self.reader.contains(head)? {
+            let is_later = self.broker.is_signed() && label.term > self.committed.borrow().started;
+            // A later term before our first message is only a predecessor's fast clock.
+            if is_later && memory.acknowledged.is_some() {
+                return Ok(Resumption::Deposed);
+            } else if self.reader.contains(head)? {
                 return Ok(match (label.is_last_chunk(), label.is_snapshot) {
                     (true, _) => Resumption::After(head.seq),
                     (false, true) => Resumption::Afresh(head.seq),
@@ -163,12 +167,8 @@ impl Publisher {
             } else if head.journal == base.journal && head.seq < base.seq {
                 break;
             } else if self.broker.is_signed() {
-                let is_later = label.term > self.committed.borrow().started;
-                return Ok(match head.journal == base.journal {
-                    _ if is_later && memory.acknowledged.is_some() => Resumption::Deposed,
-                    true => Resumption::Afresh(base.seq.max(self.started - 1)),
-                    false => Resumption::Afresh(base.seq),
-                });
+                let fork = if head.journal == base.journal { self.started - 1 } else { 0 };
+                return Ok(Resumption::Afresh(fork.max(base.seq)));
             }
         }
         Ok(Resumption::Afresh(base.seq))
