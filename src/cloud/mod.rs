@@ -9,6 +9,8 @@ pub mod google;
 mod node_spec;
 pub mod openstack;
 mod provider;
+#[cfg(any(feature = "aws", feature = "gke"))]
+mod support;
 
 use std::sync::Arc;
 

@@ -1,10 +1,168 @@
-//! aws
+//! AWS Auto Scaling groups.
 
-use std::sync::Arc;
+mod access;
+mod activities;
+mod asg;
+mod catalog;
+mod discovery;
+mod ec2;
+mod errors;
+mod instance_types;
+mod launch;
+mod observe;
+mod provision;
+mod queue;
+mod resize;
+mod template;
 
-use super::{Provider, SetupError};
-use crate::config::Config;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-pub async fn connect(_config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
-    Err(SetupError::Invalid("the aws provider is not built yet".into()))
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use futures::TryFutureExt;
+use tokio::sync::watch;
+
+use self::instance_types::{Shape, SpotPrices};
+use super::{
+    CloudError, Notices, Provider, SetupError, Victim,
+    support::{CallError, Memo, Pacer, Warnings, Wishes, lock, parse_endpoint},
+};
+use crate::{
+    config::{Config, Settings},
+    model::{GroupId, GroupSpec, Node, Observation},
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+type Shelves = Arc<(Vec<catalog::Stock>, SpotPrices)>;
+
+struct Aws {
+    clients: access::Clients,
+    discovery: discovery::Discovery,
+    queue: Option<String>,
+    wishes: Mutex<Option<Wishes>>,
+    warnings: Warnings,
+
+    pacer: Pacer<Result<Observation, CallError>>,
+    recipes: Memo<launch::Source, launch::Recipe>,
+    shapes: Memo<Vec<String>, BTreeMap<String, Shape>>,
+    prices: Memo<Vec<String>, SpotPrices>,
+    /// By the zones of the blueprints, too.
+    stock: Memo<(Wishes, BTreeSet<String>), Shelves>,
+
+    raises: activities::Raises,
+    terminated: resize::Terminated,
+    known: watch::Sender<queue::Known>,
+}
+
+pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+    // Bad flags are reported before the search for credentials, which can be slow.
+    discovery::Discovery::new(&config.runtime)?;
+    connect_with(config, access::load_environment().await).await
+}
+
+/// Takes the region, credentials, endpoint, attempts and timeout from `sdk` alone.
+pub async fn connect_with(
+    config: &Config,
+    sdk: SdkConfig,
+) -> Result<Arc<dyn Provider>, SetupError> {
+    let runtime = &config.runtime;
+    if let Some(queue) = &runtime.aws_interruption_queue {
+        parse_endpoint("--aws-interruption-queue", queue)?;
+    }
+    let aws = Aws {
+        discovery: discovery::Discovery::new(runtime)?,
+        clients: access::Clients::new(sdk, runtime.cloud_config.as_deref()).await?,
+        queue: runtime.aws_interruption_queue.clone(),
+        wishes: Mutex::new(Wishes::of(&config.settings)),
+        warnings: Warnings::default(),
+        pacer: Pacer::new(Duration::from_secs(1)),
+        recipes: Memo::new(MINUTE),
+        shapes: Memo::new(24 * 60 * MINUTE),
+        prices: Memo::new(30 * MINUTE),
+        stock: Memo::new(6 * 60 * MINUTE),
+        raises: Default::default(),
+        terminated: Default::default(),
+        known: watch::Sender::new(None),
+    };
+    if config.settings.policy.cluster_autoscaling.enabled {
+        aws.cluster().map_err(CallError::of_setup)?;
+    }
+    aws.discover().await.map_err(CallError::of_setup)?;
+    Ok(Arc::new(aws))
+}
+
+impl Aws {
+    /// Makes an SDK call that is safe to repeat.
+    async fn read<T, E, F>(&self, action: &str, send: impl Fn() -> F) -> Result<T, CallError>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        self.clients.attempts.read(|| send().map_err(|error| errors::of_sdk(action, &error))).await
+    }
+
+    async fn write<F>(&self, attempt: impl Fn() -> F) -> Result<(), CloudError>
+    where
+        F: Future<Output = Result<(), CloudError>>,
+    {
+        let result = self.clients.attempts.write(attempt).await;
+        self.pacer.outdate();
+        result
+    }
+}
+
+#[async_trait]
+impl Provider for Aws {
+    async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
+        let mut seen = self.pacer.look(self.look()).await.map_err(CallError::of_read)?;
+        self.match_nodes(&mut seen, nodes);
+        if self.queue.is_some() {
+            self.known.send_replace(queue::known(&seen));
+        }
+        Ok(seen)
+    }
+
+    async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        self.write(|| self.raise(group, from, to)).await
+    }
+
+    async fn cancel(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        self.write(|| self.lower(group, from, to)).await
+    }
+
+    async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
+        // It retries each termination by itself.
+        let result = self.terminate(group, victims).await;
+        self.pacer.outdate();
+        result
+    }
+
+    async fn create_group(&self, spec: &GroupSpec) -> Result<(), CloudError> {
+        self.write(|| self.create(spec)).await
+    }
+
+    async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
+        self.write(|| self.delete(group)).await
+    }
+
+    async fn notices(&self) -> Result<Notices, CloudError> {
+        let Some(queue) = &self.queue else { return std::future::pending().await };
+        self.receive(queue).await.map_err(CallError::of_read)
+    }
+
+    async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
+        let Some(queue) = &self.queue else { return Ok(()) };
+        self.discard(queue, receipts).await.map_err(CallError::of_read)
+    }
+
+    fn reconfigure(&self, settings: &Settings) {
+        *lock(&self.wishes) = Wishes::of(settings);
+        self.pacer.outdate();
+    }
 }

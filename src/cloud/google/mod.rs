@@ -1,10 +1,187 @@
-//! google
+//! GKE node pools and plain Compute Engine instance groups.
+//!
+//! Either way a group is one zone's managed instance group. GKE only says which ones there are,
+//! what their nodes are like, and creates and deletes them as pools.
 
-use std::sync::Arc;
+mod api;
+mod catalog;
+mod errors;
+mod gce;
+mod gke;
+mod machine;
+mod mig;
+mod observe;
+mod pool;
+mod provision;
+mod resize;
+mod site;
 
-use super::{Provider, SetupError};
-use crate::config::Config;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-pub async fn connect(_config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
-    Err(SetupError::Invalid("the google provider is not built yet".into()))
+use async_trait::async_trait;
+use google_cloud_auth::credentials::{Builder, Credentials};
+use url::Url;
+
+use self::{
+    machine::MachineType,
+    mig::{MigId, Zone},
+};
+use super::{
+    CloudError, Provider, SetupError, Victim,
+    support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings, lock},
+};
+use crate::{
+    config::{Config, Settings},
+    model::{GroupId, GroupSpec, Node, Observation},
+};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+enum Mode {
+    Gke(gke::Gke),
+    Gce(gce::Rules),
+}
+
+struct Google {
+    api: api::Api,
+    mode: Mode,
+    settings: Mutex<Arc<Settings>>,
+    warnings: Warnings,
+
+    pacer: Pacer<Result<Observation, CallError>>,
+    cluster: Pacer<Result<Arc<pool::Cluster>, CallError>>,
+    rosters: Mutex<BTreeMap<MigId, observe::Roster>>,
+    /// The plain groups of the last look.
+    found: Mutex<BTreeSet<MigId>>,
+    region_zones: Memo<(), Vec<String>>,
+    blueprints: Memo<String, Arc<gce::Blueprint>>,
+    machine_types: Memo<Url, MachineType>,
+    sold: Memo<Zone, Arc<[MachineType]>>,
+}
+
+pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+    let credentials = Builder::default().build().map_err(|error| {
+        // A parser's message could quote the key.
+        let cause =
+            if error.is_parsing() { "the file is malformed".into() } else { error.to_string() };
+        SetupError::Invalid(format!("cannot use GOOGLE_APPLICATION_CREDENTIALS: {cause}"))
+    })?;
+    connect_with(config, credentials, REQUEST_TIMEOUT).await
+}
+
+/// Looks for no credentials in the environment. `timeout` bounds each request.
+pub async fn connect_with(
+    config: &Config,
+    credentials: Credentials,
+    timeout: Duration,
+) -> Result<Arc<dyn Provider>, SetupError> {
+    let site = site::Site::read(&config.runtime)?;
+    let mode = match config.runtime.cloud_provider.as_deref() {
+        Some("gce") => Mode::Gce(gce::Rules::new(&config.runtime, &site)?),
+        _ => Mode::Gke(gke::Gke::new(config, &site)?),
+    };
+    let google = Google {
+        api: api::Api::new(&site, credentials, timeout)?,
+        mode,
+        settings: Mutex::default(),
+        warnings: Warnings::default(),
+        pacer: Pacer::new(Duration::from_secs(2)),
+        cluster: Pacer::new(Duration::from_secs(15)),
+        rosters: Mutex::default(),
+        found: Mutex::default(),
+        region_zones: Memo::new(HOUR),
+        blueprints: Memo::new(HOUR),
+        machine_types: Memo::new(24 * HOUR),
+        sold: Memo::new(6 * HOUR),
+    };
+    google.reconfigure(&config.settings);
+    google.pacer.look(google.look()).await.map_err(CallError::of_setup)?;
+    Ok(Arc::new(google))
+}
+
+impl Google {
+    fn settings(&self) -> Arc<Settings> {
+        lock(&self.settings).clone()
+    }
+
+    async fn write<F>(&self, attempt: impl Fn() -> F) -> Result<(), CloudError>
+    where
+        F: Future<Output = Result<(), CloudError>>,
+    {
+        let result = Attempts::DEFAULT.write(attempt).await;
+        self.cluster.outdate();
+        self.pacer.outdate();
+        result
+    }
+
+    /// A removal and a growth can leave a group's counts as they were, and its instances not.
+    async fn write_group<F>(
+        &self,
+        group: &GroupId,
+        attempt: impl Fn() -> F,
+    ) -> Result<(), CloudError>
+    where
+        F: Future<Output = Result<(), CloudError>>,
+    {
+        lock(&self.rosters).retain(|id, _| id.group() != *group);
+        self.write(attempt).await
+    }
+
+    /// Leaves out the control plane's groups.
+    fn spare_control_plane(&self, seen: &mut Observation, nodes: &[Arc<Node>]) {
+        for node in nodes.iter().filter(|node| node.is_control_plane()) {
+            seen.groups.retain(|status| {
+                let holds_it = status.machines.iter().any(|machine| machine.id == node.machine);
+                if holds_it {
+                    let id = &status.group.id;
+                    self.warnings
+                        .once(format!("{id} holds a control-plane node, and is left alone"));
+                }
+                !holds_it
+            });
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Google {
+    async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
+        let mut seen = self.pacer.look(self.look()).await.map_err(CallError::of_read)?;
+        self.spare_control_plane(&mut seen, nodes);
+        Ok(seen)
+    }
+
+    async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        self.write_group(group, || self.raise(group, from, to)).await
+    }
+
+    async fn cancel(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        self.write_group(group, || self.lower(group, from, to)).await
+    }
+
+    async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
+        self.write_group(group, || self.shrink(group, victims)).await
+    }
+
+    async fn create_group(&self, spec: &GroupSpec) -> Result<(), CloudError> {
+        self.write(|| self.create(spec)).await
+    }
+
+    async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
+        self.write(|| self.delete(group)).await
+    }
+
+    fn reconfigure(&self, settings: &Settings) {
+        if matches!(self.mode, Mode::Gce(_)) && settings.policy.cluster_autoscaling.enabled {
+            self.warnings.once(
+                "the gce provider creates no groups: only the limits of cluster_autoscaling apply",
+            );
+        }
+        *lock(&self.settings) = Arc::new(settings.clone());
+        self.pacer.outdate();
+    }
 }

@@ -1,0 +1,136 @@
+//! Credentials, the region and the endpoints, as the SDK and Cluster Autoscaler find them.
+
+use std::path::Path;
+
+use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
+use aws_sdk_autoscaling::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+use aws_types::service_config::ServiceConfigKey;
+
+use super::ec2::Ec2;
+use crate::cloud::{
+    SetupError,
+    support::{Attempts, CloudConfig, REQUEST_TIMEOUT, http_client, parse_endpoint, with_causes},
+};
+
+pub struct Clients {
+    pub scaling: aws_sdk_autoscaling::Client,
+    pub sqs: aws_sdk_sqs::Client,
+    pub ec2: Ec2,
+    pub region: String,
+    pub attempts: Attempts,
+}
+
+/// The standard chain: variables, profile files, web identity, the container and the instance.
+pub async fn load_environment() -> SdkConfig {
+    aws_config::defaults(BehaviorVersion::latest()).load().await
+}
+
+impl Clients {
+    pub async fn new(sdk: SdkConfig, cloud_config: Option<&Path>) -> Result<Self, SetupError> {
+        let file = CloudConfig::read(cloud_config)?;
+        let invalid = |message: &str| SetupError::Invalid(message.into());
+        let region = sdk.region().ok_or_else(|| invalid("no AWS region: set AWS_REGION"))?.clone();
+        let credentials = sdk.credentials_provider().ok_or_else(|| invalid(NO_CREDENTIALS))?;
+        credentials.provide_credentials().await.map_err(credentials_error)?;
+
+        let attempts = sdk.retry_config().map_or(Attempts::DEFAULT, |c| Attempts(c.max_attempts()));
+        let timeout = sdk.timeout_config().and_then(TimeoutConfig::operation_timeout);
+        let timeout = timeout.unwrap_or(REQUEST_TIMEOUT);
+        // The SDK would repeat a termination whose reply was lost, and lower the target twice.
+        let sdk = sdk.into_builder().retry_config(RetryConfig::disabled()).build();
+        let within = |limit| TimeoutConfig::builder().operation_timeout(limit).build();
+
+        let mut scaling =
+            aws_sdk_autoscaling::config::Builder::from(&sdk).timeout_config(within(timeout));
+        if let Some((url, signing)) = overridden(&file, "autoscaling", &region)? {
+            scaling = scaling.endpoint_url(url).region(signing);
+        }
+        let mut sqs = aws_sdk_sqs::config::Builder::from(&sdk)
+            .timeout_config(within(timeout + super::queue::LONG_POLL));
+        if let Some((url, signing)) = overridden(&file, "sqs", &region)? {
+            sqs = sqs.endpoint_url(url).region(signing);
+        }
+        let (url, signing) = match overridden(&file, "ec2", &region)? {
+            Some(found) => found,
+            None => (ec2_endpoint(&sdk, &region).await?, region.clone()),
+        };
+        let url = parse_endpoint("the EC2 endpoint", &url)?;
+        Ok(Self {
+            scaling: aws_sdk_autoscaling::Client::from_conf(scaling.build()),
+            sqs: aws_sdk_sqs::Client::from_conf(sqs.build()),
+            ec2: Ec2::new(http_client(timeout)?, url, signing, credentials, attempts),
+            region: region.to_string(),
+            attempts,
+        })
+    }
+}
+
+const NO_CREDENTIALS: &str = "no AWS credentials: give the pod a role, or set \
+    AWS_SHARED_CREDENTIALS_FILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+
+fn credentials_error(error: CredentialsError) -> SetupError {
+    match error {
+        CredentialsError::CredentialsNotLoaded(_) => SetupError::Invalid(NO_CREDENTIALS.into()),
+        CredentialsError::InvalidConfiguration(_) => SetupError::Invalid(with_causes(&error)),
+        _ => SetupError::Unreachable(with_causes(&error)),
+    }
+}
+
+/// The URL and signing region that a `[ServiceOverride]` section gives a service.
+fn overridden(
+    file: &CloudConfig,
+    service: &str,
+    region: &Region,
+) -> Result<Option<(String, Region)>, SetupError> {
+    for section in file.sections("ServiceOverride") {
+        let need = |key| {
+            let missing = format!("--cloud-config: a [ServiceOverride] section has no {key}");
+            section.get(key).ok_or(SetupError::Invalid(missing))
+        };
+        let (own, own_region, url) = (need("Service")?, need("Region")?, need("URL")?);
+        parse_endpoint("--cloud-config: the URL of a [ServiceOverride] section", url)?;
+        if own.eq_ignore_ascii_case(service) && own_region == region.as_ref() {
+            let signing = section.get("SigningRegion").unwrap_or(own_region);
+            return Ok(Some((url.into(), Region::new(signing.to_owned()))));
+        }
+    }
+    Ok(None)
+}
+
+async fn ec2_endpoint(sdk: &SdkConfig, region: &Region) -> Result<String, SetupError> {
+    let key = ServiceConfigKey::builder().service_id("EC2");
+    let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok();
+    let own = sdk.service_config().zip(key).and_then(|(config, key)| config.load_config(key));
+    if let Some(url) = own.or(sdk.endpoint_url().map(Into::into)) {
+        return Ok(url);
+    }
+    // EC2's hosts follow Auto Scaling's in every partition, so its rules serve for both.
+    let invalid = |why: String| SetupError::Invalid(format!("no EC2 endpoint in {region}: {why}"));
+    let params = Params::builder()
+        .region(region.to_string())
+        .set_use_fips(sdk.use_fips())
+        .set_use_dual_stack(sdk.use_dual_stack())
+        .build()
+        .map_err(|error| invalid(error.to_string()))?;
+    let endpoint = DefaultResolver::new().resolve_endpoint(&params).await;
+    let endpoint = endpoint.map_err(|error| invalid(error.to_string()))?;
+    Ok(endpoint.url().replacen("//autoscaling", "//ec2", 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_ec2_endpoint_follows_the_partition() {
+        for (region, fips, url) in [
+            ("eu-west-1", false, "https://ec2.eu-west-1.amazonaws.com"),
+            ("cn-north-1", false, "https://ec2.cn-north-1.amazonaws.com.cn"),
+            ("us-east-1", true, "https://ec2-fips.us-east-1.amazonaws.com"),
+        ] {
+            let sdk = SdkConfig::builder().use_fips(fips).build();
+            assert_eq!(ec2_endpoint(&sdk, &Region::new(region)).await.unwrap(), url);
+        }
+    }
+}

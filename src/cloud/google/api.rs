@@ -1,0 +1,190 @@
+//! Requests to Google's JSON APIs, and the operations that writes return.
+
+use std::time::Duration;
+
+use google_cloud_auth::credentials::{CacheableResource, Credentials};
+use http::{Extensions, HeaderMap, Method};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use super::{errors, site::Site};
+use crate::cloud::{
+    CloudError, SetupError,
+    support::{Attempts, CallError, Pages, exchange, http_client, with_causes},
+};
+
+pub struct Api {
+    http: reqwest::Client,
+    credentials: Credentials,
+    timeout: Duration,
+    compute: Url,
+    container: Url,
+}
+
+/// One page of a listing.
+pub trait Page: DeserializeOwned {
+    type Item;
+    /// The items and the next page's token.
+    fn split(self) -> (Vec<Self::Item>, Option<String>);
+}
+
+/// Compute's lists leave out `items` when there are none, so `kind` tells one from any other JSON.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct List<T> {
+    #[serde(rename = "kind")]
+    _kind: String,
+    #[serde(default = "Vec::new")]
+    items: Vec<T>,
+    next_page_token: Option<String>,
+}
+
+impl<T: DeserializeOwned> Page for List<T> {
+    type Item = T;
+    fn split(self) -> (Vec<T>, Option<String>) {
+        (self.items, self.next_page_token)
+    }
+}
+
+/// The fields that Compute's and GKE's operations share.
+#[derive(Deserialize)]
+struct Operation {
+    name: String,
+    status: String,
+    error: Option<errors::Fault>,
+}
+
+/// Segments are escaped, so no name from outside can lead to another resource.
+pub fn join(base: &Url, segments: &[&str]) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+impl Api {
+    pub fn new(
+        site: &Site,
+        credentials: Credentials,
+        timeout: Duration,
+    ) -> Result<Self, SetupError> {
+        Ok(Self {
+            http: http_client(timeout)?,
+            credentials,
+            timeout,
+            compute: site.compute.clone(),
+            container: site.container.clone(),
+        })
+    }
+
+    pub fn compute(&self, project: &str, path: &[&str]) -> Url {
+        join(&join(&self.compute, &["projects", project]), path)
+    }
+
+    pub fn container(&self, project: &str, location: &str) -> Url {
+        join(&self.container, &["v1", "projects", project, "locations", location])
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, url: &Url) -> Result<T, CallError> {
+        Attempts::DEFAULT.read(|| self.send(Method::GET, url, None)).await
+    }
+
+    pub async fn list<P: Page>(
+        &self,
+        method: Method,
+        url: &Url,
+    ) -> Result<Vec<P::Item>, CallError> {
+        let (mut all, mut pages) = (vec![], Pages::default());
+        loop {
+            let mut url = url.clone();
+            if let Some(token) = &pages.token {
+                url.query_pairs_mut().append_pair("pageToken", token);
+            }
+            let page: P = Attempts::DEFAULT.read(|| self.send(method.clone(), &url, None)).await?;
+            let (items, next) = page.split();
+            all.extend(items);
+            if !pages.turn(next)? {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Makes a write and follows its operation to its end.
+    pub async fn operate(&self, write: Write) -> Result<(), CloudError> {
+        let started = self.send(write.method, &write.url, write.body.as_ref()).await;
+        let mut operation: Operation = started.map_err(CallError::of_write)?;
+        let url = join(&write.home, &["operations", &operation.name]);
+        let deadline = Instant::now() + write.patience;
+        let mut pause = Duration::from_millis(200);
+        while operation.status != "DONE" {
+            let unknown = |why| CloudError::Unknown(format!("operation {}: {why}", operation.name));
+            if Instant::now() > deadline {
+                return Err(unknown("it has not ended in time".into()));
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(5));
+            match self.get(&url).await {
+                Ok(newer) => operation = newer,
+                Err(error) if error.is_passing() => {}
+                Err(error) => return Err(unknown(error.to_string())),
+            }
+        }
+        match operation.error.and_then(|fault| fault.failure()) {
+            Some(failure) => Err(CloudError::Refused(failure)),
+            None => Ok(()),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: &Url,
+        body: Option<&Value>,
+    ) -> Result<T, CallError> {
+        let what = format!("{method} {}", url.path());
+        let request = self.http.request(method.clone(), url.clone()).headers(self.token().await?);
+        let request = match body {
+            Some(body) => request.json(body),
+            // Google's front end answers 411 to a POST without a length.
+            None if method == Method::POST => request.header("content-length", 0),
+            None => request,
+        };
+        let (status, reply) = exchange(&what, request).await?;
+        if !status.is_success() {
+            return Err(errors::of_reply(&what, status.as_u16(), &reply));
+        }
+        // The parser's message could quote a node's credentials from an instance template.
+        serde_json::from_slice(&reply)
+            .map_err(|_| CallError::Broken(format!("{what} got a reply that makes no sense")))
+    }
+
+    async fn token(&self) -> Result<HeaderMap, CallError> {
+        let headers =
+            tokio::time::timeout(self.timeout, self.credentials.headers(Extensions::new()));
+        let failed = |why: &str| format!("no Google access token: {why}");
+        match headers.await {
+            Ok(Ok(CacheableResource::New { data, .. })) => Ok(data),
+            Ok(Ok(CacheableResource::NotModified)) => {
+                Err(CallError::Broken(failed("none was given")))
+            }
+            Ok(Err(error)) if error.is_transient() => {
+                Err(CallError::Broken(failed(&with_causes(&error))))
+            }
+            Ok(Err(error)) => Err(CallError::Denied(failed(&with_causes(&error)))),
+            Err(_) => Err(CallError::TimedOut(failed("none came in time"))),
+        }
+    }
+}
+
+pub struct Write {
+    pub method: Method,
+    pub url: Url,
+    pub body: Option<Value>,
+    /// The zone or location that its operation lives under.
+    pub home: Url,
+    /// How long that operation may take.
+    pub patience: Duration,
+}

@@ -1,0 +1,72 @@
+//! Machine types, and the part of a node's template that follows from one.
+
+use serde::Deserialize;
+
+use super::{mig::Zone, site::region_of};
+use crate::{cloud::support::kernel_memory, model::*};
+
+pub const GPU_LABEL: &str = "cloud.google.com/gke-accelerator";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineType {
+    pub name: String,
+    pub guest_cpus: u32,
+    pub memory_mb: u32,
+    #[serde(default)]
+    pub is_shared_cpu: bool,
+    pub architecture: Option<String>,
+    /// The GPUs that come with it.
+    #[serde(default)]
+    pub accelerators: Vec<BuiltIn>,
+    pub deprecated: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BuiltIn {
+    pub guest_accelerator_type: String,
+    pub guest_accelerator_count: u32,
+}
+
+impl MachineType {
+    pub fn family(&self) -> &str {
+        match self.name.split('-').next().unwrap_or_default() {
+            "custom" => "n1",
+            family => family,
+        }
+    }
+
+    pub fn is_arm(&self) -> bool {
+        // Not every type states its architecture.
+        self.architecture.as_deref() == Some("ARM64")
+            || matches!(self.family(), "t2a" | "c4a" | "n4a")
+    }
+
+    /// With no reservations. `gpus` are those that were asked for, if any.
+    pub fn template(&self, zone: &Zone, gpus: Option<i64>) -> Template {
+        let memory = i64::from(self.memory_mb) * MIB;
+        let mut capacity = Resources {
+            cpu: i64::from(self.guest_cpus) * 1000,
+            memory: memory - kernel_memory(memory),
+            pods: 110,
+            ..Resources::default()
+        };
+        let built_in = self.accelerators.iter().map(|gpu| i64::from(gpu.guest_accelerator_count));
+        capacity.set(NVIDIA_GPU, gpus.unwrap_or(built_in.sum()));
+        let labels = [
+            (OS_LABEL, "linux"),
+            (ARCH_LABEL, if self.is_arm() { "arm64" } else { "amd64" }),
+            (INSTANCE_TYPE_LABEL, &self.name),
+            (REGION_LABEL, region_of(&zone.name)),
+            (ZONE_LABEL, &zone.name),
+            ("topology.gke.io/zone", &zone.name),
+        ];
+        Template {
+            labels: labels.into_iter().collect(),
+            allocatable: capacity.clone(),
+            capacity,
+            ..Template::default()
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Zonal managed instance groups: reading them, and changing their size.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use url::Url;
+
+use super::{
+    api::{Api, List, Page, Write, join},
+    errors::Fault,
+    site::{last_segment, project_path},
+};
+use crate::{
+    cloud::{CloudError, support::CallError},
+    model::{GroupId, Machine, MachineState},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Zone {
+    pub project: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MigId {
+    pub zone: Zone,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mig {
+    pub name: String,
+    #[serde(default)]
+    pub target_size: u32,
+    #[serde(default)]
+    pub instance_template: String,
+    /// How many instances are in each state.
+    #[serde(default)]
+    current_actions: BTreeMap<String, u32>,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub is_stable: bool,
+    /// Set when Compute Engine's own autoscaler resizes the group.
+    pub autoscaler: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Instances {
+    #[serde(default)]
+    managed_instances: Vec<Instance>,
+    next_page_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Instance {
+    name: String,
+    instance: String,
+    current_action: String,
+    instance_status: String,
+    target_status: String,
+    last_attempt: Attempt,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Attempt {
+    errors: Fault,
+}
+
+impl Page for Instances {
+    type Item = Instance;
+    fn split(self) -> (Vec<Instance>, Option<String>) {
+        (self.managed_instances, self.next_page_token)
+    }
+}
+
+impl Zone {
+    pub fn url(&self, api: &Api, path: &[&str]) -> Url {
+        join(&api.compute(&self.project, &["zones", &self.name]), path)
+    }
+
+    pub async fn groups(&self, api: &Api) -> Result<Vec<Mig>, CallError> {
+        api.list::<List<Mig>>(Method::GET, &self.url(api, &["instanceGroupManagers"])).await
+    }
+}
+
+impl Mig {
+    pub fn instance_count(&self) -> u32 {
+        self.current_actions.values().fold(0, |sum, count| sum.saturating_add(*count))
+    }
+}
+
+impl Instance {
+    /// `None` for one in the standby pool, which the target does not count.
+    fn state(&self) -> Option<MachineState> {
+        let action = self.current_action.as_str();
+        if matches!(self.target_status.as_str(), "STOPPED" | "SUSPENDED") {
+            return None;
+        }
+        Some(match self.last_attempt.errors.failure() {
+            _ if matches!(action, "DELETING" | "ABANDONING") => MachineState::Deleting,
+            // The error of an earlier attempt lingers while a later one boots.
+            Some(failure) if action.contains("CREATING") && !self.has_server() => {
+                MachineState::Failed(failure)
+            }
+            _ if action.starts_with("CREATING") => MachineState::Creating,
+            _ => MachineState::Running,
+        })
+    }
+
+    fn has_server(&self) -> bool {
+        matches!(self.instance_status.as_str(), "RUNNING" | "STAGING" | "REPAIRING")
+    }
+}
+
+impl MigId {
+    /// Takes the URL of the instance group or of its manager.
+    pub fn parse(link: &str) -> Option<Self> {
+        match project_path(link)[..] {
+            [project, "zones", zone, "instanceGroups" | "instanceGroupManagers", name]
+                if ![project, zone, name].iter().any(|part| matches!(*part, "" | "." | "..")) =>
+            {
+                let zone = Zone { project: project.into(), name: zone.into() };
+                Some(Self { zone, name: name.into() })
+            }
+            _ => None,
+        }
+    }
+
+    /// As Cluster Autoscaler spells it.
+    pub fn group(&self) -> GroupId {
+        let Zone { project, name: zone } = &self.zone;
+        let base = "https://www.googleapis.com/compute/v1";
+        format!("{base}/projects/{project}/zones/{zone}/instanceGroups/{}", self.name).into()
+    }
+
+    fn url(&self, api: &Api, verb: &[&str]) -> Url {
+        join(&self.zone.url(api, &["instanceGroupManagers", &self.name]), verb)
+    }
+
+    pub async fn get(&self, api: &Api) -> Result<Mig, CallError> {
+        api.get(&self.url(api, &[])).await
+    }
+
+    /// In the order of their names. `mig` is the group as it was read just before.
+    pub async fn machines(&self, api: &Api, mig: &Mig) -> Result<Vec<Machine>, CallError> {
+        let url = self.url(api, &["listManagedInstances"]);
+        let instances = api.list::<Instances>(Method::POST, &url).await?;
+        // An empty list is `{}`, and so is many a malformed reply.
+        if instances.is_empty() && mig.current_actions.get("none").is_some_and(|count| *count > 0) {
+            return Err(CallError::Broken(format!("{} has instances, but lists none", self.name)));
+        }
+        let Zone { project, name: zone } = &self.zone;
+        let mut machines = vec![];
+        for one in &instances {
+            let name = if one.name.is_empty() { last_segment(&one.instance) } else { &one.name };
+            if name.is_empty() {
+                return Err(CallError::Broken(format!("{} lists a nameless instance", self.name)));
+            }
+            let id = format!("gce://{project}/{zone}/{name}").into();
+            machines.extend(one.state().map(|state| Machine { id, state }));
+        }
+        machines.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(machines)
+    }
+
+    fn write(&self, api: &Api, url: Url, body: Option<serde_json::Value>) -> Write {
+        let (home, patience) = (self.zone.url(api, &[]), Duration::from_secs(120));
+        Write { method: Method::POST, url, body, home, patience }
+    }
+
+    pub async fn resize(&self, api: &Api, size: u32) -> Result<(), CloudError> {
+        let mut url = self.url(api, &["resize"]);
+        url.query_pairs_mut().append_pair("size", &size.to_string());
+        api.operate(self.write(api, url, None)).await
+    }
+
+    /// Google skips those that are already going, so a repeat does not lower the target again.
+    pub async fn delete_instances(&self, api: &Api, doomed: &[Machine]) -> Result<(), CloudError> {
+        let link =
+            |one: &Machine| format!("zones/{}/instances/{}", self.zone.name, last_segment(&one.id));
+        let instances: Vec<_> = doomed.iter().map(link).collect();
+        let body = json!({"instances": instances, "skipInstancesOnValidationError": true});
+        api.operate(self.write(api, self.url(api, &["deleteInstances"]), Some(body))).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_instance_without_a_server_has_failed() {
+        let failed = json!({"errors": {"errors": [{"code": "QUOTA_EXCEEDED"}]}});
+        for (action, status, attempt, expected) in [
+            ("CREATING", "", json!({}), "Creating"),
+            ("CREATING", "", failed.clone(), "Failed"),
+            ("CREATING", "STAGING", failed.clone(), "Creating"),
+            ("RECREATING", "TERMINATED", failed.clone(), "Failed"),
+            ("RECREATING", "RUNNING", failed.clone(), "Running"),
+            ("NONE", "RUNNING", failed.clone(), "Running"),
+            ("DELETING", "", failed, "Deleting"),
+            ("SOMETHING_NEW", "RUNNING", json!({}), "Running"),
+        ] {
+            let raw =
+                json!({"currentAction": action, "instanceStatus": status, "lastAttempt": attempt});
+            let state = serde_json::from_value::<Instance>(raw.clone()).unwrap().state().unwrap();
+            assert!(format!("{state:?}").starts_with(expected), "{raw}: {state:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_zonal_group_has_an_id() {
+        let id = MigId::parse("projects/p/zones/z/instanceGroupManagers/g").unwrap();
+        assert_eq!(MigId::parse(&id.group()), Some(id));
+        for link in
+            ["g", "projects/p/regions/r/instanceGroups/g", "projects/p/zones/../instanceGroups/g"]
+        {
+            assert_eq!(MigId::parse(link), None, "{link}");
+        }
+    }
+}

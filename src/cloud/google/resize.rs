@@ -1,0 +1,100 @@
+//! The writes that change a group's size.
+
+use super::{
+    Google, Mode,
+    mig::{Mig, MigId},
+    pool::NodePool,
+};
+use crate::{
+    cloud::{CloudError, Victim, check_resize, support::CallError},
+    model::{FailureClass, GroupId, MachineState},
+};
+
+/// A group that is ours to change, as just read.
+struct Fresh {
+    id: MigId,
+    mig: Mig,
+    pool: Option<NodePool>,
+}
+
+impl Google {
+    async fn fresh(&self, group: &GroupId) -> Result<Fresh, CloudError> {
+        let not_ours = || CloudError::Conflict(format!("{group} is gone, or not ours to scale"));
+        let id = MigId::parse(group).ok_or_else(not_ours)?;
+        let pool = match &self.mode {
+            Mode::Gce(rules) => rules.bounds(&id).map(|_| None),
+            Mode::Gke(gke) => {
+                let cluster = gke.read(&self.api).await.map_err(CallError::of_read)?;
+                let mut pools = self.pools(gke, &cluster).into_iter().map(|(pool, _)| pool);
+                pools.find(|pool| pool.groups().any(|own| own == id)).cloned().map(Some)
+            }
+        };
+        let pool = pool.ok_or_else(not_ours)?;
+        match id.get(&self.api).await {
+            Ok(mig) if mig.status.autoscaler.is_none() => Ok(Fresh { id, mig, pool }),
+            Ok(_) | Err(CallError::Missing(_)) => Err(not_ours()),
+            Err(error) => Err(error.of_read()),
+        }
+    }
+
+    pub(super) async fn raise(
+        &self,
+        group: &GroupId,
+        from: u32,
+        to: u32,
+    ) -> Result<(), CloudError> {
+        let Fresh { id, mig, pool } = self.fresh(group).await?;
+        if !check_resize(group, mig.target_size, from, to)? {
+            return Ok(());
+        }
+        if pool.is_some_and(|pool| pool.is_retiring(&id)) {
+            let message = format!("an upgrade is emptying {}", id.name);
+            return Err(CloudError::refused(FailureClass::Misconfigured, message));
+        }
+        id.resize(&self.api, to).await
+    }
+
+    /// Google names even the instances that it cannot create, so they can all go by name. A bare
+    /// shrink lets it pick the victim, and is made only of a group that has no instance at all.
+    pub(super) async fn lower(
+        &self,
+        group: &GroupId,
+        from: u32,
+        to: u32,
+    ) -> Result<(), CloudError> {
+        let Fresh { id, mig, .. } = self.fresh(group).await?;
+        if !check_resize(group, mig.target_size, from, to)? {
+            return Ok(());
+        }
+        let machines = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
+        if mig.instance_count() > 0 || !machines.is_empty() {
+            return Err(CloudError::Conflict(format!(
+                "{} has instances, which go by name",
+                id.name
+            )));
+        }
+        id.resize(&self.api, to).await
+    }
+
+    pub(super) async fn shrink(
+        &self,
+        group: &GroupId,
+        victims: &[Victim],
+    ) -> Result<(), CloudError> {
+        /// The most instances that one request may name.
+        const BATCH: usize = 1000;
+        let Fresh { id, mig, .. } = self.fresh(group).await?;
+        let mut doomed = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
+        doomed.retain(|machine| {
+            machine.state != MachineState::Deleting
+                && victims.iter().any(|victim| victim.machine == machine.id)
+        });
+        for (done, batch) in doomed.chunks(BATCH).enumerate() {
+            id.delete_instances(&self.api, batch).await.map_err(|error| match done {
+                0 => error,
+                _ => CloudError::Unknown(format!("after some deletions: {error}")),
+            })?;
+        }
+        Ok(())
+    }
+}
