@@ -1,0 +1,341 @@
+//! Auto Scaling and EC2, with what moto lacks: bounds, pending and failed launches, scale-in,
+//! short pages, permissions and throttling.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    contract::Fault,
+    stub::{Reply, Request, Service, pairs},
+};
+
+pub const ZONE: &str = "eu-west-1a";
+
+type Form = BTreeMap<String, String>;
+type Hook = Box<dyn FnOnce(&mut Account) + Send>;
+
+#[derive(Default)]
+pub struct Account {
+    pub groups: BTreeMap<String, Asg>,
+    pub calls: Vec<String>,
+    pub denied: Vec<&'static str>,
+    /// Actions that are throttled, once for each entry.
+    pub throttled: Vec<&'static str>,
+    /// Runs just before an action is next carried out on the group `w`.
+    pub hook: Option<(&'static str, Hook)>,
+    /// Terminations take effect, and reads do not show them yet.
+    pub lagging: bool,
+    pub template_version: u32,
+}
+
+#[derive(Default)]
+pub struct Asg {
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    /// Oldest first.
+    pub instances: Vec<Instance>,
+    pub tags: BTreeMap<String, String>,
+    /// Why launches fail.
+    pub failure: Option<&'static str>,
+    /// More elements of its description.
+    pub extra: &'static str,
+    /// Newest last.
+    activities: Vec<String>,
+    launched: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: String,
+    pub stage: &'static str,
+    pub protected: bool,
+}
+
+impl Asg {
+    pub fn tag(&mut self, key: &str, value: &str) -> &mut Self {
+        self.tags.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn live(&self) -> Vec<String> {
+        let counted =
+            self.instances.iter().filter(|one| ["Pending", "InService"].contains(&one.stage));
+        counted.map(|instance| instance.id.clone()).collect()
+    }
+
+    pub fn log(&mut self, status: &str, message: &str) {
+        self.activities.push(format!(
+            "<member><StartTime>{:.3}</StartTime><StatusCode>{status}</StatusCode>\
+             <Description>Launching a new EC2 instance.</Description>\
+             <StatusMessage>{message}</StatusMessage></member>",
+            jiff::Timestamp::now()
+        ));
+    }
+
+    /// Adds pending instances up to the desired capacity.
+    pub fn launch(&mut self, name: &str) {
+        while self.live().len() < self.desired as usize {
+            if let Some(message) = self.failure {
+                return self.log("Failed", message);
+            }
+            self.launched += 1;
+            let id = format!("i-{name}-{:04}", self.launched);
+            self.instances.push(Instance { id, stage: "Pending", protected: false });
+            self.log("Successful", "");
+        }
+    }
+
+    /// As AWS may, it picks the oldest that is not protected.
+    fn scale_in(&mut self) {
+        let excess = self.live().len().saturating_sub(self.desired as usize);
+        let exposed = self.instances.iter_mut().filter(|one| !one.protected);
+        let exposed = exposed.filter(|one| ["Pending", "InService"].contains(&one.stage));
+        exposed.take(excess).for_each(|instance| instance.stage = "Terminating");
+    }
+
+    fn matches(&self, form: &Form) -> bool {
+        (1..).map_while(|n| Some((n, form.get(&format!("Filters.member.{n}.Name"))?))).all(
+            |(n, name)| {
+                let value = &form[&format!("Filters.member.{n}.Values.member.1")];
+                match name.strip_prefix("tag:") {
+                    Some(key) => self.tags.get(key) == Some(value),
+                    None => name == "tag-key" && self.tags.contains_key(value),
+                }
+            },
+        )
+    }
+
+    fn xml(&self, name: &str) -> String {
+        let Self { min, max, desired, extra, .. } = self;
+        let instances = join(self.instances.iter().map(|Instance { id, stage, protected }| {
+            format!(
+                "<member><InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>\
+                 <LifecycleState>{stage}</LifecycleState>\
+                 <ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn></member>"
+            )
+        }));
+        let tags = self.tags.iter();
+        let tags =
+            join(tags.map(|(k, v)| format!("<member><Key>{k}</Key><Value>{v}</Value></member>")));
+        format!(
+            "<member><AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{min}</MinSize>\
+             <MaxSize>{max}</MaxSize><DesiredCapacity>{desired}</DesiredCapacity>\
+             <AvailabilityZones><member>{ZONE}</member></AvailabilityZones>\
+             <LaunchTemplate><LaunchTemplateId>lt-1</LaunchTemplateId></LaunchTemplate>\
+             <Instances>{instances}</Instances><Tags>{tags}</Tags>{extra}</member>"
+        )
+    }
+}
+
+fn join(parts: impl Iterator<Item = String>) -> String {
+    parts.collect()
+}
+
+fn list<'a>(form: &'a Form, key: &str) -> Vec<&'a String> {
+    (1..).map_while(|n| form.get(&format!("{key}.{n}"))).collect()
+}
+
+/// One page of at most `size` items, and the token of the next.
+fn page(form: &Form, items: &[String], size: usize) -> (String, Option<usize>) {
+    let start = form.get("NextToken").map_or(0, |token| token.parse().unwrap());
+    let end = items.len().min(start + size);
+    (items[start..end].concat(), (end < items.len()).then_some(end))
+}
+
+fn scaling_page(form: &Form, element: &str, items: &[String], size: usize) -> String {
+    let (items, next) = page(form, items, size);
+    let next = next.map(|next| format!("<NextToken>{next}</NextToken>")).unwrap_or_default();
+    format!("<{element}>{items}</{element}>{next}")
+}
+
+fn ec2_page(form: &Form, element: &str, items: &[String]) -> String {
+    let (items, next) = page(form, items, 1);
+    let next = next.map(|next| next.to_string()).unwrap_or_default();
+    format!("<{element}>{items}</{element}><nextToken>{next}</nextToken>")
+}
+
+impl Account {
+    /// Adds a group of `size` instances in service, with bounds of 0 and 1,000.
+    pub fn add(&mut self, name: &str, size: u32) -> &mut Asg {
+        self.groups.insert(name.into(), Asg { max: 1000, desired: size, ..Asg::default() });
+        self.settle();
+        self.group(name)
+    }
+
+    pub fn group(&mut self, name: &str) -> &mut Asg {
+        self.groups.get_mut(name).unwrap()
+    }
+
+    pub fn settle(&mut self) {
+        for (name, asg) in &mut self.groups {
+            asg.scale_in();
+            asg.launch(name);
+            asg.instances.retain(|instance| instance.stage != "Terminating");
+            let pending = asg.instances.iter_mut().filter(|instance| instance.stage == "Pending");
+            pending.for_each(|instance| instance.stage = "InService");
+        }
+    }
+
+    pub fn count(&self, action: &str) -> usize {
+        self.calls.iter().filter(|call| *call == action).count()
+    }
+
+    /// The body of the result, or an error's code.
+    fn scaling(&mut self, action: &str, form: &Form) -> Result<String, &'static str> {
+        const INVALID: &str = "ValidationError";
+        if action == "DescribeAutoScalingGroups" {
+            let names = list(form, "AutoScalingGroupNames.member");
+            let size: usize = form["MaxRecords"].parse().unwrap();
+            if size > 100 || names.len() > size {
+                return Err(INVALID);
+            }
+            let groups = self.groups.iter().filter(|(_, asg)| asg.matches(form));
+            let groups = groups.filter(|(name, _)| names.is_empty() || names.contains(name));
+            let groups: Vec<_> = groups.map(|(name, asg)| asg.xml(name)).collect();
+            return Ok(scaling_page(form, "AutoScalingGroups", &groups, 60));
+        }
+        let asg = match form.get("InstanceId") {
+            Some(id) => self.groups.values_mut().find(|g| g.instances.iter().any(|i| i.id == *id)),
+            None => self.groups.get_mut(&form["AutoScalingGroupName"]),
+        };
+        let asg = asg.ok_or(INVALID)?;
+        match action {
+            "DescribeScalingActivities" => {
+                let newest_first: Vec<_> = asg.activities.iter().rev().cloned().collect();
+                return Ok(scaling_page(form, "Activities", &newest_first, 3));
+            }
+            "SetDesiredCapacity" => {
+                let desired = form["DesiredCapacity"].parse().ok();
+                asg.desired =
+                    desired.filter(|size| (asg.min..=asg.max).contains(size)).ok_or(INVALID)?;
+                asg.scale_in();
+            }
+            "SetInstanceProtection" => {
+                let ids = list(form, "InstanceIds.member");
+                assert!(ids.len() <= 50);
+                for instance in asg.instances.iter_mut().filter(|one| ids.contains(&&one.id)) {
+                    instance.protected = form["ProtectedFromScaleIn"] == "true";
+                }
+                asg.scale_in();
+            }
+            "TerminateInstanceInAutoScalingGroup" => {
+                assert_eq!(form["ShouldDecrementDesiredCapacity"], "true");
+                asg.desired =
+                    asg.desired.checked_sub(1).filter(|size| *size >= asg.min).ok_or(INVALID)?;
+                let instance = asg.instances.iter_mut().find(|one| one.id == form["InstanceId"]);
+                instance
+                    .filter(|_| !self.lagging)
+                    .into_iter()
+                    .for_each(|one| one.stage = "Terminating");
+            }
+            other => panic!("unexpected action {other}"),
+        }
+        Ok(String::new())
+    }
+
+    fn ec2(&self, action: &str, form: &Form) -> String {
+        let types = list(form, "InstanceType").into_iter();
+        match action {
+            "DescribeLaunchTemplateVersions" => {
+                assert_eq!(form["LaunchTemplateVersion.1"], "$Default");
+                let version = format!(
+                    "<item><launchTemplateId>lt-1</launchTemplateId><versionNumber>{}</versionNumber>\
+                     <launchTemplateData><instanceType>m5.xlarge</instanceType></launchTemplateData></item>",
+                    self.template_version
+                );
+                ec2_page(form, "launchTemplateVersionSet", &[version])
+            }
+            "DescribeInstanceTypes" => {
+                let described = types.map(|name| {
+                    let memory = if name.starts_with('c') { 8192 } else { 16384 };
+                    format!(
+                        "<item><instanceType>{name}</instanceType>\
+                         <vCpuInfo><defaultVCpus>4</defaultVCpus></vCpuInfo>\
+                         <memoryInfo><sizeInMiB>{memory}</sizeInMiB></memoryInfo><processorInfo>\
+                         <supportedArchitectures><item>x86_64</item></supportedArchitectures>\
+                         </processorInfo></item>"
+                    )
+                });
+                ec2_page(form, "instanceTypeSet", &described.collect::<Vec<_>>())
+            }
+            "DescribeInstanceTypeOfferings" => {
+                let sales = ["c5.xlarge", "m5.metal", "x2idn.16xlarge"].map(|name| {
+                    format!("<item><instanceType>{name}</instanceType><location>{ZONE}</location></item>")
+                });
+                ec2_page(form, "instanceTypeOfferingSet", &sales)
+            }
+            "DescribeSpotPriceHistory" => {
+                let history =
+                    [(ZONE, 2, "0.0700"), (ZONE, 1, "0.5000"), ("eu-west-1b", 2, "0.9000")];
+                let quotes = types.flat_map(|name| {
+                    history.map(|(zone, day, price)| {
+                        format!(
+                            "<item><instanceType>{name}</instanceType><spotPrice>{price}</spotPrice>\
+                             <timestamp>2025-01-0{day}T00:00:00.000Z</timestamp>\
+                             <availabilityZone>{zone}</availabilityZone></item>"
+                        )
+                    })
+                });
+                ec2_page(form, "spotPriceHistorySet", &quotes.collect::<Vec<_>>())
+            }
+            other => panic!("unexpected action {other}"),
+        }
+    }
+}
+
+fn error(is_ec2: bool, status: u16, code: &str) -> Reply {
+    let error = format!("<Error><Code>{code}</Code><Message>No</Message></Error>");
+    match is_ec2 {
+        true => (status, format!("<Response><Errors>{error}</Errors></Response>")),
+        false => (status, format!("<ErrorResponse>{error}</ErrorResponse>")),
+    }
+}
+
+impl Service for Account {
+    fn is_write(request: &Request) -> bool {
+        !pairs(&request.body)["Action"].starts_with("Describe")
+    }
+
+    fn answer(&mut self, request: &Request, fault: Option<Fault>) -> Reply {
+        let form = pairs(&request.body);
+        let (action, is_ec2) = (form["Action"].as_str(), form["Version"] == "2016-11-15");
+        let service = if is_ec2 { "ec2" } else { "autoscaling" };
+        let signature = request.headers["authorization"].to_str().unwrap();
+        assert!(signature.contains("Credential=AKIDEXAMPLE/"), "{signature}");
+        assert!(signature.contains(&format!("/eu-west-1/{service}/")), "{signature}");
+        self.calls.push(action.into());
+
+        let once = self.throttled.iter().position(|own| *own == action);
+        if once.map(|index| self.throttled.remove(index)).is_some()
+            || fault == Some(Fault::Throttle)
+        {
+            let (status, code) =
+                if is_ec2 { (503, "RequestLimitExceeded") } else { (400, "Throttling") };
+            return error(is_ec2, status, code);
+        }
+        if self.denied.contains(&action) {
+            return error(
+                is_ec2,
+                403,
+                if is_ec2 { "UnauthorizedOperation" } else { "AccessDenied" },
+            );
+        }
+        let is_on_w = form.get("AutoScalingGroupName").is_some_and(|name| name == "w");
+        if let Some((_, hook)) = self.hook.take_if(|(own, _)| *own == action && is_on_w) {
+            hook(self);
+        }
+        let body = match (fault, is_ec2) {
+            (Some(Fault::Garble), _) => Ok("<Nonsense/>".into()),
+            (_, true) => Ok(self.ec2(action, &form)),
+            (_, false) => self.scaling(action, &form),
+        };
+        match body {
+            Ok(body) if is_ec2 => (200, format!("<{action}Response>{body}</{action}Response>")),
+            Ok(body) => {
+                let result = format!("<{action}Result>{body}</{action}Result>");
+                (200, format!("<{action}Response>{result}</{action}Response>"))
+            }
+            Err(code) => error(is_ec2, 400, code),
+        }
+    }
+}
