@@ -1,0 +1,12 @@
+//! The daemon as a process: its life, its stream in a real NATS server, and its standbys.
+
+mod credentials;
+mod lifecycle;
+mod standby;
+mod stream;
+#[path = "../../examples/subscriber.rs"]
+#[expect(dead_code, reason = "its `main` only reads arguments")]
+mod subscriber;
+mod support;
+
+const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");
