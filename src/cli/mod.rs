@@ -13,7 +13,10 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::config::{self, ConfigError, Loaded};
+use crate::{
+    cloud::openstack,
+    config::{self, CONFIG_BYTES_MAX, ConfigError, Loaded, read_text},
+};
 
 #[derive(Parser)]
 #[command(name = "plimsoll", version, about)]
@@ -72,7 +75,6 @@ fn command(every_setting: bool) -> clap::Command {
 
 /// The flags of `run`, if the command line is that or one written for Cluster Autoscaler.
 fn daemon_arguments(arguments: &[OsString]) -> Option<&[OsString]> {
-    let is_autoscaler = |path: &OsString| Path::new(path).ends_with("cluster-autoscaler");
     match arguments {
         [_, first, rest @ ..] if first == "run" || is_autoscaler(first) => Some(rest),
         [_, first, ..] if ["-h", "--help", "-V", "--version"].iter().any(|own| first == own) => {
@@ -82,6 +84,10 @@ fn daemon_arguments(arguments: &[OsString]) -> Option<&[OsString]> {
         [program] if is_autoscaler(program) => Some(&[]),
         _ => None,
     }
+}
+
+fn is_autoscaler(program: impl AsRef<Path>) -> bool {
+    program.as_ref().ends_with("cluster-autoscaler")
 }
 
 fn unicode(arguments: &[OsString]) -> Result<Vec<String>, Error> {
@@ -94,7 +100,20 @@ fn load_config(arguments: &[String]) -> Result<Loaded, Error> {
     let lossy = |text: OsString| text.to_string_lossy().into_owned();
     let variables: Vec<_> =
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
-    Ok(config::load(arguments, &variables)?)
+    let mut loaded = config::load(arguments, &variables)?;
+    let runtime = &mut loaded.config.runtime;
+    // Magnum's own manifests name no provider.
+    if let (None, Some(file)) = (&runtime.cloud_provider, &runtime.cloud_config) {
+        let unreadable = |error| Error::Usage(format!("--cloud-config: {error}"));
+        if openstack::is_cloud_config(&read_text(file, CONFIG_BYTES_MAX).map_err(unreadable)?) {
+            runtime.cloud_provider = Some("magnum".into());
+            loaded
+                .notes
+                .push("the provider is magnum, because --cloud-config is OpenStack's".into());
+            loaded.config.check()?;
+        }
+    }
+    Ok(loaded)
 }
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.

@@ -102,11 +102,7 @@ impl Layers {
             let value = match &entry.content {
                 Content::Null => None,
                 // As in Go's flags, an empty value unsets.
-                Content::Text(text)
-                    if text.is_empty() && key.default.is_null() && !key.required =>
-                {
-                    Some(Value::Null)
-                }
+                Content::Text(text) if text.is_empty() && key.may_be_unset => Some(Value::Null),
                 _ => self.entry(entry, &key.shape, &path),
             };
             values.extend(value.map(|value| (name.clone(), value)));
@@ -123,6 +119,7 @@ impl Layers {
     fn mismatch(&mut self, tree: &Tree, path: &str, expected: &str) -> Option<Value> {
         let found = match tree.content {
             Content::Null => "nothing",
+            Content::Unresolved(_) => "an expression that only Terraform can work out",
             Content::Text(_) => "a single value",
             Content::List(_) => "a list",
             Content::Map(_) => "a block of keys",

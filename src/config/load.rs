@@ -33,7 +33,12 @@ pub fn load(arguments: &[String], variables: &[(String, String)]) -> Result<Load
     let mut layers = Layers::default();
     layers.problems.clone_from(&flags.problems);
     if let Some(file) = &file {
-        add_yaml(&mut layers, &read(file)?, Some(file))?;
+        let text = read(file)?;
+        // A failed export leaves an empty file, which would lift every limit.
+        if text.trim().is_empty() {
+            return Err(ConfigError::malformed(Some(file), "is empty: for the defaults, write {}"));
+        }
+        add_yaml(&mut layers, &text, Some(file));
     }
     environment.trees().chain(flags.trees()).for_each(|tree| layers.add(&tree));
 
@@ -65,7 +70,7 @@ impl Config {
 
     fn with_yaml(&self, text: &str, file: Option<&Path>) -> Result<Self, ConfigError> {
         let mut layers = Layers::default();
-        add_yaml(&mut layers, text, file)?;
+        add_yaml(&mut layers, text, file);
         self.with(&layers, file)
     }
 
@@ -88,12 +93,18 @@ pub(super) fn read(file: &Path) -> Result<String, ConfigError> {
 }
 
 /// Several documents add up, as long as no two set the same key.
-fn add_yaml(layers: &mut Layers, text: &str, file: Option<&Path>) -> Result<(), ConfigError> {
-    for document in Tree::parse(text).map_err(|error| ConfigError::malformed(file, error))? {
-        refuse_repeats(layers, &document, "");
-        layers.add(&document);
+fn add_yaml(layers: &mut Layers, text: &str, file: Option<&Path>) {
+    let before = layers.problems.len();
+    match Tree::parse(text) {
+        Ok(documents) => documents.iter().for_each(|document| {
+            refuse_repeats(layers, document, "");
+            layers.add(document);
+        }),
+        Err(error) => layers.problems.extend(ConfigError::malformed(file, error).problems),
     }
-    Ok(())
+    if layers.problems.len() > before {
+        layers.problems.extend(Problem::no_break_space(text));
+    }
 }
 
 fn refuse_repeats(layers: &mut Layers, tree: &Tree, path: &str) {

@@ -2,6 +2,7 @@
 
 mod conform;
 mod flags;
+mod import;
 mod input;
 mod load;
 mod policy;
@@ -14,6 +15,7 @@ mod validate;
 mod yaml;
 
 pub use flags::*;
+pub use import::*;
 pub use input::*;
 pub use load::*;
 pub use policy::*;

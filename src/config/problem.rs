@@ -33,6 +33,12 @@ impl Problem {
         Self::new(&Origin::Unknown, "", message)
     }
 
+    /// The likely cause when text that was pasted from a web page does not parse.
+    pub(super) fn no_break_space(text: &str) -> Option<Self> {
+        let (_, line) = text.lines().zip(1..).find(|(line, _)| line.contains('\u{a0}'))?;
+        Some(Self::new(&Origin::Line(line), "", "has a no-break space: type an ordinary one"))
+    }
+
     /// One line, which starts with where to look.
     pub fn describe(&self, file: Option<&Path>) -> String {
         let Self { origin, key, message } = self;

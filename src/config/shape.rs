@@ -31,8 +31,8 @@ pub type Keys = BTreeMap<String, Key>;
 pub struct Key {
     pub about: String,
     pub shape: Shape,
-    /// Null for a key that may be left unset.
     pub default: Value,
+    pub may_be_unset: bool,
     pub required: bool,
 }
 
@@ -93,6 +93,8 @@ fn block(schema: &Value, definitions: &Value) -> Keys {
             about: property["description"].as_str().unwrap_or_default().into(),
             shape: Shape::of(property, definitions),
             default: property["default"].clone(),
+            may_be_unset: property["anyOf"].is_array()
+                || one_or_many(&property["type"]).any(|kind| kind == "null"),
             required: one_or_many(&schema["required"]).any(|required| required == name),
         };
         (name.clone(), key)

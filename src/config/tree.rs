@@ -19,7 +19,10 @@ pub(super) enum Content {
     /// Numbers and switches too, so that quoting makes no difference and `1.10` stays `1.10`.
     Text(String),
     List(Vec<Tree>),
+    /// Terraform's blocks may repeat a key.
     Map(Vec<(String, Tree)>),
+    /// A Terraform expression whose value is not in the file.
+    Unresolved(String),
 }
 
 impl Tree {
@@ -36,6 +39,33 @@ impl Tree {
         path.rsplit('.').fold(self, |inner, key| Self {
             origin: inner.origin.clone(),
             content: Content::Map(vec![(key.into(), inner)]),
+        })
+    }
+
+    /// The items of a list, or else this value alone.
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::List(items) => items,
+            Content::Null => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The entries of a map, or of each map in a list, that are not null.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let entries = self.items().iter().flat_map(|item| match &item.content {
+            Content::Map(entries) => entries.as_slice(),
+            _ => &[],
+        });
+        entries
+            .filter(|(_, value)| value.content != Content::Null)
+            .map(|(key, value)| (key.as_str(), value))
+    }
+
+    /// The value at a dotted path.
+    pub fn get(&self, path: &str) -> Option<&Self> {
+        path.split('.').try_fold(self, |tree, name| {
+            tree.entries().find(|(key, _)| *key == name).map(|(_, value)| value)
         })
     }
 

@@ -96,6 +96,14 @@ fn argument(name: &'static str) -> Option<Arg> {
         Shape::Choice(choices) => {
             argument.value_name("NAME").value_parser(PossibleValuesParser::new(choices))
         }
-        _ => argument.value_name("X"),
+        _ => match name.rsplit('-').next() {
+            Some(
+                "config" | "kubeconfig" | "file" | "dir" | "credentials" | "nkey" | "ca" | "cert"
+                | "key",
+            ) => argument.value_name("PATH").value_hint(ValueHint::AnyPath),
+            Some("address") => argument.value_name("HOST:PORT"),
+            Some("url" | "queue" | "kubernetes") => argument.value_name("URL"),
+            _ => argument.value_name("TEXT"),
+        },
     })
 }

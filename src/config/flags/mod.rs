@@ -198,7 +198,7 @@ fn unknown_flag(name: &str) -> String {
 fn misspelt_variable(variable: &str, name: &str) -> Option<String> {
     let honoured = flags().iter().filter(|(_, flag)| matches!(flag.class, Class::Honoured(_)));
     let near = nearest(name, honoured.map(|(name, _)| name.as_str()))?;
-    (strsim::osa_distance(name, near) <= 2).then(|| {
+    (strsim::osa_distance(name, near) <= 1).then(|| {
         let near = near.to_uppercase().replace('-', "_");
         format!("{variable} is not a setting: did you mean {VARIABLE_PREFIX}{near}?")
     })

@@ -1,0 +1,112 @@
+//! `plimsoll config`.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::{
+    cli::{Error, Output, load_config, print},
+    config,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Validate a file, flags or both, and print the settings that `run` would have
+    Check {
+        #[arg(required_unless_present = "flags")]
+        file: Option<String>,
+        /// Flags of `run`, or of Cluster Autoscaler
+        #[arg(last = true)]
+        flags: Vec<String>,
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Output,
+    },
+    /// Convert CAST AI's or the GKE module's settings (.tf, .tfvars, .json) to a configuration
+    Import {
+        file: PathBuf,
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Output,
+    },
+    /// Print the JSON Schema of the configuration file
+    Schema {
+        /// The schema is JSON either way
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Output,
+    },
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Error> {
+        match self {
+            Self::Check { file, flags, output } => check(file, &flags, output),
+            Self::Import { file, output } => import(&file, output),
+            Self::Schema { .. } => show(&config::schema(), Output::Json),
+        }
+    }
+}
+
+fn check(file: Option<String>, flags: &[String], output: Output) -> Result<(), Error> {
+    let pasted = flags.first().is_some_and(crate::cli::is_autoscaler);
+    let mut arguments = flags[usize::from(pasted)..].to_vec();
+    arguments.extend(file.map(|file| format!("--config={file}")));
+    let mut loaded = load_config(&arguments)?;
+    for note in &loaded.notes {
+        eprintln!("{note}");
+    }
+    if let Some(servers) = &mut loaded.config.runtime.nats_url {
+        *servers = without_credentials(servers);
+    }
+    show(&loaded.config, output)
+}
+
+fn without_credentials(servers: &str) -> String {
+    let hide = |server: &str| match server.rsplit_once('@') {
+        Some((login, host)) => match login.split_once("://") {
+            Some((scheme, _)) => format!("{scheme}://HIDDEN@{host}"),
+            None => format!("HIDDEN@{host}"),
+        },
+        None => server.into(),
+    };
+    servers.split(',').map(hide).collect::<Vec<_>>().join(",")
+}
+
+fn import(file: &Path, output: Output) -> Result<(), Error> {
+    let imported = config::import_file(file)?;
+    for note in &imported.notes {
+        eprintln!("{}", note.describe(Some(file)));
+    }
+    show(&Readable(&Value::Object(imported.values)), output)
+}
+
+fn show(value: &impl Serialize, output: Output) -> Result<(), Error> {
+    let text = match output {
+        Output::Text => serde_saphyr::to_string(value).map_err(|error| error.to_string()),
+        Output::Json => serde_json::to_string_pretty(value)
+            .map(|json| json + "\n")
+            .map_err(|error| error.to_string()),
+    };
+    print(&text.map_err(Error::Failed)?)
+}
+
+/// Writes a block's name and switch first, and its inner blocks last, as a person would.
+struct Readable<'a>(&'a Value);
+
+impl Serialize for Readable<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Readable)),
+            Value::Object(map) => {
+                let mut entries: Vec<_> = map.iter().collect();
+                entries.sort_by_key(|(key, value)| {
+                    let leads =
+                        matches!(key.as_str(), "name" | "key" | "enabled" | "resource_type");
+                    (!leads, value.is_object() || value.is_array())
+                });
+                serializer
+                    .collect_map(entries.into_iter().map(|(key, value)| (key, Readable(value))))
+            }
+            single => single.serialize(serializer),
+        }
+    }
+}
