@@ -1,0 +1,121 @@
+{{/* A role and its binding. Takes the root, a suffix for the name, a namespace or "", and rules. */}}
+{{- define "plimsoll.grant" -}}
+{{- $root := first . -}}
+{{- $name := print (include "plimsoll.fullname" $root) (index . 1) -}}
+{{- $namespace := index . 2 -}}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" -}}
+{{- $metadata := dict "name" $name "labels" (include "plimsoll.labels" $root | fromYaml) -}}
+{{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- last . | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name | quote }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "plimsoll.serviceAccount" $root | quote }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end -}}
+
+{{- define "plimsoll.rules.cluster" -}}
+{{- $policy := .Values.policy | default dict -}}
+- apiGroups: [""]
+  resources: [namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets, replicasets, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes, storageclasses]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, update]
+- apiGroups: [""]
+  resources: [events, pods/eviction]
+  verbs: [create]
+{{- if ne (dig "unschedulable_pods" "pod_pinner" "enabled" true $policy | toString) "false" }}
+# For the pod pinner.
+- apiGroups: [""]
+  resources: [pods/binding]
+  verbs: [create]
+{{- end }}
+{{- if eq (dig "node_downscaler" "evictor" "surge_single_replicas" false $policy | toString) "true" }}
+# For surge_single_replicas.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, patch]
+{{- end }}
+{{- end -}}
+
+{{- define "plimsoll.rules.status" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "plimsoll.flag" (list . "status-config-map-name" "cluster-autoscaler-status") | quote }}]
+  verbs: [get, update, delete]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cluster-autoscaler-priority-expander]
+  verbs: [list, watch]
+{{- end -}}
+
+{{- define "plimsoll.rules.lock" -}}
+{{- $resource := include "plimsoll.flag" (list . "leader-elect-resource-lock" "leases") -}}
+{{- $group := eq $resource "leases" | ternary "coordination.k8s.io" "" -}}
+- apiGroups: [{{ $group | quote }}]
+  resources: [{{ $resource | quote }}]
+  verbs: [create]
+- apiGroups: [{{ $group | quote }}]
+  resources: [{{ $resource | quote }}]
+  resourceNames: [{{ include "plimsoll.flag" (list . "leader-elect-resource-name" "cluster-autoscaler") | quote }}]
+  verbs: [get, update]
+{{- end -}}
+
+{{- define "plimsoll.rules.machines" -}}
+- apiGroups: [cluster.x-k8s.io, machine.openshift.io]
+  resources: [machinedeployments, machinesets, machines]
+  verbs: [get, list, watch, patch]
+- apiGroups: [cluster.x-k8s.io, machine.openshift.io]
+  resources: [machinedeployments/scale, machinesets/scale]
+  verbs: [get, patch]
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: ["*"]
+  verbs: [get]
+{{- if eq (dig "cluster_autoscaling" "enabled" false (.Values.policy | default dict) | toString) "true" }}
+# For creating groups.
+- apiGroups: [machine.openshift.io]
+  resources: [machinesets]
+  verbs: [create, delete]
+{{- end }}
+{{- with .Values.rbac.cloudsSecret }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ . | quote }}]
+  verbs: [get]
+{{- end }}
+{{- end -}}
+
+{{/* Where OpenShift keeps the cloud's certificate authority. */}}
+{{- define "plimsoll.rules.authority" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cloud-provider-config]
+  verbs: [get]
+{{- end -}}
