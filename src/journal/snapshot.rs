@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, Head, JournalError, Result, check_format, directory::sync_directory};
 use crate::{model::Timestamp, state::State};
@@ -53,10 +53,11 @@ impl Snapshot {
 
     pub fn read(input: impl Read) -> Result<Self> {
         let (header, mut rest) = read_header(input)?;
-        let state: State = decode(&mut rest)?;
-        // The checksum is checked at the end of the frame.
-        let surplus = rest.read(&mut [0]).map_err(JournalError::of_reading)?;
-        if surplus > 0 || state.seq != header.head.seq {
+        // From a slice, as records are: a second kind of reader would compile every decoder twice.
+        let mut bytes = vec![];
+        rest.read_to_end(&mut bytes).map_err(JournalError::of_reading)?;
+        let state: State = rmp_serde::from_slice(&bytes).map_err(unreadable)?;
+        if state.seq != header.head.seq {
             return Err(JournalError::damaged("a snapshot does not match its header"));
         }
         Ok(Self { head: header.head, state })
@@ -103,17 +104,17 @@ impl SnapshotInfo {
 
 fn read_header(input: impl Read) -> Result<(Header, impl Read)> {
     let mut rest = BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?);
-    let header: Header = decode(&mut rest)?;
+    let header: Header = rmp_serde::from_read(&mut rest).map_err(unreadable)?;
     check_format(header.format)?;
     Ok((header, rest))
 }
 
-fn decode<T: DeserializeOwned>(input: impl Read) -> Result<T> {
+fn unreadable(error: rmp_serde::decode::Error) -> JournalError {
     use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
-    rmp_serde::from_read(input).map_err(|error| match error {
+    match error {
         InvalidDataRead(error) | InvalidMarkerRead(error) if error.raw_os_error().is_some() => {
             error.into()
         }
         other => JournalError::damaged(format_args!("a snapshot cannot be read: {other}")),
-    })
+    }
 }
