@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::template;
 use crate::{
     config::{NodePool, Settings},
     event::Backoff,
     model::*,
-    state::{GroupState, NodeState, Stage, State},
+    state::{GroupState, MachineRecord, NodeState, Stage, State},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +80,15 @@ impl<'a> Census<'a> {
             nodes: Vec::with_capacity(state.cluster.nodes.len()),
             groups: groups.collect(),
         };
-        state.cluster.nodes.values().for_each(|entry| census.add_node(entry));
+        // Nearly all machines have nothing to say of their node, and are not looked up for it.
+        let machines = state.cloud.groups.values().flat_map(|group| &group.machines);
+        let troubled = machines.filter(|(_, machine)| {
+            machine.is_leaving() || machine.is_dead() || machine.notice.is_some()
+        });
+        let troubled: FxHashMap<_, _> = troubled.collect();
+        for entry in state.cluster.nodes.values() {
+            census.add_node(entry, troubled.get(&entry.node.machine).copied());
+        }
         for slot in state.work.slots.values().filter(|slot| slot.node.is_none()) {
             if let Some(group) = slot.group.as_ref().and_then(|id| census.group_index(id)) {
                 census.groups[group].unordered += u32::from(slot.order.is_none());
@@ -102,10 +112,10 @@ impl<'a> Census<'a> {
         census
     }
 
-    fn add_node(&mut self, entry: &'a NodeState) {
+    fn add_node(&mut self, entry: &'a NodeState, machine: Option<&MachineRecord>) {
         let (state, node) = (self.state, &entry.node);
         let owner = state.group_of(node);
-        let machine = owner.and_then(|group| group.machines.get(&node.machine));
+
         let group = owner.and_then(|group| self.group_index(&group.group.id));
         let young =
             state.now < node.created + startup_time(&state.settings, owner.map(|g| &*g.group));
@@ -252,9 +262,10 @@ impl<'a> GroupView<'a> {
 
     /// Before this, `upcoming` holds the machines that a dry run pretends to have ordered.
     fn count_machines(&mut self, state: &State) {
+        let all_have_nodes = self.nodes.len() == self.state.machines.len();
         for (id, machine) in self.state.members() {
             self.members += 1;
-            if !state.cluster.has_node(id) {
+            if !((all_have_nodes && machine.joined) || state.cluster.has_node(id)) {
                 let hopeless = machine.is_dead() || machine.joined;
                 *if hopeless { &mut self.long_unregistered } else { &mut self.unregistered } += 1;
             }

@@ -134,6 +134,7 @@ pub fn scopes(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Scope> {
             .map(|server_group| Scope::ServerGroup(server_group.id.clone())),
     );
     let zone = group.template.as_ref().and_then(|template| template.labels.get(ZONE_LABEL));
+    let zone = zone.filter(|&zone| census.state.backoffs.contains_key(&Scope::Zone(zone.clone())));
     scopes.extend(zone.filter(|_| !spans_zones(census, group)).cloned().map(Scope::Zone));
     scopes
 }

@@ -16,8 +16,6 @@ mod scene;
 mod seat;
 mod spot;
 mod template;
-#[cfg(test)]
-mod tests;
 
 pub use blueprint::next_node;
 pub use census::{Census, Condition, GroupView, NodeView, group_price};

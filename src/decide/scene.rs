@@ -197,12 +197,14 @@ impl<'a> Scene<'a> {
 
     pub fn settle(&mut self, demand: &mut Demand, placed: &mut Placements) {
         let shape = self.sandbox.shape(demand.shape);
-        if shape.unplaceable().is_some() {
+        if demand.pods.is_empty() || shape.unplaceable().is_some() {
             return;
         }
         let spreads = !shape.spec().spread.is_empty();
         // A host that a spread rule turns down may do once other domains have caught up.
-        let (mut hosts, mut before) = (self.open.clone(), usize::MAX);
+        let roomy =
+            self.open.iter().copied().filter(|&host| self.sandbox.has_room(demand.shape, host));
+        let (mut hosts, mut before): (Vec<_>, _) = (roomy.collect(), usize::MAX);
         while std::mem::replace(&mut before, demand.pods.len()) > demand.pods.len() {
             hosts.retain(|&host| {
                 let suits = !demand.pods.is_empty()

@@ -13,7 +13,9 @@ const LULL_LONE: Span = Span::millis(40);
 const LULL_BURST: Span = Span::millis(300);
 const LULL_EXPECTING: Span = Span::millis(1500);
 /// No pod waits longer than this for the rest of its burst.
-const PATIENCE: Span = Span::secs(8);
+const PATIENCE: Span = Span::secs(10);
+/// A pod that has seemed to fit for longer than this is no part of a burst.
+const RIDING: Span = Span::minutes(2);
 /// A batch this large packs as well as a larger one.
 const BATCH_FULL: usize = 3000;
 /// An owner that is still short of pods after this long is stuck.
@@ -72,9 +74,28 @@ pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<Wait
 /// Whether the burst that these pods are part of has ended, or has been waited for long enough.
 pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> bool {
     let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
+    // Pods that were to fit spare room lose it one by one, as the scheduler gives it to others.
+    let is_riding = |waiting: &&&Unbound| {
+        let fits = matches!(
+            waiting.reason.as_deref(),
+            Some(WaitReason::FitsExisting {} | WaitReason::FitsUpcoming {})
+        );
+        fits && state.now < waiting.since + RIDING
+    };
+    let riders = pending.iter().filter(is_riding).count();
+    let last_order = || {
+        state
+            .cloud
+            .groups
+            .values()
+            .filter_map(|group| group.last_added)
+            .max()
+            .filter(|_| riders > 0)
+    };
     let times = unanswered.iter().map(|waiting| waiting.since);
-    let (Some(first), Some(last)) = (times.clone().min(), times.max()) else { return true };
-    let lone = unanswered.len() == 1;
+    let Some(first) = times.clone().min().or_else(last_order) else { return true };
+    let last = times.max().unwrap_or(first);
+    let lone = unanswered.len() + riders == 1;
     let lull = if expects_more(state, &unanswered) {
         LULL_EXPECTING
     } else if lone {

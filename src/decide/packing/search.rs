@@ -6,8 +6,8 @@ use super::{
     fill::{Filler, Pile},
 };
 
-/// About a fifth of a second of one core.
-const STEPS_MAX: u64 = 30_000_000;
+/// About a tenth of a second of one core.
+const STEPS_MAX: u64 = 6_000_000;
 /// Above this many pairs of item and bin, even one pass must cut corners.
 const LARGE: usize = 5_000;
 /// A packing this close to the lower bound is not worth improving.

@@ -155,8 +155,8 @@ impl<'a> Basket<'a> {
     }
 
     /// What the pods that it places on new machines would cost at the very least.
-    pub fn lower_bound(&self, suits: &Suitability, wanted: &[Demand]) -> Price {
-        let mut sandbox = self.scene.sandbox.clone();
+    pub fn lower_bound(&mut self, suits: &Suitability, wanted: &[Demand]) -> Price {
+        let sandbox = &mut self.scene.sandbox;
         let mut counts = BTreeMap::<_, u32>::new();
         for (_, pod) in self.placed.iter().filter(|(host, _)| self.machines.contains_key(host)) {
             *counts.entry(sandbox.shape_of(pod)).or_default() += 1;
