@@ -53,6 +53,8 @@ pub struct NodeState {
     pub abandoned: Option<(Timestamp, u32)>,
     /// No drain of it starts before this.
     pub rest_until: Timestamp,
+    /// When a replacement last sent pods to it.
+    pub received: Option<Timestamp>,
     /// The last change asked for, which is not asked for again before the watch can have shown it.
     pub marked: Option<(Marking, Timestamp)>,
     /// When our hold was seen, if the scheduler could use the node until then.

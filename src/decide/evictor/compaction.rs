@@ -23,7 +23,7 @@ use crate::{
 /// All of a move's nodes are tainted at its start, so a move is only so many turns of drains long.
 const TURNS_MAX: usize = 5;
 const REPLACED_MAX: usize = 50;
-/// A node that a move bought is not moved again this soon.
+/// A node that a replacement bought, or moved pods to, is not emptied again this soon.
 const REPLACEMENT_LIFE: Span = Span::minutes(30);
 /// When no set of nodes pays, this many are tried on their own.
 const SINGLES: usize = 5;
@@ -100,9 +100,12 @@ fn in_flux(state: &State, out: &mut Agenda) -> bool {
         .filter_map(|(_, entry)| as_owner(entry));
     let changes: Vec<_> =
         owners.filter(|(owner, _)| owner.desired > 0).map(|(_, changed)| changed).collect();
-    let recent = changes.iter().filter(|&&changed| state.now < changed + cycle.times(3)).count();
+    let recent = changes.iter().filter(|&&changed| state.now < changed + cycle.times(5)).count();
     recent * 4 > changes.len()
-        && changes.iter().max().is_some_and(|&last| !out.reached(last + cycle))
+        && changes
+            .iter()
+            .max()
+            .is_some_and(|&last| !out.reached(last.max(state.cluster.relieved) + cycle))
 }
 
 fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bool {
@@ -118,6 +121,7 @@ fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bo
         && !candidate.group.state.group.options.all_or_nothing
         && (!evictor.scoped_mode || candidate.group.state.group.created_as.is_some())
         && out.reached(candidate.view.node.created + grace)
+        && candidate.view.state.received.is_none_or(|at| out.reached(at + REPLACEMENT_LIFE))
         && scene.census.cooldown(Some(candidate.group)).is_none_or(|(until, _)| out.reached(until))
 }
 

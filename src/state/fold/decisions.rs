@@ -27,6 +27,14 @@ impl State {
                 plan.purchases.iter().for_each(|purchase| self.explain(&purchase.pods, None));
             }
             Some(Request::Move(proposal)) => {
+                let now = self.now;
+                for transfer in
+                    proposal.transfers.iter().filter(|_| proposal.kind == MoveKind::Replacement)
+                {
+                    if let Some(node) = self.cluster.node_mut(&transfer.node) {
+                        node.received = Some(now);
+                    }
+                }
                 proposal.nodes.iter().for_each(|node| self.open_drain(claim, &proposal, node));
                 self.open_slots(
                     claim,
