@@ -1,6 +1,15 @@
 //! The built binary against a real control plane.
 
+mod operation;
+mod pinner;
 mod provider;
+mod recovery;
+mod scale_down;
+mod scale_up;
 mod stand_ins;
 
+use std::time::Duration;
+
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");
+/// How long a test watches for something that must not happen: several of the hurried timers.
+const QUIET: Duration = Duration::from_secs(4);

@@ -19,11 +19,14 @@ pub fn is_overcommitted(node: &Value, pods: &[&Value]) -> bool {
 
 pub fn is_misplaced(node: &Value, pod: &Value, neighbours: &[&Value]) -> bool {
     let ports = host_ports(pod);
-    !has_labels(node, &pod["spec"]["nodeSelector"])
-        || items(&node["spec"]["taints"]).iter().any(|taint| !tolerates(pod, taint))
+    items(&node["spec"]["taints"]).iter().any(|taint| !tolerates(pod, taint))
         || neighbours.iter().any(|other| {
             host_ports(other).iter().any(|port| ports.contains(port)) || repels(pod, other)
         })
+}
+
+pub fn is_selected(node: &Value, pod: &Value) -> bool {
+    has_labels(node, &pod["spec"]["nodeSelector"])
 }
 
 fn has_labels(object: &Value, wanted: &Value) -> bool {

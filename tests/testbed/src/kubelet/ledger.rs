@@ -46,6 +46,8 @@ pub struct Ledger {
     pub tainted: BTreeSet<String>,
     pub evicted: Vec<String>,
     pub harm: Harm,
+    /// Pods whose selector their node has not met yet. A new label may be seen after the binding.
+    pub unselected: Vec<Value>,
     started: BTreeSet<String>,
     ended: BTreeSet<String>,
 }
@@ -68,6 +70,9 @@ impl Ledger {
         if items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == DRAIN_TAINT) {
             self.tainted.insert(name(node).into());
         }
+        self.unselected.retain(|pod| {
+            pod["spec"]["nodeName"] != name(node) || !admission::is_selected(node, pod)
+        });
         None
     }
 
@@ -109,11 +114,14 @@ impl Ledger {
         // A pod that was created with its node's name lacks this condition: a test put it there.
         let was_bound = has_condition(pod, "PodScheduled") && is_workload(pod);
         let misplaced = was_bound && (!ready || admission::is_misplaced(node, pod, &neighbours));
+        let is_selected = admission::is_selected(self.node(node_name).unwrap_or(node), pod);
         if admission::is_overcommitted(node, &[&neighbours[..], &[pod]].concat()) {
             self.harm.overcommitted.push(name(pod).into());
         }
         if misplaced {
             self.harm.misplaced.push(name(pod).into());
+        } else if was_bound && !is_selected {
+            self.unselected.push(pod.clone());
         }
     }
 }

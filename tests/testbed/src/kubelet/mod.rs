@@ -147,7 +147,10 @@ impl Kubelet {
     }
 
     pub fn harm(&self) -> Harm {
-        lock(&self.ledger).harm.clone()
+        let ledger = lock(&self.ledger);
+        let mut harm = ledger.harm.clone();
+        harm.misplaced.extend(ledger.unselected.iter().map(|pod| name(pod).to_owned()));
+        harm
     }
 
     pub fn assert_no_harm(&self) {
