@@ -1,5 +1,6 @@
 //! The AWS provider, against our fake and against moto. Nothing here has met AWS itself.
 
+mod end_to_end;
 mod fake;
 mod groups;
 mod moto;

@@ -86,6 +86,10 @@ impl Moto {
         self.call("autoscaling", "DescribeAutoScalingGroups", &name).await
     }
 
+    pub async fn instances(&self, group: &str) -> Vec<String> {
+        texts(&self.describe(group).await, "InstanceId")
+    }
+
     pub async fn add_queue(&self) -> String {
         let reply = self.call("sqs", "CreateQueue", "QueueName=events").await;
         texts(&reply, "QueueUrl").remove(0)
