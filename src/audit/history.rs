@@ -6,7 +6,7 @@ use super::{Error, Moment, Result, moment};
 use crate::{
     event::Record,
     journal::{Envelope, Head, JournalError, Reader, Snapshot},
-    model::{Seq, Timestamp},
+    model::{Seq, Span, Timestamp},
     state::State,
 };
 
@@ -28,6 +28,11 @@ pub trait History: Sync {
 
     /// The state after the newest record, if it is at hand.
     fn present(&self) -> Option<State> {
+        None
+    }
+
+    /// The time, if the history is still being written. A quiet cluster adds no records for hours.
+    fn clock(&self) -> Option<Timestamp> {
         None
     }
 }
@@ -77,25 +82,43 @@ impl dyn History + '_ {
         Ok(self.record(seq)?.map_or_else(|| self.base().at, |record| record.at))
     }
 
-    /// The last record at or before a moment, or the newest of all.
-    pub fn up_to(&self, moment: Option<Moment>) -> Result<Seq> {
+    /// The present, or the end of a history that is no longer written.
+    pub fn now(&self) -> Result<Timestamp> {
+        Ok(self.time_of(self.last())?.max(self.clock().unwrap_or(Timestamp(i64::MIN))))
+    }
+
+    /// The state once the time has passed from record `seq` to `at`.
+    pub(super) fn state_as_of(&self, (seq, at): (Seq, Timestamp)) -> Result<State> {
+        let mut state = self.state_at(seq)?;
+        state.now = state.now.max(at);
+        Ok(state)
+    }
+
+    /// The last record at or before a moment, and that moment's time. With none, it is now.
+    pub fn locate(&self, moment: Option<Moment>) -> Result<(Seq, Timestamp)> {
         let (base, last) = (self.base().head.seq, self.last());
         let time = match moment {
-            None => return Ok(last),
-            Some(Moment::Record(seq)) if (base..=last).contains(&seq) => return Ok(seq),
+            None => return Ok((last, self.now()?)),
+            Some(Moment::Record(seq)) if (base..=last).contains(&seq) => {
+                return Ok((seq, self.time_of(seq)?));
+            }
             Some(Moment::Record(seq)) => {
                 let cause = format!("there is no record {seq}: the journal has {}", self.extent()?);
                 return Err(Error::Unknown(cause));
             }
             Some(Moment::Time(time)) => moment::extent(time).1,
-            Some(Moment::Before(span)) => self.before_last(span)?,
+            Some(Moment::Ago(span)) => self.ago(span)?,
         };
         let seq = self.seq_at(time)?;
         if seq == 0 || time < self.base().at {
             let cause = format!("{time} is too early: the journal has {}", self.extent()?);
             return Err(Error::Unknown(cause));
         }
-        Ok(seq)
+        Ok((seq, time.min(self.now()?)))
+    }
+
+    pub fn up_to(&self, moment: Option<Moment>) -> Result<Seq> {
+        Ok(self.locate(moment)?.0)
     }
 
     /// The last record before a moment, or the base if that is later.
@@ -107,7 +130,7 @@ impl dyn History + '_ {
                 return Ok(seq.saturating_sub(1).min(self.last()).max(base));
             }
             Some(Moment::Time(time)) => moment::extent(time).0,
-            Some(Moment::Before(span)) => self.before_last(span)?,
+            Some(Moment::Ago(span)) => self.ago(span)?,
         };
         self.seq_at(Timestamp(time.0.saturating_sub(1)))
     }
@@ -122,9 +145,9 @@ impl dyn History + '_ {
         Ok(format!("records {first} to {last}, from {from} to {to}"))
     }
 
-    fn before_last(&self, span: crate::model::Span) -> Result<Timestamp> {
+    pub(super) fn ago(&self, span: Span) -> Result<Timestamp> {
         let millis = i64::try_from(span.0.as_millis()).unwrap_or(i64::MAX);
-        Ok(Timestamp(self.time_of(self.last())?.0.saturating_sub(millis)))
+        Ok(Timestamp(self.now()?.0.saturating_sub(millis)))
     }
 
     /// The last record at or before `time`, or the base if every record is later.
@@ -171,6 +194,7 @@ impl History for Reader {
 pub struct Live {
     pub reader: Reader,
     pub state: Arc<State>,
+    pub clock: Option<Timestamp>,
 }
 
 impl History for Live {
@@ -192,5 +216,9 @@ impl History for Live {
 
     fn present(&self) -> Option<State> {
         Some(State::clone(&self.state))
+    }
+
+    fn clock(&self) -> Option<Timestamp> {
+        self.clock
     }
 }

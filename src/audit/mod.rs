@@ -2,27 +2,33 @@
 
 mod export;
 mod history;
+mod lineage;
 mod log;
 mod meter;
 mod moment;
 pub(crate) mod phrase;
+mod plan;
 mod search;
 mod source;
 mod status;
 mod subject;
 mod timeline;
 mod verify;
+mod whatif;
 mod why;
 
 pub use export::{Export, ExportQuery, export, restore};
 pub use history::{Envelopes, History, Live, Waypoint, open_directory};
 pub use log::{LogEntry, LogPage, LogQuery, log};
+pub use meter::Totals;
 pub use moment::Moment;
+pub use plan::{Forecast, GroupShape, PlanInput, plan};
 pub use source::{Client, Source, is_loopback, read_token};
 pub use status::{Detail, Status, StatusQuery, WaitingRow, status};
 pub use subject::Subject;
 pub use timeline::{Timeline, TimelineQuery};
 pub use verify::{Difference, Fault, Verification, verify};
+pub use whatif::{Comparison, what_if};
 pub use why::{Explanation, WhyQuery, why};
 
 use crate::journal::JournalError;

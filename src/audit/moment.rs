@@ -11,14 +11,14 @@ use crate::model::{Seq, Span, Timestamp};
 pub enum Moment {
     Record(Seq),
     Time(jiff::Timestamp),
-    /// Counted back from the newest record, so that it suits an export as well as a daemon.
-    Before(Span),
+    /// Counted back from now or, in a history that is no longer written, from its end.
+    Ago(Span),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a moment: write a time with its zone (2026-03-01T09:30:00Z), \
-     a duration before the newest record (90m) or a record's number"
+     how long ago (90m) or a record's number"
 )]
 pub struct MomentError(String);
 
@@ -27,7 +27,7 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, MomentError> {
         (text.strip_prefix('#').unwrap_or(text).parse().ok().map(Self::Record))
-            .or_else(|| text.parse().ok().map(Self::Before))
+            .or_else(|| text.parse().ok().map(Self::Ago))
             .or_else(|| text.parse().ok().map(Self::Time))
             .ok_or_else(|| MomentError(text.into()))
     }
@@ -51,7 +51,7 @@ impl fmt::Display for Moment {
         match self {
             Self::Record(seq) => write!(f, "#{seq}"),
             Self::Time(time) => time.fmt(f),
-            Self::Before(span) => span.fmt(f),
+            Self::Ago(span) => span.fmt(f),
         }
     }
 }
@@ -73,7 +73,7 @@ mod tests {
     fn each_form_is_told_from_the_others() {
         assert_eq!("90".parse(), Ok(Moment::Record(90)));
         assert_eq!("#90".parse(), Ok(Moment::Record(90)));
-        assert_eq!("90s".parse(), Ok(Moment::Before(Span::secs(90))));
+        assert_eq!("90s".parse(), Ok(Moment::Ago(Span::secs(90))));
         let time = jiff::Timestamp::from_second(3600).unwrap();
         assert_eq!("1970-01-01 03:00:00+02:00".parse(), Ok(Moment::Time(time)));
     }

@@ -134,7 +134,7 @@ pub struct NodeRow {
 }
 
 pub fn status(history: &dyn History, query: &StatusQuery) -> Result<Status> {
-    Ok(Status::of(&history.state_at(history.up_to(query.at)?)?, query.detail))
+    Ok(Status::of(&history.state_as_of(history.locate(query.at)?)?, query.detail))
 }
 
 impl Status {

@@ -63,8 +63,15 @@ pub struct Timeline {
 impl Timeline {
     pub fn chart(&mut self, history: &dyn History, query: &TimelineQuery) -> Result<Chart> {
         self.catch_up(history)?;
-        let to = history.time_of(history.last())?;
-        let from = history.time_of(history.last().min(history.just_before(query.since)? + 1))?;
+        let to = history.now()?;
+        let oldest = self.points.front().map_or(to, |point| point.at);
+        let from = match query.since {
+            None => oldest,
+            Some(Moment::Record(seq)) => history.time_of(seq.min(history.last()))?,
+            Some(Moment::Time(time)) => time.into(),
+            Some(Moment::Ago(span)) => history.ago(span)?,
+        };
+        let from = from.max(oldest).max(history.base().at).min(to);
         let column = |at: Timestamp, columns: i64| {
             (at.since(from).0.as_secs_f64() / to.since(from).0.as_secs_f64().max(0.001)
                 * columns as f64) as i64
@@ -88,7 +95,11 @@ impl Timeline {
             Some(meter) => meter,
             None => {
                 *self = Self::default();
-                Meter::new(history.snapshot(base)?.state)
+                let meter = Meter::new(history.snapshot(base)?.state);
+                if base > 0 {
+                    self.sample(&meter);
+                }
+                meter
             }
         };
         for record in history.records(meter.state.seq + 1..=last) {
@@ -111,7 +122,9 @@ impl Timeline {
         let point = Point { at: state.now, nodes, waiting, cost: *rate };
         match self.points.back_mut() {
             Some(last) if *last == (Point { at: last.at, ..point }) => {}
-            Some(last) if last.at.0 / 1000 == point.at.0 / 1000 => *last = point,
+            Some(last) if last.at.0 / 1000 == point.at.0 / 1000 => {
+                *last = Point { at: last.at, ..point };
+            }
             _ => push(&mut self.points, point, POINTS_MAX),
         }
     }

@@ -16,6 +16,7 @@ use crate::{
     state::State,
 };
 
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Leaves room to count on without overflow.
 const SEQ_MAX: Seq = 1 << 62;
 
@@ -65,11 +66,14 @@ impl Export {
     }
 
     fn decode(input: impl Read) -> Result<Self, Unreadable> {
-        let mut input = BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?);
-        match take(&mut input).map_err(Unreadable::from) {
-            Ok(signature) if signature == *SIGNATURE => {}
-            Err(error @ (Unreadable::Io(_) | Unreadable::CutShort)) => return Err(error),
-            _ => return Err(Unreadable::Foreign),
+        let mut compressed = BufReader::new(input);
+        if !compressed.fill_buf()?.starts_with(&ZSTD_MAGIC) {
+            return Err(Unreadable::Foreign);
+        }
+        let decoder = zstd::Decoder::with_buffer(compressed)?;
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, decoder);
+        if take(&mut input)? != *SIGNATURE {
+            return Err(Unreadable::Foreign);
         }
         check_format(u32::from_be_bytes(take(&mut input)?), FORMAT)?;
         let mut export = Self { snapshots: Vec::new(), envelopes: Vec::new() };

@@ -38,10 +38,10 @@ fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<(
     for envelope in history.envelopes(state.seq + 1..=last) {
         let envelope = envelope?.into_owned();
         state.apply(&envelope.record()?);
-        let wants_snapshot = state.seq == last || waypoints.binary_search(&state.seq).is_ok();
+        let wants_snapshot = waypoints.binary_search(&state.seq).is_ok();
         let is_full = batch.len() >= BATCH && !envelope.continues;
         batch.push(envelope);
-        if wants_snapshot || is_full {
+        if wants_snapshot || is_full || state.seq == last {
             journal.append_sealed(&std::mem::take(&mut batch))?;
         }
         if wants_snapshot {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Finding, Inquiry, node};
 use crate::{
-    audit::{Result, Subject, phrase, search::Search},
+    audit::{Result, Subject, lineage, phrase, search::Search},
     event::*,
     model::*,
     state::State,
@@ -158,19 +158,14 @@ struct Moved {
     family: Option<Family>,
 }
 
-/// The namespace and the controller that make a pod's successor. A Deployment that is rolled makes
-/// it under another ReplicaSet. A StatefulSet makes it under the same name.
+/// The namespace and the controller that make a pod's successor.
 type Family = (Text, OwnerKind, Text);
 
 fn family(state: &State, pod: &Pod) -> Option<Family> {
-    let owner = pod.owner.as_ref()?;
-    let object = |kind| state.cluster.object(kind, pod.key.sibling(&owner.name));
-    let name = match (owner.kind, owner.kind.watched().and_then(object)) {
-        (OwnerKind::StatefulSet, _) => &pod.key.name,
-        (_, Some(Object::Owner(Owner { deployment: Some(name), .. }))) => name,
-        _ => &owner.name,
-    };
-    Some((pod.key.namespace.clone(), owner.kind, name.clone()))
+    let (kind, name) = lineage::controller(state, pod)?;
+    // A StatefulSet's pod comes back under its own name.
+    let name = if kind == OwnerKind::StatefulSet { pod.key.name.clone() } else { name };
+    Some((pod.key.namespace.clone(), kind, name))
 }
 
 impl Drain {

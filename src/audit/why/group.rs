@@ -31,7 +31,7 @@ impl Inquiry<'_> {
         let subject = Subject::Group(id.clone());
         let records = Search::new(self.history, &[id], |record| tells_of(&subject, record))?
             .newest(self.first..=self.seq, STORY_MAX)?;
-        let state = self.history.state_at(self.seq)?;
+        let state = self.state()?;
         let census = Census::of(&state);
         let Some(group) = census.group(id) else {
             let Some(end) = records.iter().rfind(|r| matches!(r.event, Event::GroupGone { .. }))
@@ -44,7 +44,7 @@ impl Inquiry<'_> {
         };
         let mut findings = vec![size(&census, group)];
         findings.extend(warnings(&state));
-        findings.extend(obstacles(&state, group));
+        findings.extend(obstacles(&census, group));
         findings.extend(pods_ruled_out(&state, id));
         findings.extend(nodes_kept(&census, group));
         Ok((findings, records))
@@ -63,27 +63,23 @@ fn size(census: &Census<'_>, group: &GroupView<'_>) -> Finding {
     Finding::new("group", text, json!(row))
 }
 
-fn obstacles(state: &State, group: &GroupView<'_>) -> Vec<Finding> {
+fn obstacles(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Finding> {
     let definition = &group.state.group;
-    let covers = |scope: &Scope| match scope {
-        Scope::Group(id) => id == group.id,
-        Scope::Zone(zone) => definition.zones.contains(zone),
-        Scope::ServerGroup(id) => definition.server_group.as_ref().is_some_and(|own| own.id == *id),
-        Scope::Project => true,
-    };
-    let backoffs = state.backoffs.iter().filter(|(scope, b)| state.now < b.until && covers(scope));
-    let backoffs = backoffs.map(|(scope, Backoff { failure, until, .. })| Exclusion::BackedOff {
-        scope: scope.clone(),
-        failure: failure.clone(),
-        until: *until,
+    let backoff = census.backoff(group).map(|(scope, backoff)| Exclusion::BackedOff {
+        scope,
+        failure: backoff.failure.clone(),
+        until: backoff.until,
     });
     let exclusions = [
         group.state.unreadable.clone().map(|message| Exclusion::Unreadable { message }),
-        (!group.is_autoscaled()).then(|| Exclusion::Policy { key: "node_pools".into() }),
+        (!group.is_autoscaled())
+            .then(|| Exclusion::Policy { key: "node_pools.autoscaling".into() }),
         group.template.is_none().then_some(Exclusion::NoTemplate {}),
         (group.size >= group.max).then_some(Exclusion::Limit(Limit::GroupSize { size: group.max })),
+        census.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }),
+        backoff,
     ];
-    let cannot_grow = exclusions.into_iter().flatten().chain(backoffs).map(|why| {
+    let cannot_grow = exclusions.into_iter().flatten().map(|why| {
         Finding::new("cannot_grow", format!("It cannot grow: {why}."), json!({"reason": why}))
     });
     let cannot_shrink = definition.removal_refused.iter().map(|why| {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Error, History, Moment, Result, Subject, phrase};
 use crate::{
-    event::Record,
+    event::{Event, Record},
     model::{Seq, Span, Text, Timestamp},
     state::State,
 };
@@ -57,16 +57,15 @@ pub struct Step {
 }
 
 pub fn why(history: &dyn History, query: &WhyQuery) -> Result<Explanation> {
-    let seq = history.up_to(query.at)?;
-    let inquiry = Inquiry { history, first: history.base().head.seq + 1, seq };
+    let (seq, at) = history.locate(query.at)?;
+    let inquiry = Inquiry { history, first: history.base().head.seq + 1, seq, at };
     let (findings, records) = match &query.subject {
         Subject::Pod(key) => inquiry.pod(key)?,
         Subject::Node(name) => inquiry.node(name)?,
         Subject::Group(id) => inquiry.group(id)?,
         Subject::Record(seq) => inquiry.record(*seq)?,
     };
-    let (subject, at) = (query.subject.clone(), history.time_of(seq)?);
-    Ok(Explanation { subject, seq, at, findings, story: story(&records) })
+    Ok(Explanation { subject: query.subject.clone(), seq, at, findings, story: story(&records) })
 }
 
 /// The records from `first` to `seq` are known.
@@ -74,11 +73,16 @@ struct Inquiry<'a> {
     history: &'a dyn History,
     first: Seq,
     seq: Seq,
+    at: Timestamp,
 }
 
 type Answer = Result<(Vec<Finding>, Vec<Record>)>;
 
 impl Inquiry<'_> {
+    fn state(&self) -> Result<State> {
+        self.history.state_as_of((self.seq, self.at))
+    }
+
     /// Whether a backward search that has reached `seq` has passed an object's creation.
     fn precedes(&self, seq: Seq, created: Option<Timestamp>) -> Result<bool> {
         Ok(created.is_some() && Some(self.history.time_of(seq)? + SKEW) < created)
@@ -89,7 +93,7 @@ impl Inquiry<'_> {
         let subject = subject.to_string();
         let hint = crate::config::nearest(&subject, known.iter().map(String::as_str))
             .map_or_else(String::new, |near| format!("; did you mean {near}?"));
-        let (at, extent) = (self.history.time_of(self.seq)?, self.history.extent()?);
+        let (at, extent) = (self.at, self.history.extent()?);
         Err(Error::Unknown(format!(
             "{subject} is unknown at {at} (the journal has {extent}){hint}"
         )))
@@ -119,11 +123,19 @@ fn warnings(state: &State) -> impl Iterator<Item = Finding> {
     phrase::warnings(state).into_iter().map(|text| Finding::new("warning", text, Value::Null))
 }
 
-/// A record that reads like the one before it adds nothing.
+/// A pod or node that reads as it did the last time adds nothing, nor does any other repeat.
 fn story(records: &[Record]) -> Vec<Step> {
-    let step =
-        |record: &Record| Step { seq: record.seq, at: record.at, text: record.event.to_string() };
-    let mut steps: Vec<_> = records.iter().map(step).collect();
+    let (mut steps, mut standing) = (Vec::new(), String::new());
+    for Record { seq, at, event, .. } in records {
+        let text = event.to_string();
+        let is_fact = matches!(event, Event::PodSeen { .. } | Event::NodeSeen { .. });
+        if !is_fact || std::mem::replace(&mut standing, text.clone()) != text {
+            steps.push(Step { seq: *seq, at: *at, text });
+        }
+        if matches!(event, Event::PodGone { .. }) {
+            standing.clear();
+        }
+    }
     steps.dedup_by(|later, earlier| later.text == earlier.text);
     steps.split_off(steps.len().saturating_sub(STORY_MAX))
 }

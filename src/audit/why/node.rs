@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Answer, Finding, Inquiry, record, warnings};
 use crate::{
     audit::{Result, Subject, phrase, search::Search},
-    decide::group_price,
+    decide::{Census, group_price},
     event::*,
     model::*,
     state::{NodeState, Stage, State},
@@ -60,7 +60,7 @@ impl Inquiry<'_> {
     }
 
     fn present_node(&self, name: &NodeName, records: &[Record]) -> Result<Vec<Finding>> {
-        let state = self.history.state_at(self.seq)?;
+        let state = self.state()?;
         let Some(entry) = state.cluster.nodes.get(name) else {
             let known = state.cluster.nodes.keys().cloned().map(Subject::Node);
             return self.unknown(&Subject::Node(name.clone()), known);
@@ -179,8 +179,14 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
     let Some(since) = entry.unneeded_since else {
         return Finding::new("unexamined", "It has not been examined for removal yet.", json!({}));
     };
-    let text = format!("It has been unneeded for {}.", phrase::elapsed(state.now, since));
-    Finding::new("unneeded", text, json!({"since": since}))
+    let census = Census::of(state);
+    let (due, setting) = census.node(&entry.node.name).and_then(|view| census.due(view)).unzip();
+    let outlook = match due.zip(setting) {
+        Some((due, setting)) if state.now < due => format!("By {setting}, it may go at {due}."),
+        _ => "It is due to go, as soon as the limits on parallel drains allow.".into(),
+    };
+    let text = format!("It has been unneeded since {since}. {outlook}");
+    Finding::new("unneeded", text, json!({"since": since, "due": due, "setting": setting}))
 }
 
 /// Why a move of this kind takes a node.

@@ -40,7 +40,7 @@ impl Inquiry<'_> {
             };
             return Ok((gone(key, pod.as_deref(), end.at, &records), records));
         }
-        let state = self.history.state_at(self.seq)?;
+        let state = self.state()?;
         let findings = match (state.cluster.unbound.get(key), state.cluster.pods.get(key)) {
             (Some(unbound), _) => waiting(&state, unbound),
             (None, Some(pod)) => running(&state, pod, &records),

@@ -79,7 +79,7 @@ fn transfers(transfers: &[Transfer]) -> Option<Finding> {
 pub(super) fn alternatives(plan: &Plan) -> Option<Finding> {
     let line = |Alternative { group, verdict }: &Alternative| match verdict {
         Verdict::Usable { price, pods } => {
-            format!("{group}: {price} for a machine that holds {pods}")
+            format!("{group}: {price} for a machine that holds {}", phrase::count(*pods, "pod"))
         }
         Verdict::RuledOut(why) => format!("{group}: {why}"),
     };

@@ -22,7 +22,7 @@ use crate::{
 pub struct Export {
     /// The file to create, or - for standard output
     file: PathBuf,
-    /// From this moment: a time, a duration before the newest record, or a record's number
+    /// From this moment: a time, how long ago, or a record's number
     #[arg(long, value_name = "MOMENT")]
     since: Option<Moment>,
     /// Up to this moment

@@ -20,7 +20,7 @@ const FOLLOW_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Log {
-    /// From this moment: a time, a duration before the newest record, or a record's number
+    /// From this moment: a time, how long ago, or a record's number
     #[arg(long, value_name = "MOMENT")]
     since: Option<Moment>,
     /// Up to this moment
@@ -76,8 +76,8 @@ impl Log {
             query.tail = None;
             query.until = (!follow).then_some(Moment::Record(page.end));
             query.after = page.read;
-            // A duration would move with the newest record, and skip some.
-            query.since.take_if(|since| matches!(since, Moment::Before(_)));
+            // A duration would move with the clock, and skip records.
+            query.since.take_if(|since| matches!(since, Moment::Ago(_)));
         }
     }
 }

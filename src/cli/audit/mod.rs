@@ -8,18 +8,26 @@ macro_rules! cells {
 mod backup;
 mod log;
 mod origin;
+mod plan;
 mod progress;
 mod render;
 mod screen;
+
+use std::path::{Path, PathBuf};
 
 use origin::Origin;
 use screen::{escaped, show};
 
 use super::{Error, Output};
-use crate::audit::{self, Detail, Moment, StatusQuery, Subject, WhyQuery};
+use crate::{
+    audit::{self, Detail, Moment, StatusQuery, Subject, WhyQuery},
+    config::{Config, Settings},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show what would be added, moved and removed, and the saving, without changing anything
+    Plan(plan::Plan),
     /// Show groups, machines on their way, backoffs, drains, cost and the costliest blockers
     Status {
         /// How much to list
@@ -35,7 +43,7 @@ pub enum Command {
         /// pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER
         #[arg(value_name = "KIND/NAME")]
         subject: Subject,
-        /// As of this moment: a time, a duration before the newest record, or a record's number
+        /// As of this moment: a time, how long ago, or a record's number
         #[arg(long, value_name = "MOMENT")]
         at: Option<Moment>,
         #[arg(short, long, value_enum, default_value_t)]
@@ -59,9 +67,12 @@ pub struct Replay {
     /// Check the hash chain, and recompute every decision
     #[arg(long, group = "task")]
     verify: bool,
-    /// Show the cluster at a time, a duration before the newest record, or a record's number
+    /// Show the cluster at a time, how long ago, or a record's number
     #[arg(long, group = "task", value_name = "MOMENT")]
     until: Option<Moment>,
+    /// Simulate the recorded workload with this file laid over the recorded settings
+    #[arg(long, group = "task", value_name = "FILE")]
+    config: Option<PathBuf>,
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
     #[command(flatten)]
@@ -70,7 +81,7 @@ pub struct Replay {
 
 impl From<audit::Error> for Error {
     fn from(error: audit::Error) -> Self {
-        let text = escaped(&error.to_string());
+        let text = error.to_string().lines().map(escaped).collect::<Vec<_>>().join("\n");
         if matches!(error, audit::Error::Invalid(_)) {
             Self::Usage(text)
         } else {
@@ -93,6 +104,7 @@ impl Command {
                     render::explanation,
                 )
             }
+            Self::Plan(plan) => plan.run(),
             Self::Log(log) => log.run(),
             Self::Replay(replay) => replay.run(),
             Self::Export(export) => export.run(),
@@ -105,11 +117,26 @@ fn status(origin: &Origin, query: &StatusQuery, output: Output) -> Result<(), Er
     show(output, &origin.ask("folding", |source| source.status(query))?, render::status)
 }
 
+fn what_if(origin: &Origin, file: &Path, output: Output) -> Result<(), Error> {
+    let change = |recorded: &Settings| {
+        let config = Config { settings: recorded.clone(), ..Config::default() }.overlaid(file);
+        Ok(config.map_err(|error| audit::Error::Invalid(error.to_string()))?.settings)
+    };
+    let comparison = origin.replay("replaying", |history, progress| {
+        let report = |share: f64| progress.set_message(format!("simulated {:.0}%", 100.0 * share));
+        audit::what_if(history, &change, &report)
+    })?;
+    show(output, &comparison, render::comparison)
+}
+
 impl Replay {
     fn run(self) -> Result<(), Error> {
-        let Self { until, output, origin, .. } = self;
+        let Self { until, config, output, origin, .. } = self;
         if until.is_some() {
             return status(&origin, &StatusQuery { at: until, detail: Detail::Pods }, output);
+        }
+        if let Some(file) = config {
+            return what_if(&origin, &file, output);
         }
         let report = origin.replay("verifying", |history, _| audit::verify(history))?;
         show(output, &report, render::verification)?;

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
     audit::{Envelopes, History, Result, Waypoint},
@@ -10,12 +10,11 @@ use crate::{
     model::Seq,
 };
 
-const STEP: Seq = 256;
+const STEP: Seq = 4096;
 
 /// It draws nothing unless standard error is a terminal, and wipes itself when it is finished.
 pub fn spinner(task: &'static str) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{spinner} {prefix}: {human_pos} records {elapsed} {msg}");
+    let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed} {msg}");
     let bar = ProgressBar::new_spinner()
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
         .with_prefix(task)
@@ -46,6 +45,7 @@ impl History for Counted {
         Box::new(self.0.envelopes(range).inspect(|envelope| {
             if envelope.as_ref().is_ok_and(|envelope| envelope.seq % STEP == 0) {
                 self.1.inc(STEP);
+                self.1.set_message(format!("{} records read", HumanCount(self.1.position())));
             }
         }))
     }

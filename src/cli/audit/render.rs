@@ -1,9 +1,12 @@
 //! Results as text.
 
+use std::cmp::Ordering;
+
 use super::screen::Screen;
 use crate::{
     audit::{phrase::*, *},
     event::Event,
+    model::Span,
 };
 
 pub fn status(screen: &mut Screen, status: &Status) {
@@ -39,12 +42,16 @@ pub fn status(screen: &mut Screen, status: &Status) {
         ["DRAINING", "KIND", "STAGE"],
         status.drains.iter().map(|row| cells![row.node, row.kind, row.stage]),
     );
+    blockers(screen, status);
+    waiting(screen, status);
+    nodes(screen, status);
+}
+
+fn blockers(screen: &mut Screen, status: &Status) {
     screen.table(
         ["BLOCKED NODE", "COST", "WHY IT STAYS"],
         status.blockers.iter().map(|row| cells![row.node, monthly(row.price), row.text]),
     );
-    waiting(screen, status);
-    nodes(screen, status);
 }
 
 /// Pods that wait for the same reason share a row.
@@ -65,7 +72,7 @@ fn waiting(screen: &mut Screen, status: &Status) {
     );
     if status.waiting_count > status.waiting.len() {
         let more = status.waiting_count - status.waiting.len();
-        screen.line(format!("and {more} more, which --detail=pods includes"));
+        screen.line(format!("and {more} more"));
     }
 }
 
@@ -131,4 +138,74 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
             }
         }
     }
+}
+
+pub fn forecast(screen: &mut Screen, forecast: &Forecast) {
+    let Forecast { cost_before: before, cost_after: after, add, r#move, remove, .. } = forecast;
+    screen.line(format!(
+        "Plimsoll would add {}, move {} and remove {}.",
+        count(add.len(), "node"),
+        count(r#move.len(), "pod"),
+        count(remove.len(), "node"),
+    ));
+    screen.line(match after.cmp(before) {
+        Ordering::Equal => format!("The cost would stay at {before}, or {}.", monthly(*before)),
+        Ordering::Less => {
+            let saving = monthly(before.saturating_sub(*after));
+            format!("The cost would fall from {before} to {after}, which saves {saving}.")
+        }
+        Ordering::Greater => {
+            let rise = monthly(after.saturating_sub(*before));
+            format!("The cost would rise from {before} to {after}, which is {rise} more.")
+        }
+    });
+    forecast.after.warnings.iter().for_each(|warning| screen.line(warning));
+    screen.table(
+        ["ADD", "GROUP", "PRICE", "PODS"],
+        add.iter().map(|row| cells![row.node, row.group, row.price, row.pods.len()]),
+    );
+    screen
+        .table(["MOVE", "FROM", "TO"], r#move.iter().map(|row| cells![row.pod, row.from, row.to]));
+    screen.table(
+        ["REMOVE", "GROUP", "PRICE", "WHY"],
+        remove.iter().map(|row| cells![row.node, row.group, row.price, row.kind]),
+    );
+    blockers(screen, &forecast.after);
+    waiting(screen, &forecast.after);
+    notes(screen, &forecast.notes);
+}
+
+pub fn comparison(screen: &mut Screen, comparison: &Comparison) {
+    let Comparison { from, to, recorded, simulated, .. } = comparison;
+    screen.line(format!("From {from} to {to} ({}).", elapsed(*to, *from)));
+    let row = |name: &str, figure: fn(&Totals) -> f64, format: fn(f64) -> String| {
+        let (recorded, simulated) = (figure(recorded), figure(simulated));
+        let change = Some(100.0 * (simulated / recorded - 1.0)).filter(|change| change.is_finite());
+        let change = change
+            .map_or_else(String::new, |change| format!("{change:+.1}%").replace("-0.0%", "+0.0%"));
+        cells![name, format(recorded), format(simulated), change]
+    };
+    let rows = [
+        row(
+            "Cost",
+            |totals| totals.cost,
+            |cost| format!("${cost:.*}", if cost < 1.0 { 4 } else { 2 }),
+        ),
+        row(
+            "Pods' waiting",
+            |totals| totals.waiting_seconds,
+            |time| Span::secs(time as u64).to_string(),
+        ),
+        row("Evictions", |totals| totals.evictions as f64, |count| count.to_string()),
+        row("Most nodes", |totals| totals.nodes_peak as f64, |count| count.to_string()),
+    ];
+    screen.table(["", "RECORDED", "SIMULATED", "CHANGE"], rows.into_iter());
+    notes(screen, &comparison.notes);
+}
+
+fn notes(screen: &mut Screen, notes: &[String]) {
+    if !notes.is_empty() {
+        screen.line("");
+    }
+    notes.iter().for_each(|note| screen.line(note));
 }

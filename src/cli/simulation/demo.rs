@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<(), Error> {
     // Dying of the signal would leave the scratch journal behind.
     let served = runtime.block_on(async {
         tokio::select! {
-            served = listener.serve(reader, live) => served,
+            served = listener.without_clock().serve(reader, live) => served,
             interrupted = tokio::signal::ctrl_c() => interrupted,
         }
     });

@@ -13,11 +13,7 @@ use std::{
 use axum::{Router, http::header::CONTENT_TYPE, middleware, routing::get};
 use tokio::sync::watch;
 
-use crate::{
-    audit::{self, History},
-    journal::Reader,
-    state::State,
-};
+use crate::{audit, journal::Reader, model::Timestamp, state::State};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 7] = [
@@ -44,7 +40,11 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     token: Option<String>,
+    clock: Clock,
 }
+
+/// Tells the time, if the journal is of the present.
+type Clock = fn() -> Option<Timestamp>;
 
 /// Any address but loopback needs a token. `:PORT` is every address.
 pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindError> {
@@ -60,7 +60,8 @@ pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindEr
     }
     let bound = TcpListener::bind(&*candidates).and_then(|socket| {
         socket.set_nonblocking(true)?;
-        Ok(Listener { address: socket.local_addr()?, socket, token })
+        let clock: Clock = || Some(jiff::Timestamp::now().into());
+        Ok(Listener { address: socket.local_addr()?, socket, token, clock })
     });
     bound.map_err(|source| BindError::Unavailable { address: address.into(), source })
 }
@@ -70,29 +71,22 @@ impl Listener {
         self.address
     }
 
+    /// For a simulated journal, whose present is its newest record.
+    pub fn without_clock(self) -> Self {
+        Self { clock: || None, ..self }
+    }
+
     /// Runs until it is dropped. `live` is the fold of what is durable.
     pub async fn serve(self, reader: Reader, live: watch::Receiver<Arc<State>>) -> io::Result<()> {
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
-        axum::serve(socket, router(reader, live, self.token)).await
-    }
-
-    /// Serves a journal that nothing writes to, until the process is ended.
-    pub fn serve_directory(self, dir: &Path) -> audit::Result<()> {
-        let reader = audit::open_directory(dir)?;
-        let state = reader.snapshot_at(reader.last())?.state;
-        let (_, live) = watch::channel(Arc::new(state));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime
-            .and_then(|runtime| runtime.block_on(self.serve(reader, live)))
-            .map_err(|error| audit::Error::Failed(format!("cannot serve the page: {error}")))
+        axum::serve(socket, router(routes::routes(reader, live, self.clock), self.token)).await
     }
 }
 
 /// The page's own files hold nothing of the cluster, and are served without the token.
-pub fn router(reader: Reader, live: watch::Receiver<Arc<State>>, token: Option<String>) -> Router {
+fn router(api: Router, token: Option<String>) -> Router {
     let token = token.map(|token| blake3::hash(token.as_bytes()));
-    let api =
-        routes::routes(reader, live).layer(middleware::from_fn_with_state(token, guard::token));
+    let api = api.layer(middleware::from_fn_with_state(token, guard::token));
     let add = |router: Router, (path, kind, text)| {
         router.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
     };

@@ -23,7 +23,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::guard::refuse;
+use super::{Clock, guard::refuse};
 use crate::{
     audit::{self, Error, ExportQuery, History, Live, Timeline},
     journal::{JournalError, Reader},
@@ -38,6 +38,7 @@ const SEND_WAIT: Duration = Duration::from_secs(60);
 struct Api {
     reader: Reader,
     live: watch::Receiver<Arc<crate::state::State>>,
+    clock: Clock,
     timeline: Mutex<Timeline>,
     queries: Arc<Semaphore>,
     exports: Arc<Semaphore>,
@@ -46,10 +47,15 @@ struct Api {
 type Shared = State<Arc<Api>>;
 type Parsed<Q> = Result<Query<Q>, QueryRejection>;
 
-pub(super) fn routes(reader: Reader, live: watch::Receiver<Arc<crate::state::State>>) -> Router {
+pub(super) fn routes(
+    reader: Reader,
+    live: watch::Receiver<Arc<crate::state::State>>,
+    clock: Clock,
+) -> Router {
     let api = Api {
         reader,
         live,
+        clock,
         timeline: Mutex::default(),
         queries: Arc::new(Semaphore::new(QUERIES_MAX)),
         exports: Arc::new(Semaphore::new(EXPORTS_MAX)),
@@ -71,7 +77,11 @@ pub(super) fn routes(reader: Reader, live: watch::Receiver<Arc<crate::state::Sta
 
 impl Api {
     fn history(&self) -> Live {
-        Live { reader: self.reader.clone(), state: self.live.borrow().clone() }
+        Live {
+            reader: self.reader.clone(),
+            state: self.live.borrow().clone(),
+            clock: (self.clock)(),
+        }
     }
 }
 

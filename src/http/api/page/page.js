@@ -5,13 +5,13 @@ import { href, query, time, view } from "./dom.js";
 import * as panels from "./panels.js";
 
 const POLL_MILLIS = 1000;
-// An explanation searches the whole journal, so it is renewed less often than the figures.
-const EXPLANATION_MILLIS = 15000;
+// How often an explanation, which searches the journal, is renewed, and a quiet cluster's figures.
+const SLOW_MILLIS = 15000;
 
 const element = (id) => document.getElementById(id);
 const fill = (id, children) => element(id).replaceChildren(...children);
 let shown = null;
-let explained = { key: null, seq: 0, when: 0 };
+let explained = { key: null, when: 0 };
 
 async function get(route, values = {}) {
   const token = sessionStorage.getItem("token");
@@ -41,26 +41,26 @@ function render() {
 
 async function renewFigures(head) {
   const { at, since } = view();
-  const moved = shown?.seq !== head.seq;
+  const moved = shown?.seq !== head.seq || Date.now() > shown.when + SLOW_MILLIS;
   if (!moved && shown.hash === location.hash) return;
   const hash = location.hash;
-  const next = { ...shown, hash, at, since, seq: head.seq };
+  const next = { ...shown, hash, at, since, seq: head.seq, when: Date.now() };
   if (!shown || shown.at !== at || (moved && !at)) next.status = await get("status", { at, detail: "nodes" });
   if (moved || shown.since !== since) next.timeline = await get("timeline", { since });
   shown = next;
   render();
 }
 
-async function renewExplanation(head) {
+async function renewExplanation() {
   const { why, at } = view();
   const key = `${why} ${at}`;
-  const stale = !at && head.seq !== explained.seq && Date.now() > explained.when + EXPLANATION_MILLIS;
+  const stale = !at && Date.now() > explained.when + SLOW_MILLIS;
   if (key === explained.key && !stale) return;
   const invitation = "Pick a pod, a node, a group or a mark on the timeline to see its explanation.";
   const parts = why
     ? await get("why", { subject: why, at }).then(panels.explanation, (error) => panels.notice(why, error.message))
     : panels.notice("Why?", invitation);
-  explained = { key, seq: head.seq, when: Date.now() };
+  explained = { key, when: Date.now() };
   fill("explanation", parts);
 }
 
@@ -68,7 +68,7 @@ async function renew() {
   try {
     const head = await get("head");
     await renewFigures(head);
-    await renewExplanation(head);
+    await renewExplanation();
     element("trouble").hidden = true;
   } catch (error) {
     element("trouble").textContent = `Not up to date: ${error.message}`;

@@ -93,12 +93,18 @@ export function nodes(status, filter) {
   return [html("div", {}, table(shown, columns), rest(found.length, shown.length))];
 }
 
+// Keeps each time on one line.
+function prose(text) {
+  const parts = text.split(/(\d{4}-\d\d-\d\dT[\d:]{8}Z)/);
+  return parts.map((part, index) => (index % 2 ? html("span", { class: "brief" }, part) : part));
+}
+
 function finding({ kind, text, details, related }) {
   return html(
     "li",
     { class: `finding-${kind}` },
-    html("p", {}, text),
-    details.length ? html("ul", {}, details.map((detail) => html("li", {}, detail))) : null,
+    html("p", {}, prose(text)),
+    details.length ? html("ul", {}, details.map((detail) => html("li", {}, prose(detail)))) : null,
     related.length ? html("p", { class: "links" }, related.map((subject) => link(subject))) : null,
   );
 }

@@ -1,0 +1,227 @@
+//! Does for manifests what a control plane would: makes their pods, and fills in their status.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{Sketch, files::Manifest};
+use crate::{
+    audit::{Result, lineage, phrase},
+    cluster::convert,
+    event::Event,
+    model::*,
+};
+
+/// Twice what Kubernetes supports.
+const PODS_MAX: usize = 300_000;
+
+pub(super) fn add(sketch: &mut Sketch, manifests: &[Manifest], is_live: bool) -> Result<()> {
+    let mut skipped = BTreeMap::<_, usize>::new();
+    for manifest in manifests {
+        let object = normalised(manifest)?;
+        match convert(&object).map_err(|error| manifest.invalid(error))? {
+            Some(Event::ObjectGone { id }) => {
+                sketch
+                    .notes
+                    .push(format!("{} {} cannot be read, and is left out.", id.kind, id.key));
+            }
+            Some(event) => sketch.assume([event]),
+            None if controller_kind(&object).is_some() => {}
+            None => *skipped.entry(object["kind"].as_str().map(String::from)).or_default() += 1,
+        }
+    }
+    let mut replicas = count_replicas(sketch);
+    for manifest in manifests {
+        add_pods(sketch, manifest, &mut replicas)?;
+    }
+    manifests.iter().try_for_each(|manifest| settle_budget(sketch, manifest))?;
+    if !skipped.is_empty() {
+        let kinds =
+            skipped.iter().filter_map(|(kind, count)| Some(format!("{count} {}", kind.as_ref()?)));
+        sketch.notes.push(format!("Left out: {}.", phrase::some(kinds).join(", ")));
+    }
+    if !is_live {
+        assume_owners(sketch);
+        let cluster = &sketch.state.cluster;
+        if !cluster.nodes.is_empty()
+            && cluster.objects_of(Kind::PodDisruptionBudget, None).next().is_none()
+        {
+            sketch.notes.push("The files have no PodDisruptionBudget, so none is counted.".into());
+        }
+    }
+    Ok(())
+}
+
+/// Reads the counts that people quote.
+fn normalised(manifest: &Manifest) -> Result<Value> {
+    let mut object = manifest.object.clone();
+    let counts =
+        ["replicas", "parallelism", "completions", "priority", "terminationGracePeriodSeconds"];
+    let is_ours = controller_kind(&object).is_some()
+        || object["kind"] == "Pod"
+        || object["kind"] == "DaemonSet";
+    for (spec, name) in
+        ["/spec", "/spec/template/spec"].iter().flat_map(|spec| counts.map(|name| (spec, name)))
+    {
+        let Some(field) =
+            object.pointer_mut(&format!("{spec}/{name}")).filter(|f| is_ours && !f.is_null())
+        else {
+            continue;
+        };
+        let number = field.as_i64().or_else(|| field.as_str()?.trim().parse().ok());
+        let number = number.filter(|&number| number >= 0 || name == "priority");
+        *field = number
+            .ok_or_else(|| manifest.invalid(format!("{name} is {field}, not a whole number")))?
+            .into();
+    }
+    Ok(object)
+}
+
+/// The kind of owner that this object's pods have.
+fn controller_kind(object: &Value) -> Option<OwnerKind> {
+    let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
+    if group.is_some_and(|(group, _)| !["apps", "batch", "extensions"].contains(&group)) {
+        return None;
+    }
+    match object["kind"].as_str()? {
+        "Deployment" | "ReplicaSet" => Some(OwnerKind::ReplicaSet),
+        "ReplicationController" => Some(OwnerKind::ReplicationController),
+        "StatefulSet" => Some(OwnerKind::StatefulSet),
+        "Job" => Some(OwnerKind::Job),
+        _ => None,
+    }
+}
+
+type Replicas = BTreeMap<(ObjectKey, OwnerKind), usize>;
+
+/// Pods count towards their owner and its Deployment. Where the ReplicaSet was not dumped, its name
+/// is the Deployment's and the pod's template hash.
+fn count_replicas(Sketch { state, .. }: &Sketch) -> Replicas {
+    let mut replicas = Replicas::new();
+    for pod in state.cluster.pods.values().filter(|pod| pod.deleting.is_none()) {
+        let Some(((kind, name), owner)) = lineage::controller(state, pod).zip(pod.owner.as_ref())
+        else {
+            continue;
+        };
+        let hash = pod.labels.get("pod-template-hash").filter(|_| name == owner.name);
+        let unhashed = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        let deployment = unhashed.map_or_else(|| name.clone(), Text::from);
+        for name in std::collections::BTreeSet::from([deployment, owner.name.clone()]) {
+            *replicas.entry((pod.key.sibling(&name), kind)).or_default() += 1;
+        }
+    }
+    replicas
+}
+
+/// Adds the pods that a workload wants and the input does not have.
+fn add_pods(sketch: &mut Sketch, manifest: &Manifest, replicas: &mut Replicas) -> Result<()> {
+    let Some(kind) = controller_kind(&manifest.object) else { return Ok(()) };
+    let mut object = normalised(manifest)?;
+    object["kind"] = kind.to_string().into();
+    let converted = convert(&object).map_err(|error| manifest.invalid(error))?;
+    let Some(Event::ObjectSeen { id, object: seen }) = converted else {
+        return Err(manifest.invalid("its metadata, spec or status cannot be read"));
+    };
+    let Object::Owner(owner) = &*seen else { return Ok(()) };
+    let present = replicas.entry((id.key.clone(), kind)).or_default();
+    let missing = (owner.desired as usize).saturating_sub(*present);
+    // A Deployment's ReplicaSet is spoken for by the Deployment, if that is in the input.
+    if missing == 0 || owner.deployment.is_some() {
+        return Ok(());
+    }
+    if sketch.state.cluster.pods.len() + missing > PODS_MAX {
+        return Err(
+            manifest.invalid(format!("it takes the input past the limit of {PODS_MAX} pods"))
+        );
+    }
+    *present += missing;
+    let model =
+        model_pod(&object, &id.key).ok_or_else(|| manifest.invalid("it has no pod template"))?;
+    let owner = Some(OwnerRef { kind, name: id.key.name.clone() });
+    let keys = (0..).map(|number| id.key.sibling(&format!("{}-{number}", id.key.name).into()));
+    let pods: Vec<_> = (keys
+        .filter(|key| !sketch.state.cluster.pods.contains_key(key))
+        .take(missing))
+    .map(|key| Pod { uid: key.to_string().into(), key, owner: owner.clone(), ..Pod::clone(&model) })
+    .map(|pod| Event::PodSeen { pod: Arc::new(pod) })
+    .collect();
+    if object["spec"]["volumeClaimTemplates"].is_array() {
+        sketch.notes.push(format!("The volume claim templates of {} are left out.", id.key));
+    }
+    sketch.assume([Event::ObjectSeen { id, object: seen }].into_iter().chain(pods));
+    Ok(())
+}
+
+fn model_pod(workload: &Value, key: &ObjectKey) -> Option<Arc<Pod>> {
+    let template = &workload["spec"]["template"];
+    let (labels, annotations) =
+        (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
+    let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "annotations": annotations});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template.get("spec")?});
+    match convert(&pod).ok()?? {
+        Event::PodSeen { pod } => Some(pod),
+        _ => None,
+    }
+}
+
+/// Works out what a budget with no status allows, as if every pod were ready.
+fn settle_budget(sketch: &mut Sketch, manifest: &Manifest) -> Result<()> {
+    let object = &manifest.object;
+    if object["kind"] != "PodDisruptionBudget" || object["status"]["observedGeneration"].is_number()
+    {
+        return Ok(());
+    }
+    let Ok(Some(Event::ObjectSeen { id, object: seen })) = convert(object) else { return Ok(()) };
+    let Object::Budget(Budget { selector, .. }) = &*seen else { return Ok(()) };
+    let covers =
+        |pod: &&Arc<Pod>| pod.key.namespace == id.key.namespace && selector.matches(&pod.labels);
+    let pods = sketch.state.cluster.pods.values().filter(covers).count() as u64;
+    let amount = |name: &str| {
+        let field = &object["spec"][name];
+        let text = field.as_str().map_or_else(|| field.to_string(), String::from);
+        let number = match text.strip_suffix('%') {
+            Some(percent) => percent.parse().map(|n: u64| n.saturating_mul(pods).div_ceil(100)),
+            None => text.parse(),
+        };
+        let invalid =
+            |_| manifest.invalid(format!("{name} is {field}, not a count or a percentage"));
+        (!field.is_null()).then(|| number.map_err(invalid)).transpose()
+    };
+    let spare = amount("minAvailable")?.map(|least| pods.saturating_sub(least));
+    let allowed = amount("maxUnavailable")?.or(spare).unwrap_or(0).min(pods) as u32;
+    let object = Arc::new(Object::Budget(Budget { selector: selector.clone(), allowed }));
+    sketch.assume([Event::ObjectSeen { id, object }]);
+    Ok(())
+}
+
+/// A dump of only nodes and pods would otherwise show every pod as having lost its controller.
+fn assume_owners(sketch: &mut Sketch) {
+    let cluster = &sketch.state.cluster;
+    let mut missing = BTreeMap::new();
+    for pod in cluster.pods.values() {
+        let Some((owner, kind)) = pod.owner.as_ref().and_then(|o| Some((o, o.kind.watched()?)))
+        else {
+            continue;
+        };
+        let id = ObjectRef { kind, key: pod.key.sibling(&owner.name) };
+        if !cluster.objects.contains_key(&id) {
+            missing.entry(id).or_insert_with(|| match kind {
+                Kind::DaemonSet => Object::DaemonSet(DaemonSet {
+                    labels: pod.labels.clone(),
+                    spec: pod.spec.clone(),
+                }),
+                _ => {
+                    let desired = cluster.replicas(&pod.key.namespace, owner);
+                    Object::Owner(Owner { desired, ..Owner::default() })
+                }
+            });
+        }
+    }
+    if !missing.is_empty() {
+        let count = phrase::count(missing.len(), "controller");
+        sketch.notes.push(format!("The files lack {count} of their pods, taken to exist."));
+    }
+    sketch.assume(
+        missing.into_iter().map(|(id, object)| Event::ObjectSeen { id, object: Arc::new(object) }),
+    );
+}

@@ -1,0 +1,114 @@
+//! One look at a cluster: what the deciders would add, move and remove.
+
+mod files;
+mod groups;
+mod live;
+mod manifests;
+mod rehearsal;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use groups::GroupShape;
+use serde::Serialize;
+
+use super::{Error, Result, Status};
+use crate::{
+    config::{Config, Settings},
+    event::{Actor, Event, MoveKind},
+    model::*,
+    state::{Input, State},
+};
+
+pub struct PlanInput {
+    pub config: Config,
+    /// With none, or with a kubeconfig named, the live cluster is read.
+    pub files: Vec<PathBuf>,
+    /// Groups besides the provider's or the nodes' own.
+    pub groups: Vec<GroupShape>,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    pub cost_before: Price,
+    pub cost_after: Price,
+    pub add: Vec<Addition>,
+    pub r#move: Vec<Relocation>,
+    pub remove: Vec<Removal>,
+    /// How the cluster would stand then, with what still waits or is blocked.
+    pub after: Status,
+    /// What was assumed, or left out.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Addition {
+    /// A stand-in for the name that the cloud would give.
+    pub node: NodeName,
+    pub group: GroupId,
+    pub price: Price,
+    pub pods: Vec<ObjectKey>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Relocation {
+    pub pod: ObjectKey,
+    pub from: NodeName,
+    pub to: NodeName,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Removal {
+    pub node: NodeName,
+    pub group: GroupId,
+    pub price: Price,
+    pub kind: MoveKind,
+}
+
+/// It sends nothing but reads to the cluster and the cloud.
+pub fn plan(input: &PlanInput) -> Result<Forecast> {
+    let PlanInput { config, files, groups, now } = input;
+    let mut sketch = Sketch { state: State { now: *now, ..State::default() }, notes: vec![] };
+    let settings = Arc::new(Settings { dry_run: false, ..config.settings.clone() });
+    let version = env!("CARGO_PKG_VERSION").into();
+    sketch.assume([Event::Started { version }, Event::Configured { settings }]);
+
+    let objects = files::read(files)?;
+    let runtime = &config.runtime;
+    let is_live = files.is_empty() || runtime.kubeconfig.is_some() || runtime.kubernetes.is_some();
+    if is_live {
+        live::read_cluster(config, &mut sketch.state)?;
+    }
+    manifests::add(&mut sketch, &objects, is_live)?;
+    let mut cloud = match runtime.cloud_provider {
+        Some(_) => live::read_cloud(config, &sketch.state)?,
+        None => groups::of_nodes(&mut sketch, &runtime.nodes, groups)?,
+    };
+    groups::add_shapes(&mut cloud, groups, runtime)?;
+    if cloud.groups.is_empty() && cloud.catalog.is_empty() {
+        let remedy = "give a --cloud-provider, nodes, or --group NAME:cpu=4,memory=16Gi";
+        return Err(Error::Invalid(format!("there is no node group to plan with: {remedy}")));
+    }
+    sketch.state.accept(Input::Observed(cloud), *now);
+    let rights = Rights { bind_pods: true, restart_deployments: true };
+    sketch.assume([Event::RightsSeen { rights }, Event::ClusterSynced {}]);
+    Ok(rehearsal::rehearse(sketch))
+}
+
+/// A state that no journal stands behind.
+struct Sketch {
+    state: State,
+    notes: Vec<String>,
+}
+
+impl Sketch {
+    fn assume(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.state
+            .accept(Input::Events(Actor::Daemon, events.into_iter().collect()), self.state.now);
+    }
+
+    fn place(&mut self, pod: &Pod, placement: Placement) {
+        let ready = matches!(placement, Placement::Bound(_));
+        self.assume([Event::PodSeen { pod: Arc::new(Pod { placement, ready, ..pod.clone() }) }]);
+    }
+}
