@@ -247,7 +247,8 @@ impl<'a> Sandbox<'a> {
         let over = shape.drivers().find(|driver| {
             let Some(limit) = self.attach_limit(host, driver) else { return false };
             let mut attached = FxHashMap::<Attachment, i32>::default();
-            for attachment in host.bound.iter().flat_map(|pod| self.volumes.attachments(pod)) {
+            let present = host.bound.iter().chain(host.nominees_over(shape));
+            for attachment in present.flat_map(|pod| self.volumes.attachments(pod)) {
                 *attached.entry(attachment).or_default() += 1;
             }
             for &(other, pods) in &host.changes {

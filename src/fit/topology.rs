@@ -203,10 +203,16 @@ impl Sandbox<'_> {
 
     /// How many of the pods that are nominated for a host, and outrank the shape, a tally counts.
     fn nominees_in(&self, tally: usize, shape: &Shape, host: HostId) -> i32 {
-        let counted = |pod: &&Arc<Pod>| {
-            let identity =
-                Identity { namespace: pod.key.namespace.clone(), labels: pod.labels.clone() };
-            self.tallies.all[tally].counted.includes(&identity, &pod.spec, self.cluster)
+        let counted = |pod: &&Arc<Pod>| match &self.tallies.all[tally].counted {
+            // An empty selector, which counts no bound pod, does count a nominee.
+            Counted::Spread { namespace, spec, rule } => {
+                pod.key.namespace == *namespace && spec.spread[*rule].selector.matches(&pod.labels)
+            }
+            counted => {
+                let identity =
+                    Identity { namespace: pod.key.namespace.clone(), labels: pod.labels.clone() };
+                counted.includes(&identity, &pod.spec, self.cluster)
+            }
         };
         self.hosts[host.0].nominees_over(shape).filter(counted).count() as i32
     }
@@ -241,10 +247,17 @@ impl Sandbox<'_> {
     }
 
     pub(super) fn anti_affinity_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
-        let broken = shape.rules.repelled.iter().find(|&&id| {
-            let pods =
-                |domain| self.tallies.all[id].count(domain) + self.nominees_in(id, shape, host);
-            self.tallies.domain(id, host).is_some_and(|domain| pods(domain) > 0)
+        let (spec, repelled) = (shape.spec(), &shape.rules.repelled);
+        // The scheduler skips this filter, nominees and all, unless the pod or a bound one calls for it.
+        let heeds_nominees = || {
+            !(spec.affinity.is_empty() && spec.anti_affinity.is_empty())
+                || repelled.iter().any(|&id| self.tallies.all[id].total > 0)
+        };
+        let broken = repelled.iter().find(|&&id| {
+            self.tallies.domain(id, host).is_some_and(|domain| {
+                self.tallies.all[id].count(domain) > 0
+                    || (self.nominees_in(id, shape, host) > 0 && heeds_nominees())
+            })
         })?;
         Some(Misfit::AntiAffinity { topology_key: self.tallies.key(*broken) })
     }

@@ -24,6 +24,8 @@ pub struct VolumeNeeds {
     pub attachments: Vec<Attachment>,
     /// For each volume, terms of which one must match.
     places: Vec<Vec<NodeTerm>>,
+    /// The unbound claims, smallest first.
+    wishes: Vec<Wish>,
     /// Indexes into `LEGACY_TOPOLOGY`, with the volume's value.
     legacy: Vec<(usize, Text)>,
 }
@@ -35,9 +37,34 @@ pub struct Attachment {
     pub shared: Option<ObjectKey>,
 }
 
+/// The ways in which one unbound claim could get a volume.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Wish {
+    bytes: i64,
+    /// The free volumes that suit it, smallest first, each with its node affinity.
+    free: Vec<(Text, Vec<NodeTerm>)>,
+    /// Where one could be made, if anywhere.
+    made: Option<Vec<NodeTerm>>,
+}
+
 impl VolumeNeeds {
+    /// Each claim in turn takes the smallest volume that is left, and failing that has one made.
+    fn unmet_wish(&self, node: &Node) -> Option<&[NodeTerm]> {
+        let mut taken = vec![];
+        let unmet = self.wishes.iter().find(|wish| {
+            let free = wish
+                .free
+                .iter()
+                .find(|(name, terms)| !taken.contains(&name) && meets_any(node, terms));
+            taken.extend(free.map(|(name, _)| name));
+            free.is_none() && !wish.made.as_ref().is_some_and(|terms| meets_any(node, terms))
+        })?;
+        unmet.made.as_deref().or(unmet.free.first().map(|(_, terms)| terms.as_slice()))
+    }
+
     pub fn topology_misfit(&self, node: &Node) -> Option<Misfit> {
-        if let Some(terms) = self.places.iter().find(|terms| !meets_any(node, terms)) {
+        let unmet = self.places.iter().find(|terms| !meets_any(node, terms));
+        if let Some(terms) = unmet.map(Vec::as_slice).or_else(|| self.unmet_wish(node)) {
             return Some(Misfit::VolumeTopology {
                 key: unmet_key(node, terms).unwrap_or(HOSTNAME_LABEL.into()),
             });
@@ -78,6 +105,7 @@ impl<'a> Volumes<'a> {
             }
             needs.attachments.extend(self.attachment(key));
         }
+        needs.wishes.sort_by_key(|wish| wish.bytes);
         needs
     }
 
@@ -91,50 +119,67 @@ impl<'a> Volumes<'a> {
         if exclusive && self.users(key).bound > pod.node().is_some().into() {
             return None;
         }
-        let terms = if let Some(volume) = &claim.volume {
-            let volume = self.volume(volume)?;
-            let labelled = LEGACY_TOPOLOGY.iter().enumerate();
-            needs.legacy.extend(
-                labelled.filter_map(|(i, (key, _))| Some((i, volume.labels.get(key)?.clone()))),
-            );
-            volume.affinity.clone()
-        } else {
+        if exclusive && self.users(key).all > 1 {
+            needs
+                .places
+                .extend(self.nominated_users(pod, key).map(|node| vec![on(Operator::NotIn, node)]));
+        }
+        let Some(volume) = &claim.volume else {
             needs.unbound = true;
-            self.places_to_bind(claim)?
+            needs.wishes.push(self.wish(claim)?);
+            return Some(());
         };
-        if !terms.is_empty() {
-            needs.places.push(terms);
+        let volume = self.volume(volume)?;
+        let labelled = LEGACY_TOPOLOGY.iter().enumerate();
+        needs.legacy.extend(
+            labelled.filter_map(|(i, (key, _))| Some((i, volume.labels.get(key)?.clone()))),
+        );
+        if !volume.affinity.is_empty() {
+            needs.places.push(volume.affinity.clone());
         }
         Some(())
     }
 
-    /// Where a volume could be made for the claim, or a free one suits it.
-    fn places_to_bind(&self, claim: &Claim) -> Option<Vec<NodeTerm>> {
+    /// The nodes on which a nominee that outranks the pod has the claim reserved.
+    fn nominated_users(&self, pod: &Pod, claim: &ObjectKey) -> impl Iterator<Item = &NodeName> {
+        self.cluster.unbound.values().map(|waiting| &waiting.pod).filter_map(|other| {
+            let Placement::Nominated(node) = &other.placement else { return None };
+            let mounts =
+                other.key.namespace == claim.namespace && other.claims.contains(&claim.name);
+            (mounts && other.uid != pod.uid && other.spec.priority >= pod.spec.priority)
+                .then_some(node)
+        })
+    }
+
+    /// `None` if the claim can get a volume on no node.
+    fn wish(&self, claim: &Claim) -> Option<Wish> {
         let class = self.class(claim).filter(|class| class.waits_for_pod)?;
-        let anywhere =
-            |terms: Vec<NodeTerm>| if terms.is_empty() { vec![NodeTerm::default()] } else { terms };
-        let mut terms = vec![];
-        if class.provisioner.is_some() {
-            let allowed = class
-                .topologies
-                .iter()
-                .map(|labels| NodeTerm { labels: labels.clone(), name: vec![] });
-            terms = anywhere(allowed.collect());
-        }
-        if let Some(node) = &claim.selected_node {
-            terms
-                .iter_mut()
-                .for_each(|term| term.name.push(Requirement::equals("metadata.name", &**node)));
-        } else {
-            for (_, object) in self.cluster.objects_of(Kind::PersistentVolume, None) {
-                if let Object::Volume(volume) = object
-                    && suits(volume, claim)
-                {
-                    terms.extend(anywhere(volume.affinity.clone()));
-                }
+        let anywhere = claim.selected_node.as_ref().map(|node| on(Operator::In, node));
+        let made = class.provisioner.is_some().then(|| {
+            let within = |labels: &Selector| NodeTerm {
+                labels: labels.clone(),
+                ..anywhere.clone().unwrap_or_default()
+            };
+            match class.topologies.as_slice() {
+                [] => anywhere.iter().cloned().collect(),
+                allowed => allowed.iter().map(within).collect(),
+            }
+        });
+        let mut free = vec![];
+        for (key, object) in self.cluster.objects_of(Kind::PersistentVolume, None) {
+            if let Object::Volume(volume) = object
+                && claim.selected_node.is_none()
+                && suits(volume, claim)
+            {
+                free.push((&key.name, volume));
             }
         }
-        (!terms.is_empty()).then_some(terms)
+        free.sort_by_key(|(_, volume)| volume.bytes);
+        let free: Vec<_> = free
+            .into_iter()
+            .map(|(name, volume)| (name.clone(), volume.affinity.clone()))
+            .collect();
+        (made.is_some() || !free.is_empty()).then_some(Wish { bytes: claim.bytes, free, made })
     }
 
     fn attachment(&self, key: ObjectKey) -> Option<Attachment> {
@@ -183,9 +228,15 @@ impl<'a> Volumes<'a> {
     }
 }
 
+fn on(operator: Operator, node: &NodeName) -> NodeTerm {
+    let name = Requirement { operator, ..Requirement::equals("metadata.name", &**node) };
+    NodeTerm { name: vec![name], ..NodeTerm::default() }
+}
+
 fn suits(volume: &Volume, claim: &Claim) -> bool {
     volume.free
         && volume.class == claim.class
+        && volume.block == claim.block
         && volume.bytes >= claim.bytes
         && claim.access_modes.iter().all(|mode| volume.access_modes.contains(mode))
         && claim.selector.matches(&volume.labels)

@@ -104,6 +104,8 @@ pub struct Claim {
     pub selected_node: Option<NodeName>,
     pub bytes: i64,
     pub access_modes: Vec<Text>,
+    /// `volumeMode: Block`.
+    pub block: bool,
     pub selector: Selector,
     pub deleting: bool,
 }
@@ -119,6 +121,8 @@ pub struct Volume {
     pub class: Option<Text>,
     pub bytes: i64,
     pub access_modes: Vec<Text>,
+    /// `volumeMode: Block`.
+    pub block: bool,
     /// In phase Available, and reserved for no claim.
     pub free: bool,
 }

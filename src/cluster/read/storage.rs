@@ -29,6 +29,7 @@ wire! {
         volume_name: Text,
         storage_class_name: Text,
         access_modes: Vec<Text>,
+        volume_mode: Text,
         resources: Requirements,
         selector: LabelSelector,
     }
@@ -39,6 +40,7 @@ wire! {
         storage_class_name: Text,
         capacity: Amounts,
         access_modes: Vec<Text>,
+        volume_mode: Text,
         claim_ref: Option<IgnoredAny>,
         #[serde(flatten)]
         source: BTreeMap<Text, IgnoredAny>,
@@ -96,6 +98,7 @@ pub fn claim(Wire { metadata, spec, .. }: Wire<ClaimSpec, Nothing>) -> Result<Cl
         selected_node: selected_node.filter(|_| !bound).map(NodeName::from),
         bytes: resources(&spec.resources.requests)?.get("storage"),
         access_modes: spec.access_modes,
+        block: spec.volume_mode == "Block",
         selector: spec.selector.read(),
         deleting: metadata.deletion_timestamp.is_some(),
     })
@@ -111,6 +114,7 @@ pub fn volume(
         class: class_name(&metadata, &spec.storage_class_name),
         bytes: resources(&spec.capacity)?.get("storage"),
         access_modes: spec.access_modes,
+        block: spec.volume_mode == "Block",
         free: status.phase == "Available"
             && spec.claim_ref.is_none()
             && metadata.deletion_timestamp.is_none(),
