@@ -17,5 +17,5 @@ pub use lease::{Leadership, LeaseError, lead};
 pub use perform::perform;
 pub use permit::Permit;
 pub use read::{ConvertError, convert};
-pub use report::{NodeCounts, Reporter, active_backoff};
+pub use report::{NodeCounts, Reporter};
 pub use watch::watch;

@@ -9,7 +9,7 @@ use opentelemetry::{KeyValue, metrics::Meter};
 
 use super::lock;
 use crate::{
-    cluster::{NodeCounts, active_backoff},
+    cluster::NodeCounts,
     config::Bounds,
     decide::{Census, Condition, GroupView},
     event::*,
@@ -69,7 +69,7 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("cluster_autoscaler_memory_limits_bytes", "Bounds on the cluster's memory.", |c| limits(c.state.settings.memory_total, GIB as f64)),
     ("cluster_autoscaler_unneeded_nodes_count", "Nodes whose unneeded clock is running.", |c| one(NodeCounts::of(c, None).unneeded)),
     ("cluster_autoscaler_unremovable_nodes_count", "Nodes that stay, by reason.", unremovable),
-    ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(in_cooldown(c.state))),
+    ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(c.cooldown(None).is_some())),
     ("cluster_autoscaler_pending_node_deletions", "Nodes that are being drained or removed.", |c| one(c.state.work.drains.len() as f64)),
     ("plimsoll_synced", "Whether the view of each source is whole and current.", synced),
     ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
@@ -84,7 +84,7 @@ const GROUP: &[Gauge<OfGroup>] = &[
     ("cluster_autoscaler_node_group_max_count", "The group's maximum.", |_, group| group.max),
     ("cluster_autoscaler_node_group_target_count", "The group's target.", |_, group| group.state.target),
     ("cluster_autoscaler_node_group_healthiness", "Whether enough of its nodes are ready.", |c, group| c.group_outage(group).is_none().into()),
-    ("cluster_autoscaler_node_group_backoff_status", "Whether it is backed off.", |c, group| active_backoff(c, group).is_some().into()),
+    ("cluster_autoscaler_node_group_backoff_status", "Whether it is backed off.", |c, group| c.backoff(group).is_some().into()),
 ];
 
 /// The samples of one state, kept so that a scrape takes one census and not one for each gauge.
@@ -230,17 +230,6 @@ fn unremovable(census: &Census) -> Samples {
             reason => reason.into(),
         }),
     )
-}
-
-fn in_cooldown(state: &State) -> bool {
-    let settings = &state.settings;
-    let pausing =
-        |since: Option<Timestamp>, pause| since.is_some_and(|since| state.now < since + pause);
-    state.cloud.groups.values().any(|group| {
-        pausing(group.last_added, settings.scale_down_delay_after_add)
-            || pausing(group.last_removed, settings.scale_down_delay_after_delete)
-            || pausing(group.last_drain_failed, settings.scale_down_delay_after_failure)
-    })
 }
 
 fn synced(Census { state, .. }: &Census) -> Samples {

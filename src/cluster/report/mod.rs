@@ -11,7 +11,7 @@ use kube::Client;
 use notes::Notes;
 use recorder::Recorder;
 use serde_json::json;
-pub use status::{NodeCounts, active_backoff};
+pub use status::NodeCounts;
 use tokio::{sync::watch, task::JoinSet, time};
 
 use super::{

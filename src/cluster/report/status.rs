@@ -72,20 +72,6 @@ impl NodeCounts {
     }
 }
 
-pub fn active_backoff<'a>(census: &Census<'a>, group: &GroupView) -> Option<&'a Backoff> {
-    let definition = &group.state.group;
-    let covers = |scope: &Scope| match scope {
-        Scope::Group(id) => id == group.id,
-        Scope::Zone(zone) => definition.zones == [zone.clone()],
-        Scope::ServerGroup(id) => definition.server_group.as_ref().is_some_and(|own| own.id == *id),
-        Scope::Project => true,
-    };
-    let mut backoffs = census.state.backoffs.iter();
-    backoffs
-        .find(|(scope, backoff)| census.state.now < backoff.until && covers(scope))
-        .map(|(_, backoff)| backoff)
-}
-
 /// As Go prints a time by default.
 pub fn go_time(time: jiff::Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
@@ -120,7 +106,7 @@ impl History {
         let counts = NodeCounts::of(census, group);
         let healthy =
             group.map_or(!census.state.halted, |group| census.group_outage(group).is_none());
-        let backoff = group.and_then(|group| active_backoff(census, group));
+        let backoff = group.and_then(|group| census.backoff(group));
         let scale_up = match backoff {
             _ if group.is_some() && !healthy => "Unhealthy",
             Some(_) => "Backoff",
@@ -149,7 +135,7 @@ impl History {
             all["health"]["minSize"] = group.min.into();
             all["health"]["maxSize"] = group.max.into();
         }
-        if let Some(Backoff { failure, .. }) = backoff {
+        if let Some((_, Backoff { failure, .. })) = backoff {
             all["scaleUp"]["backoffInfo"] =
                 json!({"errorCode": failure.class, "errorMessage": failure.message});
         }
