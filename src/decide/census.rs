@@ -118,7 +118,7 @@ impl<'a> Census<'a> {
 
         let group = owner.and_then(|group| self.group_index(&group.group.id));
         let young =
-            state.now < node.created + startup_time(&state.settings, owner.map(|g| &*g.group));
+            state.now < entry.born() + startup_time(&state.settings, owner.map(|g| &*g.group));
         let condition = if entry.doomed || machine.is_some_and(|machine| machine.is_leaving()) {
             Condition::Leaving
         } else if node.marks.suspended {

@@ -78,7 +78,11 @@ impl Allowance {
     /// What may still be bought, counting machines on their way.
     pub fn ceilings(census: &Census<'_>) -> Self {
         let mut all = Self::default();
-        let nodes = census.nodes.iter().filter(|view| view.condition != Condition::Leaving);
+        // A removal frees nothing until the cloud has taken it, for it may yet fail.
+        let nodes = census.nodes.iter().filter(|view| {
+            let machine = census.state.cloud.machine(&view.node.machine);
+            view.condition != Condition::Leaving || machine.is_some_and(|m| !m.is_leaving())
+        });
         let mut stock: Vec<_> = nodes.map(|view| (Footprint::of_node(census, view), 1)).collect();
         let (unknown, mut unnamed) = (Template::default(), vec![]);
         for group in &census.groups {

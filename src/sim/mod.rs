@@ -240,7 +240,9 @@ impl Sim {
     /// Writes the present journal into a data directory that has none.
     pub fn write_journal(&self, directory: &Path) -> Result<(), JournalError> {
         let mut journal = Journal::create(directory, &Snapshot::empty())?;
-        for commit in self.records().chunk_by(|one, next| one.at == next.at) {
+        // A commit costs far more than a record, so each holds ten minutes.
+        let period = |record: &Record| record.at.0 / 600_000;
+        for commit in self.records().chunk_by(|one, next| period(one) == period(next)) {
             journal.append_unsynced(commit)?;
         }
         journal.sync()

@@ -45,6 +45,8 @@ pub struct NodeState {
     pub node: Arc<Node>,
     /// The record in which it first appeared.
     pub seen: Seq,
+    /// When, by our clock, the watch showed it being created. Zero for a node that a list found.
+    pub appeared: Timestamp,
     /// The purchase that it answered.
     pub bought: Option<(SlotId, Purpose)>,
     pub unneeded_since: Option<Timestamp>,
@@ -86,6 +88,14 @@ pub struct Unbound {
 pub struct Occupancy {
     pub pods: Vec<Arc<Pod>>,
     pub requested: Resources,
+}
+
+impl NodeState {
+    /// When its start-up began. By its creation time alone, a clock that is ahead of the API
+    /// server's would make every new node overdue at once.
+    pub fn born(&self) -> Timestamp {
+        self.node.created.max(self.appeared)
+    }
 }
 
 impl Cluster {
@@ -178,8 +188,9 @@ impl Cluster {
 
     pub(super) fn put_node(&mut self, node: &Arc<Node>, seq: Seq, now: Timestamp) {
         let known = self.drop_node(&node.name).filter(|old| old.node.created == node.created);
-        let mut entry = known
-            .map_or_else(|| NodeState { seen: seq, ..Default::default() }, Arc::unwrap_or_clone);
+        let appeared = if self.link == Link::Synced { now } else { Timestamp::default() };
+        let new = || NodeState { seen: seq, appeared, ..Default::default() };
+        let mut entry = known.map_or_else(new, Arc::unwrap_or_clone);
         if node.marks.held && !entry.node.marks.held {
             entry.held_late = node.ready.then_some(now);
         }

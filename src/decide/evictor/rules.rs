@@ -1,6 +1,9 @@
 //! The drain rules: which pods keep their node.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
     event::{Blocker, MoveKind},
@@ -154,13 +157,24 @@ pub fn surged_by(state: &State, pod: &Pod, kind: MoveKind) -> Option<ObjectKey> 
 /// The further rules for choosing a node to drain.
 pub struct Scruples<'a> {
     state: &'a State,
-    /// For each Deployment, how many of its ReplicaSets want pods, and when one last changed.
-    deployments: OnceCell<BTreeMap<ObjectKey, (u32, Timestamp)>>,
+    deployments: OnceCell<BTreeMap<ObjectKey, Revisions>>,
+    /// The owners that have a pod which is not ready yet.
+    warming: OnceCell<BTreeSet<ObjectKey>>,
+}
+
+/// A Deployment's ReplicaSets.
+#[derive(Default)]
+struct Revisions {
+    /// How many want pods.
+    live: u32,
+    changed: Timestamp,
+    /// When one last came to want none.
+    retired: Option<Timestamp>,
 }
 
 impl<'a> Scruples<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { state, deployments: OnceCell::new() }
+        Self { state, deployments: OnceCell::new(), warming: OnceCell::new() }
     }
 
     /// The blocker, with the time at which it may have passed.
@@ -205,19 +219,32 @@ impl<'a> Scruples<'a> {
     fn rollout(&self, pod: &Pod, owner: &Owner, changed: Timestamp) -> Option<Timestamp> {
         let Some(deployment) = &owner.deployment else { return owner.updating.then_some(changed) };
         let all = self.deployments.get_or_init(|| {
-            let mut all = BTreeMap::<_, (u32, Timestamp)>::new();
+            let mut all = BTreeMap::<_, Revisions>::new();
             for (id, entry) in &self.state.cluster.objects {
                 if let Some((Owner { deployment: Some(name), desired, .. }, changed)) =
                     as_owner(entry)
                 {
-                    let (sets, latest) = all.entry(id.key.sibling(name)).or_default();
-                    (*sets, *latest) = (*sets + u32::from(*desired > 0), changed.max(*latest));
+                    let sets = all.entry(id.key.sibling(name)).or_default();
+                    sets.live += u32::from(*desired > 0);
+                    sets.changed = sets.changed.max(changed);
+                    sets.retired = sets.retired.max((*desired == 0).then_some(changed));
                 }
             }
             all
         });
-        all.get(&pod.key.sibling(deployment))
-            .filter(|(sets, _)| *sets > 1)
-            .map(|(_, latest)| *latest)
+        let sets = all.get(&pod.key.sibling(deployment))?;
+        // The old revision is gone before the last pods of the new one are ready.
+        let is_last_step =
+            |at: &Timestamp| self.state.now < *at + ROLLOUT_DEADLINE && self.is_warming(pod);
+        if sets.live > 1 { Some(sets.changed) } else { sets.retired.filter(is_last_step) }
+    }
+
+    fn is_warming(&self, pod: &Pod) -> bool {
+        let owners = self.warming.get_or_init(|| {
+            let pods = self.state.cluster.pods.values();
+            let unready = pods.filter(|pod| !pod.ready && pod.deleting.is_none());
+            unready.filter_map(|pod| Some(pod.key.sibling(&pod.owner.as_ref()?.name))).collect()
+        });
+        pod.owner.as_ref().is_some_and(|owner| owners.contains(&pod.key.sibling(&owner.name)))
     }
 }

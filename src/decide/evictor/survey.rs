@@ -118,7 +118,7 @@ fn consider<'a>(
     }
     if candidate.view.condition == Condition::Starting {
         out.reached(
-            candidate.view.node.created
+            candidate.view.state.born()
                 + startup_time(settings, Some(&candidate.group.state.group)),
         );
         return Err(KeepReason::Starting {});

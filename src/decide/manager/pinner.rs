@@ -160,7 +160,7 @@ impl<'a> Pinner<'a> {
             _ if self.census.is_draining(view.node) => false,
             Condition::Ready => true,
             Condition::Starting => !out.reached(
-                view.node.created
+                view.state.born()
                     + startup_time(&state.settings, group.map(|group| &*group.state.group)),
             ),
             Condition::Unready
