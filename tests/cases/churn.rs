@@ -1,0 +1,60 @@
+//! Pods are moved for nothing.
+
+use super::*;
+
+/// Two nodes can give way to a larger one only if the small pod goes to a third, which is nearly
+/// full and so is the scheduler's last choice.
+fn a_swap_that_hangs_on_one_placement(may_bind: bool) -> Case {
+    let larger = SimGroup::new("larger", 0..=1).cpus(6).price(1.3);
+    let groups = [SimGroup::new("fixed", 1..=1), SimGroup::new("w", 0..=2), larger];
+    let mut case = Case::with(groups, eager_evictor);
+    case.world.cluster.rights.bind_pods = may_bind;
+    case.fill("fixed", 1, 1, &Workload::bare("anchor", 0).cpu(3000));
+    let nodes = case.fill("w", 2, 1, &Workload::deployment("big", 0).cpu(3000));
+    case.add(Workload::deployment("small", 0));
+    case.place("small", &nodes[0]);
+    case.run_minutes(12 * 60);
+    case
+}
+
+#[test]
+fn a_swap_that_the_scheduler_may_spoil_is_attempted_at_most_once() {
+    let case = a_swap_that_hangs_on_one_placement(false);
+    let attempts = case.moves(MoveKind::Replacement);
+    assert!(attempts <= 1 && case.bought("w") == 0, "{attempts} attempts");
+    let is_miss = |event: &Event| {
+        matches!(event, Event::DrainAbandoned { reason: AbandonReason::PlanMissed { .. }, .. })
+    };
+    assert!(attempts == 0 || case.size("w") == 0 || case.events().any(is_miss));
+    assert_eq!(case.unfinished_business(), None);
+}
+
+#[test]
+fn the_same_swap_succeeds_when_pods_can_be_pinned() {
+    let case = a_swap_that_hangs_on_one_placement(true);
+    assert_eq!(case.moves(MoveKind::Replacement), 1);
+    assert_eq!((case.size("w"), case.size("larger"), case.pending()), (0, 1, 0));
+}
+
+#[test]
+fn a_rollout_is_left_alone_and_its_surplus_goes_afterwards() {
+    let mut case = Case::with([SimGroup::new("w", 1..=30).cpus(8)], |settings| {
+        eager_evictor(settings);
+        settings.scale_down_unneeded_time = Span::minutes(1);
+        settings.scale_down_delay_after_add = Span::ZERO;
+    });
+    let web = Workload::deployment("web", 0).cpu(400).ready_after(Span::minutes(8));
+    case.fill("w", 10, 20, &web);
+    case.run_minutes(10);
+    case.roll("web");
+    let is_over = |sim: &Sim| {
+        let is_new = |pod: &Pod| pod.owner.as_ref().is_some_and(|owner| owner.name == "web-r2");
+        sim.world.cluster.pods().all(|pod| is_new(pod) && pod.ready)
+    };
+    assert!(case.run_until(Span::minutes(60), is_over));
+    assert_eq!(case.first_eviction(), None);
+    assert!(case.totals().nodes_peak > 10, "the surge was to need more nodes");
+
+    case.run_minutes(90);
+    assert_eq!((case.size("w"), case.pending()), (10, 0));
+}
