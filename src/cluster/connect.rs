@@ -38,7 +38,7 @@ pub async fn connect(runtime: &Runtime) -> Result<Client, ConnectError> {
         // These errors quote the proxy's URL, which may hold a password.
         kube::Error::ProxyProtocolDisabled { .. }
         | kube::Error::ProxyProtocolUnsupported { .. } => {
-            ConnectError("a proxy is not supported: unset HTTPS_PROXY and proxy-url".into())
+            ConnectError("HTTPS_PROXY or proxy-url must name an HTTP proxy".into())
         }
         error => ConnectError(error.to_string()),
     })
