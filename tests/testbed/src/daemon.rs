@@ -143,7 +143,7 @@ impl Daemon {
         crate::until_some("the daemon to exit", || self.with_process(Process::exited)).await
     }
 
-    /// The last step of a test: stops the daemon cleanly, if it runs.
+    /// The last step of a test: stops the daemon cleanly, if it runs, and recomputes its decisions.
     pub async fn finish(&mut self) {
         if lock(&self.process).is_some() {
             assert!(self.is_running(), "the daemon has exited by itself");
@@ -151,6 +151,11 @@ impl Daemon {
             assert!(status.success(), "after SIGTERM the daemon ended with {status}");
         }
         assert!(!self.log().contains("panicked at"), "the daemon panicked");
+        if let Some(data_dir) = self.flag("--data-dir") {
+            let replay = self.command(["replay", "--verify", "--data-dir", data_dir]).await;
+            let said = [replay.stdout, replay.stderr].concat();
+            assert!(replay.status.success(), "replay: {}", String::from_utf8_lossy(&said));
+        }
     }
 
     pub fn signal(&self, name: &str) {
