@@ -144,7 +144,15 @@ impl Lock {
         }
         let ours = permit.is_valid();
         permit.revoke();
-        if ours && let Err(error) = self.vacate().await {
+        if !ours {
+            return;
+        }
+        let mut vacated = self.vacate().await;
+        // A renewal that was under way when we stopped can land between the read and the write.
+        if vacated.as_ref().is_err_and(|error| error.code() == Some(409)) {
+            vacated = self.vacate().await;
+        }
+        if let Err(error) = vacated {
             tracing::warn!("cannot release {}: {error}", self.path());
         }
     }

@@ -64,7 +64,7 @@ fn is_vital(kind: Kind) -> bool {
 
 fn cost_of_lacking(kind: Kind) -> &'static str {
     match kind {
-        Kind::DaemonSet => "their pods are known only from existing nodes, and may keep those",
+        Kind::DaemonSet => "their pods are known only from existing nodes",
         Kind::Namespace => "pods with a namespace selector buy nothing and keep their nodes",
         Kind::PersistentVolumeClaim | Kind::PersistentVolume | Kind::StorageClass => {
             "pods that depend on them buy nothing and keep their nodes"

@@ -69,6 +69,9 @@ impl Signal {
         if let Some(other) = self.setting("PROTOCOL").filter(|protocol| protocol != "grpc") {
             return Err(invalid(format!("the protocol is {other}, and only grpc is supported")));
         }
+        if let Some(other) = self.setting("COMPRESSION").filter(|name| name != "none") {
+            return Err(invalid(format!("the compression is {other}, and only none is supported")));
+        }
         if !address.contains("://") {
             address.insert_str(
                 0,
