@@ -36,6 +36,11 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Whether it has started far enough for the scheduler to use it.
+    pub fn is_open(&self) -> bool {
+        self.ready && !self.has_taint("node.kubernetes.io/not-ready")
+    }
+
     pub fn is_control_plane(&self) -> bool {
         ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
             .iter()

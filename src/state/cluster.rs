@@ -192,7 +192,7 @@ impl Cluster {
         let new = || NodeState { seen: seq, appeared, ..Default::default() };
         let mut entry = known.map_or_else(new, Arc::unwrap_or_clone);
         if node.marks.held && !entry.node.marks.held {
-            entry.held_late = node.ready.then_some(now);
+            entry.held_late = node.is_open().then_some(now);
         }
         entry.node = node.clone();
         self.nodes.insert(node.name.clone(), Arc::new(entry));

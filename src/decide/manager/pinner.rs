@@ -16,7 +16,7 @@ use crate::{
     state::{Slot, State},
 };
 
-/// How long the scheduler gets to notice a hold before we bind, and our bindings before a release.
+/// How long the scheduler gets to notice our bindings before a release, and at least to notice a hold.
 const SCHEDULER_LAG: Span = Span::secs(1);
 /// How long a ready node's room stays set aside with nothing happening.
 const PATIENCE: Span = Span::minutes(1);
@@ -141,7 +141,11 @@ impl<'a> Pinner<'a> {
                     && (slot.group.is_some() || purchases_are_ready(census, id.claim))
             }
         };
-        let pins = steers && is_pinning(state) && !slot.unpinned;
+        // The scheduler already has these pods in hand, and binding beside it could overfill the node.
+        let too_late =
+            if node.marks.held { view.state.held_late.is_some() } else { node.is_open() };
+        let pins =
+            steers && is_pinning(state) && !slot.unpinned && !(too_late && slot.serves.is_none());
         if pins && is_schedulable(node, &state.settings) && self.is_held(view, out) {
             self.bind(&node.name, host, &pinnable, out);
         }
@@ -184,10 +188,11 @@ impl<'a> Pinner<'a> {
     }
 
     fn is_held(&self, view: &NodeView<'_>, out: &mut Agenda) -> bool {
+        let notice = SCHEDULER_LAG.max(self.census.state.settings.node_delete_delay_after_taint);
         view.node.marks.held
             && view.node.cordoned
             && !matches!(view.state.marked, Some((Marking::Release, _)))
-            && view.state.held_late.is_none_or(|at| out.reached(at + SCHEDULER_LAG))
+            && view.state.held_late.is_none_or(|at| out.reached(at + notice))
     }
 
     fn bind(

@@ -5,7 +5,9 @@ fn delays(supply: Supply, minutes: u64) -> Vec<Span> {
     case.add(big("web", 3));
     case.run_minutes(minutes);
     let mut all: Vec<_> = (case.events())
-        .filter_map(|event| if let Event::BackedOff { backoff, .. } = event { Some(backoff.delay) } else { None })
+        .filter_map(|event| {
+            if let Event::BackedOff { backoff, .. } = event { Some(backoff.delay) } else { None }
+        })
         .collect();
     all.dedup();
     all
@@ -13,25 +15,38 @@ fn delays(supply: Supply, minutes: u64) -> Vec<Span> {
 
 #[test]
 fn a_backoff_doubles_up_to_its_limit_whichever_way_the_cloud_fails() {
-    for supply in [Supply::Refused(FailureClass::Quota), Supply::Fails(FailureClass::NoCapacity), Supply::NeverJoins] {
+    for supply in [
+        Supply::Refused(FailureClass::Quota),
+        Supply::Fails(FailureClass::NoCapacity),
+        Supply::NeverJoins,
+    ] {
         assert_eq!(delays(supply, 180), [5, 10, 20, 30].map(Span::minutes), "{supply:?}");
     }
 }
 
 #[test]
 fn throttling_is_retried_within_seconds() {
-    assert_eq!(delays(Supply::Refused(FailureClass::Throttled), 60), [10, 20, 40, 80, 160, 300].map(Span::secs));
+    assert_eq!(
+        delays(Supply::Refused(FailureClass::Throttled), 60),
+        [10, 20, 40, 80, 160, 300].map(Span::secs)
+    );
 }
 
 #[test]
 fn failed_machines_are_cleared_and_the_backoff_outlasts_a_restart() {
-    let mut case = Case::new([group("best").supply(Supply::Fails(FailureClass::Quota)), group("next").price(2.0)]);
+    let mut case = Case::new([
+        group("best").supply(Supply::Fails(FailureClass::Quota)),
+        group("next").price(2.0),
+    ]);
     case.add(big("web", 1));
     case.run_minutes(3);
     case.restart();
     case.scale("web", 2);
     case.run_minutes(2);
-    assert_eq!((case.bought("best"), case.size("best"), case.size("next"), case.pending()), (1, 0, 2, 0));
+    assert_eq!(
+        (case.bought("best"), case.size("best"), case.size("next"), case.pending()),
+        (1, 0, 2, 0)
+    );
 }
 
 #[test]

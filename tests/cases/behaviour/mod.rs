@@ -30,7 +30,9 @@ pub fn sizes_for<const N: usize>(
 
 /// When the first removal was asked for.
 pub fn first_removal(case: &Case) -> Option<Span> {
-    case.actions().find(|(_, action)| matches!(action, Action::Remove { .. })).map(|(at, _)| at.since(START))
+    case.actions()
+        .find(|(_, action)| matches!(action, Action::Remove { .. }))
+        .map(|(at, _)| at.since(START))
 }
 
 /// The whole minutes until the first removal.

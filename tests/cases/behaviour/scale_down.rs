@@ -33,16 +33,25 @@ fn each_drain_rule_keeps_its_node_until_its_flag_lifts_it() {
     let system = || Workload::deployment("kube-system/dns", 0);
     type Row<'a> = (Workload, Blocker, &'a dyn Fn(&mut Settings));
     let rows: [Row<'_>; 4] = [
-        (scratch, Blocker::LocalStorageRequested { volume: "scratch".into() }, &|s| s.skip_nodes_with_local_storage = false),
+        (scratch, Blocker::LocalStorageRequested { volume: "scratch".into() }, &|s| {
+            s.skip_nodes_with_local_storage = false
+        }),
         (system(), Blocker::UnmovableKubeSystemPod {}, &|s| s.skip_nodes_with_system_pods = false),
-        (system(), Blocker::UnmovableKubeSystemPod {}, &|s| s.blocking_system_pod_distruption_timeout = Some(Span::minutes(20))),
-        (Workload::new(Controller::Custom, "db", 0), Blocker::NotReplicated {}, &|s| s.skip_nodes_with_custom_controller_pods = false),
+        (system(), Blocker::UnmovableKubeSystemPod {}, &|s| {
+            s.blocking_system_pod_distruption_timeout = Some(Span::minutes(20))
+        }),
+        (Workload::new(Controller::Custom, "db", 0), Blocker::NotReplicated {}, &|s| {
+            s.skip_nodes_with_custom_controller_pods = false
+        }),
     ];
     for (workload, rule, lift) in rows {
         assert_eq!(blocker(workload.clone(), |_| {}), Some(rule));
         assert_eq!(blocker(workload, lift), None);
     }
-    assert_eq!(blocker(web(), |s| s.min_replica_count = 2), Some(Blocker::MinReplicasReached { replicas_min: 2 }));
+    assert_eq!(
+        blocker(web(), |s| s.min_replica_count = 2),
+        Some(Blocker::MinReplicasReached { replicas_min: 2 })
+    );
 }
 
 #[test]
@@ -56,7 +65,10 @@ fn marks_on_a_pod_outrank_the_other_rules() {
         (marked(Workload::bare("one", 0), SafeToEvict::Yes), None),
         (marked(web(), SafeToEvict::OnCompletion), Some(Blocker::AwaitingCompletion {})),
         (web().with(|this| this.protected = true), Some(Blocker::DoNotDisrupt {})),
-        (web().with(|this| this.spec.unmodelled = Some("claims".into())), Some(Blocker::Unmodelled { what: "claims".into() })),
+        (
+            web().with(|this| this.spec.unmodelled = Some("claims".into())),
+            Some(Blocker::Unmodelled { what: "claims".into() }),
+        ),
     ] {
         assert_eq!(blocker(workload, |_| {}), rule);
     }
@@ -65,7 +77,10 @@ fn marks_on_a_pod_outrank_the_other_rules() {
 #[test]
 fn a_node_goes_at_the_threshold_and_stays_just_above_it() {
     let (case, _) = lone_pod(web().cpu(2000), |_| {});
-    assert_eq!((minutes_to_removal(&case), case.totals().evictions, case.pending()), (Some(10), 1, 0));
+    assert_eq!(
+        (minutes_to_removal(&case), case.totals().evictions, case.pending()),
+        (Some(10), 1, 0)
+    );
     let (case, node) = lone_pod(web().cpu(2001), |_| {});
     assert_eq!(case.why_kept(&node), KeepReason::Busy { threshold_percent: 50 });
 }
@@ -73,7 +88,8 @@ fn a_node_goes_at_the_threshold_and_stays_just_above_it() {
 #[test]
 fn daemon_sets_count_towards_utilisation_unless_ignored() {
     let size_with = |ignore| {
-        let mut case = Case::with([group("w")], |settings| settings.ignore_daemonsets_utilization = ignore);
+        let mut case =
+            Case::with([group("w")], |settings| settings.ignore_daemonsets_utilization = ignore);
         case.add(Workload::daemon_set("agent").cpu(2500));
         case.add_nodes("w", 1);
         case.run_minutes(15);
@@ -129,7 +145,10 @@ fn a_drain_carries_on_after_a_restart_at_each_step() {
         case.run_to_intent(Span::minutes(11), step);
         case.restart();
         case.run_minutes(3);
-        assert_eq!((case.size("w"), case.totals().evictions, case.unfinished_business()), (1, 1, None));
+        assert_eq!(
+            (case.size("w"), case.totals().evictions, case.unfinished_business()),
+            (1, 1, None)
+        );
     }
 }
 
@@ -138,7 +157,10 @@ fn an_unhealthy_cluster_halts_scaling_in_both_directions() {
     let size_with = |broken: usize| {
         let mut case = Case::new([group("w"), group("other").label("other", "true")]);
         let nodes = case.add_nodes("w", 8);
-        case.configure(Settings { scale_down_unneeded_time: Span::minutes(25), ..Default::default() });
+        case.configure(Settings {
+            scale_down_unneeded_time: Span::minutes(25),
+            ..Default::default()
+        });
         case.run_minutes(16);
         nodes[..broken].iter().for_each(|node| case.world.cluster.break_node(node));
         case.add(big("web", 1).select("other", "true"));

@@ -20,7 +20,8 @@ fn its_switches_and_waits_decide_when_a_node_is_emptied() {
     let minutes = |keys: &str| {
         let mut case = two_half_empty_nodes(keys);
         case.run_minutes(60);
-        let suggested = case.events().filter(|event| matches!(event, Event::MoveSuggested { .. })).count();
+        let suggested =
+            case.events().filter(|event| matches!(event, Event::MoveSuggested { .. })).count();
         (minutes_to_removal(&case), suggested)
     };
     check(
@@ -34,7 +35,10 @@ fn its_switches_and_waits_decide_when_a_node_is_emptied() {
             ("enabled: true, cycle_interval: 12m", (Some(12), 0)),
             ("enabled: true, disruption_budgets: [{nodes: '0'}]", (None, 0)),
             ("enabled: true, disruption_budgets: [{nodes: '0', duration: 30m}]", (Some(30), 0)),
-            ("enabled: true, disruption_budgets: [{nodes: '0', start: '00:02', duration: 30m}]", (Some(32), 0)),
+            (
+                "enabled: true, disruption_budgets: [{nodes: '0', start: '00:02', duration: 30m}]",
+                (Some(32), 0),
+            ),
             ("enabled: true, disruption_budgets: [{nodes: '0', days: [mon]}]", (None, 0)),
             ("enabled: true, disruption_budgets: [{nodes: '0', days: [tue]}]", (Some(5), 0)),
         ],
@@ -43,7 +47,10 @@ fn its_switches_and_waits_decide_when_a_node_is_emptied() {
 
 /// One pod alone on a node, with room for it on a node that cannot go.
 fn lone_pod(keys: &str, workload: &Workload) -> Case {
-    let mut case = Case::with([group("w"), SimGroup::new("fixed", 1..=1)], evictor(&format!("enabled: true, {keys}")));
+    let mut case = Case::with(
+        [group("w"), SimGroup::new("fixed", 1..=1)],
+        evictor(&format!("enabled: true, {keys}")),
+    );
     case.add_nodes("fixed", 1);
     case.fill("w", 1, 1, workload);
     case
@@ -65,14 +72,20 @@ fn aggressive_mode_moves_more_but_never_a_bare_pod_that_is_not_disposable() {
             case.run_minutes(20);
             case.size("w") == 0
         };
-        assert_eq!((moved(""), moved("aggressive_mode: true")), (normal, aggressive), "{}", workload.key);
+        assert_eq!(
+            (moved(""), moved("aggressive_mode: true")),
+            (normal, aggressive),
+            "{}",
+            workload.key
+        );
     }
 }
 
 #[test]
 fn ignoring_budgets_means_trying_at_the_back_off_interval_and_never_forcing() {
     let tries = |keys: &str| {
-        let mut case = lone_pod(&format!("aggressive_mode: true, {keys}"), &Workload::deployment("web", 0));
+        let mut case =
+            lone_pod(&format!("aggressive_mode: true, {keys}"), &Workload::deployment("web", 0));
         case.add_budget("web", Availability::MinAvailable(1));
         case.run_minutes(10);
         assert_eq!((case.totals().evictions, case.size("w")), (0, 1));
@@ -91,7 +104,8 @@ fn ignoring_budgets_means_trying_at_the_back_off_interval_and_never_forcing() {
 #[test]
 fn a_single_replica_is_rolled_instead_of_evicted_when_asked() {
     let moved = |keys: &str| {
-        let mut case = lone_pod(keys, &Workload::deployment("web", 0).ready_after(Span::minutes(1)));
+        let mut case =
+            lone_pod(keys, &Workload::deployment("web", 0).ready_after(Span::minutes(1)));
         case.run_minutes(20);
         (case.size("w"), case.totals().evictions)
     };
@@ -101,7 +115,10 @@ fn a_single_replica_is_rolled_instead_of_evicted_when_asked() {
 #[test]
 fn a_replacement_must_save_more_than_the_margin() {
     let swapped = |keys: &str| {
-        let mut case = Case::with([group("dear"), group("cheap").price(0.9)], evictor(&format!("enabled: true, {keys}")));
+        let mut case = Case::with(
+            [group("dear"), group("cheap").price(0.9)],
+            evictor(&format!("enabled: true, {keys}")),
+        );
         case.fill("dear", 1, 4, &Workload::deployment("web", 0));
         case.run_minutes(20);
         (case.size("dear"), case.size("cheap"))
@@ -119,7 +136,10 @@ fn a_replacement_must_save_more_than_the_margin() {
 #[test]
 fn a_budget_caps_the_nodes_that_are_drained_at_once() {
     let peak = |nodes: &str| {
-        let mut case = Case::with([group("w")], evictor(&format!("enabled: true, disruption_budgets: [{{nodes: '{nodes}'}}]")));
+        let mut case = Case::with(
+            [group("w")],
+            evictor(&format!("enabled: true, disruption_budgets: [{{nodes: '{nodes}'}}]")),
+        );
         case.fill("w", 20, 1, &Workload::deployment("web", 0));
         let mut peak = 0;
         let compacted = case.run_until(Span::minutes(60), |sim| {

@@ -21,7 +21,10 @@ fn its_keys_decide_which_pods_get_which_machines() {
             ("enabled: true, max_reclaim_rate: 10, reclaim_rates: {spot: 10}", [1, 0, 4]),
             ("enabled: true, max_reclaim_rate: 10, reclaim_rates: {spot: 9}", [1, 4, 0]),
             ("enabled: true, spot_diversity_enabled: true", [1, 2, 2]),
-            ("enabled: true, spot_diversity_enabled: true, spot_diversity_price_increase_limit: 6", [1, 3, 1]),
+            (
+                "enabled: true, spot_diversity_enabled: true, spot_diversity_price_increase_limit: 6",
+                [1, 3, 1],
+            ),
         ],
     );
 }
@@ -31,7 +34,8 @@ fn backups_return_to_spot_at_the_restore_rate() {
     let minutes = |keys: &str| {
         let [demand, spot_group, _] = groups();
         let out = spot_group.supply(Supply::Refused(FailureClass::NoCapacity));
-        let mut case = Case::with([demand, out], spot(&format!("enabled: true, spot_backups: {{{keys}}}")));
+        let mut case =
+            Case::with([demand, out], spot(&format!("enabled: true, spot_backups: {{{keys}}}")));
         case.add(big("batch", 1).tolerate(SPOT));
         case.run_minutes(3);
         assert_eq!((case.size("demand"), case.pending()), (1, 0));
@@ -39,7 +43,14 @@ fn backups_return_to_spot_at_the_restore_rate() {
         case.run_minutes(60);
         minutes_to_removal(&case)
     };
-    check(minutes, [("enabled: false", None), ("enabled: true", Some(32)), ("enabled: true, spot_backup_restore_rate_seconds: 600", Some(12))]);
+    check(
+        minutes,
+        [
+            ("enabled: false", None),
+            ("enabled: true", Some(32)),
+            ("enabled: true, spot_backup_restore_rate_seconds: 600", Some(12)),
+        ],
+    );
 }
 
 /// Six spot machines with a pod each, of which the cloud reclaims two.
@@ -47,7 +58,8 @@ fn after_two_reclaims(keys: &str) -> Case {
     let mut case = Case::with(groups(), spot(&format!("enabled: true, {keys}")));
     case.add(big("batch", 6).tolerate(SPOT));
     case.run_minutes(5);
-    let doomed: Vec<_> = case.world.cloud.machines("spot").take(2).map(|machine| machine.id.clone()).collect();
+    let doomed: Vec<_> =
+        case.world.cloud.machines("spot").take(2).map(|machine| machine.id.clone()).collect();
     doomed.iter().for_each(|machine| case.world.cloud.reclaim(machine));
     case
 }
@@ -74,7 +86,10 @@ fn reclaims_in_our_own_journal_steer_purchases_and_predictions() {
             ("max_reclaim_rate: 34", (6, 0)),
             ("max_reclaim_rate: 33", (4, 2)),
             ("spot_interruption_predictions: {enabled: true}", (0, 6)),
-            ("spot_interruption_predictions: {enabled: true, spot_interruption_predictions_type: AWSRebalanceRecommendations}", (6, 0)),
+            (
+                "spot_interruption_predictions: {enabled: true, spot_interruption_predictions_type: AWSRebalanceRecommendations}",
+                (6, 0),
+            ),
         ],
     );
 }

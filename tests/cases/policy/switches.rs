@@ -5,7 +5,13 @@ const SCOPED: &str = "scheduling.cast.ai/scoped-autoscaler";
 #[test]
 fn switches_and_ceilings_decide_how_many_machines_are_bought() {
     check(
-        |yaml| sizes_for([group("w")], [big("web", 4), big("scoped", 1).tolerate(SCOPED)], policy(yaml))[0],
+        |yaml| {
+            sizes_for(
+                [group("w")],
+                [big("web", 4), big("scoped", 1).tolerate(SCOPED)],
+                policy(yaml),
+            )[0]
+        },
         [
             ("", 5),
             ("enabled: false", 0),
@@ -29,7 +35,11 @@ fn switches_and_floors_decide_how_many_empty_nodes_stay() {
         case.run_minutes(15);
         case.size("w")
     };
-    let gke = |floor| format!("cluster_autoscaling: {{enabled: true, max_cpu_cores: 99, max_memory_gb: 999, {floor}}}");
+    let gke = |floor| {
+        format!(
+            "cluster_autoscaling: {{enabled: true, max_cpu_cores: 99, max_memory_gb: 999, {floor}}}"
+        )
+    };
     check(
         left,
         [
@@ -67,7 +77,9 @@ fn delays_decide_when_an_empty_node_goes() {
 }
 
 fn pool() -> [SimGroup; 2] {
-    let in_pool = |this: &mut SimGroup| this.group.pool = Some(Pool { name: "web".into(), ..Default::default() });
+    let in_pool = |this: &mut SimGroup| {
+        this.group.pool = Some(Pool { name: "web".into(), ..Default::default() })
+    };
     [group("a").zone("a").with(in_pool), group("b").zone("b").price(1.1).with(in_pool)]
 }
 
@@ -76,7 +88,12 @@ fn a_pool_is_bounded_by_zone_or_in_total_and_may_be_evened_out() {
     let entry = |keys: &str| policy(&format!("node_pools: [{{name: web, {keys}}}]"));
     check(
         |keys| sizes_for(pool(), [big("web", 4)], entry(keys)),
-        [("location_policy: ANY", [4, 0]), ("location_policy: BALANCED", [2, 2]), ("max_count: 3", [3, 1]), ("total_max_count: 3", [3, 0])],
+        [
+            ("location_policy: ANY", [4, 0]),
+            ("location_policy: BALANCED", [2, 2]),
+            ("max_count: 3", [3, 1]),
+            ("total_max_count: 3", [3, 0]),
+        ],
     );
     let mut case = Case::with(pool(), entry("total_min_count: 3"));
     case.add_nodes("a", 2);
@@ -88,8 +105,16 @@ fn a_pool_is_bounded_by_zone_or_in_total_and_may_be_evened_out() {
 #[test]
 fn node_constraints_bound_the_machine_even_at_a_higher_price() {
     let sizes = |keys: &str| {
-        let groups = [group("s").price(3.0), group("m").cpus(8).memory_gib(32), group("l").cpus(16).memory_gib(64).price(2.0)];
-        sizes_for(groups, [big("web", 1)], policy(&format!("unschedulable_pods: {{node_constraints: {{{keys}}}}}")))
+        let groups = [
+            group("s").price(3.0),
+            group("m").cpus(8).memory_gib(32),
+            group("l").cpus(16).memory_gib(64).price(2.0),
+        ];
+        sizes_for(
+            groups,
+            [big("web", 1)],
+            policy(&format!("unschedulable_pods: {{node_constraints: {{{keys}}}}}")),
+        )
     };
     check(
         sizes,
@@ -107,7 +132,10 @@ fn node_constraints_bound_the_machine_even_at_a_higher_price() {
 #[test]
 fn each_headroom_buys_its_own_kind_of_machine() {
     let sizes = |keys: &str| {
-        let mut case = Case::with([group("demand"), group("spot").spot()], policy(&format!("unschedulable_pods: {{{keys}}}")));
+        let mut case = Case::with(
+            [group("demand"), group("spot").spot()],
+            policy(&format!("unschedulable_pods: {{{keys}}}")),
+        );
         for id in ["demand", "spot"] {
             case.fill(id, 2, 4, &Workload::deployment(id, 0).memory_mib(4096));
         }
@@ -133,7 +161,10 @@ fn the_pinner_binds_planned_pods_unless_it_is_off() {
         let mut case = Case::with([group("w")], policy(yaml));
         case.add(big("web", 2));
         case.run_minutes(5);
-        (case.actions().filter(|(_, action)| matches!(action, Action::Bind { .. })).count(), case.pending())
+        (
+            case.actions().filter(|(_, action)| matches!(action, Action::Bind { .. })).count(),
+            case.pending(),
+        )
     };
     check(binds, [("", (2, 0)), ("unschedulable_pods: {pod_pinner: {enabled: false}}", (0, 0))]);
 }
