@@ -8,6 +8,7 @@ mod churn;
 mod harm;
 mod money;
 mod policy;
+mod scale;
 mod templates;
 
 use std::ops::{Deref, DerefMut};
