@@ -43,6 +43,8 @@ impl Churn {
     pub async fn all_run(&self) {
         self.world.running("whole", self.whole as usize).await;
         self.world.running("shared", self.shared as usize).await;
+        // Fail while the journal still holds the cause.
+        self.assert_no_harm();
     }
 
     pub fn whole_machines_ordered(&self) -> u32 {
@@ -57,10 +59,14 @@ impl Churn {
         let is_empty = || cloud.target("whole") + cloud.target("shared") == 0;
         daemon.until("every machine to go", is_empty).await;
         daemon.finish().await;
-        // A Deployment that shrinks deletes pods, and some of those are on nodes being drained.
-        assert_eq!(Harm { deleted: vec![], ..kubelet.harm() }, Harm::default());
         let (removed, evicted) = (cloud.removed().len(), kubelet.evicted().len());
         println!("{removed} machines were bought and removed, with {evicted} evictions");
+        self.assert_no_harm();
+    }
+
+    fn assert_no_harm(&self) {
+        // A Deployment that shrinks deletes pods, and some of those are on nodes being drained.
+        assert_eq!(Harm { deleted: vec![], ..self.world.kubelet.harm() }, Harm::default());
     }
 
     async fn scale(&mut self, whole: u32, shared: u32) {
