@@ -37,8 +37,10 @@ async fn a_pool_is_created_for_a_pod_and_deleted_once_it_has_stayed_empty() {
     .await;
     assert!(instance.starts_with("plimsoll-"), "{instance}");
     kubelet
-        .register(objects::node(&instance, &format!("gce://shop/{zone}/{instance}"), 8, 60))
+        .register_unready(objects::node(&instance, &format!("gce://shop/{zone}/{instance}"), 8, 60))
         .await;
+    kubelet.await_hold(&instance).await;
+    kubelet.set_ready(&instance, true).await;
     daemon.until("the pod to run", || kubelet.running("large") == 1).await;
 
     plane.delete("/api/v1/namespaces/work/pods/large").await;

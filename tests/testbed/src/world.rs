@@ -15,7 +15,11 @@ impl World {
     pub async fn start(parts: Parts, program: &str) -> Option<Self> {
         let plane = ControlPlane::start(parts).await?;
         let kubelet = Kubelet::start(&plane).await;
-        let options = CloudOptions { kubelet: Some(kubelet.clone()), ..Default::default() };
+        let options = CloudOptions {
+            kubelet: Some(kubelet.clone()),
+            awaits_hold: parts == Parts::ApiServer,
+            ..Default::default()
+        };
         let cloud = Cloud::start(options).await;
         let mut daemon = Daemon::new(program);
         daemon.cluster(&plane).cloud(&cloud);

@@ -109,6 +109,9 @@ impl Fleet {
         }
         kubelet.register_unready(group.node(&name)).await;
         sleep(self.options.ready_time).await;
+        if self.options.awaits_hold {
+            kubelet.await_hold(&name).await;
+        }
         if !self.advance(&name, phase) {
             // It may have been removed before its node was there to delete.
             kubelet.power_off(&name).await;

@@ -59,6 +59,8 @@ pub struct CloudOptions {
     pub boot_time: Duration,
     /// From then until it is Ready.
     pub ready_time: Duration,
+    /// A node also waits to be held before it is Ready.
+    pub awaits_hold: bool,
     /// The `grpc_timeout` in [`Cloud::config`].
     pub timeout: Duration,
 }
@@ -72,6 +74,7 @@ impl Default for CloudOptions {
             priced: true,
             boot_time: Duration::from_millis(500),
             ready_time: Duration::from_millis(1000),
+            awaits_hold: false,
             timeout: Duration::from_secs(5),
         }
     }

@@ -61,6 +61,17 @@ impl Kubelet {
         self.join(node, false).await;
     }
 
+    /// Gives the daemon time to hold a new node. With no scheduler, no other node gets any pod.
+    pub async fn await_hold(&self, node: &str) {
+        let held = async {
+            while !self.fenced().iter().any(|fenced| fenced == node) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        // A node that was bought for no pod that the daemon can bind is never held.
+        tokio::time::timeout(Duration::from_secs(15), held).await.ok();
+    }
+
     /// It is no error if the node is gone.
     pub async fn set_ready(&self, node: &str, is_ready: bool) {
         // A binding made while the node was ready may be seen later, so only a first start counts.
