@@ -1,0 +1,127 @@
+//! A journal and an export of each format that was released. They are never changed: a later
+//! version may decide otherwise, but must read every record and snapshot.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use plimsoll::{
+    audit::{self, Export, History},
+    journal::{FORMAT, Journal},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn fixture(format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
+}
+
+/// Every file under a directory.
+fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            found.extend(
+                files(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)),
+            );
+        } else {
+            found.insert(name, fs::read(entry.path()).unwrap());
+        }
+    }
+    found
+}
+
+fn copy(from: &Path, to: &Path) {
+    for (path, bytes) in files(from) {
+        fs::create_dir_all(to.join(&path).parent().unwrap()).unwrap();
+        fs::write(to.join(path), bytes).unwrap();
+    }
+}
+
+/// Opening a journal writes to it, so tests use a copy.
+fn copied(format: u32) -> Stopped {
+    let dir = Stopped::empty();
+    copy(&fixture(format), &dir.path(""));
+    dir
+}
+
+/// Whether everything that was stored is still there when it has been read. More may have come.
+fn holds(read: &Value, stored: &Value) -> bool {
+    match (read, stored) {
+        (Value::Object(read), Value::Object(stored)) => {
+            stored.iter().all(|(key, value)| holds(read.get(key).unwrap_or(&Value::Null), value))
+        }
+        (Value::Array(read), Value::Array(stored)) => {
+            read.len() == stored.len() && read.iter().zip(stored).all(|(a, b)| holds(a, b))
+        }
+        _ => read == stored,
+    }
+}
+
+fn assert_whole(history: &dyn History) {
+    #[derive(Serialize)]
+    struct Body {
+        format: u32,
+        #[serde(flatten)]
+        record: plimsoll::event::Record,
+    }
+    let mut folded = history.snapshot(0).unwrap();
+    for envelope in history.envelopes(1..=history.last()).map(Result::unwrap) {
+        folded.head.admit(&envelope).unwrap();
+        let body = Body { format: envelope.format, record: envelope.record().unwrap() };
+        let stored: Value = rmp_serde::from_slice(&envelope.body).unwrap();
+        assert!(holds(&json!(body), &stored), "record {} has lost a field", envelope.seq);
+        folded.state.apply(&body.record);
+    }
+    assert!(history.waypoints().len() > 2);
+    for waypoint in history.waypoints() {
+        assert_eq!(history.snapshot(waypoint.head.seq).unwrap().head, waypoint.head);
+    }
+    for state in [folded.state, history.state_at(history.last()).unwrap()] {
+        assert!(state.cluster.nodes.keys().map(|name| &**name).eq(["small-1", "small-3"]));
+        assert_eq!(
+            (state.cluster.pods.len(), state.cloud.groups.len(), state.backoffs.len()),
+            (6, 3, 1)
+        );
+        assert!(state.cluster.nodes["small-3"].kept.is_some());
+    }
+}
+
+#[test]
+fn every_format_opens_whole() {
+    for format in 1..=FORMAT {
+        let dir = copied(format);
+        assert_whole(&Export::open(&dir.path("export.zst")).unwrap());
+        assert_whole(&audit::open_directory(&dir.path("data")).unwrap());
+        dir.run("restore --from=export.zst --data-dir=restored").text();
+        for data in ["data", "restored"] {
+            assert_eq!(Journal::open(&dir.path(data)).unwrap().1.cluster.unbound.len(), 1);
+            dir.run(&format!("why node/small-2 --data-dir={data}")).says(&["shop/web-"]);
+        }
+    }
+}
+
+#[test]
+fn a_newer_journal_is_refused_untouched() {
+    let dir = copied(FORMAT);
+    dir.write("data/journal/format", format!("{}\n", FORMAT + 1));
+    let before = files(&dir.path(""));
+    for words in ["status", "replay --verify", "export out", "restore --from=export.zst"] {
+        dir.ask(words).fails(1, "use a newer plimsoll");
+    }
+    assert!(files(&dir.path("")) == before);
+}
+
+#[test]
+#[ignore = "writes tests/fixtures"]
+fn make_the_fixtures_of_a_new_format() {
+    assert!(!fixture(FORMAT).exists(), "the fixtures of format {FORMAT} must not change");
+    let dir = Stopped::with(&MORNING);
+    dir.ask("export export.zst").text();
+    copy(&dir.path(""), &fixture(FORMAT));
+}

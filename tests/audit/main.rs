@@ -1,0 +1,15 @@
+//! The commands, the API and the page that read a journal. Most journals here come from the
+//! simulator; those in `live` come from a real control plane.
+
+mod api;
+mod browser;
+mod export;
+mod fixtures;
+mod live;
+mod log;
+mod page;
+mod plan;
+mod support;
+mod verify;
+mod whatif;
+mod why;

@@ -1,0 +1,68 @@
+use serde_json::json;
+use testbed::{Process, until};
+
+use crate::{browser::Browser, support::*};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_page_follows_the_daemon_and_explains_what_is_clicked() {
+    let Some(browser) = Browser::start().await else { return };
+    let records = with_odd_text(&MORNING);
+    let split = records.partition_point(|record| record.at < minute(25));
+    let mut daemon = Served::start(&records[..split], None);
+    browser.open(&daemon.url).await;
+    browser.shows("#figures", "6 ready").await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('#chart .curve').length").await, 3);
+
+    daemon.append(&records[split..]);
+    browser.shows("#figures", "2 ready").await;
+    for (clicked, explained) in [
+        ("#blockers a", "safe-to-evict-local-volumes=scratch"),
+        ("#waiting a", "the pod does not tolerate the taint gpu"),
+        ("#chart a.backoff text", "group large is backed off for 5m"),
+        ("#findings a", "Group large has a target of 0"),
+        ("#chart a.purchase text", "none could cost less than"),
+        ("#chart a.removal text", "remove small-2"),
+        ("#findings a", "Node small-2 has been gone since"),
+    ] {
+        browser.click(clicked).await;
+        browser.shows("#explanation", explained).await;
+    }
+
+    // The middle of the chart is in the burst.
+    browser.click("#chart").await;
+    browser.shows("#moment", "As it was at").await;
+    browser.shows("#figures", "6 ready").await;
+    browser.click("#live").await;
+
+    browser.shows("#alerts p", MARKUP).await;
+    browser.enter("#subject", &format!("pod/shop/{MARKUP}")).await;
+    browser.shows("#findings", &format!("Pod shop/{MARKUP} has waited")).await;
+    let made =
+        browser.evaluate("[document.title, document.querySelectorAll('#layout img').length]");
+    assert_eq!(made.await, json!(["Plimsoll", 0]));
+    let fetched =
+        "performance.getEntriesByType('resource').filter(r => !r.name.startsWith(origin))";
+    assert_eq!(browser.evaluate(fetched).await, json!([]));
+    assert_eq!(browser.complaints().await, json!([]));
+
+    let guarded = Served::start(&MORNING, Some("sesame"));
+    browser.open(&guarded.url).await;
+    browser.enter("#token", "sesame").await;
+    browser.shows("#figures", "2 ready").await;
+    browser.close().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "writes docs/page.png"]
+async fn take_the_screenshot() {
+    let Some(browser) = Browser::start().await else { return };
+    let (dir, address) = (Stopped::empty(), format!("127.0.0.1:{}", testbed::port()));
+    let words = format!("demo --serve --api-address={address}");
+    let demo = Process::spawn("demo", command(&dir.path(""), &words).env("TMPDIR", dir.path("")));
+    until("the demo's page", || demo.log().contains(&address)).await;
+    browser.open(&format!("http://{address}/#why=node/medium-7")).await;
+    browser.shows("#findings", "It was bought").await;
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/page.png");
+    std::fs::write(file, browser.screenshot().await).unwrap();
+    browser.close().await;
+}
