@@ -102,13 +102,16 @@ fn play(sim: &mut Sim, &(_, title, happen): &Scene, end: u64) -> Chapter {
     let end = START + Span::minutes(end);
     happen(sim);
     let mut is_waiting = sim.world.cluster.pending().any(|pod| !pod.is_daemon());
+    let mut since = at;
     let has_waiting = |sim: &Sim| {
         let mut pending = sim.world.cluster.pending();
         pending.any(|pod| pod.placement == Placement::Unschedulable && !pod.is_daemon())
     };
     while sim.run_until(end.since(sim.now()), |sim| has_waiting(sim) != is_waiting) {
         is_waiting = !is_waiting;
-        if !is_waiting {
+        // An evicted pod's successor waits a moment to be bound, which is not worth a line.
+        let lasted = sim.now().since(std::mem::replace(&mut since, sim.now()));
+        if !is_waiting && lasted > Span::secs(5) {
             let (at, seq) = (sim.now(), sim.state().seq);
             steps.push(Step { at, seq, text: "every pod has a node".into() });
         }

@@ -2,6 +2,24 @@
 
 use super::*;
 
+#[test]
+fn a_well_packed_steady_cluster_is_a_fixed_point() {
+    let twin = SimGroup::new("twin", 0..=30);
+    let mut case = Case::with([SimGroup::new("w", 0..=30), twin], |settings| {
+        eager_evictor(settings);
+        settings.policy.node_downscaler.evictor.cycle_interval = Span::minutes(15);
+    });
+    case.add_nodes("w", 20);
+    for (name, replicas, cpu) in [("web", 40, 900), ("api", 40, 600), ("tiny", 60, 200)] {
+        case.add(Workload::deployment(name, replicas).cpu(cpu));
+    }
+    case.run_minutes(60);
+    let (evictions, actions) = (case.totals().evictions, case.actions().count());
+    case.run_minutes(23 * 60);
+    assert_eq!((case.totals().evictions, case.actions().count()), (evictions, actions));
+    assert_eq!((case.bought("w"), case.bought("twin"), case.pending()), (0, 0, 0));
+}
+
 /// Two nodes can give way to a larger one only if the small pod goes to a third, which is nearly
 /// full and so is the scheduler's last choice.
 fn a_swap_that_hangs_on_one_placement(may_bind: bool) -> Case {
