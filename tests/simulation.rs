@@ -31,11 +31,21 @@ fn fixed_seeds_meet_every_fault_and_break_no_invariant() {
     }
 }
 
-/// The first passed a limit while a removal was unconfirmed. In the rest, a clock that was ahead
-/// made new nodes overdue.
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [3, 16, 58, 67, 144, 155] {
+    let limit_passed_during_a_removal = [3];
+    let clock_ahead_made_nodes_overdue = [16, 58, 67, 144, 155];
+    let expendable_pods_churned_the_headroom = [131, 302];
+    let unused_machine_took_the_last_of_a_limit = [369];
+    let standby_ordered_a_grant_again = [289];
+    let all: [&[u64]; 5] = [
+        &limit_passed_during_a_removal,
+        &clock_ahead_made_nodes_overdue,
+        &expendable_pods_churned_the_headroom,
+        &unused_machine_took_the_last_of_a_limit,
+        &standby_ordered_a_grant_again,
+    ];
+    for seed in all.concat() {
         assert_eq!(Trial::run(seed).1, Ok(()), "seed {seed}");
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    scene::{Demand, Scene},
+    scene::{Demand, Placements, Scene},
     spot::SPOT_KEY,
 };
 use crate::{
@@ -26,8 +26,29 @@ pub fn is_wanted(settings: &Settings) -> bool {
     buffers(settings).next().is_some()
 }
 
-/// The buffers, as demands. They are a share of what pods request, so they do not feed on themselves.
-pub fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
+/// Puts what it can of the buffers on open hosts, and returns the rest.
+///
+/// Expendable pods give way to others, so their room counts as spare. Otherwise one that filled the
+/// buffer would have a machine bought, be evicted as unneeded, and fill the buffer again.
+pub fn settle(scene: &mut Scene<'_>, placed: &mut Placements) -> Vec<Demand> {
+    let (mut demands, state) = (demands(scene), scene.census.state);
+    let hosts = scene.sandbox.hosts().zip(&scene.census.nodes).filter(|_| !demands.is_empty());
+    let pods = hosts.flat_map(|(host, view)| {
+        state.cluster.pods_on(&view.node.name).iter().map(move |pod| (host, pod))
+    });
+    let expendable: Vec<_> = pods.filter(|(_, pod)| is_expendable(&state.settings, pod)).collect();
+    expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, -1));
+    demands.iter_mut().for_each(|demand| scene.settle(demand, placed));
+    expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, 1));
+    demands
+}
+
+fn is_expendable(settings: &Settings, pod: &Pod) -> bool {
+    pod.spec.priority < settings.expendable_pods_priority_cutoff && !pod.is_resident()
+}
+
+/// The buffers are a share of what pods request, so they do not feed on themselves.
+fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
     let (census, mut demands) = (scene.census, vec![]);
     for (spot, buffer) in buffers(&census.state.settings) {
         let mut requested = Resources::default();
@@ -38,8 +59,12 @@ pub fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
             .filter(|(host, _)| scene.is_spot(*host) == spot)
         {
             let pods = census.state.cluster.pods_on(&view.node.name).iter();
-            pods.filter(|pod| !pod.is_resident() && pod.deleting.is_none())
-                .for_each(|pod| requested += &pod.spec.requests);
+            pods.filter(|pod| {
+                !pod.is_resident()
+                    && pod.deleting.is_none()
+                    && !is_expendable(&census.state.settings, pod)
+            })
+            .for_each(|pod| requested += &pod.spec.requests);
         }
         let cpu = requested.cpu.saturating_mul(buffer.cpu_percentage.into()) / 100;
         let memory = requested.memory.saturating_mul(buffer.memory_percentage.into()) / 100;

@@ -80,8 +80,8 @@ impl Allowance {
         let mut all = Self::default();
         // A removal frees nothing until the cloud has taken it, for it may yet fail.
         let nodes = census.nodes.iter().filter(|view| {
-            let machine = census.state.cloud.machine(&view.node.machine);
-            view.condition != Condition::Leaving || machine.is_some_and(|m| !m.is_leaving())
+            let machine = || census.state.cloud.machine(&view.node.machine);
+            view.condition != Condition::Leaving || machine().is_some_and(|m| !m.is_leaving())
         });
         let mut stock: Vec<_> = nodes.map(|view| (Footprint::of_node(census, view), 1)).collect();
         let (unknown, mut unnamed) = (Template::default(), vec![]);

@@ -48,7 +48,12 @@ pub(super) fn decide(state: &State, out: &mut Agenda) {
         }
     }
     let standing = headroom::is_wanted(settings) || settings.enforce_node_group_min_size;
-    if (standing || !asking.is_empty()) && pending::burst_is_over(state, &asking, out) {
+    let mut backlog = pending::backlog(state, &asking, out);
+    backlog.retain(|waiting| !seated.contains(&waiting.pod.key));
+    if !backlog.is_empty()
+        || ((standing || !asking.is_empty()) && pending::burst_is_over(state, &asking, out))
+    {
+        asking.extend(backlog);
         plan(&Census::of(state), &asking, &mut answers, out);
         state.backoffs.values().for_each(|backoff| _ = out.reached(backoff.until));
     }
@@ -73,8 +78,8 @@ fn plan(census: &Census<'_>, asking: &[&Unbound], answers: &mut Answers, out: &m
     let mut scene = Scene::new(census, std::iter::empty());
     let (mut demands, mut placed) =
         (scene.demands(asking.iter().rev().map(|waiting| &waiting.pod)), vec![]);
-    demands.extend(headroom::demands(&mut scene));
     scene.settle_all(&mut demands, &mut placed);
+    demands.extend(headroom::settle(&mut scene, &mut placed));
     answers.fitting(&scene, &placed);
     if demands.iter().any(|demand| !demand.pods.is_empty())
         || state.settings.enforce_node_group_min_size

@@ -16,6 +16,8 @@ const LULL_EXPECTING: Span = Span::millis(1500);
 const PATIENCE: Span = Span::secs(10);
 /// A pod that has seemed to fit for longer than this is no part of a burst.
 const RIDING: Span = Span::minutes(2);
+/// From this many pods on, the scheduler is not waited for.
+const BURST_LARGE: usize = 20;
 /// A batch this large packs as well as a larger one.
 const BATCH_FULL: usize = 3000;
 /// An owner that is still short of pods after this long is stuck.
@@ -71,6 +73,31 @@ pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<Wait
     }
 }
 
+/// The pods of a large burst that the scheduler has yet to try, once no more are to come.
+///
+/// It takes seconds to turn hundreds of pods down, and whether they fit is known without it. One
+/// that outranks those that it has tried is left out, since it may preempt.
+pub fn backlog<'a>(state: &'a State, pending: &[&Unbound], out: &mut Agenda) -> Vec<&'a Unbound> {
+    let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
+    if unanswered.len() < BURST_LARGE || owners_want_more(state, &unanswered) {
+        return vec![];
+    }
+    let rank = unanswered.iter().map(|waiting| waiting.pod.spec.priority).max();
+    let untried = state.cluster.unbound.values().filter(|waiting| is_untried(state, waiting));
+    let backlog: Vec<_> = untried
+        .filter(|waiting| {
+            let pod = &waiting.pod;
+            pod.spec.scheduler.is_none()
+                && Some(pod.spec.priority) <= rank
+                && pod.deleting.is_none()
+                && waiting.assumed.is_none()
+                && excuse(state, waiting, out).is_none()
+        })
+        .collect();
+    let newest = backlog.iter().map(|waiting| waiting.since).max();
+    if newest.is_some_and(|newest| out.reached(newest + LULL_BURST)) { backlog } else { vec![] }
+}
+
 /// Whether the burst that these pods are part of has ended, or has been waited for long enough.
 pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> bool {
     let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
@@ -96,7 +123,9 @@ pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> b
     let Some(first) = times.clone().min().or_else(last_order) else { return true };
     let last = times.max().unwrap_or(first);
     let lone = unanswered.len() + riders == 1;
-    let lull = if expects_more(state, &unanswered) {
+    let scheduler_has_more =
+        state.cluster.unbound.values().any(|waiting| is_untried(state, waiting));
+    let lull = if scheduler_has_more || owners_want_more(state, &unanswered) {
         LULL_EXPECTING
     } else if lone {
         LULL_LONE
@@ -108,7 +137,14 @@ pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> b
     unanswered.len() >= BATCH_FULL || out.reached((stirred + lull).min(first + PATIENCE))
 }
 
-fn expects_more(state: &State, unanswered: &[&&Unbound]) -> bool {
+fn is_untried(state: &State, waiting: &Unbound) -> bool {
+    waiting.pod.placement == Placement::Untried
+        && !waiting.pod.is_resident()
+        && !is_pending(state, waiting)
+        && state.now < waiting.since + GROWTH
+}
+
+fn owners_want_more(state: &State, unanswered: &[&&Unbound]) -> bool {
     let cluster = &state.cluster;
     let is_short = |namespace: &Text, owner: &OwnerRef| {
         // A StatefulSet usually waits for each pod to be ready before it makes the next.
@@ -121,20 +157,13 @@ fn expects_more(state: &State, unanswered: &[&&Unbound]) -> bool {
             None => true,
         }
     };
-    let is_untried = |waiting: &Unbound| {
-        waiting.pod.placement == Placement::Untried
-            && !waiting.pod.is_resident()
-            && !is_pending(state, waiting)
-            && state.now < waiting.since + GROWTH
-    };
     let mut growing = cluster
         .growing
         .iter()
         .filter(|(id, rose)| id.kind == Kind::ReplicaSet && state.now < **rose + GROWTH);
-    cluster.unbound.values().any(is_untried)
-        || unanswered.iter().any(|w| {
-            w.pod.owner.as_ref().is_some_and(|owner| is_short(&w.pod.key.namespace, owner))
-        })
+    unanswered
+        .iter()
+        .any(|w| w.pod.owner.as_ref().is_some_and(|owner| is_short(&w.pod.key.namespace, owner)))
         || growing.any(|(id, _)| {
             is_short(
                 &id.key.namespace,

@@ -66,6 +66,9 @@ pub fn replace<'a>(
     {
         return None;
     }
+    if kind == MoveKind::Replacement && is_like_for_like(&basket, sources) {
+        return None;
+    }
     placed.append(&mut basket.placed);
     let mut planned = proposal(&basket.scene, kind, sources, &placed);
     for (host, pods) in Basket::by_host(&placed) {
@@ -75,4 +78,16 @@ pub fn replace<'a>(
     }
     planned.saving = planned.saving.saturating_sub(basket.price());
     Some(planned)
+}
+
+/// Buying fewer of the very machines that go would move every pod for the sake of a repacking.
+fn is_like_for_like(basket: &Basket<'_>, sources: &[&Candidate<'_>]) -> bool {
+    let mut bought = basket.machines.values().map(|&offer| &basket.market.offers[offer]);
+    !basket.machines.is_empty()
+        && bought.all(|offer| {
+            sources.iter().all(|source| {
+                offer.price >= source.group.price
+                    && offer.blueprint.node.capacity == source.view.node.capacity
+            })
+        })
 }

@@ -77,8 +77,8 @@ fn set_room_aside(scene: &mut Scene<'_>, out: &mut Agenda) -> BTreeMap<HostId, K
     });
     let (mut demands, mut placed) =
         (scene.demands(asking.map(|waiting| &waiting.pod).collect::<Vec<_>>()), vec![]);
-    demands.extend(headroom::demands(scene));
     scene.settle_all(&mut demands, &mut placed);
+    headroom::settle(scene, &mut placed);
     scene.open.retain(|host| {
         census.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
     });

@@ -7,7 +7,7 @@ mod balance;
 mod model;
 mod suitability;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Caution, Model};
 pub use suitability::Suitability;
@@ -55,16 +55,26 @@ impl<'a> Basket<'a> {
     fn shop_with(mut self, suits: &Suitability, caution: Caution) -> Self {
         // Each round offers a pod only its best-ranked groups. A later one is for when they run out.
         for _ in 0..=suits.ranks() {
-            if !self.pack_round(suits, caution) {
+            let helped = self.pack_round(suits, caution);
+            self.scene.settle_all(&mut self.demands, &mut self.placed);
+            self.return_unused();
+            if !helped {
                 break;
             }
-            self.scene.settle_all(&mut self.demands, &mut self.placed);
         }
         self.buy_one_by_one(suits);
-        let used: std::collections::BTreeSet<_> =
-            self.placed.iter().map(|(host, _)| *host).collect();
-        self.machines.retain(|host, _| used.contains(host));
         self
+    }
+
+    /// A machine that the exact rules left empty must not use up a limit.
+    fn return_unused(&mut self) {
+        let used: BTreeSet<_> = self.placed.iter().map(|(host, _)| *host).collect();
+        let unused: BTreeMap<_, _> =
+            self.machines.extract_if(.., |host, _| !used.contains(host)).collect();
+        unused
+            .values()
+            .for_each(|&offer| self.market.allowance.give_back(&self.market.offers[offer].draws));
+        self.scene.open.retain(|host| !unused.contains_key(host));
     }
 
     /// Returns whether any pod got a place.

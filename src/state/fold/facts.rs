@@ -16,6 +16,10 @@ impl State {
         self.started = now;
         (self.cluster.link, self.cloud.link) = (Link::Unread, Link::Unread);
         self.work.intents.clear();
+        // A standby's copy can end before an order that was placed, so what was only planned or
+        // granted is planned again from what the cloud shows.
+        self.work.claims.clear();
+        self.work.drop_slots(|_, slot| slot.group.is_some() && slot.order.is_none());
         for id in self.cloud.groups.clone().keys() {
             if let Some(write) = self.cloud.group_mut(id).and_then(|group| group.write.as_mut()) {
                 write.answer.get_or_insert((Answer::Orphaned, now));

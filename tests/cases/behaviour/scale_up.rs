@@ -49,7 +49,8 @@ fn pods_that_fit_a_machine_on_its_way_buy_nothing() {
 #[test]
 fn each_cluster_limit_stops_the_order_and_is_named() {
     let up_to = |max| Bounds { min: 0, max };
-    let limits: [(&dyn Fn(&mut Settings), Limit); 4] = [
+    type Row<'a> = (&'a dyn Fn(&mut Settings), Limit);
+    let limits: [Row<'_>; 4] = [
         (&|s| s.max_nodes_total = 3, Limit::Nodes { count: 3 }),
         (&|s| s.cores_total = up_to(15), Limit::Cores { count: 15 }),
         (&|s| s.memory_total = up_to(48), Limit::Memory { gib: 48 }),
@@ -242,4 +243,38 @@ fn a_node_that_is_ready_before_its_hold_is_left_to_the_scheduler() {
     case.run_minutes(5);
     assert!(!case.actions().any(|(_, action)| matches!(action, Action::Bind { .. })));
     assert_eq!((case.size("w"), case.pending(), case.unfinished_business()), (1, 0, None));
+}
+
+#[test]
+fn a_large_burst_is_planned_without_waiting_for_the_schedulers_every_verdict() {
+    use plimsoll::{decide::decide, state::Input};
+    let machines_for = |unschedulable: u32, priority_of_rest: i32| {
+        let mut case = Case::new([SimGroup::new("w", 0..=99)]);
+        case.run_minutes(1);
+        let (mut state, now) = (case.state().clone(), case.now());
+        let seen = (0..30).map(|index| {
+            let (placement, priority) = if index < unschedulable {
+                (Placement::Unschedulable, 0)
+            } else {
+                (Placement::Untried, priority_of_rest)
+            };
+            let (key, spec) = (
+                ObjectKey::new("default", format!("web-{index}")),
+                PodSpec { priority, ..big("web", 0).spec },
+            );
+            Event::PodSeen {
+                pod: Pod { key, placement, spec: spec.into(), ..Default::default() }.into(),
+            }
+        });
+        state.accept(Input::Events(Actor::PodWatcher, seen.collect()), now);
+        state.accept(Input::Events(Actor::Daemon, vec![Event::Tick {}]), now + Span::millis(300));
+        let mut events = decide(Decider::Estimator, &state).events.into_iter();
+        events.find_map(|event| {
+            if let Event::Planned { plan } = event { Some(plan.purchases.len()) } else { None }
+        })
+    };
+    assert_eq!(
+        (machines_for(20, 0), machines_for(19, 0), machines_for(20, 1)),
+        (Some(30), None, None)
+    );
 }

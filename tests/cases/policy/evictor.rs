@@ -96,7 +96,7 @@ fn ignoring_budgets_means_trying_at_the_back_off_interval_and_never_forcing() {
         [
             ("", 0),
             ("ignore_pod_disruption_budgets: true", 12),
-            ("ignore_pod_disruption_budgets: true, pod_eviction_failure_back_off_interval: 50s", 2),
+            ("ignore_pod_disruption_budgets: true, pod_eviction_failure_back_off_interval: 50s", 3),
         ],
     );
 }
