@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     decide::group_price,
     event::{Action, Event, Outcome, Record},
-    model::{MachineState, Price},
+    model::Price,
     state::{GroupState, State},
 };
 
@@ -87,8 +87,6 @@ fn rate(state: &State) -> Price {
     state.cloud.groups.values().map(|group| group_cost(state, group)).sum()
 }
 
-/// Booting machines are billed; failed and leaving ones are not.
 pub(super) fn group_cost(state: &State, group: &GroupState) -> Price {
-    let billed = group.members().filter(|(_, m)| !matches!(m.state, MachineState::Failed(_)));
-    group_price(state, group).times(billed.count() as u32)
+    group_price(state, group).times(group.billed())
 }

@@ -172,14 +172,7 @@ impl<'a> Census<'a> {
 
     /// The price of every machine in every group, booting ones included.
     pub fn hourly_cost(&self) -> Price {
-        let billed = |group: &GroupView<'_>| {
-            group
-                .state
-                .members()
-                .filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_)))
-                .count()
-        };
-        self.groups.iter().map(|group| group.price.times(billed(group) as u32)).sum()
+        self.groups.iter().map(|group| group.price.times(group.state.billed())).sum()
     }
 
     /// The unready nodes, if they are so many that nothing should be added or removed.

@@ -101,6 +101,13 @@ impl GroupState {
         self.machines.iter().filter(|(_, machine)| !machine.is_leaving())
     }
 
+    /// Booting machines are paid for; failed and leaving ones are not.
+    pub fn billed(&self) -> u32 {
+        self.members()
+            .filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_)))
+            .count() as u32
+    }
+
     /// How far the target is above the machines that the cloud has named.
     pub fn unnamed(&self) -> u32 {
         self.target.saturating_sub(self.members().count() as u32)

@@ -243,14 +243,12 @@ fn synced(Census { state, .. }: &Census) -> Samples {
 }
 
 fn cost(census: &Census) -> Samples {
-    let billed = |group: &GroupView| {
-        let members = group.state.members();
-        members.filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_))).count()
-            as u32
-    };
     by(
         "node_group",
-        census.groups.iter().map(|group| (group.id, group.price.times(billed(group)).per_hour())),
+        census
+            .groups
+            .iter()
+            .map(|group| (group.id, group.price.times(group.state.billed()).per_hour())),
     )
 }
 
