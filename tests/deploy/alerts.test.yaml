@@ -1,5 +1,5 @@
 # For `promtool test rules`.
-rule_files: [../../deploy/monitoring/alerts.yaml]
+rule_files: [../../deploy/helm/plimsoll/alerts.yaml]
 tests:
   - name: a healthy leader with a standby raises nothing
     interval: 1m

@@ -10,8 +10,8 @@ use crate::{REPOSITORY, command, read, run, run_against, saved, succeeded};
 
 pub const CHART: &str = "deploy/helm/plimsoll";
 
-const EXAMPLES: [&str; 6] =
-    ["aws", "gke", "magnum", "magnum-control-plane", "magnum-discovery", "openshift"];
+const EXAMPLES: [&str; 7] =
+    ["aws", "clusterapi", "gke", "magnum", "magnum-control-plane", "magnum-discovery", "openshift"];
 
 fn example(name: &str) -> String {
     format!("deploy/helm/examples/{name}.yaml")
@@ -23,28 +23,35 @@ fn template(values: &str) -> std::process::Output {
     command("helm", &arguments).arg(file.path()).output().unwrap()
 }
 
-struct Rendered(Vec<Value>);
+#[track_caller]
+pub fn assert_refused(values: &str, wanted: &str) {
+    let ran = template(values);
+    let errors = String::from_utf8_lossy(&ran.stderr);
+    assert!(!ran.status.success() && errors.contains(wanted), "{values}: {errors}");
+}
+
+pub struct Rendered(pub Vec<Value>);
 
 impl Rendered {
-    fn new(values: &str) -> Self {
+    pub fn new(values: &str) -> Self {
         Self(parse_yaml_documents(&succeeded(template(values))).unwrap())
     }
 
-    fn object(&self, kind: &str, name: &str) -> &Value {
+    pub fn object(&self, kind: &str, name: &str) -> &Value {
         let found = self.0.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
         found.unwrap_or_else(|| panic!("no {kind} {name}"))
     }
 
-    fn pod(&self) -> &Value {
+    pub fn pod(&self) -> &Value {
         self.0.iter().find_map(|object| object.pointer("/spec/template")).unwrap()
     }
 
-    fn arguments(&self) -> Vec<String> {
+    pub fn arguments(&self) -> Vec<String> {
         serde_json::from_value(self.pod()["spec"]["containers"][0]["args"].clone()).unwrap()
     }
 
     /// What the daemon would make of its arguments and its mounted file.
-    fn config(&self) -> Config {
+    pub fn config(&self) -> Config {
         let file =
             saved(".yaml", text(&self.object("ConfigMap", "plimsoll")["data"]["plimsoll.yaml"]));
         let mut arguments = self.arguments().split_off(1);
@@ -138,6 +145,8 @@ fn rights_follow_the_policy() {
     let policy = "{unschedulable_pods: {pod_pinner: {enabled: false}}, \
         node_downscaler: {evictor: {surge_single_replicas: true}}}";
     assert_eq!(granted(policy), [false, true]);
+    // The daemon takes these words for a switch too.
+    assert_eq!(granted(&policy.replace("false", "'off'").replace("true", "'Yes'")), [false, true]);
 }
 
 #[test]
@@ -151,10 +160,10 @@ fn values_that_would_be_ignored_or_unsafe_are_refused() {
         ("autoscalingGroups: [{name: a, maxSize: 3}]", "minSize"),
         ("{cloudConfig: a, cloudConfigPath: /b}", "only one of"),
         ("{replicaCount: 2, extraArgs: {leader-elect: false}}", "need leader election"),
+        ("prometheusRule: {enabled: true, shippedRules: false}", "needs rules"),
+        ("prometheusRule: {enabled: true, rules: [{alert: A}]}", "expr"),
     ] {
-        let ran = template(values);
-        let errors = String::from_utf8_lossy(&ran.stderr);
-        assert!(!ran.status.success() && errors.contains(wanted), "{values}: {errors}");
+        assert_refused(values, wanted);
     }
 }
 

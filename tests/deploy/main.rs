@@ -1,6 +1,7 @@
 //! Everything in `deploy/`, against the real Helm, API server, systemd-analyze and promtool.
 
 mod chart;
+mod clusterapi;
 mod host;
 mod monitoring;
 mod rights;

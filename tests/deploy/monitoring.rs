@@ -1,3 +1,4 @@
+use plimsoll::config::parse_yaml;
 use regex::Regex;
 use serde_json::{Value, json};
 use testbed::{
@@ -5,9 +6,9 @@ use testbed::{
     require,
 };
 
-use crate::{REPOSITORY, read, run, saved};
+use crate::{REPOSITORY, chart::Rendered, read, run, saved};
 
-const ALERTS: &str = "deploy/monitoring/alerts.yaml";
+const ALERTS: &str = "deploy/helm/plimsoll/alerts.yaml";
 const DASHBOARD: &str = "deploy/monitoring/dashboard.json";
 
 #[test]
@@ -16,6 +17,35 @@ fn alerts_fire_on_faults_and_not_otherwise() {
         run("promtool", &["check", "rules", ALERTS]);
         run("promtool", &["test", "rules", "tests/deploy/alerts.test.yaml"]);
     }
+}
+
+#[test]
+fn the_prometheus_rule_carries_the_shipped_alerts_and_the_users() {
+    if !require(&["helm", "promtool"]) {
+        return;
+    }
+    let rule = |values: &str| Rendered::new(values).object("PrometheusRule", "plimsoll").clone();
+    assert!(Rendered::new("{}").0.iter().all(|object| object["kind"] != "PrometheusRule"));
+    let shipped: Value = parse_yaml(&read(ALERTS)).unwrap();
+    let plain = rule("prometheusRule: {enabled: true, interval: null}");
+    assert_eq!(plain["spec"], shipped);
+    assert_eq!(plain["metadata"]["namespace"], "kube-system");
+
+    let values = "prometheusRule: {enabled: true, namespace: monitoring, interval: 2m, \
+        additionalLabels: {release: prometheus}, shippedRules: true, rules: [{alert: Mine, \
+        expr: up == 0, annotations: {summary: '{{ .Release.Name }} {{`{{ $value }}`}}'}}]}";
+    let both = rule(values);
+    assert_eq!(both["metadata"]["namespace"], "monitoring");
+    assert_eq!(both["metadata"]["labels"]["release"], "prometheus");
+    let groups = items(&both["spec"]["groups"]);
+    assert!(groups.iter().all(|group| group["interval"] == "2m"));
+    assert_eq!(groups[0]["rules"], shipped["groups"][0]["rules"]);
+    assert_eq!(groups[1]["rules"][0]["annotations"]["summary"], "plimsoll {{ $value }}");
+    let file = saved(".json", &both["spec"].to_string());
+    run("promtool", &["check", "rules", file.path().to_str().unwrap()]);
+
+    let own = rule(&values.replace("shippedRules: true", "shippedRules: false"));
+    assert_eq!(own["spec"]["groups"], json!([groups[1]]));
 }
 
 #[test]

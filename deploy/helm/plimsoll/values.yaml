@@ -46,6 +46,20 @@ cloudConfigSecret: ""
 cloudConfigPath: ""
 magnumCABundlePath: /etc/kubernetes/ca-bundle.crt
 
+# clusterapi: how the workload cluster, and then the management cluster, are reached:
+# incluster-incluster, incluster-kubeconfig, kubeconfig-incluster or kubeconfig-kubeconfig.
+# With single-kubeconfig, the workload kubeconfig reaches both.
+clusterAPIMode: incluster-incluster
+clusterAPIWorkloadKubeconfigPath: /etc/kubernetes/value
+# The management cluster's kubeconfig.
+clusterAPICloudConfigPath: /etc/kubernetes/mgmt-kubeconfig
+# A Secret that exists, such as Cluster API's CLUSTER-kubeconfig. Its keys become files in the
+# directory of the workload kubeconfig, or with incluster-kubeconfig, of the management one.
+clusterAPIKubeconfigSecret: ""
+# kubeconfig-incluster: the workload cluster's namespace for the Lease and the ConfigMaps.
+# Empty is kube-system.
+clusterAPIConfigMapsNamespace: ""
+
 awsRegion: us-east-1
 # Prefer a role for the ServiceAccount.
 awsAccessKeyID: ""
@@ -119,6 +133,19 @@ serviceMonitor:
   interval: 30s
   # Labels by which Prometheus selects it.
   selector: {}
+
+prometheusRule:
+  enabled: false
+  # Empty is the release's.
+  namespace: ""
+  # Labels by which Prometheus selects it.
+  additionalLabels: {}
+  # Empty is Prometheus's own.
+  interval: ""
+  # The alerts of alerts.yaml, beside this file.
+  shippedRules: true
+  # More rules. They are a template, so Prometheus's own braces are written {{`{{ $value }}`}}.
+  rules: []
 
 podDisruptionBudget:
   maxUnavailable: 1

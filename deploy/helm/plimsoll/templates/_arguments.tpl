@@ -1,7 +1,7 @@
 {{/* The daemon's flags, as a YAML list. The user's come last, and so win. */}}
 {{- define "plimsoll.arguments" -}}
 {{- $v := .Values -}}
-{{- $flags := list (print "cloud-provider=" $v.cloudProvider) (print "namespace=" .Release.Namespace) -}}
+{{- $flags := list (print "cloud-provider=" $v.cloudProvider) (print "namespace=" (include "plimsoll.namespace" .)) -}}
 {{- $flags = concat $flags (list "config=/etc/plimsoll/config/plimsoll.yaml" "data-dir=/var/lib/plimsoll") -}}
 
 {{- with coalesce $v.clusterName $v.magnumClusterName $v.autoDiscovery.clusterName -}}
@@ -13,6 +13,8 @@
 {{- else if or $v.cloudConfig $v.cloudConfigSecret $v.cloudConfigPath -}}
 {{- $flags = append $flags (print "cloud-config=" ($v.cloudConfigPath | default "/etc/plimsoll/cloud/cloud-config")) -}}
 {{- end -}}
+
+{{- $flags = concat $flags (include "plimsoll.clusters" . | fromYaml).flags -}}
 
 {{- range $v.autoscalingGroups -}}
 {{- $flags = append $flags (printf "nodes=%v:%v:%v" .minSize .maxSize .name) -}}

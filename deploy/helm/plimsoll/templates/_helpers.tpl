@@ -30,14 +30,36 @@ labels: {{- include "plimsoll.labels" . | nindent 2 }}
 {{- $account.name | default (ternary (include "plimsoll.fullname" .) "default" (and .Values.rbac.create $account.create)) -}}
 {{- end -}}
 
+{{/* Every value that a flag is given, as a YAML list. Takes the root and the flag's name. */}}
+{{- define "plimsoll.flagValues" -}}
+{{- $flag := print "--" (last .) -}}
+{{- $values := list -}}
+{{- $previous := "" -}}
+{{- range include "plimsoll.arguments" (first .) | fromYamlArray | toStrings -}}
+{{- if eq . $flag -}}
+{{- $values = append $values "true" -}}
+{{- else if hasPrefix (print $flag "=") . -}}
+{{- $values = append $values (trimPrefix (print $flag "=") .) -}}
+{{- else if and (eq $previous $flag) (not (hasPrefix "-" .)) -}}
+{{- $values = append (initial $values) . -}}
+{{- end -}}
+{{- $previous = . -}}
+{{- end -}}
+{{- toYaml $values -}}
+{{- end -}}
+
 {{/* The value that a flag ends up with. Takes the root, the flag's name and its default. */}}
 {{- define "plimsoll.flag" -}}
-{{- $prefix := printf "--%s=" (index . 1) -}}
-{{- $value := index . 2 -}}
-{{- range include "plimsoll.arguments" (first .) | fromYamlArray -}}
-{{- if hasPrefix $prefix . }}{{ $value = trimPrefix $prefix . }}{{ end -}}
+{{- prepend (include "plimsoll.flagValues" (initial .) | fromYamlArray) (last .) | last -}}
 {{- end -}}
-{{- $value -}}
+
+{{/* Not empty if the daemon reads this value as a switch that is on. */}}
+{{- define "plimsoll.isOn" -}}
+{{- if has (toString . | lower) (list "true" "t" "1" "yes" "on") }}true{{ end -}}
+{{- end -}}
+
+{{- define "plimsoll.isOff" -}}
+{{- if has (toString . | lower) (list "false" "f" "0" "no" "off") }}true{{ end -}}
 {{- end -}}
 
 {{- define "plimsoll.clustered" -}}

@@ -18,6 +18,12 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- with $v.clusterAPIKubeconfigSecret }}
+{{- $clusters := include "plimsoll.clusters" $ | fromYaml }}
+- name: cluster-api-kubeconfig
+  mountPath: {{ $clusters.workload | default $clusters.management | dir | quote }}
+  secret: {secretName: {{ . | quote }}}
+{{- end }}
 {{- range $volume, $secret := dict "nats" $v.nats.secret "api" $v.api.tokenSecret }}
 {{- with $secret }}
 - name: {{ $volume }}
@@ -74,6 +80,8 @@
 {{- $volumes = append $volumes (omit . "mountPath") -}}
 {{- $mounts = append $mounts (dict "name" .name "mountPath" .mountPath "readOnly" true) -}}
 {{- end -}}
+{{- $mounts = concat $mounts $v.extraVolumeMounts -}}
+{{- include "plimsoll.checkClusterAPI" (list . $mounts) -}}
 {{- /* A standby must not keep its node from going. */ -}}
 {{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" -}}
 {{- with include "plimsoll.secrets" . }}{{ $_ := set $annotations "checksum/secret" (sha256sum .) }}{{ end -}}
@@ -132,7 +140,7 @@ spec:
       {{- with $v.containerSecurityContext }}
       securityContext: {{- toYaml . | nindent 8 }}
       {{- end }}
-      volumeMounts: {{- concat $mounts $v.extraVolumeMounts | toYaml | nindent 8 }}
+      volumeMounts: {{- toYaml $mounts | nindent 8 }}
   volumes: {{- concat $volumes $v.extraVolumes | toYaml | nindent 4 }}
 {{- end -}}
 

@@ -48,13 +48,13 @@ subjects:
 - apiGroups: [""]
   resources: [events, pods/eviction]
   verbs: [create]
-{{- if ne (dig "unschedulable_pods" "pod_pinner" "enabled" true $policy | toString) "false" }}
+{{- if not (dig "unschedulable_pods" "pod_pinner" "enabled" true $policy | include "plimsoll.isOff") }}
 # For the pod pinner.
 - apiGroups: [""]
   resources: [pods/binding]
   verbs: [create]
 {{- end }}
-{{- if eq (dig "node_downscaler" "evictor" "surge_single_replicas" false $policy | toString) "true" }}
+{{- if dig "node_downscaler" "evictor" "surge_single_replicas" false $policy | include "plimsoll.isOn" }}
 # For surge_single_replicas.
 - apiGroups: [apps]
   resources: [deployments]
@@ -91,18 +91,21 @@ subjects:
 {{- define "plimsoll.rules.machines" -}}
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
   resources: [machinedeployments, machinesets, machines]
-  verbs: [get, list, watch, patch]
+  verbs: [list, watch]
+- apiGroups: [cluster.x-k8s.io, machine.openshift.io]
+  resources: [machines]
+  verbs: [patch]
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
   resources: [machinedeployments/scale, machinesets/scale]
   verbs: [get, patch]
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get]
-{{- if eq (dig "cluster_autoscaling" "enabled" false (.Values.policy | default dict) | toString) "true" }}
+{{- if dig "cluster_autoscaling" "enabled" false (.Values.policy | default dict) | include "plimsoll.isOn" }}
 # For creating groups.
 - apiGroups: [machine.openshift.io]
   resources: [machinesets]
-  verbs: [create, delete]
+  verbs: [get, create, delete]
 {{- end }}
 {{- with .Values.rbac.cloudsSecret }}
 - apiGroups: [""]

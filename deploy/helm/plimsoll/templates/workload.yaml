@@ -1,6 +1,5 @@
 {{- $clustered := include "plimsoll.clustered" . -}}
-{{- $elects := include "plimsoll.flag" (list . "leader-elect" "true") | lower -}}
-{{- $alone := has $elects (list "false" "f" "0" "no" "off") -}}
+{{- $alone := include "plimsoll.flag" (list . "leader-elect" "true") | include "plimsoll.isOff" -}}
 {{- if and $alone (gt (int .Values.replicaCount) 1) -}}
 {{- fail "several replicas need leader election, or all of them would act" -}}
 {{- end -}}
