@@ -16,6 +16,6 @@ pub use connect::{ConnectError, connect};
 pub use lease::{Leadership, LeaseError, lead};
 pub use perform::perform;
 pub use permit::Permit;
-pub use read::{ConvertError, convert};
+pub use read::{ConvertError, convert, is_built_in};
 pub use report::{NodeCounts, Reporter};
 pub use watch::watch;

@@ -128,6 +128,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
             "quoted numbers",
             SHOP.replace("10", "'10'").replace("cpu: 1,", "cpu: \"1\",").into_bytes(),
         ),
+        ("a count with a point", SHOP.replace("10", "10.0").into_bytes()),
+        (
+            "a generated name",
+            SHOP.replace("{name: agent, names", "{generateName: agent-, names").into_bytes(),
+        ),
         ("empty documents", format!("---\n---\n{SHOP}---\n").into_bytes()),
         ("a List", json!({"kind": "List", "items": documents}).to_string().into_bytes()),
     ] {
@@ -144,6 +149,9 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
         ("kind: Pod\nmetadata: [\n".into(), "line "),
         ("NAME  READY\nweb-1  1/1\n".into(), "in.yaml, object 1: it has no kind"),
         ("kind: Pod\n".into(), "has no metadata.name"),
+        (SHOP.replace("name: web, namespace", "namespace"), "a Deployment has no metadata.name"),
+        (SHOP.replace("Deployment", "Deploymnet"), "no kind Deploymnet; did you mean Deployment?"),
+        (SHOP.replace("10", "2.5"), "replicas is 2.5, not a whole number"),
         (SHOP.replace("10", "ten"), "object 1: replicas is \"ten\", not a whole number"),
         (SHOP.replace("10", "2000000000"), "limit of 300000 pods"),
         ("[".repeat(100_000), "in.yaml: "),

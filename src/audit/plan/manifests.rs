@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Sketch, files::Manifest};
 use crate::{
     audit::{Result, lineage, phrase},
-    cluster::convert,
+    cluster::{convert, is_built_in},
     event::Event,
     model::*,
 };
@@ -18,6 +18,7 @@ const PODS_MAX: usize = 300_000;
 pub(super) fn add(sketch: &mut Sketch, manifests: &[Manifest], is_live: bool) -> Result<()> {
     let mut skipped = BTreeMap::<_, usize>::new();
     for manifest in manifests {
+        check_spelling(manifest)?;
         let object = normalised(manifest)?;
         match convert(&object).map_err(|error| manifest.invalid(error))? {
             Some(Event::ObjectGone { id }) => {
@@ -52,7 +53,34 @@ pub(super) fn add(sketch: &mut Sketch, manifests: &[Manifest], is_live: bool) ->
     Ok(())
 }
 
-/// Reads the counts that people quote.
+/// A workload that was left out for a slip of one letter would make the plan look cheap.
+fn check_spelling(manifest: &Manifest) -> Result<()> {
+    const KINDS: [&str; 9] = [
+        "Pod",
+        "Node",
+        "Deployment",
+        "ReplicaSet",
+        "ReplicationController",
+        "StatefulSet",
+        "DaemonSet",
+        "Job",
+        "PodDisruptionBudget",
+    ];
+    let field = |name: &str| manifest.object[name].as_str().unwrap_or_default();
+    let kind = field("kind");
+    let is_near = |known: &&str| {
+        kind.len().abs_diff(known.len()) <= 1
+            && strsim::osa_distance(&kind.to_lowercase(), &known.to_lowercase()) <= 1
+    };
+    match KINDS.into_iter().find(is_near) {
+        Some(known) if known != kind && is_built_in(field("apiVersion")) => {
+            Err(manifest.invalid(format!("there is no kind {kind}; did you mean {known}?")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Makes up a name where the server would, and reads the counts that people quote.
 fn normalised(manifest: &Manifest) -> Result<Value> {
     let mut object = manifest.object.clone();
     let counts =
@@ -60,6 +88,14 @@ fn normalised(manifest: &Manifest) -> Result<Value> {
     let is_ours = controller_kind(&object).is_some()
         || object["kind"] == "Pod"
         || object["kind"] == "DaemonSet";
+    if is_ours && object["metadata"]["name"].as_str().is_none_or(str::is_empty) {
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let prefix = object["metadata"]["generateName"].as_str();
+        let prefix =
+            prefix.ok_or_else(|| manifest.invalid(format!("a {kind} has no metadata.name")))?;
+        let suffix = blake3::hash(manifest.place.as_bytes()).to_hex();
+        object["metadata"]["name"] = format!("{prefix}{}", &suffix[..8]).into();
+    }
     for (spec, name) in
         ["/spec", "/spec/template/spec"].iter().flat_map(|spec| counts.map(|name| (spec, name)))
     {
@@ -68,7 +104,8 @@ fn normalised(manifest: &Manifest) -> Result<Value> {
         else {
             continue;
         };
-        let number = field.as_i64().or_else(|| field.as_str()?.trim().parse().ok());
+        let number = field.as_f64().or_else(|| field.as_str()?.trim().parse().ok());
+        let number = number.filter(|number| number.fract() == 0.0).map(|number| number as i64);
         let number = number.filter(|&number| number >= 0 || name == "priority");
         *field = number
             .ok_or_else(|| manifest.invalid(format!("{name} is {field}, not a whole number")))?
@@ -79,8 +116,7 @@ fn normalised(manifest: &Manifest) -> Result<Value> {
 
 /// The kind of owner that this object's pods have.
 fn controller_kind(object: &Value) -> Option<OwnerKind> {
-    let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
-    if group.is_some_and(|(group, _)| !["apps", "batch", "extensions"].contains(&group)) {
+    if !is_built_in(object["apiVersion"].as_str().unwrap_or_default()) {
         return None;
     }
     match object["kind"].as_str()? {

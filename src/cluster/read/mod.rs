@@ -15,7 +15,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use meta::Identity;
+pub use meta::{Identity, is_built_in};
 pub use rules::without_namespaces;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
