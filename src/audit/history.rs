@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::RangeInclusive, path::Path, sync::Arc};
 
 use super::{Error, Moment, Result, moment};
 use crate::{
-    event::Record,
+    event::{Record, Subject},
     journal::{Envelope, Head, JournalError, Reader, Snapshot},
     model::{Seq, Span, Timestamp},
     state::State,
@@ -25,6 +25,11 @@ pub trait History: Sync {
 
     /// The chain is not checked.
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_>;
+
+    /// The parts of a range that may name a subject, other than as the node that a pod is on.
+    fn mentions(&self, _: &Subject, range: RangeInclusive<Seq>) -> Vec<RangeInclusive<Seq>> {
+        vec![range]
+    }
 
     /// The state after the newest record, if it is at hand.
     fn present(&self) -> Option<State> {
@@ -184,6 +189,10 @@ impl History for Reader {
         Ok(Reader::snapshot(self, seq)?)
     }
 
+    fn mentions(&self, subject: &Subject, range: RangeInclusive<Seq>) -> Vec<RangeInclusive<Seq>> {
+        Reader::mentions(self, subject, range)
+    }
+
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
         let stored = Reader::envelopes(self, *range.start());
         Box::new(range.zip(stored).map(|(_, envelope)| Ok(Cow::Owned(envelope?))))
@@ -208,6 +217,10 @@ impl History for Live {
 
     fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
         History::snapshot(&self.reader, seq)
+    }
+
+    fn mentions(&self, subject: &Subject, range: RangeInclusive<Seq>) -> Vec<RangeInclusive<Seq>> {
+        self.reader.mentions(subject, range)
     }
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {

@@ -11,7 +11,7 @@ mod plan;
 mod search;
 mod source;
 mod status;
-mod subject;
+
 mod timeline;
 mod verify;
 mod whatif;
@@ -25,12 +25,13 @@ pub use moment::Moment;
 pub use plan::{Forecast, GroupShape, PlanInput, plan};
 pub use source::{Client, Source, is_loopback, read_token};
 pub use status::{Detail, Status, StatusQuery, WaitingRow, status};
-pub use subject::Subject;
+
 pub use timeline::{Timeline, TimelineQuery};
 pub use verify::{Difference, Fault, Verification, verify};
 pub use whatif::{Comparison, what_if};
 pub use why::{Explanation, WhyQuery, why};
 
+pub use crate::event::Subject;
 use crate::journal::JournalError;
 
 #[derive(Debug, thiserror::Error)]

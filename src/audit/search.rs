@@ -5,7 +5,10 @@ use std::{fmt::Write, num::NonZero, ops::RangeInclusive, panic, thread};
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Error, History, Result};
-use crate::{event::Record, model::Seq};
+use crate::{
+    event::{Record, Subject},
+    model::Seq,
+};
 
 /// A backward search may stop after each round of this many records a thread.
 const SEGMENT: Seq = 16_384;
@@ -14,6 +17,7 @@ const THREADS_MAX: usize = 4;
 pub(super) struct Search<'a> {
     history: &'a dyn History,
     needle: Regex,
+    subject: Option<Subject>,
     wanted: Box<dyn Fn(&Record) -> bool + Sync + 'a>,
 }
 
@@ -27,13 +31,27 @@ impl<'a> Search<'a> {
         let pattern = names.iter().map(|name| encoded(name)).collect::<Vec<_>>().join("|");
         let needle = RegexBuilder::new(&pattern).unicode(false).build();
         let needle = needle.map_err(|_| Error::Invalid("the name is too long".into()))?;
-        Ok(Self { history, needle, wanted: Box::new(wanted) })
+        Ok(Self { history, needle, subject: None, wanted: Box::new(wanted) })
+    }
+
+    /// Uses the history's index, and so may pass over the records of a node's pods.
+    pub fn about(
+        history: &'a dyn History,
+        subject: &Subject,
+        wanted: impl Fn(&Record) -> bool + Sync + 'a,
+    ) -> Result<Self> {
+        let search = Self::new(history, subject.name().as_deref().as_slice(), wanted)?;
+        Ok(Self { subject: Some(subject.clone()), ..search })
     }
 
     pub fn forward(&self, range: RangeInclusive<Seq>) -> impl Iterator<Item = Result<Record>> {
         // A clone has scratch space of its own, which threads would otherwise contend for.
         let needle = self.needle.clone();
-        (self.history.envelopes(range))
+        let parts = match &self.subject {
+            Some(subject) => self.history.mentions(subject, range),
+            None => vec![range],
+        };
+        (parts.into_iter().flat_map(|part| self.history.envelopes(part)))
             .filter(move |found| found.as_ref().map_or(true, |found| needle.is_match(&found.body)))
             .map(|envelope| Ok(envelope?.record()?))
             .filter(|record| record.as_ref().map_or(true, &self.wanted))

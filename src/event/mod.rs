@@ -5,6 +5,7 @@
 mod action;
 mod plan;
 mod reason;
+mod subject;
 mod wording;
 
 use std::sync::Arc;
@@ -13,6 +14,8 @@ pub use action::*;
 pub use plan::*;
 pub use reason::*;
 use serde::{Deserialize, Serialize};
+pub use subject::Subject;
+pub(crate) use subject::{answered, subjects};
 
 use crate::{config::Settings, model::*};
 

@@ -51,7 +51,7 @@ impl Checkpoint {
         let dir = reader.snapshot_dir();
         // A snapshot must never be ahead of the records.
         reader.0.store.sync(snapshot.head.seq)?;
-        let info = snapshot.save(&dir, offset)?;
+        let info = snapshot.save(&dir, offset, reader.index_through(snapshot.head.seq))?;
         drop(snapshot);
         let expired: Vec<_> = {
             let snapshots = &mut reader.extent().snapshots;

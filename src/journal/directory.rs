@@ -91,7 +91,7 @@ impl DataDir {
             fs::remove_dir_all(&partial)?;
         }
         fs::create_dir_all(partial.join(SNAPSHOTS))?;
-        start.save(&partial.join(SNAPSHOTS), 0)?;
+        start.save(&partial.join(SNAPSHOTS), 0, vec![])?;
         let mut format = File::create(partial.join(FORMAT_FILE))?;
         writeln!(format, "{FORMAT}")?;
         format.sync_all()?;

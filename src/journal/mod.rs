@@ -5,6 +5,7 @@
 mod checkpoint;
 mod directory;
 mod envelope;
+mod index;
 mod keeper;
 mod reader;
 mod snapshot;

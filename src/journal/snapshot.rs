@@ -4,11 +4,14 @@ use std::{
     fs::{self, File},
     io::{self, BufReader, BufWriter, Read, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Head, JournalError, Result, check_format, directory::sync_directory};
+use super::{
+    FORMAT, Head, JournalError, Result, check_format, directory::sync_directory, index::Stretch,
+};
 use crate::{model::Timestamp, state::State};
 
 pub(super) const EXTENSION: &str = "snapshot";
@@ -30,6 +33,8 @@ pub struct SnapshotInfo {
     pub(super) offset: u64,
     pub(super) file_bytes: u64,
     pub(super) path: PathBuf,
+    /// Of the records since the snapshot before.
+    pub(super) index: Arc<[Stretch]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +43,8 @@ struct Header {
     head: Head,
     at: Timestamp,
     offset: u64,
+    #[serde(default)]
+    index: Vec<Stretch>,
 }
 
 impl Snapshot {
@@ -48,7 +55,7 @@ impl Snapshot {
     }
 
     pub fn write(&self, output: impl Write) -> io::Result<()> {
-        self.encode(output, 0)
+        self.encode(output, 0, vec![])
     }
 
     pub fn read(input: impl Read) -> Result<Self> {
@@ -64,11 +71,16 @@ impl Snapshot {
     }
 
     /// Writes a file that is either whole or absent.
-    pub(super) fn save(&self, dir: &Path, offset: u64) -> Result<SnapshotInfo> {
+    pub(super) fn save(
+        &self,
+        dir: &Path,
+        offset: u64,
+        index: Vec<Stretch>,
+    ) -> Result<SnapshotInfo> {
         let path = dir.join(format!("{:020}.{EXTENSION}", self.head.seq));
         let partial = dir.join("partial");
         let file = File::create(&partial)?;
-        if let Err(error) = self.encode(&file, offset).and_then(|()| file.sync_all()) {
+        if let Err(error) = self.encode(&file, offset, index).and_then(|()| file.sync_all()) {
             // On a full disk, the records need the room more.
             fs::remove_file(&partial).ok();
             return Err(error.into());
@@ -78,11 +90,12 @@ impl Snapshot {
         SnapshotInfo::of(path)
     }
 
-    fn encode(&self, output: impl Write, offset: u64) -> io::Result<()> {
+    fn encode(&self, output: impl Write, offset: u64, index: Vec<Stretch>) -> io::Result<()> {
         let mut frame = zstd::Encoder::new(output, 1)?;
         frame.include_checksum(true)?;
         let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, frame);
-        let header = Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset };
+        let header =
+            Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset, index };
         rmp_serde::encode::write_named(&mut buffer, &header).map_err(io::Error::other)?;
         rmp_serde::encode::write_named(&mut buffer, &self.state).map_err(io::Error::other)?;
         buffer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()
@@ -93,8 +106,8 @@ impl SnapshotInfo {
     pub(super) fn of(path: PathBuf) -> Result<Self> {
         let file = File::open(&path)?;
         let file_bytes = file.metadata()?.len();
-        let (Header { head, at, offset, .. }, _) = read_header(file)?;
-        Ok(Self { head, at, offset, file_bytes, path })
+        let (Header { head, at, offset, index, .. }, _) = read_header(file)?;
+        Ok(Self { head, at, offset, file_bytes, path, index: index.into() })
     }
 
     pub(super) fn load(&self) -> Result<Snapshot> {

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    event::{Actor, Basis, Decider, Event, Record},
+    event::{Actor, Basis, Decider, Event, Record, Subject},
     model::{Span, Timestamp},
     state::{Input, State},
 };
@@ -51,6 +51,36 @@ fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         false => [(path.clone(), fs::read(path).unwrap())].into(),
     };
     paths.flat_map(expand).collect()
+}
+
+#[test]
+fn the_index_rules_out_only_stretches_that_do_not_name_a_subject() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = Writer::open(&dir);
+    let name = |writer: &mut Writer, node: &str, times: usize| {
+        let events = vec![Event::NodeDrained { node: node.into() }; times];
+        let records = writer.state.accept(Input::Events(Actor::Evictor, events), Timestamp(0));
+        writer.journal.append(&records).unwrap();
+    };
+    name(&mut writer, "early", 4096);
+    name(&mut writer, "edge", 1);
+    writer.checkpoint(FOR_EVER);
+    name(&mut writer, "late", 3);
+    writer.checkpoint(FOR_EVER);
+    name(&mut writer, "unindexed", 2);
+    drop(writer);
+
+    let reader = Reader::open(dir.path()).unwrap();
+    for (node, range, wanted) in [
+        ("early", 1..=4102, vec![(1, 4096), (4101, 4102)]),
+        ("edge", 1..=4102, vec![(4097, 4097), (4101, 4102)]),
+        ("late", 9..=4099, vec![(4098, 4099)]),
+        ("unindexed", 1..=4102, vec![(4101, 4102)]),
+        ("unknown", 1..=4100, vec![]),
+    ] {
+        let parts = reader.mentions(&Subject::Node(node.into()), range).into_iter();
+        assert_eq!(parts.map(|part| part.into_inner()).collect::<Vec<_>>(), wanted, "{node}");
+    }
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn tells_of(subject: &Subject, record: &Record) -> bool {
 impl Inquiry<'_> {
     pub(super) fn group(&self, id: &GroupId) -> Answer {
         let subject = Subject::Group(id.clone());
-        let records = Search::new(self.history, &[id], |record| tells_of(&subject, record))?
+        let records = Search::about(self.history, &subject, |record| tells_of(&subject, record))?
             .newest(self.first..=self.seq, STORY_MAX)?;
         let state = self.state()?;
         let census = Census::of(&state);

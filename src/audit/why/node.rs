@@ -40,7 +40,8 @@ impl Inquiry<'_> {
             Event::NodeSeen { node } => Some(node.created),
             _ => None,
         };
-        let search = Search::new(self.history, &[name], |record| tells_of(name, &record.event))?;
+        let subject = Subject::Node(name.clone());
+        let search = Search::about(self.history, &subject, |record| tells_of(name, &record.event))?;
         let mut records = search.backward(self.first..=self.seq, |found, oldest| {
             Ok(found.len() >= RECORDS_ENOUGH
                 || self.precedes(oldest, found.iter().find_map(created))?)

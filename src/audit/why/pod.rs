@@ -22,7 +22,7 @@ impl Inquiry<'_> {
         let wanted = |record: &Record| {
             !matches!(record.event, Event::Intent { .. }) && subject.is_in(record)
         };
-        let search = Search::new(self.history, &[&key.to_string()], wanted)?;
+        let search = Search::about(self.history, &subject, wanted)?;
         let mut records = search.backward(self.first..=self.seq, |found, oldest| {
             self.precedes(oldest, found.iter().find_map(seen).map(|pod| pod.created))
         })?;

@@ -4,11 +4,7 @@ use serde_json::json;
 
 use super::{Answer, Finding, Inquiry, STORY_MAX};
 use crate::{
-    audit::{
-        Error, Result, phrase,
-        search::Search,
-        subject::{answered, subjects},
-    },
+    audit::{Error, Result, phrase, search::Search},
     event::*,
     model::*,
 };

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
-    audit::{Envelopes, History, Result, Waypoint},
+    audit::{Envelopes, History, Result, Subject, Waypoint},
     journal::Snapshot,
     model::Seq,
 };
@@ -39,6 +39,10 @@ impl History for Counted {
 
     fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
         self.0.snapshot(seq)
+    }
+
+    fn mentions(&self, subject: &Subject, range: RangeInclusive<Seq>) -> Vec<RangeInclusive<Seq>> {
+        self.0.mentions(subject, range)
     }
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{event::*, model::*};
+use super::*;
 
 /// Written `pod/NAMESPACE/NAME`, `node/NAME`, `group/NAME` or `record/NUMBER`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl fmt::Display for Subject {
 
 impl Subject {
     /// Text that is in the stored bytes of every record that names it.
-    pub(super) fn name(&self) -> Option<String> {
+    pub(crate) fn name(&self) -> Option<String> {
         match self {
             Self::Pod(key) => Some(key.to_string()),
             Self::Node(name) => Some(name.to_string()),
@@ -74,7 +74,7 @@ impl Subject {
         }
     }
 
-    pub(super) fn is_in(&self, record: &Record) -> bool {
+    pub(crate) fn is_in(&self, record: &Record) -> bool {
         match self {
             Self::Record(seq) => record.seq == *seq || answered(&record.event) == Some(*seq),
             _ => subjects(&record.event).contains(self),
@@ -83,7 +83,7 @@ impl Subject {
 }
 
 /// The earlier record that an event answers.
-pub(super) fn answered(event: &Event) -> Option<Seq> {
+pub(crate) fn answered(event: &Event) -> Option<Seq> {
     match event {
         Event::ClaimGranted { claim } | Event::ClaimRefused { claim, .. } => Some(*claim),
         Event::SlotClosed { slot, .. } => Some(slot.claim),
@@ -94,7 +94,7 @@ pub(super) fn answered(event: &Event) -> Option<Seq> {
 }
 
 /// The pods, nodes and groups that an event names.
-pub(super) fn subjects(event: &Event) -> Vec<Subject> {
+pub(crate) fn subjects(event: &Event) -> Vec<Subject> {
     let mut named = Named::default();
     named.event(event);
     named.0
