@@ -11,6 +11,7 @@ pub mod config;
 
 #[doc(hidden)]
 pub mod event;
+
 #[doc(hidden)]
 pub mod state;
 
@@ -21,18 +22,20 @@ pub mod fit;
 pub mod decide;
 
 #[doc(hidden)]
-pub mod bus;
-#[doc(hidden)]
-pub mod cloud;
-#[doc(hidden)]
-pub mod cluster;
-#[doc(hidden)]
 pub mod journal;
-#[doc(hidden)]
-pub mod telemetry;
+
+mod bus;
 
 #[doc(hidden)]
-pub mod actors;
+pub mod cluster;
+
+#[doc(hidden)]
+pub mod cloud;
+
+mod telemetry;
+
+mod actors;
+
 #[doc(hidden)]
 pub mod sim;
 
@@ -40,11 +43,12 @@ pub mod sim;
 pub mod audit;
 
 #[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod daemon;
-#[doc(hidden)]
 pub mod http;
+
+mod daemon;
+
+#[doc(hidden)]
+pub mod cli;
 
 #[cfg(test)]
 mod testing;

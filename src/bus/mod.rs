@@ -13,7 +13,7 @@ mod wire;
 
 use std::{fmt, sync::Arc};
 
-pub use broker::{Broker, BrokerError};
+pub use broker::Broker;
 pub use delivery::deliver;
 pub use follower::Follower;
 pub use publisher::Publisher;

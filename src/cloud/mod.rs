@@ -3,10 +3,11 @@
 #[cfg(feature = "aws")]
 pub mod aws;
 pub mod clusterapi;
-pub mod externalgrpc;
+mod common;
+mod externalgrpc;
 #[cfg(feature = "gke")]
 pub mod google;
-mod node_spec;
+mod ini;
 pub mod openstack;
 mod provider;
 #[cfg(any(feature = "aws", feature = "gke"))]
@@ -14,10 +15,10 @@ mod support;
 
 use std::sync::Arc;
 
-pub use node_spec::NodeSpec;
+pub use common::Environment;
 pub use provider::*;
 
-use crate::config::Config;
+use crate::config::{Config, NodeSpec};
 
 /// Builds the configured provider and checks its credentials, changing nothing.
 pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
@@ -38,6 +39,13 @@ pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
             PROVIDERS.join(", ")
         ))),
     }
+}
+
+pub(crate) fn node_specs(specs: &[String]) -> Result<Vec<NodeSpec>, SetupError> {
+    let parse = |spec: &String| {
+        spec.parse().map_err(|why| SetupError::Invalid(format!("--nodes={spec}: {why}")))
+    };
+    specs.iter().map(parse).collect()
 }
 
 const PROVIDERS: &[&str] = &[

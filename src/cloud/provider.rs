@@ -37,12 +37,12 @@ pub trait Provider: Send + Sync {
 
     /// Creates an empty group that carries our mark. It is no error if that group exists.
     async fn create_group(&self, _spec: &GroupSpec) -> Result<(), CloudError> {
-        Err(CloudError::refused(FailureClass::Misconfigured, "this provider creates no groups"))
+        Err(CloudError::misconfigured("this provider creates no groups"))
     }
 
     /// Deletes a group, only if it carries our mark and is empty. It is no error if it is gone.
     async fn delete_group(&self, _group: &GroupId) -> Result<(), CloudError> {
-        Err(CloudError::refused(FailureClass::Misconfigured, "this provider deletes no groups"))
+        Err(CloudError::misconfigured("this provider deletes no groups"))
     }
 
     /// Called after the settings are reloaded.
@@ -102,6 +102,10 @@ pub enum CloudError {
 impl CloudError {
     pub fn refused(class: FailureClass, message: impl AsRef<str>) -> Self {
         Self::Refused(Failure::new(class, message))
+    }
+
+    pub fn misconfigured(message: impl AsRef<str>) -> Self {
+        Self::refused(FailureClass::Misconfigured, message)
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::model::Span;
+use crate::model::{GIB, Pod, Resources, Span};
 
 /// Each key has the name and default of Cluster Autoscaler's flag, where there is one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -144,6 +144,13 @@ pub struct Settings {
     pub policy: Policy,
 }
 
+impl Settings {
+    /// Whether a pod ranks too low to buy a machine or to keep one.
+    pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {
+        pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_resident()
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -255,6 +262,15 @@ pub struct Prices {
     pub gpu: f64,
     /// The share of those rates that a spot machine costs.
     pub spot_factor: f64,
+}
+
+impl Prices {
+    /// What these resources cost an hour at the on-demand rates.
+    pub(crate) fn at_rates(&self, resources: &Resources) -> f64 {
+        self.core * resources.cpu as f64 / 1000.0
+            + self.memory_gib * resources.memory as f64 / GIB as f64
+            + self.gpu * resources.gpus() as f64
+    }
 }
 
 impl Default for Prices {

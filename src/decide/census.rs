@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::template;
+use super::{group_price, template};
 use crate::{
     config::{NodePool, Settings},
     event::Backoff,
@@ -297,50 +297,4 @@ fn lacks_devices(state: &State, node: &Node, group: Option<&Arc<GroupState>>) ->
     let mut devices = expected.iter().flat_map(|template| template.allocatable.extended.keys());
     (labelled && node.allocatable.extended.keys().all(|name| !name.contains('/')))
         || devices.any(|name| name.contains('/') && node.allocatable.get(name) == 0)
-}
-
-/// The price of one of a group's machines: the provider's, else one from the settings.
-pub fn group_price(state: &State, group: &GroupState) -> Price {
-    let definition = &group.group;
-    definition.price.unwrap_or_else(|| {
-        let template = group.learned.as_deref().or(definition.template.as_ref());
-        let any_node =
-            || group.machines.keys().find_map(|id| state.node_of(id)).map(|entry| &entry.node);
-        let kind = template
-            .map(|t| (&t.labels, &t.capacity))
-            .or_else(|| any_node().map(|n| (&n.labels, &n.capacity)));
-        let (labels, capacity) = kind.unzip();
-        let pool = definition.pool.as_ref().map(|pool| &pool.name);
-        let names = [
-            Some(&definition.id.0),
-            pool,
-            labels.and_then(|labels| labels.get(INSTANCE_TYPE_LABEL)),
-        ];
-        let unknown = Resources::default();
-        list_price(
-            &state.settings,
-            names.into_iter().flatten(),
-            capacity.unwrap_or(&unknown),
-            definition.spot,
-        )
-    })
-}
-
-/// The configured price under the first of `names` that has one, else the rate for the resources.
-pub(super) fn list_price<'n>(
-    settings: &Settings,
-    mut names: impl Iterator<Item = &'n Text>,
-    capacity: &Resources,
-    spot: bool,
-) -> Price {
-    let prices = &settings.prices;
-    let by_rate = || {
-        let on_demand = prices.core * capacity.cpu as f64 / 1000.0
-            + prices.memory_gib * capacity.memory as f64 / GIB as f64
-            + prices.gpu * capacity.gpus() as f64;
-        on_demand * if spot { prices.spot_factor } else { 1.0 }
-    };
-    Price::hourly(
-        names.find_map(|name| prices.machines.get(name.as_str()).copied()).unwrap_or_else(by_rate),
-    )
 }

@@ -36,15 +36,11 @@ pub fn settle(scene: &mut Scene<'_>, placed: &mut Placements) -> Vec<Demand> {
     let pods = hosts.flat_map(|(host, view)| {
         state.cluster.pods_on(&view.node.name).iter().map(move |pod| (host, pod))
     });
-    let expendable: Vec<_> = pods.filter(|(_, pod)| is_expendable(&state.settings, pod)).collect();
+    let expendable: Vec<_> = pods.filter(|(_, pod)| state.settings.is_expendable(pod)).collect();
     expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, -1));
     demands.iter_mut().for_each(|demand| scene.settle(demand, placed));
     expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, 1));
     demands
-}
-
-fn is_expendable(settings: &Settings, pod: &Pod) -> bool {
-    pod.spec.priority < settings.expendable_pods_priority_cutoff && !pod.is_resident()
 }
 
 /// The buffers are a share of what pods request, so they do not feed on themselves.
@@ -62,7 +58,7 @@ fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
             pods.filter(|pod| {
                 !pod.is_resident()
                     && pod.deleting.is_none()
-                    && !is_expendable(&census.state.settings, pod)
+                    && !census.state.settings.is_expendable(pod)
             })
             .for_each(|pod| requested += &pod.spec.requests);
         }

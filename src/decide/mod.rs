@@ -10,6 +10,7 @@ mod limits;
 mod manager;
 mod market;
 mod packing;
+mod price;
 mod provisioning;
 mod purchase;
 mod scene;
@@ -18,7 +19,8 @@ mod spot;
 mod template;
 
 pub use blueprint::next_node;
-pub use census::{Census, Condition, GroupView, NodeView, group_price};
+pub use census::{Census, Condition, GroupView, NodeView};
+pub use price::group_price;
 
 use crate::{
     event::{Action, Decider, Event, Marking},

@@ -5,9 +5,9 @@ use std::sync::{Arc, LazyLock};
 use super::{
     Census,
     blueprint::Blueprint,
-    census::list_price,
     limits::Footprint,
     market::{Market, Offer, Source, backed_off, is_sized, policy_barrier},
+    price::list_price,
     spot::{FALLBACK_LABEL, SPOT_KEY},
 };
 use crate::{

@@ -1,7 +1,11 @@
 //! What a group's next node will be like, going by the nodes that it has.
 
 use super::{Condition, GroupView, NodeView};
-use crate::{config::Settings, model::*, state::State};
+use crate::{
+    config::Settings,
+    model::*,
+    state::{NodeState, State},
+};
 
 /// A younger node may still be gaining labels and losing taints.
 const MATURITY: Span = Span::minutes(1);
@@ -46,24 +50,28 @@ pub fn is_passing(key: &str, settings: &Settings) -> bool {
 pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> Option<Template> {
     let declared = group.state.group.template.as_ref();
     let machine_type = declared.and_then(|template| template.labels.get(INSTANCE_TYPE_LABEL));
-    let is_mature = |node: &Node| node.created + MATURITY <= state.now;
-    let mut witnesses: Vec<&Node> = (group.nodes.iter().map(|&index| &nodes[index]))
-        .filter(|view| {
-            view.condition == Condition::Ready && view.state.seen > group.state.redefined
-        })
-        .map(|view| &**view.node)
-        .filter(|node| node.marks.unreadable.is_none())
-        .collect();
-    let of_its_type = |node: &Node| {
-        machine_type.is_none_or(|wanted| {
-            node.labels.get(INSTANCE_TYPE_LABEL).is_none_or(|own| own == wanted)
-        })
+    let is_mature = |entry: &NodeState| entry.born() + MATURITY <= state.now;
+    let is_witness = |entry: &&NodeState| {
+        let own_type = || entry.node.labels.get(INSTANCE_TYPE_LABEL);
+        entry.seen > group.state.redefined
+            && entry.node.marks.unreadable.is_none()
+            && machine_type.is_none_or(|wanted| own_type().is_none_or(|own| own == wanted))
     };
-    witnesses.sort_by_key(|node| std::cmp::Reverse((is_mature(node), node.created)));
-    let mut witnesses: Vec<_> =
-        witnesses.into_iter().filter(|node| of_its_type(node)).take(WITNESSES).collect();
-    let newest = *witnesses.first()?;
-    witnesses.retain(|node| is_mature(node) == is_mature(newest));
+    let ready = group.nodes.iter().map(|&index| &nodes[index]);
+    let ready = ready.filter(|view| view.condition == Condition::Ready).map(|view| view.state);
+    // Only the best few are kept, so that most nodes of a large group cost one comparison.
+    let rank = |entry: &NodeState| (is_mature(entry), entry.node.created);
+    let mut best = Vec::<&NodeState>::new();
+    for entry in ready {
+        let place = best.iter().take_while(|&&other| rank(other) >= rank(entry)).count();
+        if place < WITNESSES && is_witness(&entry) {
+            best.insert(place, entry);
+            best.truncate(WITNESSES);
+        }
+    }
+    let (newest, mature) = best.first().map(|entry| (&*entry.node, is_mature(entry)))?;
+    let witnesses: Vec<&Node> =
+        best.iter().filter(|entry| is_mature(entry) == mature).map(|entry| &*entry.node).collect();
 
     let lasting = |taint: &&Taint| {
         !is_passing(&taint.key, &state.settings)
@@ -82,7 +90,7 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
     };
     if let Some(before) = group.state.learned.as_deref().or(declared) {
         template.attach_limits.clone_from(&before.attach_limits);
-        if !is_mature(newest) {
+        if !mature {
             template.labels =
                 before.labels.with(template.labels.iter().map(|(k, v)| (k.clone(), v.clone())));
             template.taints.clone_from(&before.taints);

@@ -1,4 +1,4 @@
 //! What the daemon serves: health and metrics on one address, the page and its API on another.
 
 pub mod api;
-pub mod health;
+pub(crate) mod health;

@@ -13,6 +13,13 @@ pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 pub const ARCH_LABEL: &str = "kubernetes.io/arch";
 pub const OS_LABEL: &str = "kubernetes.io/os";
 
+pub fn is_label_value(text: &str) -> bool {
+    let punctuation = ['-', '_', '.'];
+    text.len() <= 63
+        && text.trim_matches(punctuation) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c))
+}
+
 /// A set of labels, shared by every object that has the same ones.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Shared<Box<[(Text, Text)]>>);

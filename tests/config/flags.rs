@@ -158,8 +158,8 @@ fn a_bad_flag_is_named_with_its_fault() {
         ("--dry-run=maybe", "--dry-run: \"maybe\" is not true or false"),
         ("--nodes --dry-run", "--nodes: needs a value"),
         ("workers", "\"workers\" is not a flag: flags start with --"),
-        ("--nodes=5:1:w --nodes=1:2:x", "--nodes: the minimum, 5, is above the maximum, 1"),
-        ("--nodes=1:w", "--nodes: \"1:w\" is not min:max:name, like 1:10:workers"),
+        ("--nodes=5:1:w --nodes=1:2:x", "--nodes: \"5:1:w\": min is above max"),
+        ("--nodes=1:w", "--nodes: \"1:w\": write it as min:max:name, like 1:10:workers"),
         ("--cores-total=64", "--cores-total: \"64\" is not min:max"),
         ("--max-nodes-total=-1", "--max-nodes-total: -1 is not between 0 and 4294967295"),
         (

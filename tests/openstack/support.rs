@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use plimsoll::{
-    cloud::{CloudError, Victim, openstack::Environment},
+    cloud::{CloudError, Environment, Victim},
     config::Config,
     event::Event,
     model::{Failure, GroupStatus, MachineState, Node},

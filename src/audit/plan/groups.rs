@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use super::Sketch;
 use crate::{
     audit::{Error, Result},
-    cloud::NodeSpec,
-    config::Runtime,
+    config::{NodeSpec, Runtime},
     model::*,
 };
 
@@ -67,7 +66,7 @@ impl FromStr for GroupShape {
 }
 
 fn bounds(specs: &[String]) -> Result<Vec<NodeSpec>> {
-    NodeSpec::parse_all(specs).map_err(|error| Error::Invalid(error.to_string()))
+    crate::cloud::node_specs(specs).map_err(|error| Error::Invalid(error.to_string()))
 }
 
 fn bounded(id: GroupId, specs: &[NodeSpec]) -> Group {

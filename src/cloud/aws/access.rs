@@ -10,7 +10,9 @@ use aws_types::service_config::ServiceConfigKey;
 use super::ec2::Ec2;
 use crate::cloud::{
     SetupError,
-    support::{Attempts, CloudConfig, REQUEST_TIMEOUT, http_client, parse_endpoint, with_causes},
+    common::with_causes,
+    ini::Section,
+    support::{Attempts, REQUEST_TIMEOUT, http_client, parse_endpoint, read_sections},
 };
 
 pub struct Clients {
@@ -28,7 +30,7 @@ pub async fn load_environment() -> SdkConfig {
 
 impl Clients {
     pub async fn new(sdk: SdkConfig, cloud_config: Option<&Path>) -> Result<Self, SetupError> {
-        let file = CloudConfig::read(cloud_config)?;
+        let file = read_sections(cloud_config, "ServiceOverride")?;
         let invalid = |message: &str| SetupError::Invalid(message.into());
         let region = sdk.region().ok_or_else(|| invalid("no AWS region: set AWS_REGION"))?.clone();
         let credentials = sdk.credentials_provider().ok_or_else(|| invalid(NO_CREDENTIALS))?;
@@ -79,19 +81,19 @@ fn credentials_error(error: CredentialsError) -> SetupError {
 
 /// The URL and signing region that a `[ServiceOverride]` section gives a service.
 fn overridden(
-    file: &CloudConfig,
+    sections: &[Section],
     service: &str,
     region: &Region,
 ) -> Result<Option<(String, Region)>, SetupError> {
-    for section in file.sections("ServiceOverride") {
-        let need = |key| {
+    for section in sections {
+        let need = |key: &str| {
             let missing = format!("--cloud-config: a [ServiceOverride] section has no {key}");
-            section.get(key).ok_or(SetupError::Invalid(missing))
+            section.get(&key.to_lowercase()).map(String::as_str).ok_or(SetupError::Invalid(missing))
         };
         let (own, own_region, url) = (need("Service")?, need("Region")?, need("URL")?);
         parse_endpoint("--cloud-config: the URL of a [ServiceOverride] section", url)?;
         if own.eq_ignore_ascii_case(service) && own_region == region.as_ref() {
-            let signing = section.get("SigningRegion").unwrap_or(own_region);
+            let signing = section.get("signingregion").map_or(own_region, String::as_str);
             return Ok(Some((url.into(), Region::new(signing.to_owned()))));
         }
     }

@@ -13,7 +13,10 @@ use aws_sdk_autoscaling::{
 
 use super::{Aws, asg::Asg, errors};
 use crate::{
-    cloud::support::{CallError, Pages, lock},
+    cloud::{
+        common::lock,
+        support::{CallError, Pages},
+    },
     model::Failure,
 };
 

@@ -12,7 +12,10 @@ use super::{
     template::{GPU_LABEL, Hints, Placement},
 };
 use crate::{
-    cloud::support::{CallError, Wishes, lock},
+    cloud::{
+        common::lock,
+        support::{CallError, Wishes},
+    },
     model::Offering,
 };
 

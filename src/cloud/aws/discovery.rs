@@ -6,8 +6,8 @@ use aws_sdk_autoscaling::types::Filter;
 
 use super::{Aws, asg::Asg, provision::CLUSTER_TAG};
 use crate::{
-    cloud::{NodeSpec, SetupError, support::CallError},
-    config::Runtime,
+    cloud::{SetupError, node_specs, support::CallError},
+    config::{NodeSpec, Runtime},
 };
 
 /// The most names that one request may hold, and the most groups in a page.
@@ -23,7 +23,7 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn new(runtime: &Runtime) -> Result<Self, SetupError> {
-        let specs = NodeSpec::parse_all(&runtime.nodes)?;
+        let specs = node_specs(&runtime.nodes)?;
         let named: BTreeMap<_, _> = specs.into_iter().map(|one| (one.name.clone(), one)).collect();
         let mut tags = vec![];
         for rule in &runtime.node_group_auto_discovery {

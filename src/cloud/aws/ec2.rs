@@ -15,7 +15,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use url::{Url, form_urlencoded};
 
 use super::errors;
-use crate::cloud::support::{Attempts, CallError, Pages, exchange, with_causes};
+use crate::cloud::{
+    common::with_causes,
+    support::{Attempts, CallError, Pages, exchange},
+};
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 

@@ -3,7 +3,7 @@
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 
 use crate::{
-    cloud::support::{CallError, with_causes},
+    cloud::{common::with_causes, support::CallError},
     model::{Failure, FailureClass},
 };
 

@@ -30,7 +30,8 @@ use tokio::sync::watch;
 use self::instance_types::{Shape, SpotPrices};
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    support::{CallError, Memo, Pacer, Warnings, Wishes, lock, parse_endpoint},
+    common::lock,
+    support::{CallError, Memo, Pacer, Warnings, Wishes, parse_endpoint},
 };
 use crate::{
     config::{Config, Settings},

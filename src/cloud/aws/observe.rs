@@ -11,7 +11,10 @@ use super::{
     template::{GPU_LABEL, Hints, Placement},
 };
 use crate::{
-    cloud::support::{CallError, READS_AT_ONCE, revision},
+    cloud::{
+        common::revision,
+        support::{CallError, READS_AT_ONCE},
+    },
     model::*,
 };
 

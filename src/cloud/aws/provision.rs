@@ -21,10 +21,7 @@ use super::{
     template::{GPU_LABEL, TAG_PREFIX},
 };
 use crate::{
-    cloud::{
-        CloudError,
-        support::{CallError, lock},
-    },
+    cloud::{CloudError, common::lock, support::CallError},
     model::{GroupId, GroupSpec},
 };
 

@@ -10,11 +10,8 @@ use super::{
     errors,
 };
 use crate::{
-    cloud::{
-        CloudError, Victim, check_resize,
-        support::{CallError, lock},
-    },
-    model::{FailureClass, GroupId},
+    cloud::{CloudError, Victim, check_resize, common::lock, support::CallError},
+    model::GroupId,
 };
 
 /// Instances that we have terminated, which a read may still show in service for a moment.
@@ -35,16 +32,15 @@ impl Terminated {
     }
 }
 
-fn misconfigured(message: String) -> CloudError {
-    CloudError::refused(FailureClass::Misconfigured, message)
-}
-
 impl Aws {
     async fn fresh(&self, group: &GroupId) -> Result<Asg, CloudError> {
         let asg = self.find(group).await.map_err(CallError::of_read)?;
         let asg = asg.ok_or_else(|| CloudError::Conflict(format!("{group} is gone")))?;
         if asg.is_weighted() {
-            return Err(misconfigured(format!("{group}: {}", super::observe::WEIGHTED)));
+            return Err(CloudError::misconfigured(format!(
+                "{group}: {}",
+                super::observe::WEIGHTED
+            )));
         }
         Ok(asg)
     }
@@ -69,7 +65,9 @@ impl Aws {
             return Ok(());
         }
         if asg.has_suspended("Launch") {
-            return Err(misconfigured(format!("{group} has its Launch process suspended")));
+            return Err(CloudError::misconfigured(format!(
+                "{group} has its Launch process suspended"
+            )));
         }
         self.set_desired(group, to).await
     }
@@ -134,7 +132,7 @@ impl Aws {
             not withdrawn from a group that has instances, because AWS might terminate a busy one";
         if matches!(error, CallError::Denied(_)) {
             self.warnings.once(DENIED);
-            return misconfigured(DENIED.into());
+            return CloudError::misconfigured(DENIED);
         }
         // Whatever became of the protection, the group's size is unchanged.
         error.of_read()

@@ -6,7 +6,7 @@ use kube::{ResourceExt, api::DynamicObject};
 
 use super::{family::Family, inventory::ObjectExt};
 use crate::{
-    cloud::{Victim, openstack::last_segment},
+    cloud::{Victim, common::last_segment},
     model::{MachineId, Node},
 };
 

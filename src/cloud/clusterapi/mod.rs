@@ -34,7 +34,7 @@ use self::{
     placement::Accounts,
     watch::Watches,
 };
-use super::{CloudError, Provider, SetupError, Victim, openstack::Environment};
+use super::{CloudError, Environment, Provider, SetupError, Victim};
 use crate::{
     config::{Config, Runtime, Settings},
     model::{GroupId, GroupSpec, Node, Observation},

@@ -14,7 +14,8 @@ use super::{
 use crate::{
     cloud::{
         CloudError,
-        openstack::{Project, classify, revision},
+        common::revision,
+        openstack::{Project, classify},
     },
     model::*,
 };

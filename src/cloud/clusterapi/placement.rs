@@ -11,8 +11,10 @@ use tokio::{
 };
 
 use super::inventory::{ObjectExt, Scalable};
-use crate::cloud::openstack::{
-    Credentials, Environment, Nova, NovaServerGroup, Project, Server, Session, last_segment,
+use crate::cloud::{
+    Environment,
+    common::last_segment,
+    openstack::{Credentials, Nova, NovaServerGroup, Project, Server, Session},
 };
 
 pub const PROVIDER_SPEC: &str = "/spec/template/spec/providerSpec/value";

@@ -26,10 +26,6 @@ pub fn is_ours(group: &Scalable) -> bool {
     group.object.annotation(MARK) == Some(group.name())
 }
 
-fn refused(message: String) -> CloudError {
-    CloudError::refused(FailureClass::Misconfigured, message)
-}
-
 impl ClusterApi {
     /// The MachineSet to copy in each zone: the one that dedicates its nodes least.
     fn models<'a>(&self, groups: &'a [Scalable]) -> BTreeMap<Option<&'a str>, &'a Scalable> {
@@ -69,10 +65,13 @@ impl ClusterApi {
         let projects = self.projects(&groups).await;
         let name = &spec.name;
         let model = self.models(&groups).remove(&spec.zone.as_deref());
-        let model = model.ok_or_else(|| refused(format!("{name} has no MachineSet to copy")))?;
+        let model = model.ok_or_else(|| {
+            CloudError::misconfigured(format!("{name} has no MachineSet to copy"))
+        })?;
         let flavor = projects.of(model).and_then(|(_, nova)| nova.flavors.find(&spec.machine_type));
-        let flavor =
-            flavor.ok_or_else(|| refused(format!("Nova has no flavor {}", spec.machine_type)))?;
+        let flavor = flavor.ok_or_else(|| {
+            CloudError::misconfigured(format!("Nova has no flavor {}", spec.machine_type))
+        })?;
         let api = self.family.api(Kind::MachineSet, Some(model.namespace()));
         let object = match self.calls.read(api.get_opt(name)).await? {
             Some(existing) => existing,
@@ -82,7 +81,9 @@ impl ClusterApi {
             }
         };
         if object.annotation(MARK) != Some(name) {
-            return Err(refused(format!("someone else has a MachineSet named {name}")));
+            return Err(CloudError::misconfigured(format!(
+                "someone else has a MachineSet named {name}"
+            )));
         }
         if object.is_deleting() {
             return Err(CloudError::Conflict(format!("{name} is still being deleted")));
@@ -140,7 +141,9 @@ impl ClusterApi {
     pub(super) async fn delete(&self, id: &GroupId) -> Result<(), CloudError> {
         let Some(group) = self.fresh(id).await? else { return Ok(()) };
         if !is_ours(&group) {
-            return Err(refused(format!("{id} was not created by Plimsoll, so it is kept")));
+            return Err(CloudError::misconfigured(format!(
+                "{id} was not created by Plimsoll, so it is kept"
+            )));
         }
         if group.replicas() != Some(0) || !group.machines.is_empty() {
             return Err(CloudError::Conflict(format!("{id} is not empty")));

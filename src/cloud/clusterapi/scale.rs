@@ -15,7 +15,7 @@ use super::{
     machine::{deletion_mark, error, is_victim},
 };
 use crate::{
-    cloud::{CloudError, Victim, check_resize, openstack::size_without},
+    cloud::{CloudError, Victim, check_resize, common::size_without},
     model::{FailureClass, GroupId},
 };
 

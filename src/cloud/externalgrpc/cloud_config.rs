@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use super::error::with_causes;
+use crate::cloud::common::with_causes;
 use crate::{
     config::{CONFIG_BYTES_MAX, parse_yaml, read_text},
     model::Span,

@@ -5,7 +5,7 @@ use std::error::Error;
 use tonic::{Code, Status};
 
 use crate::{
-    cloud::CloudError,
+    cloud::{CloudError, common::with_causes},
     model::{Failure, FailureClass, Text},
 };
 
@@ -88,14 +88,6 @@ pub fn classify(message: &str) -> Option<FailureClass> {
     let letters = message.to_lowercase().replace(|c: char| !c.is_ascii_alphabetic(), "");
     let found = CUES.iter().find(|(_, cues)| cues.iter().any(|cue| letters.contains(cue)));
     found.map(|&(class, _)| class)
-}
-
-/// The transport's own message says little more than "transport error".
-pub fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    let mut messages: Vec<_> = chain.map(ToString::to_string).collect();
-    messages.dedup();
-    messages.join(": ")
 }
 
 #[cfg(test)]

@@ -8,10 +8,7 @@ mod observer;
 mod roster;
 mod wire;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use client::Client;
@@ -19,7 +16,7 @@ use error::Kind;
 use observer::Observer;
 use roster::Roster;
 
-use super::{CloudError, Provider, SetupError, Victim, check_resize};
+use super::{CloudError, Provider, SetupError, Victim, check_resize, common::lock};
 use crate::{
     config::{Config, Settings},
     model::{FailureClass, GroupId, MachineId, Node, Observation},
@@ -121,9 +118,9 @@ impl ExternalGrpc {
         if !check_resize(group, roster.target, from, to)? {
             return Ok(());
         }
-        let delta = (i64::from(to) - i64::from(from)).try_into().map_err(|_| {
-            CloudError::refused(FailureClass::Misconfigured, format!("{to} is too large a size"))
-        })?;
+        let delta = (i64::from(to) - i64::from(from))
+            .try_into()
+            .map_err(|_| CloudError::misconfigured(format!("{to} is too large a size")))?;
         let request = wire::Resize { delta, id: group.to_string() };
         self.write(method, request, group, roster, |now| now.target == to).await
     }
@@ -159,9 +156,4 @@ fn node_ref(machine: &MachineId, node: Option<&Node>) -> wire::NodeRef {
         reference.annotations.insert(NO_NODE_ANNOTATION.into(), "unregistered".into());
     }
     reference
-}
-
-/// No update here spans a call that can panic, so what a poisoned lock guards is still whole.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

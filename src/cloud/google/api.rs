@@ -12,7 +12,8 @@ use url::Url;
 use super::{errors, site::Site};
 use crate::cloud::{
     CloudError, SetupError,
-    support::{Attempts, CallError, Pages, exchange, http_client, with_causes},
+    common::with_causes,
+    support::{Attempts, CallError, Pages, exchange, http_client},
 };
 
 pub struct Api {

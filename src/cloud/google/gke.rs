@@ -11,8 +11,8 @@ use super::{
     site::{Site, project_path},
 };
 use crate::{
-    cloud::{NodeSpec, SetupError, support::CallError},
-    config::{Config, Policy},
+    cloud::{SetupError, node_specs, support::CallError},
+    config::{Config, NodeSpec, Policy},
     model::{Group, Pool},
 };
 
@@ -27,7 +27,7 @@ impl Gke {
     pub fn new(config: &Config, site: &Site) -> Result<Self, SetupError> {
         let (runtime, policy) = (&config.runtime, &config.settings.policy);
         let invalid = |message: &str| Err(SetupError::Invalid(message.into()));
-        let named = NodeSpec::parse_all(&runtime.nodes)?;
+        let named = node_specs(&runtime.nodes)?;
         if !runtime.node_group_auto_discovery.is_empty() {
             return invalid(
                 "gke has no --node-group-auto-discovery: name pools in policy.node_pools",

@@ -10,10 +10,10 @@ use url::Url;
 use super::{
     api::{Api, List, Page, Write, join},
     errors::Fault,
-    site::{last_segment, project_path},
+    site::project_path,
 };
 use crate::{
-    cloud::{CloudError, support::CallError},
+    cloud::{CloudError, common::last_segment, support::CallError},
     model::{GroupId, Machine, MachineState},
 };
 

@@ -4,6 +4,7 @@
 //! what their nodes are like, and creates and deletes them as pools.
 
 mod api;
+mod blueprint;
 mod catalog;
 mod errors;
 mod gce;
@@ -32,7 +33,8 @@ use self::{
 };
 use super::{
     CloudError, Provider, SetupError, Victim,
-    support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings, lock},
+    common::lock,
+    support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
 };
 use crate::{
     config::{Config, Settings},
@@ -58,7 +60,7 @@ struct Google {
     /// The plain groups of the last look.
     found: Mutex<BTreeSet<MigId>>,
     region_zones: Memo<(), Vec<String>>,
-    blueprints: Memo<String, Arc<gce::Blueprint>>,
+    blueprints: Memo<String, Arc<blueprint::Blueprint>>,
     machine_types: Memo<Url, MachineType>,
     sold: Memo<Zone, Arc<[MachineType]>>,
 }

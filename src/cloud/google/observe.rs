@@ -16,7 +16,10 @@ use super::{
     pool::NodePool,
 };
 use crate::{
-    cloud::support::{CallError, READS_AT_ONCE, lock, revision},
+    cloud::{
+        common::{lock, revision},
+        support::{CallError, READS_AT_ONCE},
+    },
     model::*,
 };
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     cloud::{CloudError, Victim, check_resize, support::CallError},
-    model::{FailureClass, GroupId, MachineState},
+    model::{GroupId, MachineState},
 };
 
 /// A group that is ours to change, as just read.
@@ -49,7 +49,7 @@ impl Google {
         }
         if pool.is_some_and(|pool| pool.is_retiring(&id)) {
             let message = format!("an upgrade is emptying {}", id.name);
-            return Err(CloudError::refused(FailureClass::Misconfigured, message));
+            return Err(CloudError::misconfigured(message));
         }
         id.resize(&self.api, to).await
     }

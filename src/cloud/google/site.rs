@@ -5,7 +5,7 @@ use url::Url;
 use crate::{
     cloud::{
         SetupError,
-        support::{CloudConfig, parse_endpoint},
+        support::{parse_endpoint, read_sections},
     },
     config::Runtime,
 };
@@ -21,8 +21,11 @@ pub struct Site {
 
 impl Site {
     pub fn read(runtime: &Runtime) -> Result<Self, SetupError> {
-        let file = CloudConfig::read(runtime.cloud_config.as_deref())?;
-        let get = |key| file.sections("global").filter_map(|section| section.get(key)).last();
+        let file = read_sections(runtime.cloud_config.as_deref(), "global")?;
+        let get = |key: &str| {
+            let value = file.iter().rev().find_map(|section| section.get(key));
+            value.map(String::as_str).filter(|value| !value.is_empty())
+        };
         if get("token-url").is_some_and(|url| url != "nil") {
             return Err(SetupError::Invalid(
                 "--cloud-config: token-url is not supported: remove it, and give the daemon \
@@ -58,8 +61,4 @@ pub fn region_of(location: &str) -> &str {
 /// The segments of a resource's name or URL, from the project's on.
 pub fn project_path(link: &str) -> Vec<&str> {
     link.split('/').skip_while(|segment| *segment != "projects").skip(1).collect()
-}
-
-pub fn last_segment(link: &str) -> &str {
-    link.rsplit('/').next().unwrap_or(link)
 }

@@ -7,7 +7,8 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Environment, ini};
+use super::Environment;
+use crate::cloud::ini;
 use crate::config::{CONFIG_BYTES_MAX, parse_yaml_documents, read_text};
 
 /// Declares the settings by their clouds.yaml names, each with its cloud-config keys.

@@ -1,9 +1,9 @@
 //! How one request fails, and when it is made again.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
 use crate::{
-    cloud::{CloudError, SetupError},
+    cloud::{CloudError, SetupError, common::with_causes},
     model::{Failure, FailureClass},
 };
 
@@ -63,12 +63,6 @@ impl CallError {
             SetupError::Invalid(self.to_string())
         }
     }
-}
-
-/// An error's message followed by those of its causes.
-pub fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// Sends a request and reads the whole reply.

@@ -11,7 +11,8 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{CallError, lock};
+use super::CallError;
+use crate::cloud::common::lock;
 
 /// Answers that are slow to change. While the cloud is in passing trouble, the last one stands.
 pub struct Memo<K, V> {

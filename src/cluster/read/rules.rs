@@ -142,13 +142,6 @@ impl Expression {
     }
 }
 
-fn is_label_value(value: &str) -> bool {
-    let punctuation = ['-', '_', '.'];
-    value.len() <= 63
-        && value.trim_matches(punctuation) == value
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c))
-}
-
 impl PodTerm {
     /// `unmerged` holds the pod's labels, unless a server has merged them in already.
     pub fn read(&self, namespace: &Text, unmerged: &TextMap) -> AffinityTerm {

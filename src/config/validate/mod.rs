@@ -98,16 +98,9 @@ impl Rules {
 
     fn provider(&mut self, runtime: &Runtime) {
         for (n, spec) in runtime.nodes.iter().enumerate() {
-            let (key, mut parts) = (format!("nodes[{n}]"), spec.splitn(3, ':'));
-            let mut bound = || parts.next()?.parse::<u32>().ok();
-            let (min, max) = (bound(), bound());
-            let whole = min.and(max).and(parts.next()).is_some_and(|name| !name.is_empty());
-            self.require(
-                whole,
-                &key,
-                format_args!("{spec:?} is not min:max:name, like 1:10:workers"),
-            );
-            self.ordered(&key, min, max);
+            if let Err(why) = spec.parse::<super::NodeSpec>() {
+                self.require(false, &format!("nodes[{n}]"), format_args!("{spec:?}: {why}"));
+            }
         }
         let Some(provider) = runtime.cloud_provider.as_deref() else { return };
         let advice = match nearest(provider, PROVIDERS) {

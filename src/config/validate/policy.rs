@@ -10,7 +10,7 @@ use crate::{
         ClusterAutoscaling, Evictor, NodePool, NodeTemplate, Policy, PredictionSource,
         SpotInstances, UnschedulablePods,
     },
-    model::Span,
+    model::{Span, is_label_value},
 };
 
 impl Rules {
@@ -189,11 +189,4 @@ impl Rules {
             self.require(each.and(total).is_none(), &format!("{path}.{key}"), message);
         }
     }
-}
-
-fn is_label_value(text: &str) -> bool {
-    let punctuation = ['-', '_', '.'];
-    text.len() <= 63
-        && text.trim_matches(punctuation) == text
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c))
 }

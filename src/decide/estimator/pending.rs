@@ -52,14 +52,13 @@ pub fn disabled_by(census: &Census<'_>) -> Option<&'static str> {
 /// Why a pending pod asks for nothing.
 pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<WaitReason> {
     let (settings, pod) = (&state.settings, &waiting.pod);
-    let (allowed, cutoff) =
-        (&settings.allowed_scheduler_names, settings.expendable_pods_priority_cutoff);
+    let allowed = &settings.allowed_scheduler_names;
     let delay =
         settings.new_pod_scale_up_delay.max(pod.spec.marks.scale_up_delay.unwrap_or_default());
     if pod.is_resident() {
         Some(WaitReason::DaemonSet {})
-    } else if pod.spec.priority < cutoff {
-        Some(WaitReason::Expendable { cutoff })
+    } else if settings.is_expendable(pod) {
+        Some(WaitReason::Expendable { cutoff: settings.expendable_pods_priority_cutoff })
     } else if !allowed.is_empty() && !allowed.iter().any(|name| name == scheduler(pod)) {
         Some(WaitReason::OtherScheduler { name: scheduler(pod).into() })
     } else if settings.policy.is_scoped_mode

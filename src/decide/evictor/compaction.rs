@@ -120,7 +120,7 @@ fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bo
         && !candidate.is_empty
         && !candidate.group.state.group.options.all_or_nothing
         && (!evictor.scoped_mode || candidate.group.state.group.created_as.is_some())
-        && out.reached(candidate.view.node.created + grace)
+        && out.reached(candidate.view.state.born() + grace)
         && candidate.view.state.received.is_none_or(|at| out.reached(at + REPLACEMENT_LIFE))
         && scene.census.cooldown(Some(candidate.group)).is_none_or(|(until, _)| out.reached(until))
 }
@@ -128,12 +128,8 @@ fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bo
 /// What a node's pods are worth at list rates, for each unit of its price.
 fn thrift(state: &State, candidate: &Candidate<'_>) -> f64 {
     let prices = &state.settings.prices;
-    let worth = |requests: &Resources| {
-        prices.core * requests.cpu as f64 / 1000.0
-            + prices.memory_gib * requests.memory as f64 / GIB as f64
-            + prices.gpu * requests.gpus() as f64
-    };
-    candidate.movers.iter().map(|pod| worth(&pod.spec.requests)).sum::<f64>()
+
+    candidate.movers.iter().map(|pod| prices.at_rates(&pod.spec.requests)).sum::<f64>()
         / candidate.group.price.0.max(1) as f64
 }
 

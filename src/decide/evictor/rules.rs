@@ -34,9 +34,7 @@ pub fn role(state: &State, pod: &Pod) -> Role {
         _ if pod.is_resident() => Role::Stays,
         Some(overdue) if state.now >= overdue => Role::Stays,
         Some(overdue) => Role::Terminating(overdue),
-        None if pod.spec.priority < state.settings.expendable_pods_priority_cutoff => {
-            Role::Expendable
-        }
+        None if state.settings.is_expendable(pod) => Role::Expendable,
         None => Role::Mover,
     }
 }

@@ -246,7 +246,7 @@ fn leave_for_spot_reasons<'a>(
         }
         let is_backup = matches!(view.state.bought, Some((_, Purpose::SpotBackup)))
             || view.node.labels.get(spot::FALLBACK_LABEL).is_some();
-        let tried = view.state.abandoned.map_or(view.node.created, |(at, _)| at);
+        let tried = view.state.abandoned.map_or(view.state.born(), |(at, _)| at);
         (backups.enabled
             && is_backup
             && out.reached(tried + Span::secs(backups.spot_backup_restore_rate_seconds.into())))

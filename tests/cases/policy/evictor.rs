@@ -91,6 +91,7 @@ fn ignoring_budgets_means_trying_at_the_back_off_interval_and_never_forcing() {
         assert_eq!((case.totals().evictions, case.size("w")), (0, 1));
         case.actions().filter(|(_, action)| matches!(action, Action::Evict { .. })).count()
     };
+    // The drain is given up two minutes after the first try.
     check(
         tries,
         [

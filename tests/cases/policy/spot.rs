@@ -74,6 +74,32 @@ fn an_interruption_starts_the_replacement_and_the_drain_at_once() {
 }
 
 #[test]
+fn a_rebalance_notice_drains_its_machine_only_if_it_is_the_chosen_prediction() {
+    let outcome = |keys: &str| {
+        let keys = format!("enabled: true, spot_interruption_predictions: {{{keys}}}");
+        let mut case = Case::with(groups(), spot(&keys));
+        case.add(big("batch", 2).tolerate(SPOT));
+        case.run_minutes(5);
+        let warned = case.world.cloud.machines("spot").next().unwrap().id.clone();
+        case.world.cloud.warn(&warned, NoticeKind::Rebalance);
+        case.run_minutes(10);
+        assert_eq!(case.pending(), 0);
+        let stays = case.world.cloud.machines("spot").any(|machine| machine.id == warned);
+        (stays, case.totals().evictions)
+    };
+    check(
+        outcome,
+        [
+            ("enabled: true", (true, 0)),
+            (
+                "enabled: true, spot_interruption_predictions_type: AWSRebalanceRecommendations",
+                (false, 1),
+            ),
+        ],
+    );
+}
+
+#[test]
 fn reclaims_in_our_own_journal_steer_purchases_and_predictions() {
     let sizes = |keys: &str| {
         let mut case = after_two_reclaims(keys);

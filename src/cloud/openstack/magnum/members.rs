@@ -8,11 +8,13 @@ use super::{
     driver::{Driver, group_label, group_of_server},
 };
 use crate::{
-    cloud::openstack::{
-        ApiError, Project,
-        heat::{Heat, StackMember, is_uuid},
-        last_segment,
-        nova::Server,
+    cloud::{
+        common::last_segment,
+        openstack::{
+            ApiError, Project,
+            heat::{Heat, StackMember, is_uuid},
+            nova::Server,
+        },
     },
     model::{MachineId, Node, NodeName},
 };

@@ -12,7 +12,10 @@ use super::{
     members::{Member, Phase, Survey, staying},
 };
 use crate::{
-    cloud::openstack::{ApiError, Flavor, classify, nova::NovaServerGroup, revision},
+    cloud::{
+        common::revision,
+        openstack::{ApiError, Flavor, classify, nova::NovaServerGroup},
+    },
     model::*,
 };
 

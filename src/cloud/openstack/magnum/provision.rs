@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     cloud::CloudError,
-    model::{FailureClass, GroupId, GroupSpec, Offering, Text},
+    model::{GroupId, GroupSpec, Offering, Text},
 };
 
 const ROLE: &str = "worker";
 
 fn refused(message: String) -> Result<(), CloudError> {
-    Err(CloudError::refused(FailureClass::Misconfigured, message))
+    Err(CloudError::misconfigured(message))
 }
 
 impl Magnum {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cloud::{
         CloudError, Victim, check_resize,
-        openstack::{last_segment, size_without},
+        common::{last_segment, size_without},
     },
     model::{FailureClass, GroupId},
 };
@@ -96,7 +96,7 @@ impl Magnum {
     pub(super) async fn take_out(&self, id: &GroupId, named: &[Victim]) -> Result<(), CloudError> {
         let fresh = self.scalable(id, named).await?;
         if let Some(why) = fresh.survey.driver.removal_refused() {
-            return Err(CloudError::refused(FailureClass::Misconfigured, why));
+            return Err(CloudError::misconfigured(why));
         }
         let is_named = |member: &&Member| {
             named.iter().any(|victim| {
@@ -136,7 +136,7 @@ impl Magnum {
         size: u32,
         victims: &[&Member],
     ) -> Result<(), CloudError> {
-        let unsure = |why: String| Err(CloudError::refused(FailureClass::Misconfigured, why));
+        let unsure = |why: String| Err(CloudError::misconfigured(why));
         if fresh.survey.driver == Driver::Unknown {
             return unsure("this cluster's Magnum driver might shrink by any node".into());
         }
@@ -184,7 +184,7 @@ impl Magnum {
     async fn check_cluster(&self, driver: Driver) -> Result<(), CloudError> {
         let cluster = self.api.cluster().await?;
         if let Some(why) = driver.ignores_resizes(&cluster) {
-            return Err(CloudError::refused(FailureClass::Misconfigured, why));
+            return Err(CloudError::misconfigured(why));
         }
         let class = match cluster.status.split_once('_') {
             Some(("DELETE", _)) => FailureClass::Misconfigured,

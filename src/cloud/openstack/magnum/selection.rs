@@ -2,8 +2,8 @@
 
 use super::api::{NodeGroup, Summary};
 use crate::{
-    cloud::{NodeSpec, SetupError},
-    config::Runtime,
+    cloud::{SetupError, node_specs},
+    config::{NodeSpec, Runtime},
 };
 
 const CONTROL_PLANE_ROLE: &str = "master";
@@ -32,7 +32,7 @@ impl Selection {
                 )));
             }
         }
-        Ok(Self { named: NodeSpec::parse_all(&runtime.nodes)?, roles })
+        Ok(Self { named: node_specs(&runtime.nodes)?, roles })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The `[Global]` section of a cloud-config, in the git-config dialect that Kubernetes reads.
+//! A cloud-config, in the git-config dialect that Kubernetes reads.
 //!
 //! INI libraries differ from it in quotes, comments and bare keys, and would misread passwords.
 
@@ -23,20 +23,34 @@ pub fn has_global_section(text: &str) -> bool {
 }
 
 /// Keys are in lower case, with `-` for `_`. Of two values for a key, the later wins.
-pub fn global_section(text: &str) -> Result<BTreeMap<String, String>, IniError> {
-    let mut keys = BTreeMap::new();
-    let mut is_global = false;
+pub type Section = BTreeMap<String, String>;
+
+/// Every `[Global]` section as one.
+pub fn global_section(text: &str) -> Result<Section, IniError> {
+    Ok(sections(text, "global")?.into_iter().flatten().collect())
+}
+
+/// The sections `[name]` and `[name "anything"]`, in any case. Others are not looked into.
+pub fn sections(text: &str, name: &str) -> Result<Vec<Section>, IniError> {
+    let (mut found, mut is_wanted) = (Vec::new(), None);
     for (line, mut content) in (1..).zip(text.lines()) {
-        if let Some((name, rest)) = header(content) {
-            (is_global, content) = (name.eq_ignore_ascii_case("global"), rest);
+        if let Some((own, rest)) = header(content) {
+            let wanted =
+                own.split_whitespace().next().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            found.extend(wanted.then(Section::new));
+            (is_wanted, content) = (Some(wanted), rest);
         }
         let content = content.trim();
-        if is_global && !content.is_empty() && !content.starts_with(['#', ';']) {
-            let (key, value) = entry(content).map_err(|fault| IniError { line, fault })?;
-            keys.insert(key, value);
+        if content.is_empty() || content.starts_with(['#', ';']) {
+            continue;
+        }
+        let fault = |fault| IniError { line, fault };
+        let is_wanted = is_wanted.ok_or(fault("a [section] must come first"))?;
+        if let Some(section) = found.last_mut().filter(|_| is_wanted) {
+            section.extend([entry(content).map_err(fault)?]);
         }
     }
-    Ok(keys)
+    Ok(found)
 }
 
 fn entry(line: &str) -> Result<(String, String), &'static str> {
