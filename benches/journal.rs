@@ -8,7 +8,7 @@ use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group,
 use plimsoll::{
     audit::{self, Export, History, WhyQuery},
     event::{Actor, Event, Record},
-    journal::{Journal, Retention, Snapshot},
+    journal::{Journal, JournalError, Retention, Snapshot},
     model::*,
     state::{Input, State},
 };
@@ -154,6 +154,7 @@ fn fold(criterion: &mut Criterion) {
     let start = churn.state.clone();
     let records = churn.records(scaled(200_000));
     let mut head = plimsoll::journal::Head { seq: start.seq, ..Snapshot::empty().head };
+    let stored = Snapshot { head: head.clone(), state: start.clone() };
     let envelopes = head.seal(&records);
     let mut group = criterion.benchmark_group("fold");
     group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(records.len() as u64));
@@ -162,10 +163,10 @@ fn fold(criterion: &mut Criterion) {
         bencher.iter_batched_ref(|| start.clone(), fold, BatchSize::PerIteration);
     });
     group.bench_function("stored_bytes", |bencher| {
-        let fold = |state: &mut State| {
-            envelopes.iter().for_each(|each| state.apply(&each.record().unwrap()))
+        let fold = |snapshot: &mut Snapshot| {
+            snapshot.advance(envelopes.iter().cloned().map(Ok::<_, JournalError>)).unwrap();
         };
-        bencher.iter_batched_ref(|| start.clone(), fold, BatchSize::PerIteration);
+        bencher.iter_batched_ref(|| stored.clone(), fold, BatchSize::PerIteration);
     });
     group.finish();
 }

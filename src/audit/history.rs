@@ -1,6 +1,6 @@
 //! A journal, wherever it is kept.
 
-use std::{borrow::Cow, ops::RangeInclusive, path::Path, sync::Arc};
+use std::{ops::RangeInclusive, path::Path, sync::Arc};
 
 use super::{Error, Moment, Result, moment};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     state::State,
 };
 
-pub type Envelopes<'a> = Box<dyn Iterator<Item = Result<Cow<'a, Envelope>>> + 'a>;
+pub type Envelopes<'a> = Box<dyn Iterator<Item = Result<Envelope>> + 'a>;
 
 /// A snapshot, and every record after it.
 pub trait History: Sync {
@@ -68,11 +68,7 @@ impl dyn History + '_ {
 
     pub fn snapshot_at(&self, seq: Seq) -> Result<Snapshot> {
         let mut snapshot = self.snapshot(seq)?;
-        for envelope in self.envelopes(snapshot.head.seq + 1..=seq) {
-            let envelope = envelope?;
-            snapshot.head.admit(&envelope)?;
-            snapshot.state.apply(&envelope.record()?);
-        }
+        snapshot.advance(self.envelopes(snapshot.head.seq + 1..=seq))?;
         Ok(snapshot)
     }
 
@@ -195,7 +191,7 @@ impl History for Reader {
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
         let stored = Reader::envelopes(self, *range.start());
-        Box::new(range.zip(stored).map(|(_, envelope)| Ok(Cow::Owned(envelope?))))
+        Box::new(range.zip(stored).map(|(_, envelope)| Ok(envelope?)))
     }
 }
 

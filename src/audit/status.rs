@@ -200,9 +200,9 @@ impl GroupRow {
 impl NodeRow {
     fn of(census: &Census<'_>, view: &NodeView<'_>, detail: Detail) -> Self {
         let (state, node) = (census.state, view.node);
-        let occupancy = state.cluster.occupancy(&node.name);
+
         let percent = |name: &str| {
-            let requested = occupancy.map_or(0, |occupancy| occupancy.requested.get(name));
+            let requested = view.state.requested.get(name);
             (100.0 * requested as f64 / node.allocatable.get(name).max(1) as f64).round() as u32
         };
         let text = match (view.condition, state.work.drains.get(&node.name), &view.state.kept) {

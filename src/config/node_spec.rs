@@ -32,6 +32,8 @@ impl FromStr for NodeSpec {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -46,6 +48,17 @@ mod tests {
             [("1:2", "min:max:name"), ("-1:2:a", "whole"), ("3:2:a", "above"), ("1:2:", "missing")]
         {
             assert!(NodeSpec::from_str(spec).unwrap_err().contains(fault), "{spec}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn whatever_parses_is_ordered_and_keeps_its_name(text in "[-+019]{0,11}:[019]{0,11}[:aé]{0,4}") {
+            if let Ok(NodeSpec { min, max, name }) = text.parse() {
+                prop_assert!(min <= max && !name.is_empty() && text.ends_with(&name));
+            }
         }
     }
 }

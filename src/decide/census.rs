@@ -61,6 +61,8 @@ pub struct GroupView<'a> {
     /// Named machines without a node that are still waited for, and those that are not.
     pub unregistered: u32,
     pub long_unregistered: u32,
+    /// Each of its machines has had a node.
+    all_joined: bool,
 }
 
 pub struct Census<'a> {
@@ -81,11 +83,16 @@ impl<'a> Census<'a> {
             groups: groups.collect(),
         };
         // Nearly all machines have nothing to say of their node, and are not looked up for it.
-        let machines = state.cloud.groups.values().flat_map(|group| &group.machines);
-        let troubled = machines.filter(|(_, machine)| {
-            machine.is_leaving() || machine.is_dead() || machine.notice.is_some()
-        });
-        let troubled: FxHashMap<_, _> = troubled.collect();
+        let mut troubled = FxHashMap::default();
+        for group in &mut census.groups {
+            for (id, machine) in &group.state.machines {
+                group.members += u32::from(!machine.is_leaving());
+                group.all_joined &= machine.joined;
+                if machine.is_leaving() || machine.is_dead() || machine.notice.is_some() {
+                    troubled.insert(id, machine);
+                }
+            }
+        }
         for entry in state.cluster.nodes.values() {
             census.add_node(entry, troubled.get(&entry.node.machine).copied());
         }
@@ -114,9 +121,9 @@ impl<'a> Census<'a> {
 
     fn add_node(&mut self, entry: &'a NodeState, machine: Option<&MachineRecord>) {
         let (state, node) = (self.state, &entry.node);
-        let owner = state.group_of(node);
-
-        let group = owner.and_then(|group| self.group_index(&group.group.id));
+        debug_assert_eq!(entry.group.as_ref(), state.group_of(node).map(|group| &group.group.id));
+        let group = entry.group.as_ref().and_then(|id| self.group_index(id));
+        let owner = group.map(|index| self.groups[index].state);
         let young =
             state.now < entry.born() + startup_time(&state.settings, owner.map(|g| &*g.group));
         let condition = if entry.doomed || machine.is_some_and(|machine| machine.is_leaving()) {
@@ -177,14 +184,15 @@ impl<'a> Census<'a> {
 
     /// The unready nodes, if they are so many that nothing should be added or removed.
     pub fn outage(&self) -> Option<Vec<NodeName>> {
-        let unready = self.nodes.iter().filter(|view| view.is_failing());
+        let unready = self.nodes.iter().filter(|view| view.is_failing(self.state));
         self.too_many(unready.clone().count(), self.nodes.len())
             .then(|| unready.map(|view| view.node.name.clone()).collect())
     }
 
     /// How many of a group's nodes are unready, if they are so many that it should not grow.
     pub fn group_outage(&self, group: &GroupView<'_>) -> Option<u32> {
-        let unready = group.nodes.iter().filter(|&&node| self.nodes[node].is_failing()).count();
+        let unready =
+            group.nodes.iter().filter(|&&node| self.nodes[node].is_failing(self.state)).count();
         self.too_many(unready, group.nodes.len()).then_some(unready as u32)
     }
 
@@ -221,8 +229,13 @@ impl<'a> Census<'a> {
 }
 
 impl NodeView<'_> {
-    fn is_failing(&self) -> bool {
-        self.condition == Condition::Unready && !self.stillborn
+    /// A node that never worked says nothing of those that run pods, and a halt would keep it.
+    fn is_failing(&self, state: &State) -> bool {
+        let is_unused =
+            || state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_resident());
+        self.condition == Condition::Unready
+            && !self.stillborn
+            && !(self.state.never_ready && is_unused())
     }
 }
 
@@ -250,14 +263,15 @@ impl<'a> GroupView<'a> {
             unordered: 0,
             unregistered: 0,
             long_unregistered: 0,
+            all_joined: true,
         }
     }
 
     /// Before this, `upcoming` holds the machines that a dry run pretends to have ordered.
     fn count_machines(&mut self, state: &State) {
         let all_have_nodes = self.nodes.len() == self.state.machines.len();
-        for (id, machine) in self.state.members() {
-            self.members += 1;
+        let in_doubt = (!(all_have_nodes && self.all_joined)).then(|| self.state.members());
+        for (id, machine) in in_doubt.into_iter().flatten() {
             if !((all_have_nodes && machine.joined) || state.cluster.has_node(id)) {
                 let hopeless = machine.is_dead() || machine.joined;
                 *if hopeless { &mut self.long_unregistered } else { &mut self.unregistered } += 1;
@@ -289,7 +303,7 @@ pub(super) fn is_schedulable(node: &Node, settings: &Settings) -> bool {
 }
 
 /// Whether a device plug-in has yet to advertise what the node's label or its group promises.
-fn lacks_devices(state: &State, node: &Node, group: Option<&Arc<GroupState>>) -> bool {
+fn lacks_devices(state: &State, node: &Node, group: Option<&GroupState>) -> bool {
     let labelled =
         state.cloud.info.gpu_label.as_ref().is_some_and(|key| node.labels.get(key).is_some());
     let expected =

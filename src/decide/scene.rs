@@ -1,6 +1,6 @@
 //! The cluster as it will be once what is under way has finished.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{borrow::Cow, cmp::Reverse, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -244,14 +244,14 @@ fn is_new(census: &Census<'_>, view: &NodeView<'_>) -> bool {
 }
 
 /// A node as it will be once it has started, or once its drain has begun.
-fn outlook(census: &Census<'_>, view: &NodeView<'_>) -> Arc<Node> {
+fn outlook<'a>(census: &Census<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<Node>> {
     if census.state.work.drains.contains_key(&view.node.name) {
-        return tainted(view.node);
+        return Cow::Owned(tainted(view.node));
     }
     if view.condition != Condition::Starting {
         return released(view.node);
     }
-    let mut node = Arc::unwrap_or_clone(released(view.node));
+    let mut node = Node::clone(&released(view.node));
     node.taints.retain(|taint| !is_passing(&taint.key, &census.state.settings));
     if let Some(template) = census.group_of(view).and_then(|group| group.template.as_ref()) {
         node.labels = template
@@ -263,16 +263,16 @@ fn outlook(census: &Census<'_>, view: &NodeView<'_>) -> Arc<Node> {
             }
         }
     }
-    Arc::new(node)
+    Cow::Owned(Arc::new(node))
 }
 
 /// The node without our hold, or the taint that outlasts a cordon by a moment.
-pub fn released(node: &Arc<Node>) -> Arc<Node> {
+pub fn released(node: &Arc<Node>) -> Cow<'_, Arc<Node>> {
     if !node.marks.held && (node.cordoned || !node.has_taint(CORDON_TAINT)) {
-        return node.clone();
+        return Cow::Borrowed(node);
     }
     let taints = node.taints.iter().filter(|taint| taint.key != CORDON_TAINT).cloned().collect();
-    Arc::new(Node { cordoned: false, taints, ..Node::clone(node) })
+    Cow::Owned(Arc::new(Node { cordoned: false, taints, ..Node::clone(node) }))
 }
 
 pub fn tainted(node: &Node) -> Arc<Node> {

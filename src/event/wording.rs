@@ -188,7 +188,7 @@ impl Display for KeepReason {
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Headroom {} => write!(f, "it is part of the headroom"),
             Self::Resting { until } => {
-                write!(f, "a drain was given up, and it is left alone until {until}")
+                write!(f, "a move did not work out, and it is left alone until {until}")
             }
         }
     }

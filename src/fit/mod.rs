@@ -24,7 +24,7 @@ pub fn verdicts(
     cluster: &Cluster,
     pod: &std::sync::Arc<Pod>,
 ) -> Vec<(NodeName, Result<(), Misfit>)> {
-    let nodes = cluster.nodes.values().map(|entry| entry.node.clone());
+    let nodes = cluster.nodes.values().map(|entry| std::borrow::Cow::Borrowed(&entry.node));
     let mut sandbox = Sandbox::new(cluster, nodes, [&**pod]);
     let shape = sandbox.shape_of(pod);
     sandbox

@@ -1,6 +1,6 @@
 //! A cluster to try placements in.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -19,8 +19,7 @@ pub struct HostId(pub usize);
 
 #[derive(Clone)]
 pub(super) struct Host<'a> {
-    pub node: Arc<Node>,
-    pub bound: &'a [Arc<Pod>],
+    pub node: Cow<'a, Arc<Node>>,
     /// Pods placed, and as negative counts bound pods lifted.
     pub changes: Vec<(ShapeId, i32)>,
     free: Resources,
@@ -29,7 +28,13 @@ pub(super) struct Host<'a> {
     attach_limits: Option<Arc<BTreeMap<Text, u32>>>,
 }
 
-impl Host<'_> {
+impl<'a> Host<'a> {
+    fn new(node: Cow<'a, Arc<Node>>, requested: &Resources) -> Self {
+        let mut free = node.allocatable.clone();
+        free -= requested;
+        Self { node, changes: vec![], free, nominees: vec![], attach_limits: None }
+    }
+
     /// The scheduler reserves a nominee's room against pods of equal or lower priority.
     pub fn nominees_over(&self, shape: &Shape) -> impl Iterator<Item = &Arc<Pod>> {
         let outranks = |pod: &&Arc<Pod>| {
@@ -55,19 +60,19 @@ impl<'a> Sandbox<'a> {
     /// among `movers`, unless they are unbound or a DaemonSet's.
     pub fn new<'p>(
         cluster: &'a Cluster,
-        nodes: impl Iterator<Item = Arc<Node>>,
+        nodes: impl Iterator<Item = Cow<'a, Arc<Node>>>,
         movers: impl IntoIterator<Item = &'p Pod>,
     ) -> Self {
-        let host = |node: Arc<Node>| {
-            let mut free = node.allocatable.clone();
-            let occupancy =
-                cluster.occupancy(&node.name).inspect(|occupancy| free -= &occupancy.requested);
-            let bound = occupancy.map_or(&[][..], |occupancy| &occupancy.pods);
-            Host { node, bound, changes: vec![], free, nominees: vec![], attach_limits: None }
-        };
+        // Room for a few new hosts saves moving all the others.
+        let mut hosts = Vec::with_capacity(cluster.nodes.len() + 16);
+        hosts.extend(
+            nodes
+                .zip(cluster.nodes.values())
+                .map(|(node, entry)| Host::new(node, &entry.requested)),
+        );
         let mut sandbox = Self {
             cluster,
-            hosts: nodes.map(host).collect(),
+            hosts,
             shapes: vec![],
             lens: Lens::default(),
             tallies: Tallies::default(),
@@ -138,15 +143,7 @@ impl<'a> Sandbox<'a> {
     pub fn add_host(&mut self, node: Arc<Node>) -> HostId {
         let id = HostId(self.hosts.len());
         self.tallies.add_host(id, &node);
-        let free = node.allocatable.clone();
-        self.hosts.push(Host {
-            node,
-            bound: &[],
-            changes: vec![],
-            free,
-            nominees: vec![],
-            attach_limits: None,
-        });
+        self.hosts.push(Host::new(Cow::Owned(node), &Resources::default()));
         id
     }
 
@@ -167,7 +164,7 @@ impl<'a> Sandbox<'a> {
     /// Swaps a host's node for one that differs in its taints alone, and returns the old one.
     pub fn retaint(&mut self, host: HostId, node: Arc<Node>) -> Arc<Node> {
         self.tallies.see_host(host, Some(&node));
-        std::mem::replace(&mut self.hosts[host.0].node, node)
+        std::mem::replace(&mut self.hosts[host.0].node, Cow::Owned(node)).into_owned()
     }
 
     /// Places pods without asking whether they fit. A negative count lifts them.
@@ -235,8 +232,12 @@ impl<'a> Sandbox<'a> {
         let taken = shape.spec().host_ports.iter().find(|port| {
             let uses =
                 |spec: &PodSpec| spec.host_ports.iter().any(|other| other.conflicts_with(port));
-            let present =
-                host.bound.iter().chain(host.nominees_over(shape)).filter(|pod| uses(&pod.spec));
+            let present = self
+                .cluster
+                .pods_on(&host.node.name)
+                .iter()
+                .chain(host.nominees_over(shape))
+                .filter(|pod| uses(&pod.spec));
             let changed = host.changes.iter().filter(|(other, _)| uses(self.shape(*other).spec()));
             present.count() as i32 + changed.map(|(_, pods)| pods).sum::<i32>() > 0
         })?;
@@ -247,7 +248,8 @@ impl<'a> Sandbox<'a> {
         let over = shape.drivers().find(|driver| {
             let Some(limit) = self.attach_limit(host, driver) else { return false };
             let mut attached = FxHashMap::<Attachment, i32>::default();
-            let present = host.bound.iter().chain(host.nominees_over(shape));
+            let present =
+                self.cluster.pods_on(&host.node.name).iter().chain(host.nominees_over(shape));
             for attachment in present.flat_map(|pod| self.volumes.attachments(pod)) {
                 *attached.entry(attachment).or_default() += 1;
             }

@@ -7,7 +7,7 @@ use crate::testing::*;
 fn sandbox<'a>(state: &'a crate::state::State, pod: &Pod) -> Sandbox<'a> {
     Sandbox::new(
         &state.cluster,
-        state.cluster.nodes.values().map(|entry| entry.node.clone()),
+        state.cluster.nodes.values().map(|entry| std::borrow::Cow::Borrowed(&entry.node)),
         [pod],
     )
 }

@@ -181,7 +181,7 @@ impl Sandbox<'_> {
         let gather = || {
             let (mut crowds, mut ids) = (Vec::<Crowd>::new(), FxHashMap::default());
             for (host, entry) in self.hosts.iter().enumerate() {
-                for pod in entry.bound {
+                for pod in self.cluster.pods_on(&entry.node.name) {
                     let repels = (!pod.spec.anti_affinity.is_empty()).then_some(&pod.spec);
                     let id = ids.entry((self.lens.identity(pod), repels)).or_insert_with_key(
                         |(identity, _)| {

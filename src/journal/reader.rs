@@ -7,8 +7,10 @@ use std::{
 };
 
 use super::{
-    DataDir, Envelope, Head, JournalError, Result, Snapshot, SnapshotInfo, directory::SNAPSHOTS,
-    snapshot::EXTENSION, store::Store,
+    DataDir, Envelope, Head, JournalError, Result, Snapshot, SnapshotInfo,
+    directory::SNAPSHOTS,
+    snapshot::EXTENSION,
+    store::{Store, stored_bytes},
 };
 use crate::{
     event::Record,
@@ -143,12 +145,10 @@ impl Reader {
     pub(super) fn fold_to(&self, seq: Seq) -> Result<(Snapshot, u64)> {
         let (mut offset, mut snapshot) = self.newest_snapshot(seq)?;
         let count = usize::try_from(seq - snapshot.head.seq).unwrap_or(usize::MAX);
-        for envelope in self.envelopes(snapshot.head.seq + 1).take(count) {
-            let envelope = envelope?;
-            snapshot.head.admit(&envelope)?;
-            snapshot.state.apply(&envelope.record()?);
-            offset += super::store::stored_bytes(&envelope);
-        }
+        let envelopes = self.envelopes(snapshot.head.seq + 1).take(count);
+        snapshot.advance(
+            envelopes.inspect(|envelope| offset += envelope.as_ref().map_or(0, stored_bytes)),
+        )?;
         Ok((snapshot, offset))
     }
 

@@ -3,19 +3,23 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, BufWriter, Read, Write},
+    panic,
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
 };
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FORMAT, Head, JournalError, Result, check_format, directory::sync_directory, index::Stretch,
+    Envelope, FORMAT, Head, JournalError, Result, check_format, directory::sync_directory,
+    index::Stretch,
 };
 use crate::{model::Timestamp, state::State};
 
 pub(super) const EXTENSION: &str = "snapshot";
 const BUFFER_BYTES: usize = 64 << 10;
+const BATCH_RECORDS: usize = 2048;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -52,6 +56,35 @@ impl Snapshot {
     pub fn empty() -> Self {
         let head = Head::genesis(&format!("{:016x}", fastrand::u64(..)));
         Self { head, state: State::default() }
+    }
+
+    /// Checks and folds the next envelopes. After an error, the snapshot is of no use.
+    ///
+    /// Decoding costs as much as the rest, so another thread does it, one batch ahead.
+    pub fn advance<E: From<JournalError>>(
+        &mut self,
+        envelopes: impl Iterator<Item = Result<Envelope, E>>,
+    ) -> Result<(), E> {
+        let Self { head, state } = self;
+        let admit = |envelope: Result<Envelope, E>| {
+            let envelope = envelope?;
+            head.admit(&envelope)?;
+            Ok(envelope)
+        };
+        let mut admitted = envelopes.map(admit).fuse();
+        let mut read = || admitted.by_ref().take(BATCH_RECORDS).collect::<Result<Vec<_>, E>>();
+        let (mut batch, mut records) = (read()?, Vec::new());
+        while !batch.is_empty() {
+            let (next, decoded) = thread::scope(|scope| {
+                let decoding =
+                    scope.spawn(|| batch.iter().map(Envelope::record).collect::<Result<_>>());
+                records.drain(..).for_each(|record| state.apply(&record));
+                (read(), decoding.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+            });
+            (records, batch) = (decoded?, next?);
+        }
+        records.iter().for_each(|record| state.apply(record));
+        Ok(())
     }
 
     pub fn write(&self, output: impl Write) -> io::Result<()> {

@@ -8,28 +8,34 @@ use super::{
 };
 
 /// A pod that has not finished. Succeeded and Failed pods count as gone.
+// A default for the whole struct would intern an empty spec for every pod that is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Pod {
+    #[serde(default)]
     pub key: ObjectKey,
+    #[serde(default)]
     pub uid: Uid,
+    #[serde(default)]
     pub created: Timestamp,
+    #[serde(default)]
     pub labels: Labels,
+    #[serde(default)]
     pub spec: Shared<PodSpec>,
     /// Its controller, in the same namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<OwnerRef>,
+    #[serde(default)]
     pub placement: Placement,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ready: bool,
     /// `deletionTimestamp`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleting: Option<Timestamp>,
     /// When a do-not-disrupt mark ends: [`Timestamp::NEVER`] unless it gives a duration.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protected_until: Option<Timestamp>,
     /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Text>,
 }
 

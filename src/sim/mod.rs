@@ -31,6 +31,8 @@ use crate::{
     state::State,
 };
 
+const SPOT_TOLERATION: &str = "scheduling.cast.ai/spot";
+
 /// A Monday at midnight.
 pub const START: Timestamp = Timestamp(1_767_571_200_000);
 

@@ -13,6 +13,8 @@ use crate::{event::*, model::*};
 #[serde(default, remote = "Self")]
 pub struct Cluster {
     pub link: Link,
+    /// It has been read whole before, so a node that is new to it is new.
+    pub was_read: bool,
     pub rights: Rights,
     #[serde(with = "pod_list")]
     pub pods: OrdMap<ObjectKey, Arc<Pod>>,
@@ -30,8 +32,9 @@ pub struct Cluster {
     /// Bound pods that have anti-affinity terms.
     #[serde(skip)]
     pub repelling: OrdMap<ObjectKey, Arc<Pod>>,
+    /// The pods bound to each node, in the order of their keys.
     #[serde(skip)]
-    occupancy: Index<NodeName, Arc<Occupancy>>,
+    bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
     #[serde(skip)]
     replicas: Index<(Text, OwnerRef), u32>,
     #[serde(skip)]
@@ -55,14 +58,28 @@ pub struct NodeState {
     pub abandoned: Option<(Timestamp, u32)>,
     /// No drain of it starts before this.
     pub rest_until: Timestamp,
+    /// A move did not work out with it, so until then its pods are left where they are.
+    pub undisturbed_until: Timestamp,
+    /// It is known not to have been ready at any time.
+    pub never_ready: bool,
     /// When a replacement last sent pods to it.
     pub received: Option<Timestamp>,
     /// The last change asked for, which is not asked for again before the watch can have shown it.
     pub marked: Option<(Marking, Timestamp)>,
     /// When our hold was seen, if the scheduler could use the node until then.
     pub held_late: Option<Timestamp>,
+    /// When the watch last showed one of our bindings to it.
+    pub pinned: Timestamp,
     /// The cloud has been asked to remove its machine.
     pub doomed: bool,
+
+    // Every decision reads these for every node, and a look-up by name would double its time.
+    /// What its pods request.
+    #[serde(skip)]
+    pub requested: Resources,
+    /// The group of its machine. A control plane's node has none.
+    #[serde(skip)]
+    pub group: Option<GroupId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,13 +100,6 @@ pub struct Unbound {
     pub assumed: Option<NodeName>,
 }
 
-/// The pods bound to one node, in the order of their keys.
-#[derive(Clone, Debug, Default)]
-pub struct Occupancy {
-    pub pods: Vec<Arc<Pod>>,
-    pub requested: Resources,
-}
-
 impl NodeState {
     /// When its start-up began. By its creation time alone, a clock that is ahead of the API
     /// server's would make every new node overdue at once.
@@ -99,16 +109,21 @@ impl NodeState {
 }
 
 impl Cluster {
-    pub fn occupancy(&self, node: &NodeName) -> Option<&Occupancy> {
-        self.occupancy.get(node).map(|occupancy| &**occupancy)
-    }
-
     pub fn pods_on(&self, node: &NodeName) -> &[Arc<Pod>] {
-        self.occupancy(node).map_or(&[], |occupancy| &occupancy.pods)
+        self.bound.get(node).map_or(&[], |pods| pods)
     }
 
     pub fn node_of(&self, machine: &MachineId) -> Option<&Arc<NodeState>> {
         self.nodes.get(self.by_machine.get(machine)?)
+    }
+
+    /// All nodes that name a machine. There is seldom more than one.
+    pub(super) fn nodes_naming(&self, machine: &MachineId) -> Vec<Arc<Node>> {
+        if self.by_machine.len() == self.nodes.len() {
+            return self.node_of(machine).map(|entry| entry.node.clone()).into_iter().collect();
+        }
+        let nodes = self.nodes.values().map(|entry| &entry.node);
+        nodes.filter(|node| node.machine == *machine).cloned().collect()
     }
 
     pub fn has_node(&self, machine: &MachineId) -> bool {
@@ -146,15 +161,23 @@ impl Cluster {
     /// Returns whether the pod is new.
     pub(super) fn put_pod(&mut self, pod: &Arc<Pod>, now: Timestamp) -> bool {
         let old = self.pods.insert(pod.key.clone(), pod.clone());
-        if let Some(old) = &old {
-            self.unindex(old);
+        match &old {
+            Some(old) if is_indexed_alike(old, pod) => self.swap(old, pod),
+            _ => {
+                old.iter().for_each(|old| self.unindex(old));
+                self.index(pod);
+            }
         }
-        self.index(pod);
         let same = old.as_ref().is_some_and(|old| old.uid == pod.uid);
         let waited =
             old.and_then(|old| old.node().is_none().then(|| self.unbound.remove(&old.key))?);
         let waited = waited.filter(|_| same);
-        if pod.node().is_some() {
+        if let Some(node) = pod.node() {
+            if waited.as_ref().is_some_and(|was| was.assumed.is_some())
+                && let Some(entry) = self.node_mut(node)
+            {
+                entry.pinned = now;
+            }
             if waited.is_some_and(|was| was.pod.placement == Placement::Unschedulable) {
                 self.relieved = now;
             }
@@ -189,11 +212,22 @@ impl Cluster {
     pub(super) fn put_node(&mut self, node: &Arc<Node>, seq: Seq, now: Timestamp) {
         let known = self.drop_node(&node.name).filter(|old| old.node.created == node.created);
         let appeared = if self.link == Link::Synced { now } else { Timestamp::default() };
-        let new = || NodeState { seen: seq, appeared, ..Default::default() };
+        let new = || {
+            let mut requested = Resources::default();
+            self.pods_on(&node.name).iter().for_each(|pod| requested += &pod.spec.requests);
+            NodeState {
+                seen: seq,
+                appeared,
+                requested,
+                never_ready: self.was_read,
+                ..Default::default()
+            }
+        };
         let mut entry = known.map_or_else(new, Arc::unwrap_or_clone);
         if node.marks.held && !entry.node.marks.held {
             entry.held_late = node.is_open().then_some(now);
         }
+        entry.never_ready &= !node.ready;
         entry.node = node.clone();
         self.nodes.insert(node.name.clone(), Arc::new(entry));
         self.link_machine(node);
@@ -203,12 +237,7 @@ impl Cluster {
         let old = self.nodes.remove(name)?;
         self.by_machine.remove(&old.node.machine);
         // Two nodes can name one machine, as when it registers again under a new name.
-        if self.by_machine.len() < self.nodes.len() {
-            let twins = self.nodes.values().filter(|other| other.node.machine == old.node.machine);
-            for twin in twins.map(|twin| twin.node.clone()).collect::<Vec<_>>() {
-                self.link_machine(&twin);
-            }
-        }
+        self.nodes_naming(&old.node.machine).iter().for_each(|twin| self.link_machine(twin));
         Some(old)
     }
 
@@ -236,10 +265,11 @@ impl Cluster {
             *self.replicas.entry(owner).or_default() += 1;
         }
         let Some(node) = pod.node() else { return };
-        let occupancy = Arc::make_mut(self.occupancy.entry(node.clone()).or_default());
-        let place = occupancy.pods.partition_point(|other| other.key < pod.key);
-        occupancy.pods.insert(place, pod.clone());
-        occupancy.requested += &pod.spec.requests;
+        let pods = Arc::make_mut(self.bound.entry(node.clone()).or_default());
+        pods.insert(pods.partition_point(|other| other.key < pod.key), pod.clone());
+        if let Some(entry) = self.node_mut(node) {
+            entry.requested += &pod.spec.requests;
+        }
         if !pod.spec.anti_affinity.is_empty() {
             self.repelling.insert(pod.key.clone(), pod.clone());
         }
@@ -253,17 +283,36 @@ impl Cluster {
             }
         }
         let Some(node) = pod.node() else { return };
-        if let Some(occupancy) = self.occupancy.get_mut(node).map(Arc::make_mut) {
-            occupancy.pods.retain(|other| !Arc::ptr_eq(other, pod));
-            occupancy.requested -= &pod.spec.requests;
-            if occupancy.pods.is_empty() {
-                self.occupancy.remove(node);
+        if let Some(pods) = self.bound.get_mut(node).map(Arc::make_mut) {
+            pods.retain(|other| !Arc::ptr_eq(other, pod));
+            if pods.is_empty() {
+                self.bound.remove(node);
             }
+        }
+        if let Some(entry) = self.node_mut(node) {
+            entry.requested -= &pod.spec.requests;
         }
         if !pod.spec.anti_affinity.is_empty() {
             self.repelling.remove(&pod.key);
         }
     }
+
+    /// Puts a pod in the place of one that is indexed alike.
+    fn swap(&mut self, old: &Arc<Pod>, pod: &Arc<Pod>) {
+        let pods = pod.node().and_then(|node| self.bound.get_mut(node)).map(Arc::make_mut);
+        if let Some(place) = pods.into_iter().flatten().find(|other| Arc::ptr_eq(other, old)) {
+            *place = pod.clone();
+        }
+        if let Some(place) = self.repelling.get_mut(&pod.key) {
+            *place = pod.clone();
+        }
+    }
+}
+
+/// Most changes to a pod, such as becoming ready, move it in no index.
+fn is_indexed_alike(old: &Pod, new: &Pod) -> bool {
+    (old.node(), &old.spec, &old.owner, old.deleting.is_some())
+        == (new.node(), &new.spec, &new.owner, new.deleting.is_some())
 }
 
 fn counted_under(pod: &Pod) -> Option<(Text, OwnerRef)> {

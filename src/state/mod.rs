@@ -25,7 +25,7 @@ type Index<K, V> =
 
 /// A snapshot is this value, serialised.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct State {
     /// The last record folded.
     pub seq: Seq,
@@ -54,6 +54,18 @@ impl State {
         self.cloud.group_of(&node.machine).filter(|_| !node.is_control_plane())
     }
 
+    /// Brings [`NodeState::group`] up to date.
+    fn note_group(&mut self, node: &Node) {
+        let group = self.group_of(node).map(|group| group.group.id.clone());
+        if let Some(entry) = self.cluster.node_mut(&node.name) {
+            entry.group = group;
+        }
+    }
+
+    fn note_group_of(&mut self, machine: &MachineId) {
+        self.cluster.nodes_naming(machine).iter().for_each(|node| self.note_group(node));
+    }
+
     pub fn node_of(&self, machine: &MachineId) -> Option<&Arc<NodeState>> {
         self.cluster.node_of(machine)
     }
@@ -64,6 +76,20 @@ impl State {
             || self.work.slots.values().any(|slot| slot.node.is_none())
             || self.cloud.groups.values().any(|group| group.write.is_some())
             || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for State {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut state = Self::deserialize(deserializer)?;
+        state.cluster.nodes.clone().values().for_each(|entry| state.note_group(&entry.node));
+        Ok(state)
     }
 }
 

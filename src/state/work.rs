@@ -64,6 +64,9 @@ pub struct Slot {
     pub unpinned: bool,
     /// Its machine was ordered in a dry run, and so only seems to be on its way.
     pub shadowed: bool,
+    /// Its machine makes up for headroom that a move may have taken.
+    #[serde(default)]
+    pub makes_up: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod live;
 mod log;
 mod page;
 mod plan;
+mod progress;
 mod support;
 mod verify;
 mod whatif;

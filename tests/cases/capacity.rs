@@ -101,3 +101,16 @@ fn a_clock_that_is_ahead_of_the_clusters_lets_new_nodes_start() {
     case.run_minutes(3);
     assert_eq!((case.bought("w"), case.size("w"), case.pending()), (1, 1, 0));
 }
+
+#[test]
+fn nodes_that_someone_else_added_and_that_never_work_do_not_halt_scaling() {
+    let broken = SimGroup::new("broken", 0..=5).supply(Supply::NeverReady).price(9.0);
+    let mut case = Case::new([SimGroup::new("w", 0..=5), broken]);
+    case.run_minutes(1);
+    case.resize("broken", 5);
+    case.run_minutes(20);
+    case.add(Workload::deployment("web", 1));
+    case.run_minutes(40);
+    assert!(!case.events().any(|event| matches!(event, Event::Halted { .. })));
+    assert_eq!((case.size("w"), case.size("broken"), case.pending()), (1, 0, 0));
+}

@@ -98,3 +98,40 @@ fn a_dry_run_shows_each_action_writes_nothing_and_names_a_halt() {
     assert!(case.state().backoffs.is_empty());
     assert_eq!((case.size("w"), case.totals().evictions), (10, 0));
 }
+
+/// A replacement of the one node, whose new machine another pod takes before the drain begins.
+fn replacement_overtaken() -> (Case, NodeName) {
+    let cheap = SimGroup::new("cheap", 0..=1).price(0.1);
+    let mut case =
+        Case::with([SimGroup::new("dear", 0..=1).spot().price(1.0), cheap], eager_evictor);
+    case.world.cluster.rights.bind_pods = false;
+    let node = case.fill("dear", 1, 4, &Workload::deployment("web", 0)).remove(0);
+    case.run_to_intent(Span::minutes(20), |action| matches!(action, Action::Grow { .. }));
+    case.add(Workload::deployment("late", 2));
+    case.run_minutes(20);
+    (case, node)
+}
+
+#[test]
+fn no_pod_is_evicted_for_room_that_others_have_taken() {
+    let (case, node) = replacement_overtaken();
+    assert_eq!((case.totals().evictions, case.pending()), (0, 0));
+    assert!(matches!(case.why_kept(&node), KeepReason::Resting { .. }));
+}
+
+#[test]
+fn a_node_that_is_left_alone_after_a_miss_still_goes_once_empty() {
+    let (mut case, node) = replacement_overtaken();
+    case.scale("web", 0);
+    case.run_minutes(20);
+    assert!(!case.has_node(&node));
+}
+
+#[test]
+fn a_node_that_is_left_alone_after_a_miss_is_still_drained_on_an_interruption() {
+    let (mut case, node) = replacement_overtaken();
+    let machine = case.state().cluster.nodes[&node].node.machine.clone();
+    case.world.cloud.reclaim(&machine);
+    case.run_for(Span::secs(15));
+    assert_eq!(case.moves(MoveKind::Interruption), 1);
+}

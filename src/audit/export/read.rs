@@ -1,7 +1,6 @@
 //! Reads an export, which may come from anyone.
 
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     ops::RangeInclusive,
@@ -25,7 +24,9 @@ const SEQ_MAX: Seq = 1 << 62;
 pub struct Export {
     /// Oldest first, and never empty. A state is decoded when it is needed.
     snapshots: Vec<(Waypoint, Vec<u8>)>,
-    envelopes: Vec<Envelope>,
+    /// The records' frames, end to end, and where each ends.
+    frames: Vec<u8>,
+    ends: Vec<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +77,7 @@ impl Export {
             return Err(Unreadable::Foreign);
         }
         check_format(u32::from_be_bytes(take(&mut input)?), FORMAT)?;
-        let mut export = Self { snapshots: Vec::new(), envelopes: Vec::new() };
+        let mut export = Self { snapshots: Vec::new(), frames: Vec::new(), ends: Vec::new() };
         let mut budget = Budget::default();
         while !input.fill_buf()?.is_empty() {
             let [kind] = take(&mut input)?;
@@ -94,24 +95,28 @@ impl Export {
         if export.snapshots.is_empty() { Err(Unreadable::CutShort) } else { Ok(export) }
     }
 
-    fn add_record(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
-        let Some((base, _)) = self.snapshots.first() else {
+    fn add_record(&mut self, frame: &mut io::Take<impl BufRead>) -> Result<(), Unreadable> {
+        if self.snapshots.is_empty() {
             return Err(Unreadable::Damaged("it does not start with a snapshot".into()));
-        };
-        let envelope = Envelope {
-            format: check_format(u32::from_be_bytes(take(frame)?), journal::FORMAT)?,
-            journal: base.head.journal.clone(),
-            epoch: u64::from_be_bytes(take(frame)?),
-            seq: self.last() + 1,
-            continues: take(frame)? != [0],
-            hash: Hash(take(frame)?),
-            body: rest(frame)?,
-        };
-        self.envelopes.push(envelope);
+        }
+        let start = self.frames.len();
+        append(frame, &mut self.frames)?;
+        let header = RecordHeader::read(&mut &self.frames[start..])?;
+        check_format(header.format, journal::FORMAT)?;
+        self.ends.push(self.frames.len());
         Ok(())
     }
 
-    fn add_snapshot(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
+    fn envelope(&self, seq: Seq) -> Result<Envelope, JournalError> {
+        let index = seq.checked_sub(self.first()).ok_or(JournalError::Pruned { seq })? as usize;
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let mut frame = &self.frames[start..self.ends[index]];
+        let RecordHeader { format, epoch, continues, hash } = RecordHeader::read(&mut frame)?;
+        let journal = self.snapshots[0].0.head.journal.clone();
+        Ok(Envelope { format, journal, epoch, seq, continues, hash, body: frame.to_vec() })
+    }
+
+    fn add_snapshot(&mut self, frame: &mut io::Take<impl BufRead>) -> Result<(), Unreadable> {
         let waypoint: Waypoint = rmp_serde::from_read(&mut *frame)
             .map_err(|error| Unreadable::Damaged(format!("a snapshot cannot be read: {error}")))?;
         let seq = waypoint.head.seq;
@@ -122,12 +127,32 @@ impl Export {
         if !in_place {
             return Err(Unreadable::Damaged(format!("the snapshot at {seq} is out of place")));
         }
-        self.snapshots.push((waypoint, rest(frame)?));
+        let mut state = Vec::new();
+        append(frame, &mut state)?;
+        self.snapshots.push((waypoint, state));
         Ok(())
     }
 
     fn first(&self) -> Seq {
         self.snapshots[0].0.head.seq + 1
+    }
+}
+
+struct RecordHeader {
+    format: u32,
+    epoch: u64,
+    continues: bool,
+    hash: Hash,
+}
+
+impl RecordHeader {
+    fn read(frame: &mut &[u8]) -> io::Result<Self> {
+        Ok(Self {
+            format: u32::from_be_bytes(take(frame)?),
+            epoch: u64::from_be_bytes(take(frame)?),
+            continues: take(frame)? != [0],
+            hash: Hash(take(frame)?),
+        })
     }
 }
 
@@ -141,15 +166,19 @@ fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
 }
 
 /// Memory grows with the bytes that arrive, not with the length that the frame claims.
-fn rest(frame: &mut io::Take<impl Read>) -> Result<Vec<u8>, Unreadable> {
-    let mut bytes = Vec::with_capacity(frame.limit().min(BUFFER_BYTES as u64) as usize);
-    frame.read_to_end(&mut bytes)?;
-    if frame.limit() == 0 { Ok(bytes) } else { Err(Unreadable::CutShort) }
+fn append(frame: &mut io::Take<impl BufRead>, bytes: &mut Vec<u8>) -> Result<(), Unreadable> {
+    while frame.limit() > 0 {
+        let part @ [_, ..] = frame.fill_buf()? else { return Err(Unreadable::CutShort) };
+        let length = part.len();
+        bytes.extend_from_slice(part);
+        frame.consume(length);
+    }
+    Ok(())
 }
 
 impl History for Export {
     fn last(&self) -> Seq {
-        self.first() - 1 + self.envelopes.len() as Seq
+        self.first() - 1 + self.ends.len() as Seq
     }
 
     fn waypoints(&self) -> Vec<Waypoint> {
@@ -170,11 +199,7 @@ impl History for Export {
     }
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
-        let first = self.first();
         let kept = *range.start()..=self.last().min(*range.end());
-        Box::new(kept.map(move |seq| match seq.checked_sub(first) {
-            Some(index) => Ok(Cow::Borrowed(&self.envelopes[index as usize])),
-            None => Err(JournalError::Pruned { seq }.into()),
-        }))
+        Box::new(kept.map(|seq| Ok(self.envelope(seq)?)))
     }
 }

@@ -36,7 +36,7 @@ fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<(
     let waypoints: Vec<Seq> = history.waypoints().iter().map(|point| point.head.seq).collect();
     let mut batch = Vec::new();
     for envelope in history.envelopes(state.seq + 1..=last) {
-        let envelope = envelope?.into_owned();
+        let envelope = envelope?;
         state.apply(&envelope.record()?);
         let wants_snapshot = waypoints.binary_search(&state.seq).is_ok();
         let is_full = batch.len() >= BATCH && !envelope.continues;

@@ -88,6 +88,8 @@ fn url(address: &str, is_secure: bool) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn read_bytes(bytes: &[u8]) -> Result<(String, Duration), String> {
@@ -126,6 +128,22 @@ mod tests {
         ] {
             let error = read_bytes(text.as_bytes()).unwrap_err();
             assert!(error.contains(fault), "{text}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_address_is_refused_or_keeps_its_port(
+            host in r"(dns:///)?[a1.:/@?#%\[\] é]{0,8}",
+            port: u16,
+        ) {
+            let file = serde_json::json!({"address": format!("{host}:{port}")});
+            match read_bytes(file.to_string().as_bytes()) {
+                Ok((url, _)) => prop_assert!(url.ends_with(&format!(":{port}/")), "{url}"),
+                Err(error) => prop_assert!(error.contains("host:port"), "{error}"),
+            }
         }
     }
 }

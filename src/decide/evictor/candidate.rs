@@ -11,6 +11,9 @@ use crate::{
     state::State,
 };
 
+/// A machine that is about to be reclaimed cannot wait long for another try.
+const INTERRUPTED_REST: Span = Span::secs(30);
+
 #[derive(Clone)]
 pub struct Candidate<'a> {
     pub host: HostId,
@@ -67,16 +70,26 @@ impl<'a> Candidate<'a> {
         if view.node.marks.suspended {
             return Err(KeepReason::Protected { mark: "Suspended".into() });
         }
-        if !out.reached(view.state.rest_until) {
-            return Err(KeepReason::Resting { until: view.state.rest_until });
-        }
+
         let mut candidate = Self { host, view, group, movers: vec![], is_empty: true };
         for pod in candidate.pods(state) {
             let role = rules::role(state, pod);
             candidate.is_empty &= !matches!(role, Role::Mover | Role::Expendable);
             candidate.movers.extend((role == Role::Mover).then_some(pod));
         }
-        Ok(candidate)
+        let until = candidate.rests_until();
+        if out.reached(until) { Ok(candidate) } else { Err(KeepReason::Resting { until }) }
+    }
+
+    fn rests_until(&self) -> Timestamp {
+        let entry = self.view.state;
+        if self.view.interrupted {
+            entry.abandoned.map_or(Timestamp::default(), |(at, _)| at + INTERRUPTED_REST)
+        } else if self.movers.is_empty() || self.view.condition == Condition::Unready {
+            entry.rest_until
+        } else {
+            entry.rest_until.max(entry.undisturbed_until)
+        }
     }
 
     pub fn name(&self) -> &'a NodeName {

@@ -17,7 +17,7 @@ use crate::{
     },
     event::*,
     model::*,
-    state::{Drain, EvictionStatus, Found, Stage, State},
+    state::{Drain, EvictionStatus, Found, Seat, Stage, State},
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -117,6 +117,7 @@ impl<'a> Drainer<'a> {
         }
         self.check_successors(drain, out)?;
         if !has_begun(drain) {
+            self.check_purchases(drain)?;
             self.await_turn(drain, out)?;
         }
         let Some(inspection) = &drain.inspection else { return inspect(name, out) };
@@ -170,6 +171,30 @@ impl<'a> Drainer<'a> {
         stranded.map_or(GO_ON, |(_, waiting)| {
             give_up(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() })
         })
+    }
+
+    /// Other pods may have taken a machine that the move bought, while it was not held.
+    fn check_purchases(&self, drain: &Drain) -> Step {
+        let state = self.census.state;
+        let slots = || state.work.slots_of(drain.claim).map(|(_, slot)| slot);
+        let is_untouched = slots().flat_map(|slot| &slot.seats).all(|seat| seat.occupant.is_none());
+        for slot in
+            slots().filter(|slot| slot.group.is_some() && is_untouched && takes_a_turn(drain))
+        {
+            let Some(entry) = slot.node.as_ref().and_then(|node| state.cluster.nodes.get(node))
+            else {
+                continue;
+            };
+            let mut free = entry.node.allocatable.clone();
+            free -= &entry.requested;
+            for Seat { pod, .. } in &slot.seats {
+                if !free.holds(&pod.spec.requests) {
+                    return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
+                }
+                free -= &pod.spec.requests;
+            }
+        }
+        GO_ON
     }
 
     fn await_turn(&mut self, drain: &Drain, out: &mut Agenda) -> Step {

@@ -149,7 +149,9 @@ impl<'a> Pinner<'a> {
         if pins && is_schedulable(node, &state.settings) && self.is_held(view, out) {
             self.bind(&node.name, host, &pinnable, out);
         }
-        let lingers = node.marks.held && !out.reached(slot.progressed + SCHEDULER_LAG);
+        // When watches lag, the scheduler's does too, so its time runs from when ours caught up.
+        let lingers =
+            node.marks.held && !out.reached(slot.progressed.max(view.state.pinned) + SCHEDULER_LAG);
         let end = (view.condition == Condition::Ready && !lingers)
             .then(|| self.end(id, slot, view, host, &occupants, out))
             .flatten();
@@ -249,7 +251,9 @@ impl<'a> Pinner<'a> {
         let hopeless =
             misfits.len() == occupants.len() && misfits.iter().all(|(_, misfit)| too_small(misfit));
         let moving = self.census.state.work.drains.values().any(|drain| drain.claim == id.claim);
-        if !hopeless && (moving || !out.reached(slot.progressed + PATIENCE)) {
+        // A drain that can still give its node back must see that a successor is stranded.
+        let is_watched = moving && slot.serves != Some(MoveKind::Interruption);
+        if is_watched || (!hopeless && (moving || !out.reached(slot.progressed + PATIENCE))) {
             return None;
         }
         let unsteerable =

@@ -9,7 +9,7 @@ mod rest;
 
 use std::fmt;
 
-pub(super) use rest::unfinished_business;
+pub(super) use rest::{looks_like_an_outage, unfinished_business};
 use serde::Serialize;
 
 use super::{World, driver::Store};
@@ -53,6 +53,7 @@ pub(super) struct Effect {
     pub intent: Seq,
     pub action: Action,
     history: u32,
+    clock_jumps: u32,
     /// The pending pods that an order is for.
     pods: Vec<Uid>,
 }
@@ -64,7 +65,7 @@ pub(super) struct Checker {
     orders: orders::Orders,
     /// Until then, a limit may be passed because of what the autoscaler cannot know.
     blind_until: Timestamp,
-    clock_has_jumped: bool,
+    clock_jumps: u32,
     /// The decisions up to here have been recomputed.
     replayed: Seq,
 }
@@ -80,7 +81,7 @@ impl Checker {
     }
 
     pub fn note_clock_jump(&mut self) {
-        self.clock_has_jumped = true;
+        self.clock_jumps += 1;
         self.orders.clear();
     }
 
@@ -111,7 +112,13 @@ impl Checker {
         let slots = store.state.work.slots.values();
         let seats = slots.filter(|slot| slot.order == Some(intent) && slot.serves.is_none());
         let pods = seats.flat_map(|slot| &slot.seats).map(|seat| seat.pod.uid.clone()).collect();
-        Effect { intent, action: action.clone(), history: store.history, pods }
+        Effect {
+            intent,
+            action: action.clone(),
+            history: store.history,
+            clock_jumps: self.clock_jumps,
+            pods,
+        }
     }
 
     /// Lets a call take effect, and judges what it did.
@@ -123,7 +130,7 @@ impl Checker {
         history: u32,
     ) -> Outcome {
         let (action, now) = (&effect.action, world.now());
-        let harm = harm::of(action, world, settings, self.clock_has_jumped);
+        let harm = harm::of(action, world, settings, self.clock_jumps > 0);
         let size = action.group().map(|group| world.cloud.target(group));
         let takes_capacity = limits::takes_capacity(action, world);
         let outcome = world.perform(action);
@@ -143,6 +150,10 @@ impl Checker {
                     (limits::floor_passed(group, world, settings).filter(|_| takes_capacity), None)
                 }
             };
+            if effect.clock_jumps != self.clock_jumps {
+                // By the daemon's clock, it may be overdue already.
+                self.orders.clear();
+            }
             let unknowable = now < self.blind_until;
             let fault = limit.map(|detail| (Invariant::Limits, detail));
             let fault = fault.or(repeat.map(|detail| (Invariant::Orders, detail)));

@@ -4,7 +4,7 @@ use super::limits::may_grow;
 use crate::{
     config::Settings,
     model::*,
-    sim::{Controller, Host, Life, SimGroup, World},
+    sim::{Controller, Host, Life, SPOT_TOLERATION, SimGroup, World},
 };
 
 /// The first thing that the autoscaler has left undone.
@@ -32,11 +32,24 @@ pub(in crate::sim) fn unfinished_business(world: &World, settings: &Settings) ->
     stranded.or(marked).or(failed).or(empty)
 }
 
+/// Without the journal, nodes that never worked cannot be told from an outage, which halts scaling.
+pub(in crate::sim) fn looks_like_an_outage(world: &World, settings: &Settings) -> bool {
+    let unready = world.cluster.hosts().filter(|host| !host.node.ready).count();
+    let share = 100.0 * unready as f64 / world.cluster.hosts().count().max(1) as f64;
+    unready > settings.ok_total_unready_count as usize
+        && share > settings.max_total_unready_percentage
+}
+
 /// Whether the scheduler would put the pod on one more machine that the settings allow.
 fn could_run(pod: &Pod, group: &SimGroup, world: &World, settings: &Settings) -> bool {
     let is_owed = !pod.is_daemon() && pod.spec.priority >= settings.expendable_pods_priority_cutoff;
     let is_known = group.group.template.is_some();
-    if !(is_owed && is_known && may_grow(group, world, settings)) {
+    let is_allowed = !group.group.spot
+        || settings.policy.spot_instances.enabled.is_none_or(|enabled| {
+            enabled
+                && pod.spec.tolerations.iter().any(|toleration| toleration.key == SPOT_TOLERATION)
+        });
+    if !(is_owed && is_known && is_allowed && may_grow(group, world, settings)) {
         return false;
     }
     let node = Node { ready: true, ..group.node_for(&"vm-next".into(), world.now()) };

@@ -12,7 +12,9 @@ use fastrand::Rng;
 pub use faults::Fault;
 use strum::IntoEnumIterator;
 
-use super::{Conditions, Invariant, Sim, Supply, Violation, driver::up_to};
+use super::{
+    Conditions, Invariant, Sim, Supply, Violation, check::looks_like_an_outage, driver::up_to,
+};
 use crate::{event::Event, model::*};
 
 const STORM: Span = Span::minutes(60);
@@ -100,7 +102,11 @@ impl Trial {
                 None => break,
             }
         }
-        if let Some(detail) = problem.or_else(|| self.sim.unfinished_business()) {
+        let is_excused = self.faults.contains_key(&Fault::JournalLost)
+            && looks_like_an_outage(&self.sim.world, &self.sim.driver.settings);
+        if let Some(detail) =
+            problem.or_else(|| self.sim.unfinished_business().filter(|_| !is_excused))
+        {
             self.sim.driver.checker.report(Invariant::Settles, self.sim.world.now(), detail);
         }
     }

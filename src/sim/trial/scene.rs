@@ -7,10 +7,11 @@ use super::{one_of, pick};
 use crate::{
     config::{Headroom, PredictionSource, Settings},
     model::*,
-    sim::{Availability, Controller, START, Sim, SimGroup, VOLUME_DRIVER, Workload},
+    sim::{
+        Availability, Controller, SPOT_TOLERATION, START, Sim, SimGroup, VOLUME_DRIVER, Workload,
+    },
 };
 
-const SPOT_TOLERATION: &str = "scheduling.cast.ai/spot";
 const DEDICATED: &str = "example.com/dedicated";
 
 pub(super) fn random(rng: &mut Rng) -> Sim {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A node rests twice as long after each drain that is given up, up to this.
-const REST_MAX: Span = Span::minutes(24 * 60);
+pub(super) const REST_MAX: Span = Span::minutes(24 * 60);
 
 impl State {
     pub(super) fn explain(&mut self, pods: &[ObjectKey], reason: Option<&Arc<WaitReason>>) {
@@ -57,6 +57,7 @@ impl State {
         purchases: &[Purchase],
         transfers: &[Transfer],
     ) {
+        let is_moving = self.work.drains.values().any(|drain| !drain.planned.is_empty());
         let bought = purchases.iter().map(|p| (Some(p.group.clone()), None, p.purpose, &p.pods));
         let standing =
             transfers.iter().map(|t| (None, Some(t.node.clone()), Purpose::Pods, &t.pods));
@@ -77,6 +78,7 @@ impl State {
                 progressed: self.now,
                 unpinned: false,
                 shadowed: false,
+                makes_up: is_moving && purpose == Purpose::Headroom,
             };
             self.work.slots.insert(SlotId { claim, index }, Arc::new(slot));
         }
@@ -130,12 +132,10 @@ impl State {
         let (now, recheck) = (self.now, self.settings.unremovable_node_recheck_timeout);
         if let Some(node) = self.cluster.node_mut(name) {
             let before = node.abandoned.map_or(0, |(_, count)| count);
-            let missed = matches!(reason, AbandonReason::PlanMissed { .. });
-            let rest = if missed {
-                REST_MAX
-            } else {
-                recheck.times(1 << before.min(16)).min(REST_MAX.max(recheck))
-            };
+            if matches!(reason, AbandonReason::PlanMissed { .. }) {
+                node.undisturbed_until = now + REST_MAX;
+            }
+            let rest = recheck.times(1 << before.min(16)).min(REST_MAX.max(recheck));
             (node.abandoned, node.rest_until) = (Some((now, before.saturating_add(1))), now + rest);
             node.unneeded_since = None;
         }

@@ -54,6 +54,7 @@ impl State {
             self.lose_node(&node.name);
         }
         self.cluster.put_node(node, self.seq, self.now);
+        self.note_group(node);
         self.join(&node.machine);
         if old.is_some_and(|old| {
             (old.ready, &old.taints, &old.allocatable)
@@ -104,6 +105,10 @@ impl State {
             && let Some(slot) = self.work.slot_mut(&id)
         {
             node.bought = Some((id, purpose));
+            // Emptying it again would only start the same round anew.
+            if slot.makes_up {
+                node.undisturbed_until = now + super::decisions::REST_MAX;
+            }
             (slot.node, slot.progressed) = (Some(node.node.name.clone()), now);
         }
     }
@@ -122,12 +127,14 @@ impl State {
         }
         for machine in gone {
             self.cloud.drop_machine(id, machine);
+            self.note_group_of(machine);
             if let Some(node) = self.cluster.node_of(machine) {
                 self.work.drains.remove(&node.node.name);
             }
         }
         for machine in changed {
             let failure = self.cloud.put_machine(id, machine, now);
+            self.note_group_of(&machine.id);
             self.join(&machine.id);
             if let Some(failure) = failure.filter(|_| !self.cluster.has_node(&machine.id)) {
                 self.fail(id, failure);
@@ -149,6 +156,11 @@ impl State {
 
     pub(super) fn lose_group(&mut self, id: &GroupId) {
         self.cloud.drop_group(id);
+        let nodes = self.cluster.nodes.clone();
+        nodes
+            .values()
+            .filter(|entry| entry.group.as_ref() == Some(id))
+            .for_each(|entry| self.note_group(&entry.node));
         self.work.missed.remove(id);
         self.work.drop_slots(|_, slot| slot.group.as_ref() == Some(id) && slot.node.is_none());
         super::retain(&mut self.work.drains, |drain| drain.group != *id);

@@ -33,7 +33,9 @@ impl State {
             Event::ObjectSeen { id, object } => self.cluster.put_object(id, object, now),
             Event::ObjectGone { id } => drop(self.cluster.objects.remove(id)),
             Event::RightsSeen { rights } => self.cluster.rights = *rights,
-            Event::ClusterSynced {} => self.cluster.link = Link::Synced,
+            Event::ClusterSynced {} => {
+                (self.cluster.link, self.cluster.was_read) = (Link::Synced, true)
+            }
             Event::ClusterLost { message } => self.cluster.link = Link::Lost(message.clone()),
 
             Event::GroupSeen { group } => {
