@@ -23,9 +23,9 @@ fn json(arguments: &[&str]) -> Value {
 
 #[test]
 fn fixed_seeds_meet_every_fault_and_break_no_invariant() {
-    let summary = json(&["simulate", "--seeds", "0..50"]);
-    assert_eq!(summary["seeds"], 50);
-    assert!(summary["simulated_seconds"].as_u64().unwrap() >= 50 * 3600);
+    let summary = json(&["simulate", "--seeds", "0..200"]);
+    assert_eq!(summary["seeds"], 200);
+    assert!(summary["simulated_seconds"].as_u64().unwrap() >= 200 * 3600);
     for fault in Fault::iter() {
         assert!(summary["faults"][fault.to_string()].as_u64() >= Some(10), "too few of {fault}");
     }
@@ -33,20 +33,28 @@ fn fixed_seeds_meet_every_fault_and_break_no_invariant() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    let limit_passed_during_a_removal = [3];
-    let clock_ahead_made_nodes_overdue = [16, 58, 67, 144, 155];
-    let expendable_pods_churned_the_headroom = [131, 302];
-    let unused_machine_took_the_last_of_a_limit = [369];
-    let standby_ordered_a_grant_again = [289];
-    let all: [&[u64]; 5] = [
-        &limit_passed_during_a_removal,
-        &clock_ahead_made_nodes_overdue,
-        &expendable_pods_churned_the_headroom,
-        &unused_machine_took_the_last_of_a_limit,
-        &standby_ordered_a_grant_again,
+    let faults: [(&str, &[u64]); 13] = [
+        ("a limit was passed during a removal", &[3]),
+        ("a clock that was ahead made nodes overdue", &[16, 58, 67, 144, 155]),
+        ("expendable pods churned the headroom", &[131, 302]),
+        ("an unused machine took the last of a limit", &[369]),
+        ("a standby ordered a grant again", &[289]),
+        ("moves and headroom undid each other", &[1088, 1532, 2313, 2771]),
+        ("pods were evicted for room that was taken", &[1097]),
+        ("nodes that never worked halted scaling for good", &[1894, 2406]),
+        ("a jump of the clock wrote an order off", &[7309]),
+        ("the checker overlooked a jump during a call", &[541]),
+        ("the checker overlooked a lost journal in a halt", &[1351]),
+        ("the checker overlooked a failed machine at a minimum", &[7702]),
+        (
+            "the checker overlooked the spot policy",
+            &[789, 1779, 2182, 2235, 2270, 2282, 2516, 2584, 2656, 2685, 2857, 2910],
+        ),
     ];
-    for seed in all.concat() {
-        assert_eq!(Trial::run(seed).1, Ok(()), "seed {seed}");
+    for (fault, seeds) in faults {
+        for &seed in seeds {
+            assert_eq!(Trial::run(seed).1, Ok(()), "seed {seed}, in which {fault}");
+        }
     }
 }
 

@@ -145,6 +145,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// How often time is journalled while a write has yet to show.
+    pub(crate) fn settling_step(&self) -> Span {
+        Span(self.settling_time.0 / 4).max(Span::secs(1))
+    }
+
     /// Whether a pod ranks too low to buy a machine or to keep one.
     pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {
         pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_resident()

@@ -81,3 +81,16 @@ fn headroom_starts_a_pod_at_once_refills_and_survives_scale_down() {
     case.run_minutes(180);
     assert_eq!((case.size("w"), case.bought("w")), (12, 2));
 }
+
+#[test]
+fn a_jump_of_the_clock_does_not_write_off_an_order_that_has_yet_to_show() {
+    let mut case = Case::new([SimGroup::new("w", 0..=5), SimGroup::new("x", 0..=5).price(9.0)]);
+    case.add(Workload::deployment("web", 1));
+    let is_done = |e: &Event| matches!(e, Event::Outcome { action: Action::Grow { .. }, .. });
+    assert!(
+        case.run_until(Span::minutes(1), |sim| sim.records().iter().any(|r| is_done(&r.event)))
+    );
+    case.shift_clock(4 * 60_000);
+    case.run_minutes(5);
+    assert_eq!((case.bought("w"), case.bought("x"), case.pending()), (1, 0, 0));
+}

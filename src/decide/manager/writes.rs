@@ -53,6 +53,8 @@ fn settle(state: &State, group: &GroupView<'_>, write: &Write, out: &mut Agenda)
             group: group.id.clone(),
             confirmed: write.confirmed,
         });
+    } else {
+        out.reached(state.now + state.settings.settling_step());
     }
 }
 

@@ -23,11 +23,13 @@ fn group_bounds(group: &Group, settings: &Settings) -> RangeInclusive<u32> {
     min..=pool.and_then(|pool| pool.max_count).unwrap_or(group.max)
 }
 
-/// With `extra` more machines in the group. Those on their way count, and failed ones do not.
+/// With `extra` more machines in the group. Those on their way count. A failed one passes no limit,
+/// but leaves no room for an extra one either, since its cloud may yet replace it.
 fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [Gauge; 4] {
     let World { cloud, cluster, .. } = world;
     let machines = cloud.all_machines().iter();
-    let live = machines.filter(|m| m.is_member() && !matches!(m.life, Life::Failed(_)));
+    let live =
+        machines.filter(|m| m.is_member() && (extra > 0 || !matches!(m.life, Life::Failed(_))));
     let managed = live.filter_map(|machine| Some(&cloud.group(&machine.group)?.node.capacity));
     let nodes = cluster.hosts().map(|host| &host.node);
     let unmanaged = nodes.filter(|n| cloud.machine(&n.machine).is_none() && !n.is_control_plane());

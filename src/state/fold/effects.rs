@@ -179,6 +179,19 @@ impl State {
         }
     }
 
+    /// Time that passed in one leap, as when the clock jumped or the process was frozen, gave the
+    /// cloud no chance to be seen, and so does not count against a write.
+    pub(super) fn restart_settling(&mut self, now: Timestamp) {
+        let groups = self.cloud.groups.iter();
+        let writing = groups.filter(|(_, group)| group.write.is_some()).map(|(id, _)| id.clone());
+        for id in writing.collect::<Vec<_>>() {
+            let write = self.cloud.group_mut(&id).and_then(|group| group.write.as_mut());
+            if let Some((_, at)) = write.and_then(|write| write.answer.as_mut()) {
+                *at = now;
+            }
+        }
+    }
+
     pub(super) fn settle(&mut self, intent: Seq, id: &GroupId, confirmed: bool) {
         let now = self.now;
         let Some(group) = self.cloud.group_mut(id) else { return };

@@ -12,6 +12,9 @@ use crate::{event::*, model::*};
 
 impl State {
     pub fn apply(&mut self, record: &Record) {
+        if record.at.since(self.now) > self.settings.settling_step().times(2) {
+            self.restart_settling(record.at);
+        }
         (self.seq, self.now) = (record.seq, record.at);
         let (seq, now) = (self.seq, self.now);
         match &record.event {
