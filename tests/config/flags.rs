@@ -158,7 +158,10 @@ fn a_bad_flag_is_named_with_its_fault() {
         ("--dry-run=maybe", "--dry-run: \"maybe\" is not true or false"),
         ("--nodes --dry-run", "--nodes: needs a value"),
         ("workers", "\"workers\" is not a flag: flags start with --"),
-        ("--nodes=5:1:w --nodes=1:2:x", "--nodes: \"5:1:w\": min is above max"),
+        (
+            "--nodes=5:1:w --nodes=1:2:x",
+            "--nodes: \"5:1:w\": min is above max; lower the one or raise the other",
+        ),
         ("--nodes=1:w", "--nodes: \"1:w\": write it as min:max:name, like 1:10:workers"),
         ("--cores-total=64", "--cores-total: \"64\" is not min:max"),
         ("--max-nodes-total=-1", "--max-nodes-total: -1 is not between 0 and 4294967295"),
