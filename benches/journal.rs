@@ -2,7 +2,7 @@
 //!
 //! Without `--bench`, as under `cargo test`, everything is a thousandth of its size.
 
-use std::{hint::black_box, sync::Arc, time::Duration};
+use std::{fs, hint::black_box, sync::Arc, time::Duration};
 
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use plimsoll::{
@@ -171,6 +171,15 @@ fn fold(criterion: &mut Criterion) {
     group.finish();
 }
 
+/// sled sums its log up only when it opens, so the first to open a daemon's journal reads it all.
+fn forget_opening(dir: &TempDir) {
+    for entry in fs::read_dir(dir.path().join("journal/events")).unwrap().map(Result::unwrap) {
+        if entry.file_name().to_string_lossy().starts_with("snap.") {
+            fs::remove_file(entry.path()).unwrap();
+        }
+    }
+}
+
 fn restart(criterion: &mut Criterion) {
     let (dir, churn) = store(scaled(5_000), 0);
     let pods = churn.state.cluster.pods.len();
@@ -182,7 +191,7 @@ fn restart(criterion: &mut Criterion) {
             assert_eq!(state.cluster.pods.len(), pods);
             (journal, state)
         };
-        bencher.iter_batched(|| (), open, BatchSize::PerIteration);
+        bencher.iter_batched(|| forget_opening(&dir), open, BatchSize::PerIteration);
     });
 }
 
@@ -208,6 +217,10 @@ fn why(criterion: &mut Criterion) {
             bencher.iter(|| ask(&Export::read(&*file).unwrap()));
         });
     }
+    group.bench_function("directory/first_opening", |bencher| {
+        let open = |()| audit::open_directory(dir.path()).unwrap();
+        bencher.iter_batched(|| forget_opening(&dir), open, BatchSize::PerIteration);
+    });
     group.finish();
 }
 

@@ -56,16 +56,18 @@ pub fn sections(text: &str, name: &str) -> Result<Vec<Section>, IniError> {
 fn entry(line: &str) -> Result<(String, String), &'static str> {
     let in_key = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     let (key, rest) = line.split_at(line.find(|c| !in_key(c)).unwrap_or(line.len()));
-    let rest = rest.trim_start();
+    let (key, rest) = (key.to_ascii_lowercase().replace('_', "-"), rest.trim_start());
+    let is_secret = key.ends_with("password") || key.ends_with("secret");
     let value = match rest.strip_prefix('=') {
-        Some(raw) if !key.is_empty() => unquote(raw)?,
+        Some(raw) if !key.is_empty() => unquote(raw, is_secret)?,
         None if rest.is_empty() || rest.starts_with(['#', ';']) => "true".into(),
         _ => return Err("write it as key = value"),
     };
-    Ok((key.to_ascii_lowercase().replace('_', "-"), value))
+    Ok((key, value))
 }
 
-fn unquote(raw: &str) -> Result<String, &'static str> {
+/// A secret that was silently cut at a `#` would only show as a failed login, so that is refused.
+fn unquote(raw: &str, is_secret: bool) -> Result<String, &'static str> {
     let mut value = String::new();
     // Spaces outside quotes count only between other characters.
     let mut gap = String::new();
@@ -73,7 +75,7 @@ fn unquote(raw: &str) -> Result<String, &'static str> {
     let mut chars = raw.chars();
     while let Some(mut next) = chars.next() {
         match next {
-            '#' | ';' if !quoted && gap.is_empty() => {
+            '#' | ';' if !quoted && gap.is_empty() && is_secret => {
                 return Err("# or ; could be a comment or part of the value: \
                             put the value in double quotes, or a space before the comment");
             }
@@ -139,6 +141,12 @@ mod tests {
         let text = "[LoadBalancer]\nregion=no\n\"\n[ global ] ; ours\n  # note\nregion=yes\n\
                     [LoadBalancerClass \"x\"]\nregion=no\n";
         assert_eq!(global_section(text), Ok([("region".into(), "yes".into())].into()));
+    }
+
+    #[test]
+    fn a_comment_needs_no_space_unless_it_follows_a_secret() {
+        let keys = global_section("[global]\nmultizone = true; note\n");
+        assert_eq!(keys, Ok([("multizone".into(), "true".into())].into()));
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub struct Runtime {
     pub namespace: String,
     /// Keep Cluster Autoscaler's status ConfigMap up to date.
     pub write_status_configmap: bool,
-    /// The name of that ConfigMap.
+    /// The name of the status ConfigMap.
     pub status_config_map_name: String,
     /// Record a Kubernetes Event again even if the same one was recorded in the last five minutes.
     pub record_duplicated_events: bool,

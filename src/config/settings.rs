@@ -93,7 +93,7 @@ pub struct Settings {
     pub scale_down_unready_time: Span,
     /// The share of CPU or memory requested at or below which a node may be unneeded.
     pub scale_down_utilization_threshold: f64,
-    /// The same for the GPUs of a node that has them.
+    /// A node with GPUs may go only if at most this share of them is requested.
     pub scale_down_gpu_utilization_threshold: f64,
     /// Leave DaemonSets' pods out of utilisation.
     pub ignore_daemonsets_utilization: bool,

@@ -15,11 +15,11 @@ use super::{
     Envelope, FORMAT, Head, JournalError, Result, check_format, directory::sync_directory,
     index::Stretch,
 };
-use crate::{model::Timestamp, state::State};
+use crate::{event::Record, model::Timestamp, state::State};
 
 pub(super) const EXTENSION: &str = "snapshot";
 const BUFFER_BYTES: usize = 64 << 10;
-const BATCH_RECORDS: usize = 2048;
+const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -66,13 +66,22 @@ impl Snapshot {
         envelopes: impl Iterator<Item = Result<Envelope, E>>,
     ) -> Result<(), E> {
         let Self { head, state } = self;
-        let admit = |envelope: Result<Envelope, E>| {
+        let admit = |envelope: Result<Envelope, E>| -> Result<Envelope, E> {
             let envelope = envelope?;
             head.admit(&envelope)?;
             Ok(envelope)
         };
         let mut admitted = envelopes.map(admit).fuse();
-        let mut read = || admitted.by_ref().take(BATCH_RECORDS).collect::<Result<Vec<_>, E>>();
+        let mut read = || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BATCH_BYTES
+                && let Some(envelope) = admitted.next().transpose()?
+            {
+                bytes += size_of::<Record>() + envelope.body.len();
+                batch.push(envelope);
+            }
+            Ok::<_, E>(batch)
+        };
         let (mut batch, mut records) = (read()?, Vec::new());
         while !batch.is_empty() {
             let (next, decoded) = thread::scope(|scope| {

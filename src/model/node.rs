@@ -88,11 +88,14 @@ pub enum Effect {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
+    /// The key that a pod must tolerate.
     #[schemars(with = "String")]
     pub key: Text,
+    /// The value that goes with the key, if any.
     #[serde(default)]
     #[schemars(with = "String")]
     pub value: Text,
+    /// What happens to pods that do not tolerate it.
     pub effect: Effect,
 }
 

@@ -60,7 +60,7 @@ pub struct NodeState {
     pub rest_until: Timestamp,
     /// A move did not work out with it, so until then its pods are left where they are.
     pub undisturbed_until: Timestamp,
-    /// It is known not to have been ready at any time.
+    /// It came after the journal began, and has not been seen ready.
     pub never_ready: bool,
     /// When a replacement last sent pods to it.
     pub received: Option<Timestamp>,

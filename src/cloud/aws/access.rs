@@ -86,14 +86,17 @@ fn overridden(
     region: &Region,
 ) -> Result<Option<(String, Region)>, SetupError> {
     for section in sections {
+        let get = |key: &str| {
+            section.get(&key.to_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
+        };
         let need = |key: &str| {
             let missing = format!("--cloud-config: a [ServiceOverride] section has no {key}");
-            section.get(&key.to_lowercase()).map(String::as_str).ok_or(SetupError::Invalid(missing))
+            get(key).ok_or(SetupError::Invalid(missing))
         };
         let (own, own_region, url) = (need("Service")?, need("Region")?, need("URL")?);
         parse_endpoint("--cloud-config: the URL of a [ServiceOverride] section", url)?;
         if own.eq_ignore_ascii_case(service) && own_region == region.as_ref() {
-            let signing = section.get("signingregion").map_or(own_region, String::as_str);
+            let signing = get("SigningRegion").unwrap_or(own_region);
             return Ok(Some((url.into(), Region::new(signing.to_owned()))));
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     },
     event::*,
     model::*,
-    state::{Drain, EvictionStatus, Found, Seat, Stage, State},
+    state::{Drain, EvictionStatus, Found, Stage, State},
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -176,10 +176,12 @@ impl<'a> Drainer<'a> {
     /// Other pods may have taken a machine that the move bought, while it was not held.
     fn check_purchases(&self, drain: &Drain) -> Step {
         let state = self.census.state;
-        let slots = || state.work.slots_of(drain.claim).map(|(_, slot)| slot);
-        let is_untouched = slots().flat_map(|slot| &slot.seats).all(|seat| seat.occupant.is_none());
-        for slot in
-            slots().filter(|slot| slot.group.is_some() && is_untouched && takes_a_turn(drain))
+        // Once pods move they may take each other's places, and the sums no longer hold.
+        let mut siblings = state.work.drains.values().filter(|other| other.claim == drain.claim);
+        if !takes_a_turn(drain) || siblings.any(|other| has_begun(other)) {
+            return GO_ON;
+        }
+        for (&id, slot) in state.work.slots_of(drain.claim).filter(|(_, slot)| slot.group.is_some())
         {
             let Some(entry) = slot.node.as_ref().and_then(|node| state.cluster.nodes.get(node))
             else {
@@ -187,7 +189,9 @@ impl<'a> Drainer<'a> {
             };
             let mut free = entry.node.allocatable.clone();
             free -= &entry.requested;
-            for Seat { pod, .. } in &slot.seats {
+            for pod in
+                slot.seats.iter().filter_map(|seat| Some(Occupant::of(state, id, seat)?.pod()))
+            {
                 if !free.holds(&pod.spec.requests) {
                     return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
                 }

@@ -17,7 +17,7 @@ use crate::{
     event::*,
     fit::HostId,
     model::*,
-    state::Stage,
+    state::{Stage, State},
 };
 
 /// Proposes draining nodes that are about to be reclaimed, and removing those that never worked.
@@ -32,9 +32,10 @@ pub fn propose_urgent(census: &Census<'_>, out: &mut Agenda) {
         }
         let Ok(mut candidate) = Candidate::new(census, HostId(host), out) else { continue };
         if view.interrupted {
-            candidate
-                .movers
-                .retain(|pod| rules::blocker(state, pod, MoveKind::Interruption).is_none());
+            candidate.movers.retain(|pod| {
+                rules::blocker(state, pod, MoveKind::Interruption).is_none()
+                    && !has_machine_coming(state, pod)
+            });
             interrupted.push(candidate);
         } else if candidate.is_empty && disabled_by(state).is_none() {
             stillborn.push(candidate);
@@ -84,6 +85,13 @@ pub fn propose_urgent(census: &Census<'_>, out: &mut Agenda) {
         }
         out.emit(Event::MoveProposed { proposal: Arc::new(planned) });
     }
+}
+
+/// Whether a drain that was given up has already bought for the pod.
+fn has_machine_coming(state: &State, pod: &Pod) -> bool {
+    let bought = state.work.slots.values().filter(|slot| slot.group.is_some());
+    let urgent = bought.filter(|slot| slot.serves == Some(MoveKind::Interruption));
+    urgent.flat_map(|slot| &slot.seats).any(|seat| seat.pod.uid == pod.uid)
 }
 
 pub fn tidy_taints(census: &Census<'_>, out: &mut Agenda) {

@@ -13,7 +13,7 @@ use crate::{
     event::*,
     fit::{HostId, Sandbox},
     model::*,
-    state::{Slot, State},
+    state::{Slot, Stage, State},
 };
 
 /// How long the scheduler gets to notice our bindings before a release, and at least to notice a hold.
@@ -250,9 +250,12 @@ impl<'a> Pinner<'a> {
         let too_small = |misfit: &Misfit| matches!(misfit, Misfit::Insufficient { resource } if !resource.contains('/'));
         let hopeless =
             misfits.len() == occupants.len() && misfits.iter().all(|(_, misfit)| too_small(misfit));
-        let moving = self.census.state.work.drains.values().any(|drain| drain.claim == id.claim);
+        let drains =
+            || self.census.state.work.drains.values().filter(|drain| drain.claim == id.claim);
+        let moving = drains().next().is_some();
         // A drain that can still give its node back must see that a successor is stranded.
-        let is_watched = moving && slot.serves != Some(MoveKind::Interruption);
+        let is_watched = drains()
+            .any(|drain| drain.stage < Stage::Removing && drain.kind != MoveKind::Interruption);
         if is_watched || (!hopeless && (moving || !out.reached(slot.progressed + PATIENCE))) {
             return None;
         }

@@ -119,3 +119,23 @@ fn reclaims_in_our_own_journal_steer_purchases_and_predictions() {
         ],
     );
 }
+
+#[test]
+fn an_interrupted_node_whose_drain_fails_is_tried_again_without_another_purchase() {
+    let slow = group("spot").spot().boot(Span::minutes(3));
+    let mut case = Case::with([slow], spot("enabled: true"));
+    case.fill("spot", 1, 1, &big("batch", 0).tolerate(SPOT));
+    case.run_minutes(1);
+    let doomed = case.world.cloud.machines("spot").next().unwrap().id.clone();
+    case.world.cloud.reclaim(&doomed);
+    case.run_to_intent(Span::secs(15), |action| matches!(action, Action::Grow { .. }));
+    case.run_for(Span::secs(1));
+    case.conditions().throttling = 100;
+    case.run_for(Span::secs(20));
+    case.conditions().throttling = 0;
+    case.run_minutes(10);
+    assert_eq!(
+        (case.moves(MoveKind::Interruption), case.bought("spot"), case.pending()),
+        (2, 1, 0)
+    );
+}
