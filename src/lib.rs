@@ -1,54 +1,18 @@
 //! Plimsoll, a Kubernetes node autoscaler.
 //!
 //! The product is the `plimsoll` binary. The modules are hidden and carry no promise of stability:
-//! they are public only for the project's own tests and benchmarks. Each uses only those before it.
-
-#[doc(hidden)]
-pub mod model;
-
-#[doc(hidden)]
-pub mod config;
-
-#[doc(hidden)]
-pub mod event;
-
-#[doc(hidden)]
-pub mod state;
-
-#[doc(hidden)]
-pub mod fit;
-
-#[doc(hidden)]
-pub mod decide;
-
-#[doc(hidden)]
-pub mod journal;
-
-mod bus;
-
-#[doc(hidden)]
-pub mod cluster;
-
-#[doc(hidden)]
-pub mod cloud;
-
-mod telemetry;
-
-mod actors;
-
-#[doc(hidden)]
-pub mod sim;
-
-#[doc(hidden)]
-pub mod audit;
-
-#[doc(hidden)]
-pub mod http;
-
-mod daemon;
+//! they are public only for the project's own tests and benchmarks.
 
 #[doc(hidden)]
 pub mod cli;
+mod daemon;
+#[doc(hidden)]
+pub mod http;
 
-#[cfg(test)]
-mod testing;
+#[doc(hidden)]
+pub use {
+    plimsoll_audit as audit, plimsoll_cloud as cloud, plimsoll_cluster as cluster,
+    plimsoll_config as config, plimsoll_decide as decide, plimsoll_event as event,
+    plimsoll_fit as fit, plimsoll_journal as journal, plimsoll_model as model, plimsoll_sim as sim,
+    plimsoll_state as state, plimsoll_telemetry as telemetry,
+};

@@ -5,12 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use plimsoll_event::{Actor, Event};
+use plimsoll_model::{Span, Timestamp};
+use plimsoll_state::{Input, State};
+
 use super::Links;
-use crate::{
-    event::{Actor, Event},
-    model::{Span, Timestamp},
-    state::{Input, State},
-};
 
 const SCAN_INTERVAL_MIN: Duration = Duration::from_millis(100);
 

@@ -3,14 +3,12 @@
 use std::{future, sync::Arc, time::Instant};
 
 use actix::{Actor, Handler, Message, MessageResult, SyncArbiter, SyncContext};
+use plimsoll_decide::{Decision, decide, pace};
+use plimsoll_event::{Basis, Decider};
+use plimsoll_model::{Span, Timestamp};
+use plimsoll_state::{Input, State};
 
 use super::{Links, clock::tick_input};
-use crate::{
-    decide::{Decision, decide, pace},
-    event::{Basis, Decider},
-    model::{Span, Timestamp},
-    state::{Input, State},
-};
 
 /// Keeps a decider whose time has already come from filling the journal with ticks.
 const OVERDUE_WAKE: Span = Span::millis(100);

@@ -2,16 +2,14 @@
 
 use std::{collections::HashMap, future, pin::pin, sync::Arc, task::Poll, time::Duration};
 
+use plimsoll_cluster as cluster;
+use plimsoll_event::{Action, Actor, Event, Marking, Outcome};
+use plimsoll_model::{GroupId, NodeName, Seq};
+use plimsoll_provider::{CloudError, Victim};
+use plimsoll_state::{Input, State};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::{Links, poller::Writes};
-use crate::{
-    cloud::{CloudError, Victim},
-    cluster,
-    event::{Action, Actor, Event, Marking, Outcome},
-    model::{GroupId, NodeName, Seq},
-    state::{Input, State},
-};
 
 /// How many calls one actor makes at once to the API server, and how many to the cloud.
 const CALLS_MAX: usize = 32;

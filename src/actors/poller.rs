@@ -2,6 +2,9 @@
 
 use std::{collections::HashSet, future, sync::Arc, time::Duration};
 
+use plimsoll_event::{Actor, Event};
+use plimsoll_model::MachineId;
+use plimsoll_state::{Input, Link, State};
 use tokio::{
     sync::{Mutex, Notify},
     time::{Instant, sleep, sleep_until},
@@ -11,11 +14,6 @@ use super::{
     Links,
     clock::scan_interval,
     effects::{while_permitted, within},
-};
-use crate::{
-    event::{Actor, Event},
-    model::MachineId,
-    state::{Input, Link, State},
 };
 
 /// Holds when a provider fails to keep its own deadline.

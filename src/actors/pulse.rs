@@ -6,8 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use plimsoll_event::Decider;
+use plimsoll_state::State;
+
 use super::clock::scan_interval;
-use crate::{event::Decider, state::State};
 
 #[derive(Clone)]
 pub struct Pulse(Arc<Mutex<Signs>>);

@@ -2,18 +2,15 @@
 
 use std::{sync::Arc, thread, time::Instant};
 
+use plimsoll_bus::Live;
+use plimsoll_event::Record;
+use plimsoll_journal::{Journal, JournalError, Keeper};
+use plimsoll_model::Seq;
+use plimsoll_state::{Input, State};
+use plimsoll_telemetry::{Reporter, Telemetry};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Clock, Pulse};
-use crate::{
-    bus::Live,
-    cluster::Reporter,
-    event::Record,
-    journal::{Journal, JournalError, Keeper},
-    model::Seq,
-    state::{Input, State},
-    telemetry::Telemetry,
-};
 
 /// An input can be a whole page of a list, so few may wait.
 const QUEUE: usize = 16;

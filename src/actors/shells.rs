@@ -4,6 +4,12 @@ use std::sync::Arc;
 
 use actix::{Actor, AsyncContext, Context, StreamHandler, fut::wrap_future};
 use futures::{FutureExt, Stream, stream};
+use plimsoll_bus::Live;
+use plimsoll_cluster as cluster;
+use plimsoll_config::Config;
+use plimsoll_event as event;
+use plimsoll_event::Decider;
+use plimsoll_state::State;
 use tokio::sync::mpsc;
 
 use super::{
@@ -11,13 +17,6 @@ use super::{
     deliberation::deliberate,
     effects::Effects,
     poller::{Poller, Writes, relay_notices},
-};
-use crate::{
-    bus::Live,
-    cluster,
-    config::Config,
-    event::{self, Decider},
-    state::State,
 };
 
 /// How many pages of facts may wait. A watch is not read while they do.

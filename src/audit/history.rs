@@ -2,13 +2,12 @@
 
 use std::{ops::RangeInclusive, path::Path, sync::Arc};
 
+use plimsoll_event::{Record, Subject};
+use plimsoll_journal::{Envelope, Head, JournalError, Reader, Snapshot};
+use plimsoll_model::{Seq, Span, Timestamp};
+use plimsoll_state::State;
+
 use super::{Error, Moment, Result, moment};
-use crate::{
-    event::{Record, Subject},
-    journal::{Envelope, Head, JournalError, Reader, Snapshot},
-    model::{Seq, Span, Timestamp},
-    state::State,
-};
 
 pub type Envelopes<'a> = Box<dyn Iterator<Item = Result<Envelope>> + 'a>;
 

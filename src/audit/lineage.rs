@@ -1,6 +1,7 @@
 //! Which pods stand in for one another.
 
-use crate::{model::*, state::State};
+use plimsoll_model::*;
+use plimsoll_state::State;
 
 /// What keeps a pod in being. For a ReplicaSet that is its Deployment, which outlasts a rollout.
 pub(super) fn controller(state: &State, pod: &Pod) -> Option<(OwnerKind, Text)> {

@@ -1,12 +1,11 @@
 //! Lists records, a page at a time.
 
+use plimsoll_event::{Actor, Event, Record};
+use plimsoll_model::{Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Error, History, Moment, Result, Subject, search::Search};
-use crate::{
-    event::{Actor, Event, Record},
-    model::Seq,
-};
 
 const ENTRIES_MAX: usize = 10_000;
 const ENTRIES_DEFAULT: usize = 1_000;
@@ -40,8 +39,27 @@ pub struct LogPage {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LogEntry {
     pub text: String,
-    #[serde(flatten)]
-    pub record: Record,
+    pub seq: Seq,
+    pub at: Timestamp,
+    pub actor: Text,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub basis: Value,
+    /// As JSON, so that a client can pass on the events of a newer daemon.
+    pub event: Value,
+}
+
+impl LogEntry {
+    fn of(record: Record) -> Self {
+        let mut json = record.to_json();
+        Self {
+            text: record.event.to_string(),
+            seq: record.seq,
+            at: record.at,
+            actor: json["actor"].as_str().unwrap_or_default().into(),
+            basis: json["basis"].take(),
+            event: json["event"].take(),
+        }
+    }
 }
 
 impl LogQuery {
@@ -77,6 +95,6 @@ pub fn log(history: &dyn History, query: &LogQuery) -> Result<LogPage> {
         let read = records.get(count - 1).map_or(end, |last| last.seq);
         (records, read)
     };
-    let entry = |record: Record| LogEntry { text: record.event.to_string(), record };
-    Ok(LogPage { entries: records.into_iter().map(entry).collect(), read, end })
+
+    Ok(LogPage { entries: records.into_iter().map(LogEntry::of).collect(), read, end })
 }

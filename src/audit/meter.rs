@@ -1,13 +1,10 @@
 //! Follows a history, and keeps its cost, waiting and evictions.
 
+use plimsoll_decide::group_price;
+use plimsoll_event::{Action, Event, Outcome, Record};
+use plimsoll_model::Price;
+use plimsoll_state::{GroupState, State};
 use serde::Serialize;
-
-use crate::{
-    decide::group_price,
-    event::{Action, Event, Outcome, Record},
-    model::Price,
-    state::{GroupState, State},
-};
 
 const MILLIS_PER_HOUR: f64 = 3_600_000.0;
 
@@ -28,7 +25,7 @@ pub(super) struct Meter {
     pub rate: Price,
     pub totals: Totals,
     /// The evictions that have been asked for and would count.
-    asked: std::collections::BTreeSet<crate::model::Seq>,
+    asked: std::collections::BTreeSet<plimsoll_model::Seq>,
 }
 
 impl Meter {
@@ -58,7 +55,7 @@ impl Meter {
         }
     }
 
-    pub fn pass_to(&mut self, time: crate::model::Timestamp) {
+    pub fn pass_to(&mut self, time: plimsoll_model::Timestamp) {
         // Before the first record there is no time to count from.
         if self.state.seq > 0 {
             let passed = time.since(self.state.now).0;

@@ -2,9 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use plimsoll_model::{Seq, Span, Timestamp};
 use serde::{Deserialize, Serialize};
-
-use crate::model::{Seq, Span, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -85,7 +84,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn whatever_parses_prints_to_the_same_moment(

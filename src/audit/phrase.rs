@@ -1,10 +1,8 @@
 //! Small pieces of wording.
 
-use crate::{
-    event::WaitReason,
-    model::{Placement, Price, Span, Timestamp},
-    state::{Link, State, Unbound},
-};
+use plimsoll_event::WaitReason;
+use plimsoll_model::{Placement, Price, Span, Timestamp};
+use plimsoll_state::{Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
 const NAMES_MAX: usize = 10;

@@ -2,13 +2,11 @@
 
 use std::{fmt::Write, num::NonZero, ops::RangeInclusive, panic, thread};
 
+use plimsoll_event::{Record, Subject};
+use plimsoll_model::Seq;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{Error, History, Result};
-use crate::{
-    event::{Record, Subject},
-    model::Seq,
-};
 
 /// A backward search may stop after each round of this many records a thread.
 const SEGMENT: Seq = 16_384;

@@ -171,7 +171,7 @@ pub fn is_loopback(host: &str) -> bool {
 
 /// Reads the API's token. The error never shows it.
 pub fn read_token(path: &std::path::Path) -> Result<String> {
-    let text = crate::config::read_text(path, crate::config::CONFIG_BYTES_MAX)
+    let text = plimsoll_config::read_text(path, plimsoll_config::CONFIG_BYTES_MAX)
         .map_err(|error| Error::Invalid(error.to_string()))?;
     let token = text.trim();
     if token.is_empty() || token.len() > 1024 || !token.bytes().all(|b| b.is_ascii_graphic()) {

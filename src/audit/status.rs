@@ -2,15 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use plimsoll_decide::{Census, Condition, GroupView, NodeView};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Slot, Stage, State};
 use serde::{Deserialize, Serialize};
 
 use super::{History, Moment, Result, phrase};
-use crate::{
-    decide::{Census, Condition, GroupView, NodeView},
-    event::*,
-    model::*,
-    state::{Slot, Stage, State},
-};
 
 const WAITING_MAX: usize = 100;
 const BLOCKERS_MAX: usize = 10;

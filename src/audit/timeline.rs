@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use plimsoll_event::{Event, Record};
+use plimsoll_model::{Price, Seq, Timestamp};
+use plimsoll_state::Request;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Moment, Result, meter::Meter};
-use crate::{
-    event::{Event, Record},
-    model::{Price, Seq, Timestamp},
-    state::Request,
-};
 
 /// About one for every second pixel of a wide chart.
 const COLUMNS: i64 = 600;

@@ -5,16 +5,14 @@ use std::{
     fmt,
 };
 
+use plimsoll_decide::decide;
+use plimsoll_event::{Basis, Decider, Event, Record};
+use plimsoll_journal::{Head, JournalError, Snapshot};
+use plimsoll_model::{Seq, Text};
+use plimsoll_state::State;
 use serde::Serialize;
 
 use super::{Error, History, Result, Waypoint};
-use crate::{
-    decide::decide,
-    event::{Basis, Decider, Event, Record},
-    journal::{Head, JournalError, Snapshot},
-    model::{Seq, Text},
-    state::State,
-};
 
 /// What was checked, up to the first difference if there is one.
 #[derive(Debug, Default, Serialize)]
@@ -42,9 +40,22 @@ pub enum Fault {
     /// The record is altered, missing or out of place.
     Chain { cause: String },
     /// `None` on either side means that its decision had ended.
-    Decision { basis: Basis, recorded: Option<Box<Event>>, recomputed: Option<Box<Event>> },
+    Decision {
+        basis: Basis,
+        #[serde(serialize_with = "event_as_json")]
+        recorded: Option<Box<Event>>,
+        #[serde(serialize_with = "event_as_json")]
+        recomputed: Option<Box<Event>>,
+    },
     /// The snapshot after the record is not the fold of the records.
     Snapshot {},
+}
+
+fn event_as_json<S: serde::Serializer>(
+    event: &Option<Box<Event>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    event.as_deref().map(Event::to_json).serialize(serializer)
 }
 
 impl fmt::Display for Difference {
@@ -206,9 +217,8 @@ impl Replay<'_> {
 
     fn check_snapshot(&mut self, head: &Head) -> Result<(), Stop> {
         let digest = |state: &State| {
-            let mut hasher = std::io::BufWriter::new(blake3::Hasher::new());
-            rmp_serde::encode::write(&mut hasher, state).ok()?;
-            Some(hasher.into_inner().ok()?.finalize())
+            let mut hasher = blake3::Hasher::new();
+            state.encode(&mut hasher).ok().map(|()| hasher.finalize())
         };
         let stored = self.history.snapshot(head.seq)?;
         if stored.head != *head || digest(&stored.state) != digest(&self.state) {
@@ -219,7 +229,7 @@ impl Replay<'_> {
     }
 }
 
-fn misplaced(record: &Record, seq: Seq, time: crate::model::Timestamp) -> Option<&'static str> {
+fn misplaced(record: &Record, seq: Seq, time: plimsoll_model::Timestamp) -> Option<&'static str> {
     match record.basis {
         _ if record.seq != seq => Some("it holds another number"),
         _ if record.at < time => Some("it is earlier than the record before"),

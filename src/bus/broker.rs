@@ -11,12 +11,10 @@ use async_nats::{
     connection::State,
     jetstream::{self, Context, ErrorCode, context::GetStreamErrorKind, stream},
 };
+use plimsoll_config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text};
+use plimsoll_journal::Retention;
 
 use super::{Interruption, wire::Wire};
-use crate::{
-    config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text},
-    journal::Retention,
-};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that is frozen, or cut off, is noticed after a few of these.

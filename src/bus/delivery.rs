@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use async_nats::Message;
 use futures::StreamExt;
+use plimsoll_journal::Reader;
+use plimsoll_model::Seq;
 use tokio::sync::watch;
 
 use super::{Broker, Live};
-use crate::{journal::Reader, model::Seq};
 
 /// How long a commit waits for the broker before it is taken from the journal.
 const GRACE: Duration = Duration::from_millis(20);

@@ -8,13 +8,11 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use futures::StreamExt;
+use plimsoll_journal::{Head, Journal, JournalError, Keeper, Snapshot};
+use plimsoll_state::State;
 use tokio::time::{sleep, timeout};
 
 use super::{Broker, Interruption, broker::TIMEOUT, replica::Replica, wire::Label};
-use crate::{
-    journal::{Head, Journal, JournalError, Keeper, Snapshot},
-    state::State,
-};
 
 const BATCH: usize = 256;
 const POLL: Duration = Duration::from_millis(250);

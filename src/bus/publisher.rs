@@ -12,17 +12,15 @@ use async_nats::{
         stream::{RawMessageErrorKind, Stream},
     },
 };
+use plimsoll_journal::{JournalError, Reader, Snapshot};
+use plimsoll_model::{Seq, Timestamp};
+use plimsoll_state::State;
 use tokio::{sync::watch, task::block_in_place};
 
 use super::{
     Broker, Interruption, Live,
     broker::TIMEOUT,
     wire::{Item, Label, message_id},
-};
-use crate::{
-    journal::{JournalError, Reader, Snapshot},
-    model::{Seq, Timestamp},
-    state::State,
 };
 
 /// How many messages, and how many bytes, may await their acknowledgements.

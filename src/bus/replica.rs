@@ -1,11 +1,9 @@
 //! Applies a leader's events and snapshots to a standby's own journal.
 
-use crate::{
-    event::Record,
-    journal::{Envelope, Head, Journal, JournalError, Keeper, Reader, Snapshot},
-    model::Timestamp,
-    state::State,
-};
+use plimsoll_event::Record;
+use plimsoll_journal::{Envelope, Head, Journal, JournalError, Keeper, Reader, Snapshot};
+use plimsoll_model::Timestamp;
+use plimsoll_state::State;
 
 /// Of two histories, the one whose leader started later wins.
 pub(super) struct Replica {
@@ -108,12 +106,10 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::{
-        config::Runtime,
-        event::{Actor, Basis, Decider, Event},
-        journal::Retention,
-        state::Input,
-    };
+    use plimsoll_config::Runtime;
+    use plimsoll_event::{Actor, Basis, Decider, Event};
+    use plimsoll_journal::Retention;
+    use plimsoll_state::Input;
 
     /// A leader that started at `term`, and went on from `from`.
     fn lead(from: &Snapshot, term: i64, decided: usize) -> (Snapshot, Vec<Envelope>) {

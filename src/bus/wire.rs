@@ -4,14 +4,11 @@ use std::str::FromStr;
 
 use async_nats::{HeaderMap, header::NATS_MESSAGE_ID};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use plimsoll_config::{Config, PayloadFormat};
 
-use crate::{
-    config::{Config, PayloadFormat},
-    event::Record,
-    journal::{Envelope, FORMAT, Head, JournalError},
-    model::Timestamp,
-};
+use plimsoll_journal::{Envelope, FORMAT, Head, JournalError};
+use plimsoll_model::Timestamp;
+use serde::Deserialize;
 
 const FORMAT_HEADER: &str = "Plimsoll-Format";
 const JOURNAL: &str = "Plimsoll-Journal";
@@ -63,17 +60,8 @@ pub(super) struct Label {
     is_json: bool,
 }
 
-#[derive(Serialize)]
-struct JsonPayload<'a> {
-    format: u32,
-    #[serde(flatten)]
-    record: &'a Record,
-    #[serde(flatten)]
-    sealed: Option<Sealed>,
-}
-
 /// The bytes that the hash covers, in hexadecimal. A standby cannot get them back from the JSON.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Sealed {
     sealed: String,
 }
@@ -106,9 +94,12 @@ impl Wire {
         let (content_type, payload) = match self.payload {
             PayloadFormat::Msgpack => (MSGPACK, body),
             PayloadFormat::Json => {
-                let sealed = self.is_signed().then(|| Sealed { sealed: to_hex(&body) });
-                let json = serde_json::to_vec(&JsonPayload { format, record: &record, sealed });
-                (JSON, json.map_err(std::io::Error::from)?)
+                let mut json = record.to_json();
+                json["format"] = format.into();
+                if self.is_signed() {
+                    json["sealed"] = to_hex(&body).into();
+                }
+                (JSON, json.to_string().into_bytes())
             }
         };
         let subject = format!("{}.{}.{}", self.prefix, record.actor, record.event.name());
@@ -262,10 +253,8 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        event::{Actor, Event},
-        state::{Input, State},
-    };
+    use plimsoll_event::{Actor, Event};
+    use plimsoll_state::{Input, State};
 
     fn wire(payload: PayloadFormat, secret: &str) -> Wire {
         let mut config = Config::default();

@@ -12,11 +12,9 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-
-use crate::{
-    cloud::openstack,
-    config::{self, CONFIG_BYTES_MAX, ConfigError, Loaded, read_text},
-};
+use plimsoll_cloud::openstack;
+use plimsoll_config as config;
+use plimsoll_config::{CONFIG_BYTES_MAX, ConfigError, Loaded, read_text};
 
 #[derive(Parser)]
 #[command(name = "plimsoll", version, about)]

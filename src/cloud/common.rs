@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::model::Text;
+use plimsoll_model::Text;
 
 /// What a provider takes from the process around it.
 #[derive(Clone, Debug)]

@@ -5,14 +5,12 @@ use std::{error::Error, time::Duration};
 use futures::AsyncBufRead;
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::Client;
+use plimsoll_event::Outcome;
+use plimsoll_model::{Failure, FailureClass, Kind};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::Permit;
-use crate::{
-    event::Outcome,
-    model::{Failure, FailureClass, Kind},
-};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Small, because a page is in memory as text and as facts at once.

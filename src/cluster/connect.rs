@@ -7,8 +7,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-
-use crate::config::Runtime;
+use plimsoll_config::Runtime;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot set up the Kubernetes client: {0}")]

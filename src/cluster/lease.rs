@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use kube::Client;
+use plimsoll_config::{LockKind, Runtime};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, task::JoinHandle, time};
 
@@ -12,7 +13,6 @@ use super::{
     api::{self, ApiError},
     permit::Deadline,
 };
-use crate::config::{LockKind, Runtime};
 
 const CONFIG_MAP_RECORD: &str = "control-plane.alpha.kubernetes.io/leader";
 

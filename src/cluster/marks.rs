@@ -1,11 +1,8 @@
 //! Our taints and cordons, and the annotations by which we know them from other people's.
 
+use plimsoll_event::Marking;
+use plimsoll_model::{CANDIDATE_TAINT, DRAIN_TAINT, Effect};
 use serde_json::{Value, json};
-
-use crate::{
-    event::Marking,
-    model::{CANDIDATE_TAINT, DRAIN_TAINT, Effect},
-};
 
 /// The node's cordon is a hold of ours.
 pub const HOLD_ANNOTATION: &str = "plimsoll.dev/hold";

@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use http::Method;
 use kube::Client;
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -13,7 +15,6 @@ use super::{
     api::{self, ApiError, Collection, LIVE_PODS, Page},
     marks, read, restart,
 };
-use crate::{event::*, model::*};
 
 /// Each request in flight has a connection of its own. Bindings are counted apart, so that
 /// thousands of them do not keep the next node's hold waiting.

@@ -3,10 +3,10 @@
 use futures::future::try_join_all;
 use http::Method;
 use kube::Client;
+use plimsoll_model::{Kind, Rights};
 use serde_json::{Value, json};
 
 use super::api::{self, ApiError};
-use crate::model::{Kind, Rights};
 
 pub async fn review(client: &Client) -> Result<Rights, ApiError> {
     let listing = |kind| {

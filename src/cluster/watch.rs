@@ -4,6 +4,10 @@ use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, future::join_all};
 use kube::Client;
+use plimsoll_config::{Config, Expander};
+use plimsoll_event::{Actor, Event};
+use plimsoll_model::*;
+use plimsoll_state::Input;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use strum::IntoEnumIterator;
@@ -16,12 +20,6 @@ use super::{
     api::{self, ApiError, Collection, LIVE_PODS, PAGE_ITEMS, Page},
     read::{self, PRIORITIES_NAME},
     rights,
-};
-use crate::{
-    config::{Config, Expander},
-    event::{Actor, Event},
-    model::*,
-    state::Input,
 };
 
 /// Bookmarks come every minute, so a watch that is silent for longer may have died unseen.

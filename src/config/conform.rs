@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
+use plimsoll_model::Span;
 use serde_json::{Map, Value};
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
     tree::{Content, Tree},
     walk,
 };
-use crate::model::Span;
 
 /// Layers of configuration, each laid over those before it.
 #[derive(Default)]

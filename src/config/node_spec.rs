@@ -52,7 +52,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn whatever_parses_is_ordered_and_keeps_its_name(text in "[-+019]{0,11}:[019]{0,11}[:aé]{0,4}") {

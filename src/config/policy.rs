@@ -4,10 +4,9 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::{Span, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::model::{Span, Taint};
 
 /// Declares a block whose every key is optional and has the given default.
 macro_rules! block {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::{GIB, Pod, Resources, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::model::{GIB, Pod, Resources, Span};
 
 /// Each key has the name and default of Cluster Autoscaler's flag, where there is one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,12 +146,12 @@ pub struct Settings {
 
 impl Settings {
     /// How often time is journalled while a write has yet to show.
-    pub(crate) fn settling_step(&self) -> Span {
+    pub fn settling_step(&self) -> Span {
         Span(self.settling_time.0 / 4).max(Span::secs(1))
     }
 
     /// Whether a pod ranks too low to buy a machine or to keep one.
-    pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {
+    pub fn is_expendable(&self, pod: &Pod) -> bool {
         pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_resident()
     }
 }
@@ -271,7 +271,7 @@ pub struct Prices {
 
 impl Prices {
     /// What these resources cost an hour at the on-demand rates.
-    pub(crate) fn at_rates(&self, resources: &Resources) -> f64 {
+    pub fn at_rates(&self, resources: &Resources) -> f64 {
         self.core * resources.cpu as f64 / 1000.0
             + self.memory_gib * resources.memory as f64 / GIB as f64
             + self.gpu * resources.gpus() as f64

@@ -1,14 +1,13 @@
 //! Stands by until this process may act, following the leader's stream meanwhile.
 
+use plimsoll_bus::Follower;
+use plimsoll_cluster as cluster;
+use plimsoll_cluster::Leadership;
+use plimsoll_journal::{Journal, Keeper, Retention};
+use plimsoll_state::State;
 use tokio::task::JoinSet;
 
 use super::{Daemon, DaemonError};
-use crate::{
-    bus::Follower,
-    cluster::{self, Leadership},
-    journal::{Journal, Keeper, Retention},
-    state::State,
-};
 
 /// What a new leader starts with.
 pub(super) struct Office {

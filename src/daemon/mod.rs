@@ -9,20 +9,20 @@ mod term;
 
 use std::{fmt, io, panic, path::PathBuf, process, sync::Arc, time::Duration};
 
+use plimsoll_actors::Pulse;
+use plimsoll_bus::Broker;
+use plimsoll_cloud as cloud;
+use plimsoll_cluster as cluster;
+use plimsoll_config::{Config, Runtime};
+use plimsoll_provider::{Provider, SetupError};
+use plimsoll_telemetry as telemetry;
+use plimsoll_telemetry::Telemetry;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
 
-use crate::{
-    actors::Pulse,
-    bus::Broker,
-    cloud::{self, Provider, SetupError},
-    cluster,
-    config::{Config, Runtime},
-    http::{api, health},
-    telemetry::{self, Telemetry},
-};
+use crate::http::{api, health};
 
 const CLOUD_RETRY_MAX: Duration = Duration::from_secs(30);
 

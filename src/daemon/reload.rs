@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
+use plimsoll_config::{CONFIG_BYTES_MAX, Config, Settings, read_text};
 use serde_json::Value;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -11,7 +12,6 @@ use tokio::{
 };
 
 use super::{Reload, systemd};
-use crate::config::{CONFIG_BYTES_MAX, Config, Settings, read_text};
 
 /// The content is compared, not the file's times: a ConfigMap changes by the swap of a link.
 const POLL: Duration = Duration::from_millis(500);

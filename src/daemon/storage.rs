@@ -5,14 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_config::Runtime;
+use plimsoll_journal::{DataDir, Journal, JournalError};
+use plimsoll_state::State;
 use tempfile::TempDir;
 
 use super::DaemonError;
-use crate::{
-    config::Runtime,
-    journal::{DataDir, Journal, JournalError},
-    state::State,
-};
 
 const SCRATCH_PREFIX: &str = "plimsoll-journal-";
 /// Where a container with a read-only root can still write. It is memory, and often only 64 MiB.

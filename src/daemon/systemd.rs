@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use plimsoll_actors::Pulse;
 use sd_notify::NotifyState;
-
-use crate::actors::Pulse;
 
 /// Also feeds the watchdog from now on, for as long as the daemon makes progress.
 pub(super) fn ready(pulse: Pulse) {

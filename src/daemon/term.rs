@@ -2,21 +2,22 @@
 
 use std::{future, sync::Arc, time::Duration};
 
+use plimsoll_actors as actors;
+use plimsoll_actors::{Clock, Links, Scribe, Writer};
+use plimsoll_bus as bus;
+use plimsoll_bus::{Broker, Live, Publisher};
+use plimsoll_cluster::{Leadership, Permit};
+use plimsoll_config::Settings;
+use plimsoll_event::{Actor, Event};
+use plimsoll_journal::{Keeper, Reader, Retention};
+use plimsoll_model::Seq;
+use plimsoll_provider::Provider;
+use plimsoll_state::Input;
+use plimsoll_telemetry::Reporter;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 
 use super::{Daemon, DaemonError, campaign::Office};
-use crate::{
-    actors::{self, Clock, Links, Scribe, Writer},
-    bus::{self, Broker, Live, Publisher},
-    cloud::Provider,
-    cluster::{Leadership, Permit, Reporter},
-    config::Settings,
-    event::{Actor, Event},
-    http::api,
-    journal::{Keeper, Reader, Retention},
-    model::Seq,
-    state::Input,
-};
+use crate::http::api;
 
 /// How long a clean stop waits for the calls that are under way.
 const CALLS_GRACE: Duration = Duration::from_secs(5);

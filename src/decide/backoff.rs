@@ -1,7 +1,10 @@
 //! The cloud-backoff tracker: how long, and how widely, a failure is avoided.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::Agenda;
-use crate::{event::*, model::*, state::State};
 
 /// Throttling passes quickly, so its backoff starts here and ends where the others start.
 const THROTTLED_DELAY: Span = Span::secs(10);

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_fit as fit;
+use plimsoll_fit::{HostId, Sandbox};
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::{Census, GroupView, template::daemon_set_of};
-use crate::{
-    fit::{self, HostId, Sandbox},
-    model::*,
-    state::State,
-};
 
 #[derive(Clone)]
 pub struct Blueprint {

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
+use plimsoll_config::{NodePool, Settings};
+use plimsoll_event::Backoff;
+use plimsoll_model::*;
+use plimsoll_state::{GroupState, MachineRecord, NodeState, Stage, State};
 use rustc_hash::FxHashMap;
 
 use super::{group_price, template};
-use crate::{
-    config::{NodePool, Settings},
-    event::Backoff,
-    model::*,
-    state::{GroupState, MachineRecord, NodeState, Stage, State},
-};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {

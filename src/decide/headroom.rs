@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
+use plimsoll_config::{Headroom, Settings};
+use plimsoll_model::*;
+
 use super::{
     scene::{Demand, Placements, Scene},
     spot::SPOT_KEY,
-};
-use crate::{
-    config::{Headroom, Settings},
-    model::*,
 };
 
 /// The buffer is cut into pieces no larger than this, so that crumbs of room do not count for it.

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_config::Bounds;
+use plimsoll_event::Limit;
+use plimsoll_model::*;
+use plimsoll_state::Stage;
+
 use super::{Census, Condition, GroupView, NodeView, backoff::live_members};
-use crate::{config::Bounds, event::Limit, model::*, state::Stage};
 
 /// What one machine counts for.
 #[derive(Clone, Copy)]

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
+use plimsoll_config::{Expander, NodeConstraints, NodeTemplate};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::{
     Census, GroupView,
     blueprint::{Blueprint, spans_zones},
     limits::{Allowance, Draws, Footprint},
     spot,
-};
-use crate::{
-    config::{Expander, NodeConstraints, NodeTemplate},
-    event::*,
-    model::*,
-    state::State,
 };
 
 #[derive(Clone)]

@@ -1,10 +1,8 @@
 //! What one machine costs.
 
-use crate::{
-    config::Settings,
-    model::*,
-    state::{GroupState, State},
-};
+use plimsoll_config::Settings;
+use plimsoll_model::*;
+use plimsoll_state::{GroupState, State};
 
 /// The price of one of a group's machines: the provider's, else one from the settings.
 pub fn group_price(state: &State, group: &GroupState) -> Price {

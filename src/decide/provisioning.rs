@@ -2,6 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
+use plimsoll_config::{NodeTemplate, Policy, TemplateConstraints};
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::{
     Census,
     blueprint::Blueprint,
@@ -9,11 +13,6 @@ use super::{
     market::{Market, Offer, Source, backed_off, is_sized, policy_barrier},
     price::list_price,
     spot::{FALLBACK_LABEL, SPOT_KEY},
-};
-use crate::{
-    config::{NodeTemplate, Policy, TemplateConstraints},
-    model::*,
-    state::State,
 };
 
 const TEMPLATE_KEY: &str = "scheduling.cast.ai/node-template";

@@ -2,6 +2,9 @@
 
 use std::{borrow::Cow, cmp::Reverse, sync::Arc};
 
+use plimsoll_event::MoveKind;
+use plimsoll_fit::{HostId, Sandbox, ShapeId};
+use plimsoll_model::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -9,11 +12,6 @@ use super::{
     blueprint::{Blueprint, reserve_daemons},
     seat::Occupant,
     template::is_passing,
-};
-use crate::{
-    event::MoveKind,
-    fit::{HostId, Sandbox, ShapeId},
-    model::*,
 };
 
 /// A target far beyond any real cluster must not exhaust memory.

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::SlotId;
+use plimsoll_model::*;
+use plimsoll_state::{Seat, State, Unbound};
+
 use super::{Census, Condition};
-use crate::{
-    event::SlotId,
-    model::*,
-    state::{Seat, State, Unbound},
-};
 
 pub enum Occupant<'a> {
     /// A pod that has no node.

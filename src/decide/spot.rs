@@ -1,11 +1,10 @@
 //! Which pods may have spot machines, and which spot machines are worth having.
 
+use plimsoll_config::PredictionSource;
+use plimsoll_model::*;
+use plimsoll_state::{GroupState, MachineRecord, State};
+
 use super::market::Offer;
-use crate::{
-    config::PredictionSource,
-    model::*,
-    state::{GroupState, MachineRecord, State},
-};
 
 /// A pod opts in by tolerating this key, and insists by selecting it as a label.
 pub const SPOT_KEY: &str = "scheduling.cast.ai/spot";

@@ -1,11 +1,10 @@
 //! What a group's next node will be like, going by the nodes that it has.
 
+use plimsoll_config::Settings;
+use plimsoll_model::*;
+use plimsoll_state::{NodeState, State};
+
 use super::{Condition, GroupView, NodeView};
-use crate::{
-    config::Settings,
-    model::*,
-    state::{NodeState, State},
-};
 
 /// A younger node may still be gaining labels and losing taints.
 const MATURITY: Span = Span::minutes(1);

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
-
-use crate::model::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]

@@ -1,9 +1,9 @@
 //! What the estimator and the evictor ask the nodegroup manager for.
 
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
 use super::Exclusion;
-use crate::model::*;
 
 /// One order, across all groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

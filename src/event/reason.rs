@@ -1,8 +1,7 @@
 //! Why things were or were not done. One value feeds the journal, Events, metrics and `why`.
 
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
-
-use crate::model::*;
 
 macro_rules! reason {
     ($(#[$doc:meta])* $name:ident $variants:tt) => {

@@ -65,7 +65,7 @@ impl fmt::Display for Subject {
 
 impl Subject {
     /// Text that is in the stored bytes of every record that names it.
-    pub(crate) fn name(&self) -> Option<String> {
+    pub fn name(&self) -> Option<String> {
         match self {
             Self::Pod(key) => Some(key.to_string()),
             Self::Node(name) => Some(name.to_string()),
@@ -74,7 +74,7 @@ impl Subject {
         }
     }
 
-    pub(crate) fn is_in(&self, record: &Record) -> bool {
+    pub fn is_in(&self, record: &Record) -> bool {
         match self {
             Self::Record(seq) => record.seq == *seq || answered(&record.event) == Some(*seq),
             _ => subjects(&record.event).contains(self),
@@ -83,7 +83,7 @@ impl Subject {
 }
 
 /// The earlier record that an event answers.
-pub(crate) fn answered(event: &Event) -> Option<Seq> {
+pub fn answered(event: &Event) -> Option<Seq> {
     match event {
         Event::ClaimGranted { claim } | Event::ClaimRefused { claim, .. } => Some(*claim),
         Event::SlotClosed { slot, .. } => Some(slot.claim),
@@ -94,7 +94,7 @@ pub(crate) fn answered(event: &Event) -> Option<Seq> {
 }
 
 /// The pods, nodes and groups that an event names.
-pub(crate) fn subjects(event: &Event) -> Vec<Subject> {
+pub fn subjects(event: &Event) -> Vec<Subject> {
     let mut named = Named::default();
     named.event(event);
     named.0
@@ -200,7 +200,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn whatever_parses_prints_to_the_same_subject(text in "(pod|no|group|record)?[/a1+é]{0,8}") {

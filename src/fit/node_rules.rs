@@ -1,6 +1,7 @@
 //! The rules that depend on the node alone: cordons, taints and labels.
 
-use crate::{event::Misfit, model::*};
+use plimsoll_event::Misfit;
+use plimsoll_model::*;
 
 pub fn admits(node: &Node, spec: &PodSpec) -> bool {
     node_misfit(node, spec).is_none()

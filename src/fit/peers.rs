@@ -1,8 +1,8 @@
 //! Pods as affinity and spread rules see them: a namespace and the labels that some rule reads.
 
+use plimsoll_model::*;
+use plimsoll_state::Cluster;
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::{model::*, state::Cluster};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Identity {

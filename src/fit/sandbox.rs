@@ -2,6 +2,9 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
+use plimsoll_event::Misfit;
+use plimsoll_model::*;
+use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -11,7 +14,6 @@ use super::{
     topology::Tallies,
     volumes::{Attachment, Volumes},
 };
-use crate::{event::Misfit, model::*, state::Cluster};
 
 /// Real nodes come first, in the order of their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::Misfit;
+use plimsoll_model::*;
+
 use super::{peers::Identity, topology::Rules, volumes::VolumeNeeds};
-use crate::{event::Misfit, model::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(pub(super) usize);

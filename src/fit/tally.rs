@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
+use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
 use super::{HostId, node_rules, peers::Identity};
-use crate::{model::*, state::Cluster};
 
 /// A value of a topology key, numbered.
 pub type Domain = u32;

@@ -2,6 +2,8 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use plimsoll_event::Misfit;
+use plimsoll_model::*;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -9,7 +11,6 @@ use super::{
     peers::Identity,
     tally::{Counted, Domain, Tally, is_eligible},
 };
-use crate::{event::Misfit, model::*};
 
 /// The tallies that a shape is judged by, and those that it counts in.
 #[derive(Clone, Default)]

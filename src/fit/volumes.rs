@@ -2,10 +2,12 @@
 
 use std::cell::OnceCell;
 
+use plimsoll_event::Misfit;
+use plimsoll_model::*;
+use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
 use super::node_rules::{meets_any, unmet_key};
-use crate::{event::Misfit, model::*, state::Cluster};
 
 /// The labels by which old volumes name their place, each with its present spelling.
 const LEGACY_TOPOLOGY: [(&str, &str); 4] = [

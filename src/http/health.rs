@@ -9,9 +9,11 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
+use plimsoll_actors::Pulse;
+use plimsoll_config::Runtime;
+use plimsoll_model::Span;
+use plimsoll_telemetry::Telemetry;
 use tokio::net::TcpListener;
-
-use crate::{actors::Pulse, config::Runtime, model::Span, telemetry::Telemetry};
 
 #[derive(Clone)]
 struct Health {

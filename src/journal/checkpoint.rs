@@ -2,11 +2,10 @@
 
 use std::fs;
 
+use plimsoll_config::Runtime;
+use plimsoll_model::{Span, Timestamp};
+
 use super::{Reader, Result, Snapshot, SnapshotInfo, directory::sync_directory};
-use crate::{
-    config::Runtime,
-    model::{Span, Timestamp},
-};
 
 /// History goes in steps of about this share of what is kept.
 const STEPS: u32 = 8;

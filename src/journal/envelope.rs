@@ -2,13 +2,11 @@
 
 use std::{fmt, str::FromStr};
 
+use plimsoll_event::{Event, Record};
+use plimsoll_model::{Seq, Text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{FORMAT, JournalError, Result, check_format};
-use crate::{
-    event::{Event, Record},
-    model::{Seq, Text},
-};
 
 /// A BLAKE3 hash: bytes in MessagePack, and hexadecimal in text.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,13 +40,6 @@ pub struct Envelope {
     pub body: Vec<u8>,
 }
 
-#[derive(Serialize)]
-struct Body<'a> {
-    format: u32,
-    #[serde(flatten)]
-    record: &'a Record,
-}
-
 impl Head {
     /// The start of a new history.
     pub fn genesis(journal: &str) -> Self {
@@ -68,8 +59,7 @@ impl Head {
                 seq: record.seq,
                 continues: record.basis.is_some() && next_basis == record.basis,
                 hash: Hash::default(),
-                body: rmp_serde::to_vec_named(&Body { format: FORMAT, record })
-                    .expect("every record can be encoded"),
+                body: record.encode(FORMAT),
             };
             envelope.hash = envelope.hash_after(self.hash);
             *self = envelope.head();
@@ -99,7 +89,7 @@ impl Head {
 impl Envelope {
     pub fn record(&self) -> Result<Record> {
         check_format(self.format)?;
-        rmp_serde::from_slice(&self.body).map_err(|error| JournalError::damaged_at(self.seq, error))
+        Record::decode(&self.body).map_err(|error| JournalError::damaged_at(self.seq, error))
     }
 
     /// The chain that ends in this envelope.

@@ -2,13 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use plimsoll_event::{Event, Subject, subjects};
+use plimsoll_model::Seq;
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
-use crate::{
-    event::{Event, Subject, subjects},
-    model::Seq,
-};
 
 const STRETCH_RECORDS: usize = 4096;
 

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use plimsoll_state::State;
+
 use super::{Journal, Result, Retention};
-use crate::state::State;
 
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 

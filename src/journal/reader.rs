@@ -6,15 +6,14 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use plimsoll_event::Record;
+use plimsoll_model::{Seq, Timestamp};
+
 use super::{
     DataDir, Envelope, Head, JournalError, Result, Snapshot, SnapshotInfo,
     directory::SNAPSHOTS,
     snapshot::EXTENSION,
     store::{Store, stored_bytes},
-};
-use crate::{
-    event::Record,
-    model::{Seq, Timestamp},
 };
 
 /// Sees whole commits only. It keeps the data directory locked.

@@ -2,26 +2,28 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Write},
+    io::{self, BufReader, Read, Write},
     panic,
     path::{Path, PathBuf},
     sync::Arc,
     thread,
 };
 
+use plimsoll_event::Record;
+use plimsoll_model::Timestamp;
+use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Envelope, FORMAT, Head, JournalError, Result, check_format, directory::sync_directory,
     index::Stretch,
 };
-use crate::{event::Record, model::Timestamp, state::State};
 
 pub(super) const EXTENSION: &str = "snapshot";
 const BUFFER_BYTES: usize = 64 << 10;
 const BATCH_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     pub head: Head,
     /// The fold of every record up to the head.
@@ -102,10 +104,10 @@ impl Snapshot {
 
     pub fn read(input: impl Read) -> Result<Self> {
         let (header, mut rest) = read_header(input)?;
-        // From a slice, as records are: a second kind of reader would compile every decoder twice.
+
         let mut bytes = vec![];
         rest.read_to_end(&mut bytes).map_err(JournalError::of_reading)?;
-        let state: State = rmp_serde::from_slice(&bytes).map_err(unreadable)?;
+        let state = State::decode(&bytes).map_err(unreadable)?;
         if state.seq != header.head.seq {
             return Err(JournalError::damaged("a snapshot does not match its header"));
         }
@@ -135,12 +137,12 @@ impl Snapshot {
     fn encode(&self, output: impl Write, offset: u64, index: Vec<Stretch>) -> io::Result<()> {
         let mut frame = zstd::Encoder::new(output, 1)?;
         frame.include_checksum(true)?;
-        let mut buffer = BufWriter::with_capacity(BUFFER_BYTES, frame);
+
         let header =
             Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset, index };
-        rmp_serde::encode::write_named(&mut buffer, &header).map_err(io::Error::other)?;
-        rmp_serde::encode::write_named(&mut buffer, &self.state).map_err(io::Error::other)?;
-        buffer.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()
+        frame.write_all(&rmp_serde::to_vec_named(&header).map_err(io::Error::other)?)?;
+        self.state.encode(&mut frame)?;
+        frame.finish()?.flush()
     }
 }
 

@@ -11,8 +11,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use plimsoll_model::Seq;
+
 use super::{Envelope, JournalError, Result, directory::sync_directory};
-use crate::model::Seq;
 
 /// Larger values make pages that sled moves to blob files, which it never syncs.
 const CHUNK_BYTES: usize = 6000;

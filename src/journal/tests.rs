@@ -1,13 +1,11 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
+use plimsoll_event::{Actor, Basis, Decider, Event, Record, Subject};
+use plimsoll_model::{Span, Timestamp};
+use plimsoll_state::{Input, State};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{
-    event::{Actor, Basis, Decider, Event, Record, Subject},
-    model::{Span, Timestamp},
-    state::{Input, State},
-};
 
 const FOR_EVER: Retention = Retention { age: Span::minutes(u64::MAX), bytes: u64::MAX };
 

@@ -6,14 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_event::Record;
+use plimsoll_model::{Seq, Timestamp};
+use plimsoll_state::State;
+
 use super::{
     Checkpoint, DataDir, Envelope, Head, JournalError, Reader, Result, Retention, Snapshot,
     checkpoint::kept_bytes, directory::sync_directory,
-};
-use crate::{
-    event::Record,
-    model::{Seq, Timestamp},
-    state::State,
 };
 
 /// After an error in a write, nothing more may be appended: what reached the disk is unknown.

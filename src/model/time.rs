@@ -199,7 +199,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn a_printed_duration_reads_back(nanos in 0..=i64::MAX.unsigned_abs()) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::Settings;
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde::Serialize;
 
 use super::{Availability, Recovery, START, Sim, SimGroup, Supply, Totals, Workload};
-use crate::{config::Settings, event::*, model::*};
 
 /// What happens to the cluster, by the minute of the day.
 type Scene = (u64, &'static str, fn(&mut Sim));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Timestamp;
+use plimsoll_model::Timestamp;
 
 /// Of two things that are due at one time, the one that was set first comes first.
 pub(super) struct Timers<T> {

@@ -1,15 +1,13 @@
 //! The cluster and the cloud on one clock, with what they cost.
 
+use plimsoll_event::{Action, Outcome};
+use plimsoll_model::*;
+use plimsoll_provider::CloudError;
 use serde::Serialize;
 
 use super::{
     cloud::{Change, Cloud},
     cluster::Cluster,
-};
-use crate::{
-    cloud::CloudError,
-    event::{Action, Outcome},
-    model::*,
 };
 
 #[derive(Default)]

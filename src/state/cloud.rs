@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Link};
-use crate::{event::*, model::*};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, remote = "Self")]

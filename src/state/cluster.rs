@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Link};
-use crate::{event::*, model::*};
 
 /// The facts are stored; the indexes are rebuilt when a snapshot is read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

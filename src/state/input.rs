@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+
 use super::{Link, State};
-use crate::{event::*, model::*};
 
 /// What can be handed to the journal's one writer.
 #[derive(Clone, Debug)]

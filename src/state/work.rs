@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
-
-use crate::{event::*, model::*};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -6,8 +6,9 @@ use opentelemetry::{
     KeyValue,
     metrics::{Counter, Histogram, Meter},
 };
-
-use crate::{event::*, model::*, state::State};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
 
 const WORK_SECONDS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];

@@ -6,16 +6,14 @@ use std::{
 };
 
 use opentelemetry::{KeyValue, metrics::Meter};
+use plimsoll_config::Bounds;
+use plimsoll_decide::{Census, Condition, GroupView};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Link, State};
 
 use super::lock;
-use crate::{
-    cluster::NodeCounts,
-    config::Bounds,
-    decide::{Census, Condition, GroupView},
-    event::*,
-    model::*,
-    state::{Link, State},
-};
+use crate::report::NodeCounts;
 
 type Samples = Vec<(Vec<KeyValue>, f64)>;
 type Gauge<From> = (&'static str, &'static str, From);

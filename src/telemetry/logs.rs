@@ -7,14 +7,12 @@ use std::{
     sync::Mutex,
 };
 
+use plimsoll_config::{LogFormat, Runtime};
+use plimsoll_event::*;
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::TelemetryError;
-use crate::{
-    config::{LogFormat, Runtime},
-    event::*,
-};
 
 /// Sets the process's logger, which can be done once.
 pub fn init_logs(runtime: &Runtime) -> Result<(), TelemetryError> {

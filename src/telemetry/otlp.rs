@@ -5,10 +5,10 @@ use std::{path::Path, time::Duration};
 use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{MetricExporter, SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
+use plimsoll_config::{CONFIG_BYTES_MAX, Runtime, read_text};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use super::TelemetryError;
-use crate::config::{CONFIG_BYTES_MAX, Runtime, read_text};
 
 const SYSTEM_AUTHORITIES: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];

@@ -10,12 +10,9 @@ use opentelemetry::{
     trace::{Span as _, SpanContext, Status, TraceContextExt, Tracer},
 };
 use opentelemetry_sdk::trace::{SdkTracer, Span};
-
-use crate::{
-    event::*,
-    model::{Seq, Timestamp},
-    state::State,
-};
+use plimsoll_event::*;
+use plimsoll_model::{Seq, Timestamp};
+use plimsoll_state::State;
 
 /// The bus asks soon after a commit, unless the broker has been away for long.
 const CONTEXTS_KEPT: usize = 10_000;

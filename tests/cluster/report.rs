@@ -1,11 +1,12 @@
 use std::{sync::Arc, time::Instant};
 
 use plimsoll::{
-    cluster::{Permit, Reporter},
+    cluster::Permit,
     config::{Runtime, Settings, parse_yaml},
     event::*,
     model::*,
     state::{Input, State},
+    telemetry::Reporter,
 };
 use serde_json::Value;
 use testbed::{ControlPlane, Parts, objects};

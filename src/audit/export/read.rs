@@ -7,13 +7,13 @@ use std::{
     path::Path,
 };
 
+use plimsoll_journal as journal;
+use plimsoll_journal::{Envelope, Hash, JournalError, Snapshot};
+use plimsoll_model::Seq;
+use plimsoll_state::State;
+
 use super::{BUFFER_BYTES, Budget, FORMAT, RECORD, SIGNATURE, SNAPSHOT};
-use crate::{
-    audit::{Envelopes, Error, History, Result, Waypoint},
-    journal::{self, Envelope, Hash, JournalError, Snapshot},
-    model::Seq,
-    state::State,
-};
+use crate::{Envelopes, Error, History, Result, Waypoint};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Leaves room to count on without overflow.
@@ -188,7 +188,7 @@ impl History for Export {
     fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
         let newest = self.snapshots.iter().rfind(|(waypoint, _)| waypoint.head.seq <= seq);
         let (Waypoint { head, .. }, bytes) = newest.ok_or(JournalError::Pruned { seq })?;
-        let cause = match rmp_serde::from_slice::<State>(bytes) {
+        let cause = match State::decode(bytes) {
             Ok(state) if state.seq == head.seq => {
                 return Ok(Snapshot { head: head.clone(), state });
             }

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use crate::{
-    audit::{Error, History, Result},
-    journal::{Journal, JournalError, Retention, Snapshot},
-    model::{Seq, Span},
-};
+use plimsoll_journal::{Journal, JournalError, Retention, Snapshot};
+use plimsoll_model::{Seq, Span};
+
+use crate::{Error, History, Result};
 
 const BATCH: usize = 2_000;
 /// What to drop is for the daemon to say, by its own settings.

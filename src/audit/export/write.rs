@@ -2,14 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 
+use plimsoll_journal::{Envelope, Snapshot};
+use plimsoll_model::Seq;
 use serde::{Deserialize, Serialize};
 
 use super::{BUFFER_BYTES, Budget, FORMAT, RECORD, SIGNATURE, SNAPSHOT};
-use crate::{
-    audit::{Error, History, Moment, Result, Waypoint},
-    journal::{Envelope, Snapshot},
-    model::Seq,
-};
+use crate::{Error, History, Moment, Result, Waypoint};
 
 const LEVEL: i32 = 3;
 
@@ -84,8 +82,9 @@ impl<W: Write> Frames<W> {
 
     fn snapshot(&mut self, Snapshot { head, state }: Snapshot) -> Result<()> {
         let waypoint = rmp_serde::to_vec_named(&Waypoint { head, at: state.now });
-        let state = rmp_serde::to_vec_named(&state);
-        self.frame(SNAPSHOT, &[&waypoint.map_err(unwritable)?, &state.map_err(unwritable)?])
+        let mut bytes = vec![];
+        state.encode(&mut bytes).map_err(unwritable)?;
+        self.frame(SNAPSHOT, &[&waypoint.map_err(unwritable)?, &bytes])
     }
 
     fn record(&mut self, envelope: &Envelope) -> Result<()> {

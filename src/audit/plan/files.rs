@@ -5,12 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_config::{parse_yaml_documents, read_text};
 use serde_json::Value;
 
-use crate::{
-    audit::{Error, Result},
-    config::{parse_yaml_documents, read_text},
-};
+use crate::{Error, Result};
 
 /// About 100,000 pods as kubectl prints them.
 const FILE_BYTES_MAX: u64 = 1 << 30;
@@ -123,7 +121,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn any_text_gives_objects_with_kinds_or_names_the_file(

@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
+use plimsoll_config::{NodeSpec, Runtime};
+use plimsoll_model::*;
+
 use super::Sketch;
-use crate::{
-    audit::{Error, Result},
-    config::{NodeSpec, Runtime},
-    model::*,
-};
+use crate::{Error, Result};
 
 /// The labels by which installers and clouds name a node's pool.
 const POOL_LABELS: [&str; 7] = [
@@ -66,7 +65,7 @@ impl FromStr for GroupShape {
 }
 
 fn bounds(specs: &[String]) -> Result<Vec<NodeSpec>> {
-    crate::cloud::node_specs(specs).map_err(|error| Error::Invalid(error.to_string()))
+    plimsoll_cloud::node_specs(specs).map_err(|error| Error::Invalid(error.to_string()))
 }
 
 fn bounded(id: GroupId, specs: &[NodeSpec]) -> Group {
@@ -123,7 +122,7 @@ pub(super) fn of_nodes(
         groups.iter().map(|status| &*status.group.id).chain(shapes.iter().map(|s| &*s.name));
     let names: Vec<&str> = names.collect();
     if let Some(NodeSpec { name, .. }) = specs.iter().find(|spec| !names.contains(&&*spec.name)) {
-        let names = crate::audit::phrase::some(names).join(", ");
+        let names = crate::phrase::some(names).join(", ");
         return Err(Error::Invalid(format!("--nodes names {name}, and the groups are: {names}")));
     }
     if !groups.is_empty() {
@@ -174,7 +173,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn whatever_parses_has_a_name_and_room(text in "a?:?((cpu|memory|x)=?-?[0-9]{0,2}(Gi|m)?,?){0,3}") {

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use plimsoll_cloud as cloud;
+use plimsoll_cluster as cluster;
+use plimsoll_config::Config;
+use plimsoll_model::Observation;
+use plimsoll_provider::SetupError;
+use plimsoll_state::{Link, State};
 use tokio::sync::mpsc;
 
-use crate::{
-    audit::{Error, Result},
-    cloud::{self, SetupError},
-    cluster,
-    config::Config,
-    model::Observation,
-    state::{Link, State},
-};
+use crate::{Error, Result};
 
 const READ_WAIT: Duration = Duration::from_secs(300);
 

@@ -2,15 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_cluster::{convert, is_built_in};
+use plimsoll_event::Event;
+use plimsoll_model::*;
 use serde_json::{Value, json};
 
 use super::{Sketch, files::Manifest};
-use crate::{
-    audit::{Result, lineage, phrase},
-    cluster::{convert, is_built_in},
-    event::Event,
-    model::*,
-};
+use crate::{Result, lineage, phrase};
 
 /// Twice what Kubernetes supports.
 const PODS_MAX: usize = 300_000;

@@ -9,15 +9,13 @@ mod rehearsal;
 use std::{path::PathBuf, sync::Arc};
 
 pub use groups::GroupShape;
+use plimsoll_config::{Config, Settings};
+use plimsoll_event::{Actor, Event, MoveKind};
+use plimsoll_model::*;
+use plimsoll_state::{Input, State};
 use serde::Serialize;
 
 use super::{Error, Result, Status};
-use crate::{
-    config::{Config, Settings},
-    event::{Actor, Event, MoveKind},
-    model::*,
-    state::{Input, State},
-};
 
 pub struct PlanInput {
     pub config: Config,

@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_decide::{Census, Condition, decide, group_price, next_node};
+use plimsoll_event::*;
+use plimsoll_fit as fit;
+use plimsoll_model::*;
+use plimsoll_sim::SimGroup;
+use plimsoll_state::{Request, State};
+
 use super::{Addition, Forecast, Relocation, Removal, Sketch};
-use crate::{
-    audit::{Detail, Status, phrase},
-    decide::{Census, Condition, decide, group_price, next_node},
-    event::*,
-    fit,
-    model::*,
-    sim::SimGroup,
-    state::{Request, State},
-};
+use crate::{Detail, Status, phrase};
 
 /// How far time jumps, at the least, when nothing came of the jumps before. The evictor's cycle
 /// never ends, so each timer cannot be waited for in turn.

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use plimsoll_decide::Census;
+use plimsoll_event::{Action, Event, Record};
+use plimsoll_model::*;
+use plimsoll_sim::{SimGroup, Supply};
+use plimsoll_state::{NodeState, State};
+
 use super::recording::{Script, Step};
-use crate::{
-    audit::phrase,
-    decide::Census,
-    event::{Action, Event, Record},
-    model::*,
-    sim::{SimGroup, Supply},
-    state::{NodeState, State},
-};
+use crate::phrase;
 
 #[derive(Default)]
 pub(super) struct Machines {

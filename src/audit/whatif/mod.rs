@@ -5,13 +5,15 @@ mod recording;
 mod stage;
 mod workloads;
 
+use plimsoll_config::Settings;
+use plimsoll_model::Timestamp;
+use plimsoll_state::State;
 use serde::Serialize;
 
 use super::{
     Error, History, Result,
     meter::{Meter, Totals},
 };
-use crate::{config::Settings, model::Timestamp, state::State};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_config::{Prices, Settings};
+use plimsoll_event::{Event, Record};
+use plimsoll_model::*;
+use plimsoll_sim::{SimGroup, Supply, Workload};
+use plimsoll_state::State;
+
 use super::{machines::Machines, workloads::Workloads};
 use crate::{
-    audit::{
-        Result,
-        meter::{Meter, Totals},
-    },
-    config::{Prices, Settings},
-    event::{Event, Record},
-    model::*,
-    sim::{SimGroup, Supply, Workload},
-    state::State,
+    Result,
+    meter::{Meter, Totals},
 };
 
 /// One thing that the world does.

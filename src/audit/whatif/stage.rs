@@ -1,13 +1,12 @@
 //! Plays a recording in the simulator.
 
+use plimsoll_config::Settings;
+use plimsoll_decide::{Census, Condition};
+use plimsoll_model::*;
+use plimsoll_sim::{Availability, Sim, SimGroup};
+
 use super::recording::{Recording, Step};
-use crate::{
-    audit::Result,
-    config::Settings,
-    decide::{Census, Condition},
-    model::*,
-    sim::{Availability, Sim, SimGroup},
-};
+use crate::Result;
 
 pub(super) fn perform(
     recording: &Recording,

@@ -2,16 +2,14 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use plimsoll_event::{Action, Event, Outcome, Record};
+use plimsoll_model::*;
+use plimsoll_sim::{Controller, Workload};
+use plimsoll_state::State;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recording::{Script, Step};
-use crate::{
-    audit::{lineage::controller, phrase},
-    event::{Action, Event, Outcome, Record},
-    model::*,
-    sim::{Controller, Workload},
-    state::State,
-};
+use crate::{lineage::controller, phrase};
 
 /// A new pod within this long of an eviction is the evicted one's successor.
 const SUCCESSION: Span = Span::minutes(15);

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Finding, Inquiry, node};
-use crate::{
-    audit::{Result, Subject, lineage, phrase, search::Search},
-    event::*,
-    model::*,
-    state::State,
-};
+use crate::{Result, Subject, lineage, phrase, search::Search};
 
 /// How long after a node has gone its pods' successors are followed.
 const AFTERMATH: Span = Span::minutes(15);
@@ -74,7 +72,8 @@ impl Inquiry<'_> {
         state: &State,
         records: &[Record],
     ) -> Result<Vec<Finding>> {
-        let stage = state.work.drains.get(name).map_or(crate::state::Stage::Removing, |d| d.stage);
+        let stage =
+            state.work.drains.get(name).map_or(plimsoll_state::Stage::Removing, |d| d.stage);
         let progress = Finding::new("draining", node::progress(stage), json!({"stage": stage}));
         let Some(((claim, proposal), entry)) =
             last_move(records).zip(state.cluster.nodes.get(name))

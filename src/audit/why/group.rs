@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_decide::{Census, GroupView};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
 use serde_json::json;
 
 use super::{Answer, Finding, Inquiry, STORY_MAX, warnings};
-use crate::{
-    audit::{Subject, phrase, search::Search, status::GroupRow},
-    decide::{Census, GroupView},
-    event::*,
-    model::*,
-    state::State,
-};
+use crate::{Subject, phrase, search::Search, status::GroupRow};
 
 /// Leaves out the steps that only repeat a decision.
 fn tells_of(subject: &Subject, record: &Record) -> bool {

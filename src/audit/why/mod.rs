@@ -6,15 +6,13 @@ mod node;
 mod pod;
 mod record;
 
+use plimsoll_event::{Event, Record};
+use plimsoll_model::{Seq, Span, Text, Timestamp};
+use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Error, History, Moment, Result, Subject, phrase};
-use crate::{
-    event::{Event, Record},
-    model::{Seq, Span, Text, Timestamp},
-    state::State,
-};
 
 const STORY_MAX: usize = 15;
 const RELATED_MAX: usize = 12;
@@ -91,7 +89,7 @@ impl Inquiry<'_> {
     fn unknown<T>(&self, subject: &Subject, known: impl Iterator<Item = Subject>) -> Result<T> {
         let known: Vec<_> = known.take(10_000).map(|subject| subject.to_string()).collect();
         let subject = subject.to_string();
-        let hint = crate::config::nearest(&subject, known.iter().map(String::as_str))
+        let hint = plimsoll_config::nearest(&subject, known.iter().map(String::as_str))
             .map_or_else(String::new, |near| format!("; did you mean {near}?"));
         let (at, extent) = (self.at, self.history.extent()?);
         Err(Error::Unknown(format!(

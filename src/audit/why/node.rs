@@ -1,15 +1,13 @@
 //! Why a node was bought, and why it is still here.
 
+use plimsoll_decide::{Census, group_price};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{NodeState, Stage, State};
 use serde_json::json;
 
 use super::{Answer, Finding, Inquiry, record, warnings};
-use crate::{
-    audit::{Result, Subject, phrase, search::Search},
-    decide::{Census, group_price},
-    event::*,
-    model::*,
-    state::{NodeState, Stage, State},
-};
+use crate::{Result, Subject, phrase, search::Search};
 
 /// More than a whole drain leaves.
 const RECORDS_ENOUGH: usize = 200;

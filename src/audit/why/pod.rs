@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{State, Unbound};
 use serde_json::json;
 
 use super::{Answer, Finding, Inquiry, SKEW, node, warnings};
-use crate::{
-    audit::{Subject, phrase, search::Search, status},
-    event::*,
-    model::*,
-    state::{State, Unbound},
-};
+use crate::{Subject, phrase, search::Search, status};
 
 fn seen(record: &Record) -> Option<&Arc<Pod>> {
     if let Event::PodSeen { pod } = &record.event { Some(pod) } else { None }

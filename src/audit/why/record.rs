@@ -1,13 +1,11 @@
 //! One record in full, with what caused it and what answered it.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
 use serde_json::json;
 
 use super::{Answer, Finding, Inquiry, STORY_MAX};
-use crate::{
-    audit::{Error, Result, phrase, search::Search},
-    event::*,
-    model::*,
-};
+use crate::{Error, Result, phrase, search::Search};
 
 /// How long after a record its answers are looked for.
 const PATIENCE: Span = Span::minutes(60);
@@ -25,7 +23,7 @@ impl Inquiry<'_> {
         let said = record.event.to_string();
         let text = format!("At {}: {}.", record.at, said.trim_end_matches('.'));
         let mut findings =
-            vec![Finding::new("record", text, json!(record)).related(subjects(&record.event))];
+            vec![Finding::new("record", text, record.to_json()).related(subjects(&record.event))];
         match &record.event {
             Event::Planned { plan } => {
                 findings.extend(purchases(&plan.purchases).into_iter().chain(alternatives(plan)));

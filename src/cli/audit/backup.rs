@@ -5,6 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_audit as audit;
+use plimsoll_audit::{ExportQuery, History, Moment};
+use plimsoll_model::Seq;
 use serde::Serialize;
 
 use super::{
@@ -12,11 +15,7 @@ use super::{
     progress::{Counted, spinner},
     screen::show,
 };
-use crate::{
-    audit::{self, ExportQuery, History, Moment},
-    cli::{Error, Output},
-    model::Seq,
-};
+use crate::cli::{Error, Output};
 
 #[derive(clap::Args)]
 pub struct Export {

@@ -7,14 +7,12 @@ use std::{
 };
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use plimsoll_audit::{LogPage, LogQuery, Moment, Subject};
+use plimsoll_event::Actor;
 use strum::IntoEnumIterator;
 
 use super::{origin::Origin, progress::spinner, render, screen::Screen};
-use crate::{
-    audit::{LogPage, LogQuery, Moment, Subject},
-    cli::{Error, Output},
-    event::Actor,
-};
+use crate::cli::{Error, Output};
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(250);
 

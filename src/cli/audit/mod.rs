@@ -16,13 +16,12 @@ mod screen;
 use std::path::{Path, PathBuf};
 
 use origin::Origin;
+use plimsoll_audit as audit;
+use plimsoll_audit::{Detail, Moment, StatusQuery, Subject, WhyQuery};
+use plimsoll_config::{Config, Settings};
 use screen::{escaped, show};
 
 use super::{Error, Output};
-use crate::{
-    audit::{self, Detail, Moment, StatusQuery, Subject, WhyQuery},
-    config::{Config, Settings},
-};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

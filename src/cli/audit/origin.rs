@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
+use plimsoll_audit as audit;
+use plimsoll_audit::{Client, Export, History, Source};
+use plimsoll_config::Runtime;
 
 use super::progress::{Counted, spinner};
-use crate::{
-    audit::{self, Client, Export, History, Source},
-    config::Runtime,
-};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "History")]

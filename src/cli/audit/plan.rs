@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
+use plimsoll_audit as audit;
+use plimsoll_audit::{GroupShape, PlanInput};
 
 use super::{progress::spinner, render, screen::show};
-use crate::{
-    audit::{self, GroupShape, PlanInput},
-    cli::{Error, Output, load_config},
-};
+use crate::cli::{Error, Output, load_config};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, name = "plimsoll plan")]

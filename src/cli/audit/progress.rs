@@ -3,12 +3,9 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::{
-    audit::{Envelopes, History, Result, Subject, Waypoint},
-    journal::Snapshot,
-    model::Seq,
-};
+use plimsoll_audit::{Envelopes, History, Result, Subject, Waypoint};
+use plimsoll_journal::Snapshot;
+use plimsoll_model::Seq;
 
 const STEP: Seq = 4096;
 

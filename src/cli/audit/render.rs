@@ -2,12 +2,11 @@
 
 use std::cmp::Ordering;
 
+use plimsoll_audit::{phrase::*, *};
+use plimsoll_event::Event;
+use plimsoll_model::Span;
+
 use super::screen::Screen;
-use crate::{
-    audit::{phrase::*, *},
-    event::Event,
-    model::Span,
-};
 
 pub fn status(screen: &mut Screen, status: &Status) {
     screen.line(format!(
@@ -104,8 +103,8 @@ pub fn explanation(screen: &mut Screen, explanation: &Explanation) {
     screen.line(format!("As of {} (#{}).", explanation.at, explanation.seq));
 }
 
-pub fn entry(screen: &mut Screen, LogEntry { text, record }: &LogEntry) {
-    screen.line(format!("{} {:>7} {:<17} {text}", record.at, record.seq, record.actor));
+pub fn entry(screen: &mut Screen, LogEntry { text, seq, at, actor, .. }: &LogEntry) {
+    screen.line(format!("{at} {seq:>7} {actor:<17} {text}"));
 }
 
 pub fn verification(screen: &mut Screen, report: &Verification) {
@@ -133,7 +132,7 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
         for (side, event) in [("Recorded:  ", recorded), ("Recomputed:", recomputed)] {
             let text = event.as_deref().map_or_else(|| "no more".into(), Event::to_string);
             screen.line(format!("{side} {text}"));
-            if let Some(json) = event.as_ref().and_then(|event| serde_json::to_string(event).ok()) {
+            if let Some(json) = event.as_deref().map(Event::to_json) {
                 screen.line(format!("            {json}"));
             }
         }

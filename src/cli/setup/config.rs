@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use plimsoll_config as config;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{
-    cli::{Error, Output, load_config, print},
-    config,
-};
+use crate::cli::{Error, Output, load_config, print};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

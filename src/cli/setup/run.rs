@@ -1,10 +1,10 @@
 //! `plimsoll run`. Its flags are parsed as Go parses them; clap only describes them.
 
 use clap::{Arg, ArgAction, ValueHint, builder::PossibleValuesParser};
+use plimsoll_config::{Class, Shape, flags, keys};
 
 use crate::{
     cli::{Error, load_config, print},
-    config::{Class, Shape, flags, keys},
     daemon::{self, DaemonError, Launch},
 };
 

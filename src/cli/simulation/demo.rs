@@ -2,15 +2,15 @@
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
+use plimsoll_journal::Reader;
+use plimsoll_model::Timestamp;
+use plimsoll_sim::{Day, START, play_a_day};
 use tokio::{runtime::Builder, sync::watch};
 
 use super::{failed, json};
 use crate::{
     cli::{Error, Output, print},
     http::api::{self, BindError},
-    journal::Reader,
-    model::Timestamp,
-    sim::{Day, START, play_a_day},
 };
 
 #[derive(clap::Args)]

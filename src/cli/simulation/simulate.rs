@@ -11,13 +11,11 @@ use std::{
 };
 
 use indicatif::ProgressBar;
+use plimsoll_sim::{Fault, START, Trial, Violation};
 use serde::Serialize;
 
 use super::json;
-use crate::{
-    cli::{Error, Output, print},
-    sim::{Fault, START, Trial, Violation},
-};
+use crate::cli::{Error, Output, print};
 
 /// One fault in the deciders can fail thousands of seeds, whose journals would fill a disk.
 const JOURNALS_MAX: usize = 10;

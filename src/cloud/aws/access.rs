@@ -8,7 +8,7 @@ use aws_sdk_autoscaling::config::endpoint::{DefaultResolver, Params, ResolveEndp
 use aws_types::service_config::ServiceConfigKey;
 
 use super::ec2::Ec2;
-use crate::cloud::{
+use crate::{
     SetupError,
     common::with_causes,
     ini::Section,

@@ -10,14 +10,12 @@ use aws_sdk_autoscaling::{
     primitives::DateTime,
     types::{Activity, ScalingActivityStatusCode as Status},
 };
+use plimsoll_model::Failure;
 
 use super::{Aws, asg::Asg, errors};
 use crate::{
-    cloud::{
-        common::lock,
-        support::{CallError, Pages},
-    },
-    model::Failure,
+    common::lock,
+    support::{CallError, Pages},
 };
 
 /// How far back activities count when we did not see the group grow.

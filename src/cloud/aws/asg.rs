@@ -3,12 +3,10 @@
 use std::time::SystemTime;
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, Instance};
+use plimsoll_model::{MachineId, MachineState};
 
 use super::{Aws, discovery::PAGE, errors};
-use crate::{
-    cloud::support::{CallError, Pages},
-    model::{MachineId, MachineState},
-};
+use crate::support::{CallError, Pages};
 
 pub struct Asg {
     pub name: String,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_model::Offering;
 use serde::Deserialize;
 
 use super::{
@@ -12,11 +13,8 @@ use super::{
     template::{GPU_LABEL, Hints, Placement},
 };
 use crate::{
-    cloud::{
-        common::lock,
-        support::{CallError, Wishes},
-    },
-    model::Offering,
+    common::lock,
+    support::{CallError, Wishes},
 };
 
 /// Marks a group whose launch template applies the labels and taints in its instances' tags.

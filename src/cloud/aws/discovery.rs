@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::Filter;
+use plimsoll_config::{NodeSpec, Runtime};
 
 use super::{Aws, asg::Asg, provision::CLUSTER_TAG};
-use crate::{
-    cloud::{SetupError, node_specs, support::CallError},
-    config::{NodeSpec, Runtime},
-};
+use crate::{SetupError, node_specs, support::CallError};
 
 /// The most names that one request may hold, and the most groups in a page.
 pub const PAGE: usize = 100;

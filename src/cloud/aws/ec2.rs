@@ -15,7 +15,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use url::{Url, form_urlencoded};
 
 use super::errors;
-use crate::cloud::{
+use crate::{
     common::with_causes,
     support::{Attempts, CallError, Pages, exchange},
 };

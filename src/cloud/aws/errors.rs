@@ -1,11 +1,9 @@
 //! Classes for AWS's error codes and for the messages of failed launches.
 
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use plimsoll_model::{Failure, FailureClass};
 
-use crate::{
-    cloud::{common::with_causes, support::CallError},
-    model::{Failure, FailureClass},
-};
+use crate::{common::with_causes, support::CallError};
 
 pub fn of_sdk<E>(action: &str, error: &SdkError<E>) -> CallError
 where
@@ -81,7 +79,7 @@ pub fn of_launch(message: &str) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::CloudError;
+    use crate::CloudError;
 
     #[test]
     fn failed_launches_are_classed_by_their_words() {

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::{MIB, Price, Resources};
 use serde::Deserialize;
 
 use super::{
     Aws,
     ec2::{Items, Query},
 };
-use crate::{
-    cloud::support::CallError,
-    model::{MIB, Price, Resources},
-};
+use crate::support::CallError;
 
 /// The most types that one request may name.
 const TYPES_MAX: usize = 100;

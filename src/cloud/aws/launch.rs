@@ -6,7 +6,7 @@ use aws_sdk_autoscaling::types::{
 use serde::Deserialize;
 
 use super::{Aws, asg::Asg, ec2::Query, instance_types::Shape};
-use crate::cloud::support::CallError;
+use crate::support::CallError;
 
 /// A version of a launch template, or a launch configuration.
 #[derive(Clone, Debug, Default)]

@@ -25,6 +25,8 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use futures::TryFutureExt;
+use plimsoll_config::{Config, Settings};
+use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use tokio::sync::watch;
 
 use self::instance_types::{Shape, SpotPrices};
@@ -32,10 +34,6 @@ use super::{
     CloudError, Notices, Provider, SetupError, Victim,
     common::lock,
     support::{CallError, Memo, Pacer, Warnings, Wishes, parse_endpoint},
-};
-use crate::{
-    config::{Config, Settings},
-    model::{GroupId, GroupSpec, Node, Observation},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);

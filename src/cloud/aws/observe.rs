@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, stream};
+use plimsoll_model::*;
 
 use super::{
     Aws,
@@ -11,11 +12,8 @@ use super::{
     template::{GPU_LABEL, Hints, Placement},
 };
 use crate::{
-    cloud::{
-        common::revision,
-        support::{CallError, READS_AT_ONCE},
-    },
-    model::*,
+    common::revision,
+    support::{CallError, READS_AT_ONCE},
 };
 
 pub const WEIGHTED: &str = "its capacity is counted in weights, not in instances";

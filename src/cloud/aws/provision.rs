@@ -9,6 +9,7 @@ use aws_sdk_autoscaling::{
         LaunchTemplateSpecification, MixedInstancesPolicy, Tag,
     },
 };
+use plimsoll_model::{GroupId, GroupSpec};
 use serde::Deserialize;
 
 use super::{
@@ -20,10 +21,7 @@ use super::{
     instance_types::Shape,
     template::{GPU_LABEL, TAG_PREFIX},
 };
-use crate::{
-    cloud::{CloudError, common::lock, support::CallError},
-    model::{GroupId, GroupSpec},
-};
+use crate::{CloudError, common::lock, support::CallError};
 
 pub const CLUSTER_TAG: &str = "plimsoll:cluster";
 const CREATED_AS_TAG: &str = "plimsoll:created-as";

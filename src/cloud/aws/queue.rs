@@ -3,13 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, Message, MessageSystemAttributeName};
+use plimsoll_model::{MachineId, Notice, NoticeKind, Observation};
 use serde::Deserialize;
 
 use super::{Aws, asg::instance_of, errors};
-use crate::{
-    cloud::{Notices, support::CallError},
-    model::{MachineId, Notice, NoticeKind, Observation},
-};
+use crate::{Notices, support::CallError};
 
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 /// The most messages that one request may receive or delete.

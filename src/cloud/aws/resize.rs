@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
+use plimsoll_model::GroupId;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -9,10 +10,7 @@ use super::{
     asg::{Asg, instance_of},
     errors,
 };
-use crate::{
-    cloud::{CloudError, Victim, check_resize, common::lock, support::CallError},
-    model::GroupId,
-};
+use crate::{CloudError, Victim, check_resize, common::lock, support::CallError};
 
 /// Instances that we have terminated, which a read may still show in service for a moment.
 #[derive(Default)]

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
+
 use super::{asg::Asg, instance_types::Shape};
-use crate::{
-    cloud::support::{Warnings, allocatable_after_reservations, kernel_memory, parse_taint},
-    model::*,
-};
+use crate::support::{Warnings, allocatable_after_reservations, kernel_memory, parse_taint};
 
 pub const TAG_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
 pub const GPU_LABEL: &str = "k8s.amazonaws.com/accelerator";

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, str::FromStr};
 
 use kube::api::DynamicObject;
+use plimsoll_model::*;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,7 +11,6 @@ use super::{
     family::{Family, OPENSHIFT},
     inventory::ObjectExt,
 };
-use crate::model::*;
 
 pub const MIN_SIZE: &str = "cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster-api-autoscaler-node-group-max-size";
@@ -177,7 +177,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn a_list_of_taints_reads_back(pairs in prop::collection::vec(("[a-z./]{1,9}", "[a-z]{0,4}"), 0..4)) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{family::Family, inventory::ObjectExt};
-use crate::cloud::SetupError;
+use crate::SetupError;
 
 /// Alternatives. With none, every object matches.
 #[derive(Debug)]

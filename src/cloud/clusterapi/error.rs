@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{
-    cloud::{CloudError, SetupError},
-    model::FailureClass,
-};
+use plimsoll_model::FailureClass;
+
+use crate::{CloudError, SetupError};
 
 fn describe(error: &kube::Error) -> (Option<u16>, String) {
     match error {

@@ -6,7 +6,7 @@ use kube::{
 };
 
 use super::error::setup_error;
-use crate::cloud::{Environment, SetupError};
+use crate::{Environment, SetupError};
 
 pub const CLUSTER_API: &str = "cluster.x-k8s.io";
 pub const OPENSHIFT: &str = "machine.openshift.io";

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use kube::{Api, api::DynamicObject, discovery};
+use plimsoll_model::{ARCH_LABEL, OS_LABEL, Template};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -11,7 +12,6 @@ use super::{
     family::Family,
     inventory::{ObjectExt, Scalable},
 };
-use crate::model::{ARCH_LABEL, OS_LABEL, Template};
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
 

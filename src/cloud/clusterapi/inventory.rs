@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, api::DynamicObject};
+use plimsoll_model::GroupId;
 use serde_json::Value;
 
 use super::family::Kind;
-use crate::model::GroupId;
 
 pub type Object = Arc<DynamicObject>;
 

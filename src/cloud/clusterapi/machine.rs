@@ -3,12 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, api::DynamicObject};
+use plimsoll_model::{MachineId, Node};
 
 use super::{family::Family, inventory::ObjectExt};
-use crate::{
-    cloud::{Victim, common::last_segment},
-    model::{MachineId, Node},
-};
+use crate::{Victim, common::last_segment};
 
 pub struct NodeIndex<'a>(BTreeMap<&'a str, &'a Node>);
 

@@ -23,6 +23,8 @@ use std::{
 
 use async_trait::async_trait;
 use kube::{Client, api::ListParams};
+use plimsoll_config::{Config, Runtime, Settings};
+use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use tokio::time::timeout;
 
 use self::{
@@ -35,10 +37,6 @@ use self::{
     watch::Watches,
 };
 use super::{CloudError, Environment, Provider, SetupError, Victim};
-use crate::{
-    config::{Config, Runtime, Settings},
-    model::{GroupId, GroupSpec, Node, Observation},
-};
 
 const ROLLING: &str =
     "a rollout is under way, so the controller might remove another Machine than the one named";
@@ -91,7 +89,7 @@ async fn management_client(runtime: &Runtime) -> Result<Client, SetupError> {
     if runtime.cloud_config.is_some() || runtime.clusterapi_cloud_config_authoritative {
         (runtime.kubeconfig, runtime.kubernetes) = (runtime.cloud_config.clone(), None);
     }
-    let client = crate::cluster::connect(&runtime).await;
+    let client = plimsoll_cluster::connect(&runtime).await;
     client.map_err(|error| SetupError::Invalid(format!("the management cluster: {error}")))
 }
 

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use plimsoll_model::*;
+
 use super::{
     ClusterApi, ROLLING, annotations,
     inventory::{Object, ObjectExt, Scalable},
@@ -12,12 +14,9 @@ use super::{
     placement::{Account, Placement, server_of},
 };
 use crate::{
-    cloud::{
-        CloudError,
-        common::revision,
-        openstack::{Project, classify},
-    },
-    model::*,
+    CloudError,
+    common::revision,
+    openstack::{Project, classify},
 };
 
 /// What Nova says to each account in use.

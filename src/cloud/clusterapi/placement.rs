@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::inventory::{ObjectExt, Scalable};
-use crate::cloud::{
+use crate::{
     Environment,
     common::last_segment,
     openstack::{Credentials, Nova, NovaServerGroup, Project, Server, Session},

@@ -6,6 +6,7 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, DynamicObject, PostParams, Preconditions},
 };
+use plimsoll_model::*;
 use serde_json::{Value, json};
 
 use super::{
@@ -16,10 +17,7 @@ use super::{
     observe::Projects,
     placement::Placement,
 };
-use crate::{
-    cloud::{CloudError, openstack::Flavor},
-    model::*,
-};
+use crate::{CloudError, openstack::Flavor};
 
 /// The name counts too, because a copy of one of our MachineSets inherits the annotation.
 pub fn is_ours(group: &Scalable) -> bool {

@@ -6,6 +6,7 @@ use kube::{
     ResourceExt,
     api::{ListParams, Patch, PatchParams},
 };
+use plimsoll_model::{FailureClass, GroupId};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -14,10 +15,7 @@ use super::{
     inventory::{Object, Scalable},
     machine::{deletion_mark, error, is_victim},
 };
-use crate::{
-    cloud::{CloudError, Victim, check_resize, common::size_without},
-    model::{FailureClass, GroupId},
-};
+use crate::{CloudError, Victim, check_resize, common::size_without};
 
 /// The value of the deletion annotations that we set, which tells them from a person's.
 const OUR_MARK: &str = "plimsoll";

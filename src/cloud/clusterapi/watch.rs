@@ -8,6 +8,7 @@ use kube::{
     api::DynamicObject,
     runtime::watcher::{self, Event},
 };
+use plimsoll_model::FailureClass;
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -19,7 +20,7 @@ use super::{
     family::{Family, Kind},
     inventory::Object,
 };
-use crate::{cloud::CloudError, model::FailureClass};
+use crate::CloudError;
 
 const PAUSE_MIN: Duration = Duration::from_millis(500);
 const PAUSE_MAX: Duration = Duration::from_secs(15);

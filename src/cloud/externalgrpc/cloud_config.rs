@@ -5,14 +5,12 @@ use std::{
     time::Duration,
 };
 
+use plimsoll_config::{CONFIG_BYTES_MAX, parse_yaml, read_text};
+use plimsoll_model::Span;
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::cloud::common::with_causes;
-use crate::{
-    config::{CONFIG_BYTES_MAX, parse_yaml, read_text},
-    model::Span,
-};
+use crate::common::with_causes;
 
 const TIMEOUT_DEFAULT: Span = Span::secs(5);
 
@@ -132,7 +130,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(seeded::config())]
 
         #[test]
         fn any_address_is_refused_or_keeps_its_port(

@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use plimsoll_config::Settings;
+use plimsoll_model::{
+    GroupId, GroupOptions, HOSTNAME_LABEL, Price, Resources, Span, Taint, Template, Text,
+};
+
 use super::{
     client::Client,
     error::{CallError, Kind},
     wire,
-};
-use crate::{
-    config::Settings,
-    model::{GroupId, GroupOptions, HOSTNAME_LABEL, Price, Resources, Span, Taint, Template, Text},
 };
 
 const TEMPLATE_METHOD: &str = "NodeGroupTemplateNodeInfo";

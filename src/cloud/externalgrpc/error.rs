@@ -2,12 +2,10 @@
 
 use std::error::Error;
 
+use plimsoll_model::{Failure, FailureClass, Text};
 use tonic::{Code, Status};
 
-use crate::{
-    cloud::{CloudError, common::with_causes},
-    model::{Failure, FailureClass, Text},
-};
+use crate::{CloudError, common::with_causes};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{method}: {message}")]

@@ -14,13 +14,11 @@ use async_trait::async_trait;
 use client::Client;
 use error::Kind;
 use observer::Observer;
+use plimsoll_config::{Config, Settings};
+use plimsoll_model::{FailureClass, GroupId, MachineId, Node, Observation};
 use roster::Roster;
 
 use super::{CloudError, Provider, SetupError, Victim, check_resize, common::lock};
-use crate::{
-    config::{Config, Settings},
-    model::{FailureClass, GroupId, MachineId, Node, Observation},
-};
 
 /// Tells the server that a machine has no node. Some look for it before they delete one.
 const NO_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";

@@ -7,6 +7,8 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use plimsoll_config::Settings;
+use plimsoll_model::{CloudInfo, Group, GroupId, GroupStatus, MachineId, Node, Observation, Text};
 use tokio::task::JoinSet;
 
 use super::{
@@ -16,10 +18,6 @@ use super::{
     lock, node_ref,
     roster::{Departures, Roster},
     wire,
-};
-use crate::{
-    config::Settings,
-    model::{CloudInfo, Group, GroupId, GroupStatus, MachineId, Node, Observation, Text},
 };
 
 const GROUPS_AT_ONCE: usize = 16;

@@ -5,12 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use plimsoll_model::{Failure, FailureClass, GroupId, Machine, MachineId, MachineState};
+
 use super::{
     client::Client,
     error::{CallError, Kind, classify},
     wire,
 };
-use crate::model::{Failure, FailureClass, GroupId, Machine, MachineId, MachineState};
 
 const READS_MAX: usize = 3;
 /// After this long, a machine that was to go and is still listed is taken at the server's word.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::{errors, site::Site};
-use crate::cloud::{
+use crate::{
     CloudError, SetupError,
     common::with_causes,
     support::{Attempts, CallError, Pages, exchange, http_client},

@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_config::parse_yaml;
+use plimsoll_model::*;
 use serde::Deserialize;
 
 use super::{Google, machine::MachineType, mig::Zone, site::project_path};
 use crate::{
-    cloud::{
-        common::last_segment,
-        support::{CallError, parse_taint},
-    },
-    config::parse_yaml,
-    model::*,
+    common::last_segment,
+    support::{CallError, parse_taint},
 };
 
 /// What an instance template says about a node. Its metadata holds secrets, and is not kept.

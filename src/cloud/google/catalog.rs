@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::Method;
+use plimsoll_model::Offering;
 
 use super::{
     Google,
@@ -12,10 +13,7 @@ use super::{
     mig::Zone,
     pool::{Cluster, NodeConfig, NodePool},
 };
-use crate::{
-    cloud::support::{CallError, Wishes},
-    model::Offering,
-};
+use crate::support::{CallError, Wishes};
 
 /// Those that take every type of persistent disk.
 const GENERAL_PURPOSE: [&str; 5] = ["e2", "n2", "n2d", "t2a", "t2d"];

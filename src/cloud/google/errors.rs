@@ -1,12 +1,10 @@
 //! Classes for the errors of Google's replies, operations and instances.
 
+use plimsoll_model::{Failure, FailureClass};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    cloud::support::CallError,
-    model::{Failure, FailureClass},
-};
+use crate::support::CallError;
 
 /// Compute's list of errors and GKE's status, which overlap enough to be read as one.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -93,7 +91,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cloud::CloudError;
+    use crate::CloudError;
 
     #[test]
     fn replies_are_classed_by_their_reason_before_their_status() {

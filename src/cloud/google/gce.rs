@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::{NodeSpec, Runtime};
 use serde::Deserialize;
 
 use super::{
@@ -9,10 +10,7 @@ use super::{
     mig::{MigId, Zone},
     site::{Site, region_of},
 };
-use crate::{
-    cloud::{SetupError, common::last_segment, node_specs, support::CallError},
-    config::{NodeSpec, Runtime},
-};
+use crate::{SetupError, common::last_segment, node_specs, support::CallError};
 
 pub struct Rules {
     pub named: BTreeMap<MigId, (u32, u32)>,

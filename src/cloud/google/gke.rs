@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use plimsoll_config::{Config, NodeSpec, Policy};
+use plimsoll_model::{Group, Pool};
 use url::Url;
 
 use super::{
@@ -10,11 +12,7 @@ use super::{
     pool::{Cluster, NodePool},
     site::{Site, project_path},
 };
-use crate::{
-    cloud::{SetupError, node_specs, support::CallError},
-    config::{Config, NodeSpec, Policy},
-    model::{Group, Pool},
-};
+use crate::{SetupError, node_specs, support::CallError};
 
 pub struct Gke {
     pub project: String,

@@ -1,9 +1,10 @@
 //! Machine types, and the part of a node's template that follows from one.
 
+use plimsoll_model::*;
 use serde::Deserialize;
 
 use super::{mig::Zone, site::region_of};
-use crate::{cloud::support::kernel_memory, model::*};
+use crate::support::kernel_memory;
 
 pub const GPU_LABEL: &str = "cloud.google.com/gke-accelerator";
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use http::Method;
+use plimsoll_model::{GroupId, Machine, MachineState};
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
@@ -12,10 +13,7 @@ use super::{
     errors::Fault,
     site::project_path,
 };
-use crate::{
-    cloud::{CloudError, common::last_segment, support::CallError},
-    model::{GroupId, Machine, MachineState},
-};
+use crate::{CloudError, common::last_segment, support::CallError};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Zone {

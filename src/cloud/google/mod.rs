@@ -25,6 +25,8 @@ use std::{
 
 use async_trait::async_trait;
 use google_cloud_auth::credentials::{Builder, Credentials};
+use plimsoll_config::{Config, Settings};
+use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use url::Url;
 
 use self::{
@@ -35,10 +37,6 @@ use super::{
     CloudError, Provider, SetupError, Victim,
     common::lock,
     support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
-};
-use crate::{
-    config::{Config, Settings},
-    model::{GroupId, GroupSpec, Node, Observation},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);

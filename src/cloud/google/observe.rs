@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use plimsoll_model::*;
 use tokio::time::Instant;
 
 use super::{
@@ -16,11 +17,8 @@ use super::{
     pool::NodePool,
 };
 use crate::{
-    cloud::{
-        common::{lock, revision},
-        support::{CallError, READS_AT_ONCE},
-    },
-    model::*,
+    common::{lock, revision},
+    support::{CallError, READS_AT_ONCE},
 };
 
 /// How long the instances of a group at rest are not listed again.

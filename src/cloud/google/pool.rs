@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{
     machine::{GPU_LABEL, MachineType},
     mig::{MigId, Zone},
 };
-use crate::{cloud::support::allocatable_after_reservations, model::*};
+use crate::support::allocatable_after_reservations;
 
 /// Resource labels that mark a pool as ours. The first holds its name, so that a copy is not ours.
 pub const CREATED_AS_LABEL: &str = "plimsoll-created-as";

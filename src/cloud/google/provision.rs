@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use http::Method;
+use plimsoll_config::ClusterAutoscaling;
+use plimsoll_model::{GroupId, GroupSpec, Span};
 use serde_json::{Value, json};
 
 use super::{
@@ -13,11 +15,7 @@ use super::{
     mig::{MigId, Zone},
     pool::{CREATED_AS_LABEL, Cluster, MAX_LABEL, NodePool, NodeTaint},
 };
-use crate::{
-    cloud::{CloudError, support::CallError},
-    config::ClusterAutoscaling,
-    model::{GroupId, GroupSpec, Span},
-};
+use crate::{CloudError, support::CallError};
 
 fn refused(message: impl AsRef<str>) -> CloudError {
     CallError::invalid(message).of_read()

@@ -1,14 +1,13 @@
 //! The writes that change a group's size.
 
+use plimsoll_model::{GroupId, MachineState};
+
 use super::{
     Google, Mode,
     mig::{Mig, MigId},
     pool::NodePool,
 };
-use crate::{
-    cloud::{CloudError, Victim, check_resize, support::CallError},
-    model::{GroupId, MachineState},
-};
+use crate::{CloudError, Victim, check_resize, support::CallError};
 
 /// A group that is ours to change, as just read.
 struct Fresh {

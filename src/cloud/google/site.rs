@@ -1,13 +1,11 @@
 //! Where the groups are: the project, the location and the API endpoints.
 
+use plimsoll_config::Runtime;
 use url::Url;
 
 use crate::{
-    cloud::{
-        SetupError,
-        support::{parse_endpoint, read_sections},
-    },
-    config::Runtime,
+    SetupError,
+    support::{parse_endpoint, read_sections},
 };
 
 /// The `[global]` section of `--cloud-config`, with the keys of Kubernetes' `gce.conf`.

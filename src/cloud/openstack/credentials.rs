@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use plimsoll_config::{CONFIG_BYTES_MAX, parse_yaml_documents, read_text};
 use serde::Deserialize;
 
 use super::Environment;
-use crate::cloud::ini;
-use crate::config::{CONFIG_BYTES_MAX, parse_yaml_documents, read_text};
+use crate::ini;
 
 /// Declares the settings by their clouds.yaml names, each with its cloud-config keys.
 macro_rules! settings {

@@ -1,11 +1,9 @@
 //! How OpenStack's calls and servers fail.
 
+use plimsoll_model::{Failure, FailureClass, Scope, ServerGroup};
 use reqwest::StatusCode;
 
-use crate::{
-    cloud::{CloudError, SetupError},
-    model::{Failure, FailureClass, Scope, ServerGroup},
-};
+use crate::{CloudError, SetupError};
 
 /// Messages hold no credential.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,10 +5,9 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use plimsoll_model::*;
 use regex::Regex;
 use serde::Deserialize;
-
-use crate::model::*;
 
 /// A PCI alias is any name that the operator chose, and may as well be a network card's.
 static GPU_ALIAS: LazyLock<Regex> = LazyLock::new(|| {

@@ -17,10 +17,10 @@ pub use credentials::is_cloud_config;
 pub(super) use error::{ApiError, classify};
 pub(super) use flavor::{Flavor, Flavors};
 pub(super) use nova::{Nova, NovaServerGroup, Project, Server};
+use plimsoll_config::Config;
 pub(super) use session::Session;
 
 use super::{Environment, Provider, SetupError};
-use crate::config::Config;
 
 pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
     connect_in(&Environment::of_process(), config).await

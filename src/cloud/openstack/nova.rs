@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use plimsoll_model::{MIB, Quota, ServerGroup};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{ApiError, Flavor, Flavors, Session, error::optional, session::Service};
-use crate::model::{MIB, Quota, ServerGroup};
 
 const FLAVORS_FRESH_FOR: Duration = Duration::from_secs(300);
 const PAGES_MAX: usize = 200;

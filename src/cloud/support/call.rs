@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{
-    cloud::{CloudError, SetupError, common::with_causes},
-    model::{Failure, FailureClass},
-};
+use plimsoll_model::{Failure, FailureClass};
+
+use crate::{CloudError, SetupError, common::with_causes};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {

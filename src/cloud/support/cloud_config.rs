@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
+use plimsoll_config::{CONFIG_BYTES_MAX, read_text};
+
 use crate::{
-    cloud::{
-        SetupError,
-        ini::{self, Section},
-    },
-    config::{CONFIG_BYTES_MAX, read_text},
+    SetupError,
+    ini::{self, Section},
 };
 
 /// With no file, there are no sections.

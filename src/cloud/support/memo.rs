@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::CallError;
-use crate::cloud::common::lock;
+use crate::common::lock;
 
 /// Answers that are slow to change. While the cloud is in passing trouble, the last one stands.
 pub struct Memo<K, V> {

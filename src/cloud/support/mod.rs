@@ -5,12 +5,12 @@ mod cloud_config;
 mod memo;
 mod shapes;
 
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+
 pub use call::*;
 pub use cloud_config::*;
 pub use memo::*;
 pub use shapes::*;
-
-use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use super::common::lock;
 

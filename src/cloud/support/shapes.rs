@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    config::Settings,
-    model::{GIB, MIB, Resources, Taint},
-};
+use plimsoll_config::Settings;
+use plimsoll_model::{GIB, MIB, Resources, Taint};
 
 /// What the policy could ever choose. A whole catalogue would bloat the journal, and without
 /// prices its exotic families would look as cheap as the common ones.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
+
 use super::wire;
-use crate::model::*;
 
 pub type TextMap = BTreeMap<Text, Text>;
 

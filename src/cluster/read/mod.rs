@@ -16,11 +16,11 @@ mod tests;
 use std::sync::Arc;
 
 pub use meta::{Identity, is_built_in};
+use plimsoll_event::Event;
+use plimsoll_model::*;
 pub use rules::without_namespaces;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use crate::{event::Event, model::*};
 
 pub const PRIORITIES_NAME: &str = "cluster-autoscaler-priority-expander";
 
@@ -120,7 +120,8 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T, serde_json::Error> {
     serde_json::from_str(json).or_else(|_| {
         let mut value = serde_json::from_str(json)?;
         drop_nulls(&mut value);
-        serde_json::from_value(value)
+        // As text again, or every wire struct would be compiled for a second deserializer.
+        serde_json::from_str(&value.to_string())
     })
 }
 

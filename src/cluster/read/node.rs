@@ -1,5 +1,6 @@
 //! Nodes.
 
+use plimsoll_model::*;
 use serde_json::Value;
 
 use super::{
@@ -8,10 +9,7 @@ use super::{
     requests::{Amounts, resources},
     wire,
 };
-use crate::{
-    cluster::marks::{DRAIN_ANNOTATION, HOLD_ANNOTATION},
-    model::*,
-};
+use crate::marks::{DRAIN_ANNOTATION, HOLD_ANNOTATION};
 
 const PROTECTIONS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT];

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::parse_yaml;
+use plimsoll_model::*;
+
 use super::{
     meta::*,
     rules::{LabelSelector, selector},
     wire,
 };
-use crate::{config::parse_yaml, model::*};
 
 wire! {
     pub struct Replicas {

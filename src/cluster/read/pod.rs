@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_event::Event;
+use plimsoll_model::*;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -12,7 +14,6 @@ use super::{
     rules::{self, Affinity, PodTerm, SpreadConstraint, WireToleration},
     wire,
 };
-use crate::{event::Event, model::*};
 
 /// Disks that a pod names itself. The scheduler has rules of its own for their conflicts and limits.
 const INLINE_DISKS: [&str; 8] = [

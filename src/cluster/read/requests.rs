@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
 use serde::Deserialize;
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     pod::{Spec, Status},
     wire,
 };
-use crate::model::*;
 
 /// Far above any real machine, and low enough for sums over a cluster to stay exact.
 const AMOUNT_MAX: i64 = 1 << 50;

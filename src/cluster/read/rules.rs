@@ -1,10 +1,11 @@
 //! Selectors, affinity, spread and tolerations.
 
+use plimsoll_model::*;
+
 use super::{
     meta::{TextMap, count},
     wire,
 };
-use crate::model::*;
 
 wire! {
     pub struct LabelSelector {

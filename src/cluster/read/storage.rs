@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_model::*;
 use serde::de::IgnoredAny;
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
     rules::{LabelSelector, NodeSelector, node_terms},
     wire,
 };
-use crate::model::*;
 
 /// In-tree plugins: the field of a volume, the provisioner, and the CSI driver that now serves both.
 const MIGRATED: [(&str, &str, &str); 7] = [

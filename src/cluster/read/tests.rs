@@ -273,7 +273,7 @@ fn any_json() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(seeded::config())]
 
     #[test]
     fn a_named_object_of_any_shape_gives_a_fact(spec in any_json(), status in any_json()) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use crate::config::{Shape, keys};
+use crate::{Shape, keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -31,7 +31,7 @@ pub fn flags() -> &'static BTreeMap<String, Flag> {
             .filter(|(_, key)| !matches!(key.shape, Shape::Block(_)))
             .map(|(name, key)| (name.as_str(), Class::Honoured(name), &key.shape));
         let aliases = ALIASES.iter().filter_map(|&(name, path)| {
-            Some((name, Class::Alias(path), &crate::config::shape::key_at(path)?.shape))
+            Some((name, Class::Alias(path), &crate::shape::key_at(path)?.shape))
         });
         let others = OTHERS.iter().flat_map(|&(class, flags)| {
             flags.iter().map(move |&(name, shape)| (name, class, shape))

@@ -1,7 +1,7 @@
 //! CAST AI's policy and node templates.
 
 use super::{Dialect, Import, terraform};
-use crate::config::{
+use crate::{
     Origin,
     problem::folded,
     tree::{Content, Tree},

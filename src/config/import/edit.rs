@@ -1,6 +1,6 @@
 //! Reshaping a tree on its way from their form to ours.
 
-use crate::config::{
+use crate::{
     Origin, Shape,
     conform::scalar,
     tree::{Content, Tree},

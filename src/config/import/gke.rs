@@ -1,7 +1,7 @@
 //! The variables of the terraform-google-kubernetes-engine module.
 
 use super::{Dialect, Import};
-use crate::config::tree::{Content, Tree};
+use crate::tree::{Content, Tree};
 
 const SCALING: Dialect = Dialect {
     renamed: &[],

@@ -13,7 +13,7 @@ use hcl::edit::{
     template::{Element, Template},
 };
 
-use crate::config::{
+use crate::{
     ALIASED_VALUES_MAX, CONFIG_BYTES_MAX, NESTING_MAX, Origin, Problem,
     tree::{Content, Tree},
 };

@@ -4,8 +4,9 @@ mod policy;
 
 use std::{fmt::Display, ops::RangeInclusive};
 
+use plimsoll_model::Span;
+
 use super::{Config, Runtime, Settings, nearest};
-use crate::model::Span;
 
 const PROVIDERS: [&str; 6] = ["externalgrpc", "magnum", "clusterapi", "aws", "gke", "gce"];
 

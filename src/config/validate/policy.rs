@@ -2,15 +2,13 @@
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
+use plimsoll_model::{Span, is_label_value};
 use regex::Regex;
 
 use super::Rules;
 use crate::{
-    config::{
-        ClusterAutoscaling, Evictor, NodePool, NodeTemplate, Policy, PredictionSource,
-        SpotInstances, UnschedulablePods,
-    },
-    model::{Span, is_label_value},
+    ClusterAutoscaling, Evictor, NodePool, NodeTemplate, Policy, PredictionSource, SpotInstances,
+    UnschedulablePods,
 };
 
 impl Rules {

@@ -5,16 +5,14 @@ pub(super) mod pending;
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Request, State, Unbound};
 use rustc_hash::FxHashSet;
 
 use super::{
     Agenda, Census, Condition, headroom, market::Market, purchase::Basket, scene::Scene,
     seat::Occupant,
-};
-use crate::{
-    event::*,
-    model::*,
-    state::{Request, State, Unbound},
 };
 
 /// So that a disagreement with the nodegroup manager cannot spin.
@@ -123,7 +121,7 @@ impl Answers {
     fn fitting<'p>(
         &mut self,
         scene: &Scene<'_>,
-        placed: impl IntoIterator<Item = &'p (crate::fit::HostId, Arc<Pod>)>,
+        placed: impl IntoIterator<Item = &'p (plimsoll_fit::HostId, Arc<Pod>)>,
     ) {
         let is_ready =
             |host| scene.view(host).is_some_and(|view| view.condition == Condition::Ready);

@@ -2,17 +2,16 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+
 use super::Answers;
 use crate::{
-    decide::{
-        Agenda, headroom,
-        market::{Offer, Source},
-        provisioning,
-        purchase::{Basket, Suitability},
-        scene::Demand,
-    },
-    event::*,
-    model::*,
+    Agenda, headroom,
+    market::{Offer, Source},
+    provisioning,
+    purchase::{Basket, Suitability},
+    scene::Demand,
 };
 
 /// New groups are made for price alone only if the order then costs at most this share, in percent.

@@ -1,11 +1,10 @@
 //! Which unbound pods ask for a machine, and when to answer them.
 
-use crate::{
-    decide::{Agenda, Census, Condition, provisioning::SCOPED_TAINT},
-    event::WaitReason,
-    model::*,
-    state::{State, Unbound},
-};
+use plimsoll_event::WaitReason;
+use plimsoll_model::*;
+use plimsoll_state::{State, Unbound};
+
+use crate::{Agenda, Census, Condition, provisioning::SCOPED_TAINT};
 
 /// How long no further pod must have become unschedulable: for one pod, for several, and while
 /// their owners or the scheduler show that more are to come.

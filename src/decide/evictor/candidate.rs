@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_fit::HostId;
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::rules::{self, Role, Scruples};
-use crate::{
-    decide::{Agenda, Census, Condition, GroupView, NodeView, provisioning::SCOPED_TAINT},
-    event::*,
-    fit::HostId,
-    model::*,
-    state::State,
-};
+use crate::{Agenda, Census, Condition, GroupView, NodeView, provisioning::SCOPED_TAINT};
 
 /// A machine that is about to be reclaimed cannot wait long for another try.
 const INTERRUPTED_REST: Span = Span::secs(30);

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
+
 use super::{
     candidate::{Candidate, Judge},
     pacing,
@@ -10,14 +14,9 @@ use super::{
     rules::as_owner,
 };
 use crate::{
-    decide::{
-        Agenda, Condition,
-        limits::{Allowance, Footprint},
-        scene::Scene,
-    },
-    event::*,
-    model::*,
-    state::State,
+    Agenda, Condition,
+    limits::{Allowance, Footprint},
+    scene::Scene,
 };
 
 /// All of a move's nodes are tainted at its start, so a move is only so many turns of drains long.

@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State};
+
 use super::{
     candidate::disabled_by,
     eviction::Evictions,
@@ -10,14 +14,9 @@ use super::{
     upkeep,
 };
 use crate::{
-    decide::{
-        Agenda, Census, NodeView,
-        manager::is_pinning,
-        seat::{Occupant, purchases_are_ready},
-    },
-    event::*,
-    model::*,
-    state::{Drain, EvictionStatus, Found, Stage, State},
+    Agenda, Census, NodeView,
+    manager::is_pinning,
+    seat::{Occupant, purchases_are_ready},
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -152,7 +151,7 @@ impl<'a> Drainer<'a> {
     fn successors(
         &self,
         drain: &'a Drain,
-    ) -> impl Iterator<Item = (Option<&'a NodeName>, &'a crate::state::Unbound)> {
+    ) -> impl Iterator<Item = (Option<&'a NodeName>, &'a plimsoll_state::Unbound)> {
         let state = self.census.state;
         let slots =
             state.work.slots_of(drain.claim).filter(|_| drain.kind != MoveKind::Interruption);

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Drain, EvictionStatus, State};
+
 use super::rules;
-use crate::{
-    decide::Agenda,
-    event::*,
-    model::*,
-    state::{Drain, EvictionStatus, State},
-};
+use crate::Agenda;
 
 const RETRY_DEFAULT: Span = Span::secs(10);
 /// The wait before a retry when the budget says that it would now succeed.

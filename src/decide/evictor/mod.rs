@@ -12,10 +12,10 @@ mod survey;
 mod upkeep;
 
 pub(super) use drain::{INSPECTION_LIFE, drain, is_vacant};
+use plimsoll_state::{Request, State};
 pub(super) use survey::survey;
 
 use super::{Agenda, estimator::REST_AFTER_REFUSAL};
-use crate::state::{Request, State};
 
 /// A move is planned on top of those before it, so none is proposed while one awaits its answer.
 fn may_propose(state: &State, out: &mut Agenda) -> bool {

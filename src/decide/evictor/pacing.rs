@@ -1,11 +1,10 @@
 //! When nodes may go, and how many at once.
 
-use crate::{
-    config::{AutoscalingProfile, DisruptionBudget},
-    decide::{Agenda, Census, Condition, GroupView, NodeView},
-    model::*,
-    state::State,
-};
+use plimsoll_config::{AutoscalingProfile, DisruptionBudget};
+use plimsoll_model::*;
+use plimsoll_state::State;
+
+use crate::{Agenda, Census, Condition, GroupView, NodeView};
 
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 /// The Unix epoch was a Thursday.

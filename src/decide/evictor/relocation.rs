@@ -2,17 +2,16 @@
 
 use std::cmp::Reverse;
 
+use plimsoll_event::*;
+use plimsoll_fit as fit;
+use plimsoll_fit::{HostId, ShapeId};
+use plimsoll_model::*;
 use rustc_hash::FxHashMap;
 
 use super::candidate::Candidate;
 use crate::{
-    decide::{
-        purchase::Basket,
-        scene::{Placements, Scene, bulk, tainted},
-    },
-    event::*,
-    fit::{self, HostId, ShapeId},
-    model::*,
+    purchase::Basket,
+    scene::{Placements, Scene, bulk, tainted},
 };
 
 #[derive(Clone)]

@@ -1,15 +1,14 @@
 //! Plans a move for which machines may be bought.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+
 use super::{candidate::Candidate, relocation::proposal};
 use crate::{
-    decide::{
-        market::Market,
-        purchase::{Basket, Suitability},
-        scene::{Scene, tainted},
-        spot,
-    },
-    event::*,
-    model::*,
+    market::Market,
+    purchase::{Basket, Suitability},
+    scene::{Scene, tainted},
+    spot,
 };
 
 /// How long a group is left out of replacements after one did not work out, each time.

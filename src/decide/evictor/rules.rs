@@ -5,11 +5,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use crate::{
-    event::{Blocker, MoveKind},
-    model::*,
-    state::{ObjectState, State},
-};
+use plimsoll_event::{Blocker, MoveKind};
+use plimsoll_model::*;
+use plimsoll_state::{ObjectState, State};
 
 /// A rollout that has not moved for this long is stuck, and no longer protects its pods.
 const ROLLOUT_DEADLINE: Span = Span::minutes(10);

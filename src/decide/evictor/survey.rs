@@ -2,6 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_fit::HostId;
+use plimsoll_model::*;
+use plimsoll_state::{Stage, State};
+
 use super::{
     candidate::{Candidate, Judge, disabled_by},
     compaction, may_propose, pacing,
@@ -9,19 +14,13 @@ use super::{
     replacement::replace,
 };
 use crate::{
-    decide::{
-        Agenda, Census, Condition, NodeView,
-        census::startup_time,
-        estimator::pending,
-        headroom,
-        limits::{Allowance, Footprint},
-        scene::{Placements, Scene, bulk},
-        spot,
-    },
-    event::*,
-    fit::HostId,
-    model::*,
-    state::{Stage, State},
+    Agenda, Census, Condition, NodeView,
+    census::startup_time,
+    estimator::pending,
+    headroom,
+    limits::{Allowance, Footprint},
+    scene::{Placements, Scene, bulk},
+    spot,
 };
 
 pub fn survey(state: &State, out: &mut Agenda) {

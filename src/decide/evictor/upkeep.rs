@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_fit::HostId;
+use plimsoll_model::*;
+use plimsoll_state::{Stage, State};
+
 use super::{
     candidate::{Candidate, disabled_by},
     may_propose,
@@ -9,15 +14,9 @@ use super::{
     rules,
 };
 use crate::{
-    decide::{
-        Agenda, Census, Condition,
-        limits::{Allowance, Footprint},
-        scene::Scene,
-    },
-    event::*,
-    fit::HostId,
-    model::*,
-    state::{Stage, State},
+    Agenda, Census, Condition,
+    limits::{Allowance, Footprint},
+    scene::Scene,
 };
 
 /// Proposes draining nodes that are about to be reclaimed, and removing those that never worked.

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Request, Stage};
+
 use crate::{
-    decide::{
-        Agenda, Census, Condition,
-        limits::{Allowance, Footprint},
-        market, provisioning,
-        scene::Scene,
-    },
-    event::*,
-    model::*,
-    state::{Request, Stage},
+    Agenda, Census, Condition,
+    limits::{Allowance, Footprint},
+    market, provisioning,
+    scene::Scene,
 };
 
 /// What is left to give. A refused claim may leave it a little short, until the next decision.

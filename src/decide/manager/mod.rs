@@ -5,9 +5,10 @@ mod pinner;
 mod writes;
 
 pub(super) use pinner::is_pinning;
+use plimsoll_event::*;
+use plimsoll_state::State;
 
 use super::{Agenda, Census};
-use crate::{event::*, state::State};
 
 pub(super) fn decide(state: &State, out: &mut Agenda) {
     let census = Census::of(state);

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_event::*;
+use plimsoll_fit::{HostId, Sandbox};
+use plimsoll_model::*;
+use plimsoll_state::{Slot, Stage, State};
+
 use crate::{
-    decide::{
-        Agenda, Census, Condition, NodeView,
-        blueprint::{reserve_daemons, spans_zones},
-        census::{is_schedulable, startup_time},
-        scene::released,
-        seat::{Occupant, purchases_are_ready},
-    },
-    event::*,
-    fit::{HostId, Sandbox},
-    model::*,
-    state::{Slot, Stage, State},
+    Agenda, Census, Condition, NodeView,
+    blueprint::{reserve_daemons, spans_zones},
+    census::{is_schedulable, startup_time},
+    scene::released,
+    seat::{Occupant, purchases_are_ready},
 };
 
 /// How long the scheduler gets to notice our bindings before a release, and at least to notice a hold.

@@ -1,15 +1,14 @@
 //! Each group's next write to the cloud, one at a time.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::{Answer, Stage, State, Write};
+
 use crate::{
-    decide::{
-        Agenda, Census, GroupView,
-        evictor::{INSPECTION_LIFE, is_vacant},
-        limits::{Allowance, Footprint},
-        market,
-    },
-    event::*,
-    model::*,
-    state::{Answer, Stage, State, Write},
+    Agenda, Census, GroupView,
+    evictor::{INSPECTION_LIFE, is_vacant},
+    limits::{Allowance, Footprint},
+    market,
 };
 
 /// How long the cloud gets to remove the machine of an interrupted node that we may not remove.

@@ -31,7 +31,7 @@ fn a_cap_on_the_number_of_bins_buys_larger_ones() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(seeded::config())]
 
     #[test]
     fn a_packing_breaks_no_rule_and_respects_the_bound(

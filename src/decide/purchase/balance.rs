@@ -3,15 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::{LocationPolicy, Settings};
+use plimsoll_model::*;
+
 use super::model::Model;
 use crate::{
-    config::{LocationPolicy, Settings},
-    decide::{
-        Census,
-        market::{Market, Offer},
-        packing::Pattern,
-    },
-    model::*,
+    Census,
+    market::{Market, Offer},
+    packing::Pattern,
 };
 
 /// Each machine's offer, and what it is to hold.

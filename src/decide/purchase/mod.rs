@@ -10,6 +10,9 @@ mod suitability;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Caution, Model};
+use plimsoll_event::*;
+use plimsoll_fit::HostId;
+use plimsoll_model::*;
 pub use suitability::Suitability;
 
 use super::{
@@ -17,7 +20,6 @@ use super::{
     packing,
     scene::{Demand, Placements, Scene},
 };
-use crate::{event::*, fit::HostId, model::*};
 
 /// An order, and the scene as it would leave it.
 #[derive(Clone)]

@@ -5,13 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use plimsoll_config::Expander;
+use plimsoll_fit::{HostId, Sandbox, Shape, ShapeId};
+use plimsoll_model::*;
+
 use super::{Basket, Suitability};
-use crate::{
-    config::Expander,
-    decide::packing::{self, Bin, Item},
-    fit::{HostId, Sandbox, Shape, ShapeId},
-    model::*,
-};
+use crate::packing::{self, Bin, Item};
 
 /// How to provide for spread rules. Neither way is always the cheaper.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +46,7 @@ impl Model {
             );
             dimensions.extend(shape.drivers().cloned().map(Dimension::Volumes));
         }
-        let bin = |(offer, room): (&crate::decide::market::Offer<'_>, &Resources)| {
+        let bin = |(offer, room): (&crate::market::Offer<'_>, &Resources)| {
             let amount = |dimension: &Dimension| match dimension {
                 Dimension::Resource(name) => room.get(name).max(0) as f64,
                 Dimension::Volumes(driver) => {

@@ -2,18 +2,17 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
+use plimsoll_event::*;
+use plimsoll_fit::HostId;
+use plimsoll_model::*;
+
 use super::Basket;
 use crate::{
-    decide::{
-        blueprint::spans_zones,
-        market::{Market, Offer, Source},
-        provisioning,
-        scene::{Demand, Scene},
-        spot,
-    },
-    event::*,
-    fit::HostId,
-    model::*,
+    blueprint::spans_zones,
+    market::{Market, Offer, Source},
+    provisioning,
+    scene::{Demand, Scene},
+    spot,
 };
 
 /// Lower is better, and outranks price.

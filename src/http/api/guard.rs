@@ -7,8 +7,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-
-use crate::audit::is_loopback;
+use plimsoll_audit::is_loopback;
 
 const QUERY_BYTES_MAX: usize = 4096;
 

@@ -11,9 +11,11 @@ use std::{
 };
 
 use axum::{Router, http::header::CONTENT_TYPE, middleware, routing::get};
+use plimsoll_audit as audit;
+use plimsoll_journal::Reader;
+use plimsoll_model::Timestamp;
+use plimsoll_state::State;
 use tokio::sync::watch;
-
-use crate::{audit, journal::Reader, model::Timestamp, state::State};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: [(&str, &str, &str); 7] = [

@@ -15,6 +15,9 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use futures::{StreamExt, stream};
+use plimsoll_audit as audit;
+use plimsoll_audit::{Error, ExportQuery, History, Live, Timeline};
+use plimsoll_journal::{JournalError, Reader};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     runtime::Handle,
@@ -24,10 +27,6 @@ use tokio::{
 };
 
 use super::{Clock, guard::refuse};
-use crate::{
-    audit::{self, Error, ExportQuery, History, Live, Timeline},
-    journal::{JournalError, Reader},
-};
 
 const QUERIES_MAX: usize = 2;
 const EXPORTS_MAX: usize = 1;
@@ -37,7 +36,7 @@ const SEND_WAIT: Duration = Duration::from_secs(60);
 
 struct Api {
     reader: Reader,
-    live: watch::Receiver<Arc<crate::state::State>>,
+    live: watch::Receiver<Arc<plimsoll_state::State>>,
     clock: Clock,
     timeline: Mutex<Timeline>,
     queries: Arc<Semaphore>,
@@ -49,7 +48,7 @@ type Parsed<Q> = Result<Query<Q>, QueryRejection>;
 
 pub(super) fn routes(
     reader: Reader,
-    live: watch::Receiver<Arc<crate::state::State>>,
+    live: watch::Receiver<Arc<plimsoll_state::State>>,
     clock: Clock,
 ) -> Router {
     let api = Api {

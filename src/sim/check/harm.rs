@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::Settings;
+use plimsoll_event::Action;
+use plimsoll_model::*;
+
 use super::Invariant;
-use crate::{
-    config::Settings,
-    event::Action,
-    model::*,
-    sim::{Host, World},
-};
+use crate::{Host, World};
 
 type Harm = (Invariant, String);
 

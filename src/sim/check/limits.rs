@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{
-    config::Settings,
-    event::Action,
-    model::*,
-    sim::{Life, SimGroup, World},
-};
+use plimsoll_config::Settings;
+use plimsoll_event::Action;
+use plimsoll_model::*;
+
+use crate::{Life, SimGroup, World};
 
 /// A total, and the range that the settings allow it.
 struct Gauge {

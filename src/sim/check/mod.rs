@@ -9,11 +9,13 @@ mod rest;
 
 use std::fmt;
 
+use plimsoll_config::Settings;
+use plimsoll_event::*;
+use plimsoll_model::*;
 pub(super) use rest::{looks_like_an_outage, unfinished_business};
 use serde::Serialize;
 
 use super::{World, driver::Store};
-use crate::{config::Settings, event::*, model::*};
 
 /// How long a change that the autoscaler did not make can go unseen under the worst conditions.
 const BLIND_SPELL: Span = Span::secs(90);

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_model::*;
+
 use super::Effect;
-use crate::{
-    model::*,
-    sim::{Life, World},
-};
+use crate::{Life, World};
 
 #[derive(Default)]
 pub(super) struct Orders(Vec<Order>);

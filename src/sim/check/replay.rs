@@ -1,7 +1,11 @@
 //! The second half of invariant 5: the records alone give the same decisions.
 
+use plimsoll_decide::decide;
+use plimsoll_event::Record;
+use plimsoll_model::Seq;
+use plimsoll_state::State;
+
 use super::{Invariant, Violation};
-use crate::{decide::decide, event::Record, model::Seq, state::State};
 
 /// Checks every decision that was journalled after `known`.
 pub(super) fn recompute(records: &[Record], known: Seq) -> Result<(), Violation> {

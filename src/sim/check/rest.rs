@@ -1,14 +1,13 @@
 //! Invariant 6: how the world must look once it has had time to settle.
 
+use plimsoll_config::Settings;
+use plimsoll_model::*;
+
 use super::limits::may_grow;
-use crate::{
-    config::Settings,
-    model::*,
-    sim::{Controller, Host, Life, SPOT_TOLERATION, SimGroup, World},
-};
+use crate::{Controller, Host, Life, SPOT_TOLERATION, SimGroup, World};
 
 /// The first thing that the autoscaler has left undone.
-pub(in crate::sim) fn unfinished_business(world: &World, settings: &Settings) -> Option<String> {
+pub(crate) fn unfinished_business(world: &World, settings: &Settings) -> Option<String> {
     let World { cluster, cloud, .. } = world;
     let stranded = cluster.pending().find_map(|pod| {
         let group = cloud.groups().find(|group| could_run(pod, group, world, settings))?;
@@ -33,7 +32,7 @@ pub(in crate::sim) fn unfinished_business(world: &World, settings: &Settings) ->
 }
 
 /// Without the journal, nodes that never worked cannot be told from an outage, which halts scaling.
-pub(in crate::sim) fn looks_like_an_outage(world: &World, settings: &Settings) -> bool {
+pub(crate) fn looks_like_an_outage(world: &World, settings: &Settings) -> bool {
     let unready = world.cluster.hosts().filter(|host| !host.node.ready).count();
     let share = 100.0 * unready as f64 / world.cluster.hosts().count().max(1) as f64;
     unready > settings.ok_total_unready_count as usize

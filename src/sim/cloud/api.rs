@@ -3,16 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use plimsoll_model::*;
+use plimsoll_provider::{CloudError, Notices, Provider, Victim, check_resize};
 use tokio::sync::Notify;
 
 use super::{Cloud, Life, SimGroup, SimMachine, Supply, shortage};
-use crate::{
-    cloud::{CloudError, Notices, Provider, Victim, check_resize},
-    model::*,
-};
 
 impl Cloud {
-    pub(in crate::sim) fn observe(&self) -> Observation {
+    pub(crate) fn observe(&self) -> Observation {
         let quota = if self.reports_quota { self.quota_left() } else { Quota::default() };
         Observation {
             groups: self.groups().map(|group| self.status(&group.group)).collect(),
@@ -52,12 +50,7 @@ impl Cloud {
     }
 
     /// Bounds are not enforced, so that it shows when an autoscaler passes one.
-    pub(in crate::sim) fn grow(
-        &mut self,
-        id: &GroupId,
-        from: u32,
-        to: u32,
-    ) -> Result<(), CloudError> {
+    pub(crate) fn grow(&mut self, id: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
         let supply = self.existing(id)?.supply;
         if check_resize(id, self.target(id), from, to)? {
             if let Supply::Refused(class) = supply {
@@ -68,12 +61,7 @@ impl Cloud {
         Ok(())
     }
 
-    pub(in crate::sim) fn cancel(
-        &mut self,
-        id: &GroupId,
-        from: u32,
-        to: u32,
-    ) -> Result<(), CloudError> {
+    pub(crate) fn cancel(&mut self, id: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
         self.existing(id)?;
         if check_resize(id, self.target(id), from, to)? {
             let named = self.machines(id).filter(|m| m.named && m.is_member()).count() as u32;
@@ -85,7 +73,7 @@ impl Cloud {
         Ok(())
     }
 
-    pub(in crate::sim) fn remove<'a>(
+    pub(crate) fn remove<'a>(
         &mut self,
         id: &GroupId,
         victims: impl IntoIterator<Item = &'a MachineId>,
@@ -101,7 +89,7 @@ impl Cloud {
         Ok(())
     }
 
-    pub(in crate::sim) fn create_group(&mut self, spec: &GroupSpec) -> Result<(), CloudError> {
+    pub(crate) fn create_group(&mut self, spec: &GroupSpec) -> Result<(), CloudError> {
         let offering = self.catalog.iter().find(|offer| {
             (&offer.machine_type, offer.spot) == (&spec.machine_type, spec.spot)
                 && (offer.zone == spec.zone || spec.zone.is_none())
@@ -116,7 +104,7 @@ impl Cloud {
         Ok(())
     }
 
-    pub(in crate::sim) fn delete_group(&mut self, id: &GroupId) -> Result<(), CloudError> {
+    pub(crate) fn delete_group(&mut self, id: &GroupId) -> Result<(), CloudError> {
         let Some(group) = self.group(id) else { return Ok(()) };
         if group.group.created_as.is_none() {
             return Err(CloudError::refused(
@@ -132,7 +120,7 @@ impl Cloud {
         Ok(())
     }
 
-    pub(in crate::sim) fn notices(&self) -> &[Notice] {
+    pub(crate) fn notices(&self) -> &[Notice] {
         &self.notices
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::model::*;
+use plimsoll_model::*;
 
 /// A node group: what the provider says of it, and what its machines are really like.
 #[derive(Clone, Debug)]
@@ -144,7 +144,7 @@ impl SimGroup {
         }
     }
 
-    pub(crate) fn made_from(offering: &Offering, spec: &GroupSpec) -> Self {
+    pub fn made_from(offering: &Offering, spec: &GroupSpec) -> Self {
         let mut node = offering.template.clone();
         node.labels = node.labels.with(spec.labels.iter().map(|(k, v)| (k.clone(), v.clone())));
         node.taints.extend(spec.taints.iter().cloned());
@@ -162,7 +162,7 @@ impl SimGroup {
     }
 
     /// The Node object that one of its machines registers.
-    pub(in crate::sim) fn node_for(&self, machine: &MachineId, now: Timestamp) -> Node {
+    pub fn node_for(&self, machine: &MachineId, now: Timestamp) -> Node {
         let name = format!("{}-{}", self.group.id, machine.rsplit('-').next().unwrap_or_default());
         Node {
             labels: self.node.labels.with([(HOSTNAME_LABEL, name.as_str())]),

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 pub use api::SimProvider;
 pub use group::{SimGroup, Supply};
+use plimsoll_model::*;
 
 use super::timers::Timers;
-use crate::model::*;
 
 /// How long before a reclaim its notice comes.
 const NOTICE: Span = Span::minutes(2);

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::Input;
 use strum::IntoEnumIterator;
 
 use super::{Cluster, scheduler::suits, set_taint};
-use crate::{event::*, model::*, state::Input};
 
 fn conflict(message: String) -> Outcome {
     Outcome::Conflict { message: message.into() }
@@ -13,7 +15,7 @@ fn conflict(message: String) -> Outcome {
 
 impl Cluster {
     /// What listing each kind gives, one kind at a time.
-    pub(in crate::sim) fn lists(&self) -> impl Iterator<Item = (Kind, [Input; 2])> {
+    pub(crate) fn lists(&self) -> impl Iterator<Item = (Kind, [Input; 2])> {
         Kind::iter().map(|kind| {
             let (keys, facts): (BTreeSet<_>, Vec<_>) = match kind {
                 Kind::Pod => {
@@ -31,7 +33,7 @@ impl Cluster {
         })
     }
 
-    pub(in crate::sim) fn inspect(&self, name: &NodeName) -> Outcome {
+    pub(crate) fn inspect(&self, name: &NodeName) -> Outcome {
         let host = self.host(name);
         Outcome::Inspected {
             node: host.map(|host| host.node.clone()),
@@ -39,7 +41,7 @@ impl Cluster {
         }
     }
 
-    pub(in crate::sim) fn mark(&mut self, name: &NodeName, marking: Marking) -> Outcome {
+    pub(crate) fn mark(&mut self, name: &NodeName, marking: Marking) -> Outcome {
         let Some(host) = self.hosts.get_mut(name) else {
             return match marking {
                 Marking::Release | Marking::Untaint | Marking::SoftUntaint => Outcome::Done {},
@@ -72,7 +74,7 @@ impl Cluster {
     }
 
     /// The API server checks no scheduling rule. A kubelet turns away what it has no room for.
-    pub(in crate::sim) fn bind_pods(&mut self, name: &NodeName, pods: &[PodRef]) -> Outcome {
+    pub(crate) fn bind_pods(&mut self, name: &NodeName, pods: &[PodRef]) -> Outcome {
         for wanted in pods {
             let Some(host) = self.host(name) else { return conflict(format!("{name} is gone")) };
             let Some(pod) = self.exactly(wanted).filter(|pod| pod.node().is_none()) else {
@@ -94,7 +96,7 @@ impl Cluster {
     }
 
     /// The Eviction API. A pod that is not ready may go as long as its budget is met.
-    pub(in crate::sim) fn evict(&mut self, wanted: &PodRef, grace: Span) -> Outcome {
+    pub(crate) fn evict(&mut self, wanted: &PodRef, grace: Span) -> Outcome {
         let Some(pod) = self.exactly(wanted).filter(|pod| pod.deleting.is_none()) else {
             return Outcome::Done {};
         };
@@ -107,12 +109,12 @@ impl Cluster {
         Outcome::Done {}
     }
 
-    pub(in crate::sim) fn restart(&mut self, deployment: &ObjectKey) -> Outcome {
+    pub(crate) fn restart(&mut self, deployment: &ObjectKey) -> Outcome {
         let missing = || conflict(format!("there is no Deployment {deployment}"));
         self.roll(deployment).map_or_else(missing, |()| Outcome::Done {})
     }
 
-    pub(in crate::sim) fn exactly(&self, wanted: &PodRef) -> Option<&Arc<Pod>> {
+    pub(crate) fn exactly(&self, wanted: &PodRef) -> Option<&Arc<Pod>> {
         self.pod(&wanted.key).filter(|pod| pod.uid == wanted.uid)
     }
 }

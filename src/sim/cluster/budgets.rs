@@ -1,7 +1,8 @@
 //! Disruption budgets.
 
+use plimsoll_model::*;
+
 use super::Cluster;
-use crate::model::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Availability {
@@ -16,7 +17,7 @@ impl Cluster {
     }
 
     /// The names of the budgets that cover a pod, with how many ready pods each has to spare.
-    pub(in crate::sim) fn budgets_of<'a>(
+    pub(crate) fn budgets_of<'a>(
         &'a self,
         pod: &'a Pod,
     ) -> impl Iterator<Item = (&'a ObjectKey, i64)> {

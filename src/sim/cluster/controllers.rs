@@ -2,8 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
+use plimsoll_event::Event;
+use plimsoll_model::*;
+
 use super::{Cluster, Controller, Entry, VOLUME_DRIVER, Workload, key_of, scheduler::suits};
-use crate::{event::Event, model::*};
 
 /// A workload and its pods.
 pub(super) struct Managed {
@@ -46,7 +48,7 @@ impl Cluster {
         index.map_or_else(Vec::new, |&index| self.owned(index).cloned().collect())
     }
 
-    pub(in crate::sim) fn add(&mut self, mut def: Workload) {
+    pub(crate) fn add(&mut self, mut def: Workload) {
         let namespace = ObjectKey::global(def.key.namespace.clone());
         let labels = [("kubernetes.io/metadata.name", def.key.namespace.clone())];
         self.put_object(
@@ -65,22 +67,18 @@ impl Cluster {
         self.stir();
     }
 
-    pub(in crate::sim) fn scale(&mut self, workload: &ObjectKey, replicas: u32) -> Option<()> {
+    pub(crate) fn scale(&mut self, workload: &ObjectKey, replicas: u32) -> Option<()> {
         self.touch(workload).map(|index| self.workloads[index].def.replicas = replicas)
     }
 
-    pub(in crate::sim) fn roll(&mut self, deployment: &ObjectKey) -> Option<()> {
+    pub(crate) fn roll(&mut self, deployment: &ObjectKey) -> Option<()> {
         let index = self.touch(deployment)?;
         let managed = &mut self.workloads[index];
         (managed.def.controller == Controller::Deployment).then(|| managed.add_revision())
     }
 
     /// Adds a replica that is already running on a node, whatever the scheduler would say.
-    pub(in crate::sim) fn place(
-        &mut self,
-        workload: &ObjectKey,
-        node: &NodeName,
-    ) -> Option<ObjectKey> {
+    pub(crate) fn place(&mut self, workload: &ObjectKey, node: &NodeName) -> Option<ObjectKey> {
         self.host(node)?;
         let index = self.touch(workload)?;
         let managed = &mut self.workloads[index];

@@ -13,11 +13,12 @@ use std::{
 
 pub use budgets::Availability;
 use controllers::Managed;
+use plimsoll_event::Event;
+use plimsoll_model::*;
 pub(super) use workload::key_of;
 pub use workload::{Controller, VOLUME_DRIVER, Workload};
 
 use super::timers::Timers;
-use crate::{event::Event, model::*};
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// How long pods tolerate a node that is not ready.

@@ -4,8 +4,9 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use plimsoll_model::*;
+
 use super::{Cluster, Host, controllers::pinned_to};
-use crate::model::*;
 
 impl Cluster {
     pub(super) fn schedule(&mut self) {
@@ -50,11 +51,7 @@ impl Cluster {
     }
 
     /// The rules for one pod in this cluster, perhaps with one more node in it.
-    pub(in crate::sim) fn filter<'a>(
-        &'a self,
-        pod: &'a Pod,
-        extra: Option<&'a Host>,
-    ) -> Filter<'a> {
+    pub(crate) fn filter<'a>(&'a self, pod: &'a Pod, extra: Option<&'a Host>) -> Filter<'a> {
         let hosts = self.hosts().chain(extra);
         let spread = pod.spec.spread.iter().map(|rule| skew(pod, rule, hosts.clone())).collect();
         let mut filter = Filter { pod, repelled: vec![], attracted: vec![], spread };
@@ -68,7 +65,7 @@ impl Cluster {
     }
 }
 
-pub(in crate::sim) struct Filter<'a> {
+pub(crate) struct Filter<'a> {
     pod: &'a Pod,
     /// The domains, as keys and values, that anti-affinity closes and that affinity opens.
     repelled: Vec<(&'a Text, &'a Text)>,

@@ -1,6 +1,6 @@
 //! How a scenario describes a workload.
 
-use crate::model::*;
+use plimsoll_model::*;
 
 /// The CSI driver of every simulated volume.
 pub const VOLUME_DRIVER: &str = "disk.csi.example.com";
@@ -36,7 +36,7 @@ pub enum Controller {
 }
 
 /// `name` in the default namespace, or `namespace/name`.
-pub(in crate::sim) fn key_of(name: &str) -> ObjectKey {
+pub(crate) fn key_of(name: &str) -> ObjectKey {
     if name.contains('/') { name.into() } else { ObjectKey::new("default", name) }
 }
 

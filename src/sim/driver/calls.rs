@@ -1,12 +1,11 @@
 //! Carries out intents, over a network that may be slow or lose things.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::Input;
+
 use super::{Driver, Task, up_to};
-use crate::{
-    event::*,
-    model::*,
-    sim::{World, check::Effect},
-    state::Input,
-};
+use crate::{World, check::Effect};
 
 pub(super) struct Call {
     /// The process that waits for the reply.

@@ -1,8 +1,7 @@
 //! How slow and unreliable everything around the deciders is.
 
 use fastrand::Rng;
-
-use crate::model::Span;
+use plimsoll_model::Span;
 
 /// Each lag is the longest; every use draws a length up to it.
 #[derive(Clone, Debug)]
@@ -40,6 +39,6 @@ impl Default for Conditions {
     }
 }
 
-pub(in crate::sim) fn up_to(rng: &mut Rng, longest: Span) -> Span {
+pub(crate) fn up_to(rng: &mut Rng, longest: Span) -> Span {
     Span::millis(rng.u64(..=longest.0.as_millis() as u64))
 }

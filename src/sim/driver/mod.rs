@@ -11,6 +11,11 @@ use calls::Call;
 pub use conditions::Conditions;
 pub(super) use conditions::up_to;
 use fastrand::Rng;
+use plimsoll_config::Settings;
+use plimsoll_decide::{decide, pace};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::Input;
 pub use store::Recovery;
 pub(super) use store::Store;
 use strum::IntoEnumIterator;
@@ -19,13 +24,6 @@ use super::{
     World,
     check::{Checker, Invariant},
     timers::Timers,
-};
-use crate::{
-    config::Settings,
-    decide::{decide, pace},
-    event::*,
-    model::*,
-    state::Input,
 };
 
 /// From a record's being folded to a decider's seeing it.

@@ -1,7 +1,11 @@
 //! The watches of the cluster and the polls of the cloud.
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::Input;
+
 use super::{Driver, Task, up_to};
-use crate::{event::*, model::*, sim::World, state::Input};
+use crate::World;
 
 const BRISK_POLL: Span = Span::secs(1);
 

@@ -1,12 +1,9 @@
 //! The journal as a disk holds it, and what a crash leaves of it.
 
 use fastrand::Rng;
-
-use crate::{
-    event::Record,
-    model::{Seq, Timestamp},
-    state::{Input, State},
-};
+use plimsoll_event::Record;
+use plimsoll_model::{Seq, Timestamp};
+use plimsoll_state::{Input, State};
 
 /// The journal that the next process finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +18,7 @@ pub enum Recovery {
 }
 
 #[derive(Default)]
-pub(in crate::sim) struct Store {
+pub(crate) struct Store {
     pub state: State,
     pub records: Vec<Record>,
     /// The last record that is on disk.
@@ -67,8 +64,9 @@ impl Store {
         let tail = &self.records[self.snapshot.seq as usize..];
         let (before, after) = tail.split_at(rng.u64(..=tail.len() as u64) as usize);
         before.iter().for_each(|record| self.snapshot.apply(record));
-        let bytes = rmp_serde::to_vec_named(&self.snapshot).map_err(|error| error.to_string())?;
-        self.state = rmp_serde::from_slice(&bytes).map_err(|error| error.to_string())?;
+        let mut bytes = vec![];
+        self.snapshot.encode(&mut bytes).map_err(|error| error.to_string())?;
+        self.state = State::decode(&bytes).map_err(|error| error.to_string())?;
         after.iter().for_each(|record| self.state.apply(record));
         Ok(())
     }

@@ -1,13 +1,11 @@
 //! What can go wrong around an autoscaler.
 
 use fastrand::Rng;
+use plimsoll_model::*;
 use serde::Serialize;
 
 use super::{one_of, pick};
-use crate::{
-    model::*,
-    sim::{Life, Recovery, Sim, Supply, driver::up_to},
-};
+use crate::{Life, Recovery, Sim, Supply, driver::up_to};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumIter,

@@ -10,12 +10,13 @@ use std::{
 
 use fastrand::Rng;
 pub use faults::Fault;
+use plimsoll_event::Event;
+use plimsoll_model::*;
 use strum::IntoEnumIterator;
 
 use super::{
     Conditions, Invariant, Sim, Supply, Violation, check::looks_like_an_outage, driver::up_to,
 };
-use crate::{event::Event, model::*};
 
 const STORM: Span = Span::minutes(60);
 /// Longer than any backoff or timer, so that after so long without a call none is to come.

@@ -2,14 +2,12 @@
 //! are often reached.
 
 use fastrand::Rng;
+use plimsoll_config::{Headroom, PredictionSource, Settings};
+use plimsoll_model::*;
 
 use super::{one_of, pick};
 use crate::{
-    config::{Headroom, PredictionSource, Settings},
-    model::*,
-    sim::{
-        Availability, Controller, SPOT_TOLERATION, START, Sim, SimGroup, VOLUME_DRIVER, Workload,
-    },
+    Availability, Controller, SPOT_TOLERATION, START, Sim, SimGroup, VOLUME_DRIVER, Workload,
 };
 
 const DEDICATED: &str = "example.com/dedicated";

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{
-    event::*,
-    model::*,
-    state::{Creation, Drain, Request, Seat, Slot, Stage, State},
-};
+use plimsoll_event::*;
+use plimsoll_model::*;
+
+use crate::{Creation, Drain, Request, Seat, Slot, Stage, State};
 
 /// A node rests twice as long after each drain that is given up, up to this.
 pub(super) const REST_MAX: Span = Span::minutes(24 * 60);

@@ -1,10 +1,9 @@
 //! Folds intents and their outcomes.
 
-use crate::{
-    event::*,
-    model::*,
-    state::{Answer, Eviction, EvictionStatus, Found, Inspection, Stage, State, Write},
-};
+use plimsoll_event::*;
+use plimsoll_model::*;
+
+use crate::{Answer, Eviction, EvictionStatus, Found, Inspection, Stage, State, Write};
 
 /// Long enough for the next poll to show what a write ran into.
 const REST_AFTER_CONFLICT: Span = Span::secs(1);

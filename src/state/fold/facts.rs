@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    model::*,
-    state::{Answer, EvictionStatus, Link, Stage, State},
-};
+use plimsoll_model::*;
+
+use crate::{Answer, EvictionStatus, Link, Stage, State};
 
 const RECLAIM_MEMORY: Span = Span::minutes(30 * 24 * 60);
 

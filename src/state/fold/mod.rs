@@ -7,8 +7,10 @@ mod facts;
 
 use std::sync::Arc;
 
+use plimsoll_event::*;
+use plimsoll_model::*;
+
 use super::{Link, Request, State};
-use crate::{event::*, model::*};
 
 impl State {
     pub fn apply(&mut self, record: &Record) {

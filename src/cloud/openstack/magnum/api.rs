@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_model::{GroupId, Taint};
 use reqwest::{Method, Url};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::{
-    cloud::{
-        SetupError,
-        openstack::{ApiError, Session, error::optional, session::Service},
-    },
-    model::{GroupId, Taint},
+    SetupError,
+    openstack::{ApiError, Session, error::optional, session::Service},
 };
 
 const SERVICE_TYPES: &[&str] =

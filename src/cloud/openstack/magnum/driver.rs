@@ -2,13 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use plimsoll_model::{Node, Text};
 use regex::Regex;
 
 use super::api::{Cluster, Summary};
-use crate::{
-    cloud::openstack::heat::is_uuid,
-    model::{Node, Text},
-};
+use crate::openstack::heat::is_uuid;
 
 const HEAT_GROUP_LABEL: &str = "magnum.openstack.org/nodegroup";
 const CLUSTER_API_GROUP_LABEL: &str = "node.cluster.x-k8s.io/nodegroup";

@@ -2,21 +2,20 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use plimsoll_model::{MachineId, Node, NodeName};
+
 use super::{
     Magnum,
     api::{Cluster, NodeGroup, Summary},
     driver::{Driver, group_label, group_of_server},
 };
 use crate::{
-    cloud::{
-        common::last_segment,
-        openstack::{
-            ApiError, Project,
-            heat::{Heat, StackMember, is_uuid},
-            nova::Server,
-        },
+    common::last_segment,
+    openstack::{
+        ApiError, Project,
+        heat::{Heat, StackMember, is_uuid},
+        nova::Server,
     },
-    model::{MachineId, Node, NodeName},
 };
 
 /// What is read once for all groups.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use plimsoll_model::Node;
 use tokio::time::Instant;
 
 use super::{api::NodeGroup, members::Member};
-use crate::model::Node;
 
 /// Longer than the reads of one look are apart, so that a race between them is not a failure.
 const STARVED_AFTER: Duration = Duration::from_secs(2);

@@ -15,6 +15,8 @@ use std::{
 };
 
 use async_trait::async_trait;
+use plimsoll_config::{Config, Settings};
+use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 
 use self::{
     api::{Api, Cluster, NodeGroup},
@@ -23,11 +25,7 @@ use self::{
     selection::Selection,
 };
 use super::{Credentials, Environment, Nova, Session, heat::Heat};
-use crate::{
-    cloud::{CloudError, Provider, SetupError, Victim},
-    config::{Config, Settings},
-    model::{GroupId, GroupSpec, Node, Observation},
-};
+use crate::{CloudError, Provider, SetupError, Victim};
 
 pub struct Magnum {
     api: Api,

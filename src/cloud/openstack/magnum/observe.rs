@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
+use plimsoll_model::*;
 use serde_json::json;
 
 use super::{
@@ -12,11 +13,8 @@ use super::{
     members::{Member, Phase, Survey, staying},
 };
 use crate::{
-    cloud::{
-        common::revision,
-        openstack::{ApiError, Flavor, classify, nova::NovaServerGroup},
-    },
-    model::*,
+    common::revision,
+    openstack::{ApiError, Flavor, classify, nova::NovaServerGroup},
 };
 
 const GROUPS_READ_AT_ONCE: usize = 8;

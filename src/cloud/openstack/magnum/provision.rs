@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use plimsoll_model::{GroupId, GroupSpec, Offering, Text};
 use serde_json::json;
 
 use super::{
@@ -9,10 +10,7 @@ use super::{
     api::{MARK, NodeGroup},
     members::{Survey, staying},
 };
-use crate::{
-    cloud::CloudError,
-    model::{GroupId, GroupSpec, Offering, Text},
-};
+use crate::CloudError;
 
 const ROLE: &str = "worker";
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use plimsoll_model::{FailureClass, GroupId};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -11,11 +12,8 @@ use super::{
     members::{Member, Phase, Survey, staying},
 };
 use crate::{
-    cloud::{
-        CloudError, Victim, check_resize,
-        common::{last_segment, size_without},
-    },
-    model::{FailureClass, GroupId},
+    CloudError, Victim, check_resize,
+    common::{last_segment, size_without},
 };
 
 const READ_BACK_PAUSE_MAX: Duration = Duration::from_secs(2);

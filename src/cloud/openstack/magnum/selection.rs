@@ -1,10 +1,9 @@
 //! Which of a cluster's node groups are scaled, and within what bounds.
 
+use plimsoll_config::{NodeSpec, Runtime};
+
 use super::api::{NodeGroup, Summary};
-use crate::{
-    cloud::{SetupError, node_specs},
-    config::{NodeSpec, Runtime},
-};
+use crate::{SetupError, node_specs};
 
 const CONTROL_PLANE_ROLE: &str = "master";
 

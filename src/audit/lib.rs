@@ -1,0 +1,49 @@
+//! Explains, replays and second-guesses a journal.
+
+mod export;
+mod history;
+mod lineage;
+mod log;
+mod meter;
+mod moment;
+pub mod phrase;
+mod plan;
+mod search;
+mod source;
+mod status;
+
+mod timeline;
+mod verify;
+mod whatif;
+mod why;
+
+pub use export::{Export, ExportQuery, export, restore};
+pub use history::{Envelopes, History, Live, Waypoint, open_directory};
+pub use log::{LogEntry, LogPage, LogQuery, log};
+pub use meter::Totals;
+pub use moment::Moment;
+pub use plan::{Forecast, GroupShape, PlanInput, plan};
+pub use plimsoll_event::Subject;
+use plimsoll_journal::JournalError;
+pub use source::{Client, Source, is_loopback, read_token};
+pub use status::{Detail, Status, StatusQuery, WaitingRow, status};
+pub use timeline::{Timeline, TimelineQuery};
+pub use verify::{Difference, Fault, Verification, verify};
+pub use whatif::{Comparison, what_if};
+pub use why::{Explanation, WhyQuery, why};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// The question is wrongly put.
+    #[error("{0}")]
+    Invalid(String),
+    /// The history does not hold what was asked about.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

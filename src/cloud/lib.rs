@@ -1,0 +1,59 @@
+//! One module for each cloud, behind one trait.
+
+#[cfg(feature = "aws")]
+pub mod aws;
+pub mod clusterapi;
+mod common;
+mod externalgrpc;
+#[cfg(feature = "gke")]
+pub mod google;
+mod ini;
+pub mod openstack;
+#[cfg(any(feature = "aws", feature = "gke"))]
+mod support;
+
+use std::sync::Arc;
+
+pub use common::Environment;
+use plimsoll_config::{Config, NodeSpec};
+pub use plimsoll_provider::*;
+
+/// Builds the configured provider and checks its credentials, changing nothing.
+pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+    match config.runtime.cloud_provider.as_deref() {
+        Some("externalgrpc") => externalgrpc::connect(config).await,
+        Some("magnum") => openstack::connect(config).await,
+        Some("clusterapi") => clusterapi::connect(config).await,
+        #[cfg(feature = "aws")]
+        Some("aws") => aws::connect(config).await,
+        #[cfg(feature = "gke")]
+        Some("gke" | "gce") => google::connect(config).await,
+        Some(other) => Err(SetupError::Invalid(format!(
+            "this build has no cloud provider {other:?}: use one of {}",
+            PROVIDERS.join(", ")
+        ))),
+        None => Err(SetupError::Invalid(format!(
+            "--cloud-provider is missing: use one of {}",
+            PROVIDERS.join(", ")
+        ))),
+    }
+}
+
+pub fn node_specs(specs: &[String]) -> Result<Vec<NodeSpec>, SetupError> {
+    let parse = |spec: &String| {
+        spec.parse().map_err(|why| SetupError::Invalid(format!("--nodes={spec}: {why}")))
+    };
+    specs.iter().map(parse).collect()
+}
+
+const PROVIDERS: &[&str] = &[
+    "externalgrpc",
+    "magnum",
+    "clusterapi",
+    #[cfg(feature = "aws")]
+    "aws",
+    #[cfg(feature = "gke")]
+    "gke",
+    #[cfg(feature = "gke")]
+    "gce",
+];

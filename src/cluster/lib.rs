@@ -1,0 +1,19 @@
+//! The Kubernetes API: facts in, actions out, and the lock that says who may act.
+
+pub mod api;
+mod connect;
+mod lease;
+mod marks;
+mod perform;
+mod permit;
+mod read;
+mod restart;
+mod rights;
+mod watch;
+
+pub use connect::{ConnectError, connect};
+pub use lease::{Leadership, LeaseError, lead};
+pub use perform::perform;
+pub use permit::Permit;
+pub use read::{ConvertError, PRIORITIES_NAME, convert, is_built_in};
+pub use watch::watch;

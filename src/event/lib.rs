@@ -1,0 +1,308 @@
+//! What the journal holds: facts, decisions, intents and outcomes.
+//!
+//! Names and fields are public. A new field needs `#[serde(default)]`, so that old journals open.
+
+mod action;
+mod codec;
+mod plan;
+mod reason;
+mod subject;
+mod wording;
+
+use std::sync::Arc;
+
+pub use action::*;
+pub use codec::DecodeError;
+pub use plan::*;
+use plimsoll_config::Settings;
+use plimsoll_model::*;
+pub use reason::*;
+use serde::{Deserialize, Serialize};
+pub use subject::Subject;
+pub use subject::{answered, subjects};
+
+/// An event at its place in the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: Seq,
+    /// Never earlier than the record before.
+    pub at: Timestamp,
+    pub actor: Actor,
+    /// Set on the output of a decider. Adjacent records with one basis are one decision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    pub event: Event,
+}
+
+/// Who decided, and the last record that it had read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    pub decider: Decider,
+    pub read: Seq,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Actor {
+    /// The process itself: its start, its settings and its clock.
+    Daemon,
+    PodWatcher,
+    Estimator,
+    NodegroupManager,
+    Evictor,
+    BackoffTracker,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Decider {
+    Backoff,
+    Manager,
+    Estimator,
+    /// The evictor's periodic look at every node.
+    Survey,
+    /// The evictor's work on the drains that are under way.
+    Drainer,
+}
+
+impl Decider {
+    pub fn actor(self) -> Actor {
+        match self {
+            Self::Backoff => Actor::BackoffTracker,
+            Self::Manager => Actor::NodegroupManager,
+            Self::Estimator => Actor::Estimator,
+            Self::Survey | Self::Drainer => Actor::Evictor,
+        }
+    }
+}
+
+#[derive(
+    Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Event {
+    /// A process began to lead. What it knew is stale until cluster and cloud are read again.
+    Started {
+        version: Text,
+    },
+    Configured {
+        settings: Arc<Settings>,
+    },
+    /// Only time has passed.
+    Tick {},
+
+    PodSeen {
+        pod: Arc<Pod>,
+    },
+    PodGone {
+        pod: ObjectKey,
+    },
+    NodeSeen {
+        node: Arc<Node>,
+    },
+    NodeGone {
+        node: NodeName,
+    },
+    ObjectSeen {
+        id: ObjectRef,
+        object: Arc<Object>,
+    },
+    ObjectGone {
+        id: ObjectRef,
+    },
+    RightsSeen {
+        rights: Rights,
+    },
+    /// Every kind has been listed whole, and is being watched.
+    ClusterSynced {},
+    ClusterLost {
+        message: Text,
+    },
+
+    GroupSeen {
+        group: Arc<Group>,
+    },
+    GroupGone {
+        group: GroupId,
+    },
+    GroupUnreadable {
+        group: GroupId,
+        message: Text,
+    },
+    /// A group's target, and the machines that differ from the last such event.
+    MachinesSeen {
+        group: GroupId,
+        target: u32,
+        changed: Vec<Machine>,
+        gone: Vec<MachineId>,
+        shortfall: Option<Failure>,
+    },
+    CloudSeen {
+        cloud: CloudInfo,
+    },
+    CatalogSeen {
+        catalog: Arc<[Offering]>,
+    },
+    NoticeSeen {
+        notice: Notice,
+    },
+    CloudSynced {},
+    CloudLost {
+        message: Text,
+    },
+
+    /// A claim on machines.
+    Planned {
+        plan: Arc<Plan>,
+    },
+    /// A claim on a new group.
+    GroupWanted {
+        spec: Arc<GroupSpec>,
+    },
+    /// These pods get no machine, for a reason that differs from the one given before.
+    PodsWaiting {
+        pods: Vec<ObjectKey>,
+        reason: Arc<WaitReason>,
+    },
+
+    /// The node's unneeded clock starts.
+    NodeUnneeded {
+        node: NodeName,
+    },
+    /// The node stays, for a reason that differs from the one given before.
+    NodeKept {
+        node: NodeName,
+        reason: KeepReason,
+    },
+    /// A claim on nodes, and on room for their pods.
+    MoveProposed {
+        proposal: Arc<Move>,
+    },
+    /// What the evictor would propose if it were not in its dry run.
+    MoveSuggested {
+        proposal: Arc<Move>,
+    },
+    /// A pass of compaction found nothing new to do.
+    CompactionPassed {},
+    /// A fresh read found nothing on the node that must not be lost.
+    NodeDrained {
+        node: NodeName,
+    },
+    DrainAbandoned {
+        node: NodeName,
+        reason: AbandonReason,
+    },
+
+    /// `claim` is the sequence number of the event that made it.
+    ClaimGranted {
+        claim: Seq,
+    },
+    ClaimRefused {
+        claim: Seq,
+        reason: Refusal,
+    },
+    /// The room that a plan or a move set aside is free again.
+    SlotClosed {
+        slot: SlotId,
+        reason: SlotEnd,
+    },
+    TemplateLearned {
+        group: GroupId,
+        template: Arc<Template>,
+    },
+    /// Machines did not become ready nodes in time, and are no longer waited for.
+    ScaleUpTimedOut {
+        group: GroupId,
+        machines: Vec<MachineId>,
+        unnamed: u32,
+    },
+    /// The cloud took a request to remove these machines, and has not acted on it.
+    RemovalLapsed {
+        group: GroupId,
+        machines: Vec<MachineId>,
+    },
+    /// Too many nodes are unready: nothing is added or removed.
+    Halted {
+        unready: Vec<NodeName>,
+        nodes: u32,
+        percentage_max: f64,
+    },
+    Resumed {},
+
+    /// On disk before the action is taken. Its sequence number is its id.
+    Intent {
+        action: Action,
+    },
+    Outcome {
+        intent: Seq,
+        action: Action,
+        outcome: Outcome,
+    },
+    /// The cloud has shown a write, or the settling time has passed without its doing so.
+    Settled {
+        intent: Seq,
+        group: GroupId,
+        confirmed: bool,
+    },
+
+    /// `cause` is the sequence number of the event that showed the failure.
+    BackedOff {
+        cause: Seq,
+        scope: Scope,
+        backoff: Backoff,
+    },
+}
+
+impl Event {
+    /// The last part of its NATS subject.
+    pub fn name(&self) -> &'static str {
+        self.into()
+    }
+}
+
+impl From<Action> for Event {
+    fn from(action: Action) -> Self {
+        Self::Intent { action }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub failure: Failure,
+    pub failed_at: Timestamp,
+    /// The length of this backoff, which the next one doubles.
+    pub delay: Span,
+    pub until: Timestamp,
+    /// For a server group: how many members its hosts were found to hold.
+    pub ceiling: Option<u32>,
+}

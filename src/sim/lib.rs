@@ -1,0 +1,250 @@
+//! A simulated cluster and cloud on a virtual clock, with the real deciders in charge.
+//!
+//! Time jumps from one timer to the next, and all chance comes from one seed, so a run is cheap and
+//! can be repeated exactly. A method that is given a name which the scenario has not added panics.
+
+mod check;
+mod cloud;
+mod cluster;
+mod demo;
+mod driver;
+mod timers;
+mod trial;
+mod world;
+
+use std::{collections::BTreeMap, fmt::Write, path::Path};
+
+pub use check::{Invariant, Violation};
+pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
+pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload};
+pub use demo::{Day, play_a_day};
+pub use driver::{Conditions, Recovery};
+use plimsoll_config::Settings;
+use plimsoll_event::{Action, Event, Record};
+use plimsoll_journal::{Journal, JournalError, Snapshot};
+use plimsoll_model::*;
+use plimsoll_state::State;
+pub use trial::{Fault, Trial};
+pub use world::{Totals, World};
+
+use self::{cluster::key_of, driver::Driver};
+
+const SPOT_TOLERATION: &str = "scheduling.cast.ai/spot";
+
+/// A Monday at midnight.
+pub const START: Timestamp = Timestamp(1_767_571_200_000);
+
+pub struct Sim {
+    pub world: World,
+    driver: Driver,
+}
+
+/// Setting the scene.
+impl Sim {
+    /// The daemon starts when time first passes.
+    pub fn new(settings: Settings) -> Self {
+        Self::starting_at(START, settings, 0)
+    }
+
+    pub fn starting_at(now: Timestamp, settings: Settings, seed: u64) -> Self {
+        Self { world: World::starting_at(now), driver: Driver::new(settings, seed) }
+    }
+
+    pub fn add_group(&mut self, group: SimGroup) {
+        self.world.cloud.add_group(group);
+    }
+
+    /// Adds machines that are ready nodes already.
+    pub fn add_nodes(&mut self, group: &str, count: u32) -> Vec<NodeName> {
+        let mut add = || {
+            let machine = self.world.cloud.adopt(group, None)?;
+            self.world.register(&machine, true)
+        };
+        (0..count).map(|_| add().unwrap_or_else(|| panic!("there is no group {group}"))).collect()
+    }
+
+    /// Adds a node as it is. It is unmanaged unless its group is one that has been added.
+    pub fn add_node(&mut self, node: Node, group: Option<&str>) {
+        let cloud = &mut self.world.cloud;
+        group.and_then(|group| cloud.adopt(group, Some(node.machine.clone())));
+        let limits = group.and_then(|group| cloud.group(group)).map(|g| &g.node.attach_limits);
+        self.world.cluster.register(node, limits.unwrap_or(&BTreeMap::new()), None);
+    }
+
+    pub fn add(&mut self, workload: Workload) {
+        self.world.cluster.add(workload);
+    }
+
+    /// Adds a replica that is already running on the node.
+    pub fn place(&mut self, workload: &str, node: &NodeName) -> ObjectKey {
+        let pod = self.world.cluster.place(&key_of(workload), node);
+        pod.unwrap_or_else(|| panic!("there is no workload {workload}, or no node {node}"))
+    }
+
+    pub fn scale(&mut self, workload: &str, replicas: u32) {
+        let scaled = self.world.cluster.scale(&key_of(workload), replicas);
+        scaled.unwrap_or_else(|| panic!("there is no workload {workload}"));
+    }
+
+    pub fn roll(&mut self, deployment: &str) {
+        let rolled = self.world.cluster.roll(&key_of(deployment));
+        rolled.unwrap_or_else(|| panic!("there is no Deployment {deployment}"));
+    }
+
+    /// Covers a workload's pods with a disruption budget of the same name.
+    pub fn add_budget(&mut self, workload: &str, availability: Availability) {
+        let key = key_of(workload);
+        let selector = Selector::equals("app", key.name.clone());
+        self.world.cluster.add_budget(key, selector, availability);
+    }
+
+    pub fn configure(&mut self, settings: Settings) {
+        self.driver.configure(settings, self.now());
+    }
+}
+
+/// Faults.
+impl Sim {
+    pub fn conditions(&mut self) -> &mut Conditions {
+        &mut self.driver.conditions
+    }
+
+    /// The daemon stays down until [`Self::start`]. Calls that it has made still take effect.
+    pub fn crash(&mut self, recovery: Recovery) {
+        self.driver.crash(recovery, self.now());
+    }
+
+    pub fn start(&mut self) {
+        self.driver.start(self.now());
+    }
+
+    pub fn restart(&mut self) {
+        self.crash(Recovery::Whole);
+        self.start();
+    }
+
+    /// Holds back the watch of one kind, without the daemon's knowing.
+    pub fn stall_watch(&mut self, kind: Kind, span: Span) {
+        self.driver.stall_watch(kind, self.now() + span);
+    }
+
+    /// Closes every watch. The cluster is listed again after the outage.
+    pub fn drop_watches(&mut self, outage: Span) {
+        self.driver.drop_watches(self.now(), outage);
+    }
+
+    pub fn lose_cloud(&mut self, outage: Span) {
+        self.driver.lose_cloud(self.now(), outage);
+    }
+
+    /// Moves the daemon's clock, and nobody else's.
+    pub fn shift_clock(&mut self, millis: i64) {
+        self.driver.shift_clock(millis);
+    }
+
+    /// Someone else sets a group's size.
+    pub fn resize(&mut self, group: &str, target: u32) {
+        self.world.cloud.resize(group, target);
+        self.driver.checker.note_foreign_resize(self.world.now());
+    }
+}
+
+/// Letting time pass.
+impl Sim {
+    pub fn run_for(&mut self, span: Span) {
+        self.run_to(self.now() + span);
+    }
+
+    pub fn run_to(&mut self, end: Timestamp) {
+        while self.step(end) {}
+    }
+
+    /// Stops after the first step at which the condition holds, and says whether there was one.
+    #[must_use]
+    pub fn run_until(&mut self, limit: Span, mut condition: impl FnMut(&Self) -> bool) -> bool {
+        let end = self.now() + limit;
+        while self.step(end) {
+            if condition(self) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Does the next thing that is due by `end`. With none, it moves the clock there.
+    fn step(&mut self, end: Timestamp) -> bool {
+        if !self.driver.has_ever_run() {
+            self.world.cluster.control();
+            self.start();
+        }
+        let Self { world, driver } = self;
+        driver.sense(world);
+        let (now, worlds_turn, drivers_turn) = (world.now(), world.next(), driver.next());
+        let next = worlds_turn.min(drivers_turn);
+        if next > now || worlds_turn <= now {
+            world.advance_to(next.min(end).max(now));
+        } else {
+            driver.step(world);
+        }
+        next <= end
+    }
+}
+
+/// What came of it.
+impl Sim {
+    pub fn now(&self) -> Timestamp {
+        self.world.now()
+    }
+
+    pub fn state(&self) -> &State {
+        &self.driver.store.state
+    }
+
+    /// The present journal.
+    pub fn records(&self) -> &[Record] {
+        &self.driver.store.records
+    }
+
+    /// Every intent in it.
+    pub fn actions(&self) -> impl DoubleEndedIterator<Item = (Timestamp, &Action)> {
+        self.records().iter().filter_map(|record| match &record.event {
+            Event::Intent { action } => Some((record.at, action)),
+            _ => None,
+        })
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.world.totals()
+    }
+
+    /// The first breach of an invariant, once every decision so far has been recomputed.
+    pub fn verify(&mut self) -> Result<(), Violation> {
+        self.driver.checker.replay(&self.driver.store.records);
+        self.driver.checker.violation.clone().map_or(Ok(()), Err)
+    }
+
+    /// What the autoscaler still has to do before the world is at rest.
+    pub fn unfinished_business(&self) -> Option<String> {
+        check::unfinished_business(&self.world, &self.driver.settings)
+    }
+
+    /// The journal without its ticks, a record to a line.
+    pub fn story(&self) -> String {
+        let records = self.records().iter().filter(|r| !matches!(r.event, Event::Tick {}));
+        records.fold(String::new(), |mut story, Record { seq, at, event, .. }| {
+            let _ = writeln!(story, "{seq:>6} {:>12} {event}", at.since(START));
+            story
+        })
+    }
+
+    /// Writes the present journal into a data directory that has none.
+    pub fn write_journal(&self, directory: &Path) -> Result<(), JournalError> {
+        let mut journal = Journal::create(directory, &Snapshot::empty())?;
+        // A commit costs far more than a record, so each holds ten minutes.
+        let period = |record: &Record| record.at.0 / 600_000;
+        for commit in self.records().chunk_by(|one, next| period(one) == period(next)) {
+            journal.append_unsynced(commit)?;
+        }
+        journal.sync()
+    }
+}

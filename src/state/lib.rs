@@ -1,0 +1,106 @@
+//! The fold from events to everything that the deciders know.
+//!
+//! A [`State`] is built of persistent maps, so a clone is cheap and shares its structure.
+
+mod cloud;
+mod cluster;
+mod codec;
+mod fold;
+mod input;
+mod work;
+
+use std::sync::Arc;
+
+pub use cloud::*;
+pub use cluster::*;
+use imbl::OrdMap;
+pub use input::Input;
+use plimsoll_config::Settings;
+use plimsoll_event::*;
+use plimsoll_model::*;
+use serde::{Deserialize, Serialize};
+pub use work::*;
+
+/// For look-ups only: nothing may depend on its order.
+type Index<K, V> =
+    imbl::GenericHashMap<K, V, rustc_hash::FxBuildHasher, imbl::shared_ptr::DefaultSharedPtr>;
+
+/// A snapshot is this value, serialised.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, remote = "Self")]
+pub struct State {
+    /// The last record folded.
+    pub seq: Seq,
+    pub now: Timestamp,
+    /// When the present leader started.
+    pub started: Timestamp,
+    /// Its version.
+    pub version: Text,
+    pub settings: Arc<Settings>,
+    pub cluster: Cluster,
+    pub cloud: Cloud,
+    pub work: Work,
+    pub backoffs: OrdMap<Scope, Backoff>,
+    /// Failures that the backoff tracker has yet to answer, by the record that showed each.
+    pub failures: OrdMap<Seq, (GroupId, Failure)>,
+    pub halted: bool,
+}
+
+impl State {
+    /// Whether cluster and cloud have both been read whole. Nothing is decided otherwise.
+    pub fn is_synced(&self) -> bool {
+        self.cluster.link == Link::Synced && self.cloud.link == Link::Synced
+    }
+
+    pub fn group_of(&self, node: &Node) -> Option<&Arc<GroupState>> {
+        self.cloud.group_of(&node.machine).filter(|_| !node.is_control_plane())
+    }
+
+    /// Brings [`NodeState::group`] up to date.
+    fn note_group(&mut self, node: &Node) {
+        let group = self.group_of(node).map(|group| group.group.id.clone());
+        if let Some(entry) = self.cluster.node_mut(&node.name) {
+            entry.group = group;
+        }
+    }
+
+    fn note_group_of(&mut self, machine: &MachineId) {
+        self.cluster.nodes_naming(machine).iter().for_each(|node| self.note_group(node));
+    }
+
+    pub fn node_of(&self, machine: &MachineId) -> Option<&Arc<NodeState>> {
+        self.cluster.node_of(machine)
+    }
+
+    /// Whether the cloud is expected to change soon, and so should be polled briskly.
+    pub fn awaits_cloud(&self) -> bool {
+        !self.work.creations.is_empty()
+            || self.work.slots.values().any(|slot| slot.node.is_none())
+            || self.cloud.groups.values().any(|group| group.write.is_some())
+            || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for State {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut state = Self::deserialize(deserializer)?;
+        state.cluster.nodes.clone().values().for_each(|entry| state.note_group(&entry.node));
+        Ok(state)
+    }
+}
+
+/// Whether what is known of the cluster, or of the cloud, is current.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    #[default]
+    Unread,
+    Synced,
+    Lost(Text),
+}

@@ -1,0 +1,157 @@
+//! Logs, metrics, traces and Kubernetes Events. All are derived from the journal's records.
+
+mod counters;
+mod gauges;
+mod logs;
+mod otlp;
+mod report;
+mod traces;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use counters::{Counters, Timings};
+use gauges::Readings;
+pub use logs::init_logs;
+use opentelemetry::{metrics::MeterProvider, trace::TracerProvider};
+use opentelemetry_sdk::{metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use plimsoll_config::Runtime;
+use plimsoll_event::{Decider, Record};
+use plimsoll_model::Seq;
+use plimsoll_state::State;
+pub use report::Reporter;
+use traces::Traces;
+
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TelemetryError(String);
+
+#[derive(Clone)]
+pub struct Telemetry(Arc<Inner>);
+
+struct Inner {
+    registry: prometheus::Registry,
+    meters: SdkMeterProvider,
+    readings: Arc<Mutex<Readings>>,
+    counters: Mutex<Counters>,
+    timings: Timings,
+    tracing: Option<(SdkTracerProvider, Mutex<Traces>)>,
+}
+
+impl Telemetry {
+    /// Exports over OTLP too if the `OTEL_*` variables name an endpoint. Needs a Tokio runtime.
+    pub fn start(runtime: &Runtime) -> Result<Self, TelemetryError> {
+        let registry = prometheus::Registry::new();
+        // The names are Cluster Autoscaler's to the letter, so nothing may be added to them.
+        let scraped = opentelemetry_prometheus::exporter()
+            .with_registry(registry.clone())
+            .without_counter_suffixes()
+            .without_units()
+            .without_target_info()
+            .scope_info_enabled(false)
+            .build()
+            .map_err(|error| TelemetryError(format!("cannot set up metrics: {error}")))?;
+        let resource = otlp::resource(runtime);
+        let mut meters =
+            SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scraped);
+        if let Some(exporter) = otlp::metric_exporter()? {
+            meters = meters.with_periodic_exporter(exporter);
+        }
+        let tracing = otlp::span_exporter()?.map(|exporter| {
+            let provider = SdkTracerProvider::builder().with_resource(resource);
+            let provider = provider.with_batch_exporter(exporter).build();
+            let traces = Traces::new(provider.tracer("plimsoll"));
+            (provider, Mutex::new(traces))
+        });
+        let meters = meters.build();
+        let meter = meters.meter("plimsoll");
+        Ok(Self(Arc::new(Inner {
+            registry,
+            readings: gauges::register(&meter, runtime.emit_per_nodegroup_metrics),
+            counters: Mutex::new(Counters::new(&meter)),
+            timings: Timings::new(&meter),
+            meters,
+            tracing,
+        })))
+    }
+
+    /// Takes each new batch of records once, with the state that it led to.
+    pub fn observe(&self, records: &[Record], state: &State) {
+        let before = std::mem::replace(&mut lock(&self.0.readings).state, Arc::new(state.clone()));
+        let mut counters = lock(&self.0.counters);
+        for record in records {
+            logs::log(record);
+            counters.count(record, &before, state);
+        }
+        if let Some((_, traces)) = &self.0.tracing {
+            lock(traces).observe(records, state);
+        }
+    }
+
+    /// The W3C trace context of a recent record that is part of a scale-up.
+    pub fn traceparent(&self, seq: Seq) -> Option<String> {
+        lock(&self.0.tracing.as_ref()?.1).traceparent(seq)
+    }
+
+    /// In Prometheus' text format. It looks at every node, so it is no work for an async thread.
+    pub fn metrics(&self) -> String {
+        let families = self.0.registry.gather();
+        prometheus::TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+    }
+
+    pub fn set_leader(&self, leader: bool) {
+        lock(&self.0.readings).leader = leader;
+    }
+
+    pub fn set_journal_bytes(&self, bytes: u64) {
+        lock(&self.0.readings).journal_bytes = bytes;
+    }
+
+    pub fn set_bus_lag(&self, records: u64) {
+        lock(&self.0.readings).bus_lag = records;
+    }
+
+    /// A decider took a look, which took this long.
+    pub fn decided(&self, decider: Decider, took: Duration) {
+        lock(&self.0.readings).note_activity(decider);
+        self.0.timings.decided(decider, took);
+    }
+
+    /// The journal committed a batch, which took this long.
+    pub fn committed(&self, took: Duration) {
+        self.0.timings.committed(took);
+    }
+
+    /// Sends what is still buffered, but does not wait long for a dead collector.
+    pub async fn shutdown(&self) {
+        let (traces, metrics) = (self.0.clone(), self.0.clone());
+        let flushed = futures::future::join(
+            detached(move || {
+                if let Some((provider, traces)) = &traces.tracing {
+                    lock(traces).abandon();
+                    let _ = provider.shutdown();
+                }
+            }),
+            detached(move || drop(metrics.meters.shutdown())),
+        );
+        let _ = tokio::time::timeout(FLUSH_TIME, flushed).await;
+    }
+}
+
+/// On a thread of its own, because a runtime that is stopping waits for its blocking tasks.
+async fn detached(work: impl FnOnce() + Send + 'static) {
+    let (done, finished) = tokio::sync::oneshot::channel();
+    let _ = std::thread::Builder::new().spawn(move || {
+        work();
+        done.send(())
+    });
+    let _ = finished.await;
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
