@@ -8,6 +8,7 @@ mod cloud;
 mod cluster;
 mod demo;
 mod driver;
+mod settling;
 mod timers;
 mod trial;
 mod world;
@@ -18,7 +19,7 @@ pub use check::{Invariant, Violation};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
 pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload};
 pub use demo::{Day, play_a_day};
-pub use driver::{Conditions, Recovery};
+pub use driver::{Conditions, Recovery, Wiring};
 use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Record};
 use plimsoll_journal::{Journal, JournalError, Snapshot};
@@ -109,6 +110,10 @@ impl Sim {
         &mut self.driver.conditions
     }
 
+    pub fn rewire(&mut self, wiring: Wiring) {
+        self.driver.checker.wiring = wiring;
+    }
+
     /// The daemon stays down until [`Self::start`]. Calls that it has made still take effect.
     pub fn crash(&mut self, recovery: Recovery) {
         self.driver.crash(recovery, self.now());
@@ -139,7 +144,7 @@ impl Sim {
 
     /// Moves the daemon's clock, and nobody else's.
     pub fn shift_clock(&mut self, millis: i64) {
-        self.driver.shift_clock(millis);
+        self.driver.shift_clock(millis, self.now());
     }
 
     /// Someone else sets a group's size.
@@ -221,11 +226,6 @@ impl Sim {
     pub fn verify(&mut self) -> Result<(), Violation> {
         self.driver.checker.replay(&self.driver.store.records);
         self.driver.checker.violation.clone().map_or(Ok(()), Err)
-    }
-
-    /// What the autoscaler still has to do before the world is at rest.
-    pub fn unfinished_business(&self) -> Option<String> {
-        check::unfinished_business(&self.world, &self.driver.settings)
     }
 
     /// The journal without its ticks, a record to a line.

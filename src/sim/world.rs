@@ -6,8 +6,8 @@ use plimsoll_provider::CloudError;
 use serde::Serialize;
 
 use super::{
-    cloud::{Change, Cloud},
-    cluster::Cluster,
+    cloud::{Change, Cloud, SimGroup},
+    cluster::{Cluster, Controller, Host},
 };
 
 #[derive(Default)]
@@ -93,7 +93,28 @@ impl World {
         Some(name)
     }
 
-    pub(super) fn perform(&mut self, action: &Action) -> Outcome {
+    pub(super) fn group_of(&self, host: &Host) -> Option<&SimGroup> {
+        self.cloud.group(&self.cloud.machine(&host.node.machine)?.group)
+    }
+
+    pub(super) fn is_spot(&self, host: &Host) -> bool {
+        self.group_of(host).is_some_and(|group| group.group.spot)
+    }
+
+    /// One more machine of a group, as a ready node with its DaemonSets' pods.
+    pub(super) fn next_host(&self, group: &SimGroup) -> Host {
+        let node = Node { ready: true, ..group.node_for(&"vm-next".into(), self.now) };
+        let mut host = Host::new(node, &group.node.attach_limits);
+        for daemon in self.cluster.workloads().filter(|w| w.controller == Controller::DaemonSet) {
+            let pod = Pod { spec: Shared::new(daemon.spec.clone()), ..Default::default() };
+            if self.cluster.filter(&pod, None).admits(&host) {
+                host.put(pod.into());
+            }
+        }
+        host
+    }
+
+    pub fn perform(&mut self, action: &Action) -> Outcome {
         let Self { cloud, cluster, .. } = self;
         let result = match action {
             Action::Grow { group, from, to } => cloud.grow(group, *from, *to),

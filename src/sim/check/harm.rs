@@ -16,7 +16,7 @@ pub(super) fn of(
     action: &Action,
     world: &World,
     settings: &Settings,
-    clock_has_jumped: bool,
+    clock_jump: Option<Timestamp>,
 ) -> Option<Harm> {
     // A machine that is about to be reclaimed takes its pods with it whatever is done.
     let is_saveable = |host: &&Host| {
@@ -27,9 +27,8 @@ pub(super) fn of(
             let hosts = machines.iter().filter_map(|machine| world.cluster.host_of(machine));
             let hosts: Vec<_> = hosts.filter(is_saveable).collect();
             let pods = || hosts.iter().flat_map(|host| &host.pods).filter(|p| !p.is_resident());
-            broken_budget(pods().map(|pod| &**pod), world).or_else(|| {
-                hosts.iter().find_map(|host| killed(host, world, settings, clock_has_jumped))
-            })
+            broken_budget(pods().map(|pod| &**pod), world)
+                .or_else(|| hosts.iter().find_map(|host| killed(host, world, settings, clock_jump)))
         }
         Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
             let pod = world.cluster.exactly(pod).filter(|pod| pod.deleting.is_none())?;
@@ -44,10 +43,18 @@ pub(super) fn of(
     }
 }
 
-fn killed(host: &Host, world: &World, settings: &Settings, clock_has_jumped: bool) -> Option<Harm> {
+fn killed(
+    host: &Host,
+    world: &World,
+    settings: &Settings,
+    clock_jump: Option<Timestamp>,
+) -> Option<Harm> {
     let matters = |pod: &Pod| match pod.deleting {
-        // With a wrong clock there is no telling a pod that is stopping from one that is stuck.
-        Some(deadline) => host.node.ready && world.now() < deadline && !clock_has_jumped,
+        Some(deadline) => {
+            // A clock that jumps while a pod is stopping makes it look stuck.
+            let is_mistimed = clock_jump.is_some_and(|jump| deadline <= jump + pod.spec.grace());
+            host.node.ready && world.now() < deadline && !is_mistimed
+        }
         None => pod.spec.priority >= settings.expendable_pods_priority_cutoff,
     };
     let pod = host.pods.iter().find(|pod| !pod.is_resident() && matters(pod))?;
@@ -65,7 +72,7 @@ fn broken_budget<'a>(lost: impl Iterator<Item = &'a Pod>, world: &'a World) -> O
     Some((Invariant::Budgets, format!("too few pods are left for budget {budget}")))
 }
 
-fn must_stay(pod: &Pod, world: &World, settings: &Settings) -> Option<&'static str> {
+pub(super) fn must_stay(pod: &Pod, world: &World, settings: &Settings) -> Option<&'static str> {
     let marks = &pod.spec.marks;
     let is_expendable = pod.spec.priority < settings.expendable_pods_priority_cutoff;
     let is_unguarded_system_pod = pod.key.namespace == "kube-system"

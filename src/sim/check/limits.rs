@@ -6,7 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::Action;
 use plimsoll_model::*;
 
-use crate::{Life, SimGroup, World};
+use crate::{Host, Life, SimGroup, World};
 
 /// A total, and the range that the settings allow it.
 struct Gauge {
@@ -16,7 +16,7 @@ struct Gauge {
     max: i64,
 }
 
-fn group_bounds(group: &Group, settings: &Settings) -> RangeInclusive<u32> {
+pub(super) fn group_bounds(group: &Group, settings: &Settings) -> RangeInclusive<u32> {
     let pool = settings.policy.node_pools.iter().find(|pool| *pool.name == *group.id);
     let min = pool.and_then(|pool| pool.min_count).unwrap_or(group.min);
     min..=pool.and_then(|pool| pool.max_count).unwrap_or(group.max)
@@ -69,6 +69,24 @@ fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [
 
 pub(super) fn may_grow(group: &SimGroup, world: &World, settings: &Settings) -> bool {
     gauges(group, 1, world, settings).iter().all(|gauge| gauge.amount <= gauge.max)
+}
+
+/// Whether the nodes that would be left meet every minimum.
+pub(super) fn may_shrink(
+    gone: &Host,
+    group: &SimGroup,
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let [size, _, cores, memory] = gauges(group, 0, world, settings);
+    let mut left = Resources::default();
+    let mut members = 0;
+    for host in world.cluster.hosts().filter(|host| host.node.name != gone.node.name) {
+        left += &host.node.capacity;
+        members +=
+            i64::from(world.group_of(host).is_some_and(|own| own.group.id == group.group.id));
+    }
+    members >= size.min && left.cpu / 1000 >= cores.min && left.memory / GIB >= memory.min
 }
 
 pub(super) fn ceiling_passed(id: &GroupId, world: &World, settings: &Settings) -> Option<String> {

@@ -2,20 +2,22 @@
 //! deciders.
 
 mod harm;
+mod headroom;
 mod limits;
 mod orders;
 mod replay;
 mod rest;
+mod surplus;
 
 use std::fmt;
 
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
-pub(super) use rest::{looks_like_an_outage, unfinished_business};
+pub(super) use rest::{leftovers, looks_like_an_outage, unfinished_business};
 use serde::Serialize;
 
-use super::{World, driver::Store};
+use super::{Wiring, World, driver::Store};
 
 /// How long a change that the autoscaler did not make can go unseen under the worst conditions.
 const BLIND_SPELL: Span = Span::secs(90);
@@ -33,7 +35,8 @@ pub enum Invariant {
     Orders,
     /// Every effect has an earlier, durable intent, and a replay gives the same decisions.
     Journal,
-    /// Without faults, what can run does, nothing of ours is left behind, and changes end.
+    /// Without faults, what can run does, what can go does, nothing of ours is left behind, and
+    /// changes end.
     Settles,
 }
 
@@ -56,18 +59,19 @@ pub(super) struct Effect {
     pub action: Action,
     history: u32,
     clock_jumps: u32,
-    /// The pending pods that an order is for.
-    pods: Vec<Uid>,
+    stated: orders::Stated,
 }
 
 #[derive(Default)]
 pub(super) struct Checker {
     /// The first, since the rest may follow from it.
     pub violation: Option<Violation>,
+    pub wiring: Wiring,
     orders: orders::Orders,
     /// Until then, a limit may be passed because of what the autoscaler cannot know.
     blind_until: Timestamp,
     clock_jumps: u32,
+    last_clock_jump: Option<Timestamp>,
     /// The decisions up to here have been recomputed.
     replayed: Seq,
 }
@@ -82,13 +86,14 @@ impl Checker {
         self.orders.clear();
     }
 
-    pub fn note_clock_jump(&mut self) {
+    pub fn note_clock_jump(&mut self, now: Timestamp) {
+        self.last_clock_jump = Some(now);
         self.clock_jumps += 1;
         self.orders.clear();
     }
 
     pub fn replay(&mut self, records: &[Record]) {
-        if let Err(violation) = replay::recompute(records, self.replayed) {
+        if let Err(violation) = replay::recompute(records, self.replayed, self.wiring) {
             self.violation.get_or_insert(violation);
         }
         self.replayed = records.len() as Seq;
@@ -111,15 +116,13 @@ impl Checker {
         if !matches!(record, Some(Event::Intent { action: intended }) if intended == action) {
             self.report(Invariant::Journal, now, format!("no intent on disk to {action}"));
         }
-        let slots = store.state.work.slots.values();
-        let seats = slots.filter(|slot| slot.order == Some(intent) && slot.serves.is_none());
-        let pods = seats.flat_map(|slot| &slot.seats).map(|seat| seat.pod.uid.clone()).collect();
+
         Effect {
             intent,
             action: action.clone(),
             history: store.history,
             clock_jumps: self.clock_jumps,
-            pods,
+            stated: orders::Stated::of(intent, store),
         }
     }
 
@@ -132,12 +135,14 @@ impl Checker {
         history: u32,
     ) -> Outcome {
         let (action, now) = (&effect.action, world.now());
-        let harm = harm::of(action, world, settings, self.clock_jumps > 0);
+        let harm = harm::of(action, world, settings, self.last_clock_jump);
         let size = action.group().map(|group| world.cloud.target(group));
         let takes_capacity = limits::takes_capacity(action, world);
-        let outcome = world.perform(action);
+        let outcome = (self.wiring.perform)(world, action);
         let mut found = harm.filter(|_| outcome == Outcome::Done {});
-        if let Some(group) = action.group().filter(|g| size != Some(world.cloud.target(g))) {
+        if let Some((group, size)) = action.group().zip(size)
+            && size != world.cloud.target(group)
+        {
             if effect.history != history {
                 // The journal that held its intent is lost, so to the daemon it is a stranger's.
                 self.note_foreign_resize(now);
@@ -145,7 +150,7 @@ impl Checker {
             let (limit, repeat) = match action {
                 Action::Grow { .. } => (
                     limits::ceiling_passed(group, world, settings),
-                    self.orders.place(effect, group, world),
+                    self.orders.place(effect, (group, size), world, settings),
                 ),
                 _ => {
                     self.orders.forget(group);

@@ -1,11 +1,48 @@
-//! Invariant 4: nothing is bought for a pod whose machine is on its way and doing well.
+//! Invariant 4: nothing is bought for a need that a machine on its way already meets.
 
 use std::collections::BTreeSet;
 
+use plimsoll_config::Settings;
+use plimsoll_event::{Event, Purpose, Record};
 use plimsoll_model::*;
 
-use super::Effect;
-use crate::{Life, World};
+use super::{Effect, headroom, limits};
+use crate::{Life, World, driver::Store};
+
+/// What the daemon says that an order is for. Whether it was needed is judged by the world.
+#[derive(Clone, Default)]
+pub(super) struct Stated {
+    /// Pods that wait, and pods that a move is to evict.
+    pods: Vec<Uid>,
+    /// How many machines are to bring the group up to its minimum.
+    minimum: u32,
+    /// If some are for headroom: the last change to a pod or a node that their plan had read.
+    headroom: Option<Seq>,
+}
+
+impl Stated {
+    pub fn of(intent: Seq, store: &Store) -> Self {
+        let mut stated = Self::default();
+        for (id, slot) in store.state.work.slots.iter().filter(|(_, s)| s.order == Some(intent)) {
+            stated.pods.extend(slot.seats.iter().map(|seat| seat.pod.uid.clone()));
+            match slot.purpose {
+                Purpose::GroupMinimum => stated.minimum += 1,
+                Purpose::Headroom => stated.headroom = last_change_read(id.claim, &store.records),
+                _ => {}
+            }
+        }
+        stated
+    }
+}
+
+fn last_change_read(plan: Seq, records: &[Record]) -> Option<Seq> {
+    let read = &records[..records[plan as usize - 1].basis?.read as usize];
+    let is_change = |record: &&Record| {
+        use Event::*;
+        matches!(record.event, PodSeen { .. } | PodGone { .. } | NodeSeen { .. } | NodeGone { .. })
+    };
+    read.iter().rfind(is_change).map(|record| record.seq)
+}
 
 #[derive(Default)]
 pub(super) struct Orders(Vec<Order>);
@@ -14,9 +51,11 @@ struct Order {
     intent: Seq,
     history: u32,
     group: GroupId,
-    pods: Vec<Uid>,
+    stated: Stated,
     /// All that the group was then waiting for, since any of them may answer any order.
     machines: Vec<MachineId>,
+    /// With these machines, the headroom is whole.
+    fills_headroom: bool,
 }
 
 impl Orders {
@@ -28,30 +67,75 @@ impl Orders {
         self.0.retain(|order| order.group != *group);
     }
 
-    /// Notes an order that has just taken effect, and says how it repeats an earlier one.
-    pub fn place(&mut self, effect: &Effect, group: &GroupId, world: &World) -> Option<String> {
+    /// Notes an order that has just taken effect, and says why it was not needed.
+    pub fn place(
+        &mut self,
+        effect: &Effect,
+        (group, size_before): (&GroupId, u32),
+        world: &World,
+        settings: &Settings,
+    ) -> Option<String> {
         let is_booting =
             |id: &MachineId| world.cloud.machine(id).is_some_and(|m| m.life == Life::Booting);
         self.0.retain(|order| order.machines.iter().all(is_booting));
-        let repeated = self.repeated(effect, world).map(|order| {
-            format!("its pods already have machines on their way, from #{}", order.intent)
-        });
+        let fault = (self.repeats_pods(effect, world))
+            .or_else(|| self.repeats_headroom(effect))
+            .or_else(|| passes_minimum(effect, (group, size_before), world, settings));
+
         let is_awaited = |id: &MachineId| world.cluster.host_of(id).is_none_or(|h| !h.node.ready);
         let members = world.cloud.machines(group).filter(|machine| machine.is_member());
         let machines: Vec<_> = members.map(|m| m.id.clone()).filter(is_awaited).collect();
         if machines.iter().all(is_booting) {
-            let (intent, history, pods) = (effect.intent, effect.history, effect.pods.clone());
-            self.0.push(Order { intent, history, group: group.clone(), pods, machines });
+            self.0.push(Order {
+                intent: effect.intent,
+                history: effect.history,
+                group: group.clone(),
+                stated: effect.stated.clone(),
+                fills_headroom: fills_headroom(group, machines.len(), world, settings),
+                machines,
+            });
         }
-        repeated
+        fault
     }
 
-    fn repeated(&self, effect: &Effect, world: &World) -> Option<&Order> {
-        let pods: BTreeSet<_> = effect.pods.iter().collect();
-        let order = self.0.iter().find(|order| order.pods.iter().any(|pod| pods.contains(pod)))?;
+    fn repeats_pods(&self, effect: &Effect, world: &World) -> Option<String> {
+        let pods: BTreeSet<_> = effect.stated.pods.iter().collect();
+        let shares_a_pod = |order: &&Order| order.stated.pods.iter().any(|pod| pods.contains(pod));
+        let order = self.0.iter().find(shares_a_pod)?;
         // Without the journal the packing is not known, so only buying all of it again is a fault.
-        let covered: BTreeSet<_> = self.0.iter().flat_map(|order| &order.pods).collect();
+        let covered: BTreeSet<_> = self.0.iter().flat_map(|order| &order.stated.pods).collect();
         let is_all_again = covered == pods && world.cluster.pending().len() == pods.len();
-        (order.history == effect.history || is_all_again).then_some(order)
+        (order.history == effect.history || is_all_again)
+            .then(|| format!("its pods already have machines on their way, from #{}", order.intent))
     }
+
+    fn repeats_headroom(&self, effect: &Effect) -> Option<String> {
+        let cluster = Some((effect.history, effect.stated.headroom?));
+        let order = self.0.iter().find(|order| {
+            order.fills_headroom && order.stated.headroom.map(|seq| (order.history, seq)) == cluster
+        })?;
+        Some(format!("the headroom already has machines on their way, from #{}", order.intent))
+    }
+}
+
+fn fills_headroom(group: &GroupId, machines: usize, world: &World, settings: &Settings) -> bool {
+    let Some(group) = world.cloud.group(group) else { return false };
+    headroom::buffers(world, settings).iter().all(|buffer| {
+        let coming = buffer.pieces_on_new(group, &world.next_host(group)) * machines as i64;
+        buffer.shortfall(world.cluster.hosts()) <= coming
+    })
+}
+
+fn passes_minimum(
+    effect: &Effect,
+    (group, size_before): (&GroupId, u32),
+    world: &World,
+    settings: &Settings,
+) -> Option<String> {
+    let group = &world.cloud.group(group)?.group;
+    let short = limits::group_bounds(group, settings).start().saturating_sub(size_before);
+    let bought = effect.stated.minimum;
+    // A group that is sold whole is filled up under the same purpose.
+    (bought > short && !group.options.all_or_nothing)
+        .then(|| format!("{bought} machines are for a minimum that lacked {short}"))
 }

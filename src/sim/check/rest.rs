@@ -3,62 +3,87 @@
 use plimsoll_config::Settings;
 use plimsoll_model::*;
 
-use super::limits::may_grow;
-use crate::{Controller, Host, Life, SPOT_TOLERATION, SimGroup, World};
+use super::{headroom, limits, surplus};
+use crate::{Host, Life, SPOT_TOLERATION, SimGroup, World};
 
 /// The first thing that the autoscaler has left undone.
 pub(crate) fn unfinished_business(world: &World, settings: &Settings) -> Option<String> {
+    leftovers(world, settings)
+        .or_else(|| unmet_demand(world, settings))
+        .or_else(|| surplus::node_that_could_go(world, settings))
+}
+
+/// Marks, machines and groups of ours that have outlived their use. A halt excuses none of them.
+pub(crate) fn leftovers(world: &World, settings: &Settings) -> Option<String> {
     let World { cluster, cloud, .. } = world;
-    let stranded = cluster.pending().find_map(|pod| {
-        let group = cloud.groups().find(|group| could_run(pod, group, world, settings))?;
-        Some(format!("pod {} waits, and group {} could run it", pod.key, group.group.id))
-    });
-    let marked = cluster.hosts().find_map(|Host { node, .. }| {
-        let taint = [DRAIN_TAINT, CANDIDATE_TAINT].into_iter().find(|key| node.has_taint(key));
-        Some(format!(
-            "node {} still has {}",
-            node.name,
-            taint.or(node.cordoned.then_some("a cordon"))?
-        ))
-    });
-    let shrinkable = cloud.groups().map(|g| &g.group).filter(|g| cloud.target(&g.id) > g.min);
-    let mut machines = shrinkable.flat_map(|group| cloud.machines(&group.id));
-    let failed = machines.find(|machine| matches!(machine.life, Life::Failed(_)));
-    let failed = failed.map(|machine| format!("failed machine {} is still there", machine.id));
-    let mut made = cloud.groups().map(|g| &g.group).filter(|group| group.created_as.is_some());
-    let empty = made.find(|group| cloud.machines(&group.id).next().is_none());
-    let empty = empty.map(|group| format!("group {} of ours is empty", group.id));
-    stranded.or(marked).or(failed).or(empty)
-}
-
-/// Without the journal, nodes that never worked cannot be told from an outage, which halts scaling.
-pub(crate) fn looks_like_an_outage(world: &World, settings: &Settings) -> bool {
-    let unready = world.cluster.hosts().filter(|host| !host.node.ready).count();
-    let share = 100.0 * unready as f64 / world.cluster.hosts().count().max(1) as f64;
-    unready > settings.ok_total_unready_count as usize
-        && share > settings.max_total_unready_percentage
-}
-
-/// Whether the scheduler would put the pod on one more machine that the settings allow.
-fn could_run(pod: &Pod, group: &SimGroup, world: &World, settings: &Settings) -> bool {
-    let is_owed = !pod.is_daemon() && pod.spec.priority >= settings.expendable_pods_priority_cutoff;
-    let is_known = group.group.template.is_some();
-    let is_allowed = !group.group.spot
-        || settings.policy.spot_instances.enabled.is_none_or(|enabled| {
-            enabled
-                && pod.spec.tolerations.iter().any(|toleration| toleration.key == SPOT_TOLERATION)
-        });
-    if !(is_owed && is_known && is_allowed && may_grow(group, world, settings)) {
-        return false;
-    }
-    let node = Node { ready: true, ..group.node_for(&"vm-next".into(), world.now()) };
-    let mut host = Host::new(node, &group.node.attach_limits);
-    for daemon in world.cluster.workloads().filter(|w| w.controller == Controller::DaemonSet) {
-        let resident = Pod { spec: Shared::new(daemon.spec.clone()), ..Default::default() };
-        if world.cluster.filter(&resident, None).admits(&host) {
-            host.requested += &daemon.spec.requests;
-            host.pods.push(resident.into());
+    for Host { node, .. } in cluster.hosts() {
+        if let Some(taint) = [DRAIN_TAINT, CANDIDATE_TAINT].iter().find(|key| node.has_taint(key)) {
+            return Some(format!("node {} still has {taint}", node.name));
+        }
+        if node.cordoned {
+            return Some(format!("node {} still has a cordon", node.name));
         }
     }
-    world.cluster.filter(pod, Some(&host)).admits(&host)
+    for SimGroup { group, .. } in cloud.groups() {
+        if group.created_as.is_some() && cloud.machines(&group.id).next().is_none() {
+            return Some(format!("group {} of ours is empty", group.id));
+        }
+        if cloud.target(&group.id) <= *limits::group_bounds(group, settings).start() {
+            continue;
+        }
+        for machine in cloud.machines(&group.id) {
+            let never_joined = machine.defective && cluster.host_of(&machine.id).is_none();
+            if never_joined || matches!(machine.life, Life::Failed(_)) {
+                return Some(format!("dead machine {} is still there", machine.id));
+            }
+        }
+    }
+    None
+}
+
+fn unmet_demand(world: &World, settings: &Settings) -> Option<String> {
+    let World { cluster, cloud, .. } = world;
+    let can_grow = |group: &&SimGroup| {
+        group.group.template.is_some() && limits::may_grow(group, world, settings)
+    };
+    for group in cloud.groups().filter(can_grow) {
+        let id = &group.group.id;
+        let next = world.next_host(group);
+        let could_run = |pod: &Pod| {
+            !pod.is_daemon()
+                && pod.spec.priority >= settings.expendable_pods_priority_cutoff
+                && may_use(pod, group, settings)
+                && cluster.filter(pod, Some(&next)).admits(&next)
+        };
+        if let Some(pod) = cluster.pending().find(|pod| could_run(pod)) {
+            return Some(format!("pod {} waits, and group {id} could run it", pod.key));
+        }
+        let min = *limits::group_bounds(&group.group, settings).start();
+        if settings.enforce_node_group_min_size && cloud.target(id) < min {
+            return Some(format!("group {id} is below its minimum of {min}"));
+        }
+        for buffer in headroom::buffers(world, settings) {
+            if !buffer.is_met_by(cluster.hosts()) && buffer.pieces_on_new(group, &next) > 0 {
+                return Some(format!("the headroom is short, and group {id} could add to it"));
+            }
+        }
+    }
+    None
+}
+
+/// Whether the spot policy lets a pod be planned onto a group's machines.
+pub(super) fn may_use(pod: &Pod, group: &SimGroup, settings: &Settings) -> bool {
+    let opts_in = pod.spec.tolerations.iter().any(|toleration| toleration.key == SPOT_TOLERATION);
+    !group.group.spot || settings.policy.spot_instances.enabled.is_none_or(|on| on && opts_in)
+}
+
+/// Whether so many nodes have been unready since before the journal began that scaling must halt.
+/// Without a journal, a node that never worked cannot be told from one that has failed.
+pub(crate) fn looks_like_an_outage(world: &World, settings: &Settings, began: Timestamp) -> bool {
+    let hosts = world.cluster.hosts();
+    let unready =
+        hosts.clone().filter(|host| !host.node.ready && host.node.created <= began).count();
+    let share = 100.0 * unready as f64 / hosts.len().max(1) as f64;
+    unready > settings.ok_total_unready_count as usize
+        && share > settings.max_total_unready_percentage
 }

@@ -77,6 +77,11 @@ impl Host {
         Self { node: Arc::new(node), attach_limit, ..Default::default() }
     }
 
+    pub(super) fn put(&mut self, pod: Arc<Pod>) {
+        self.requested += &pod.spec.requests;
+        self.pods.push(pod);
+    }
+
     /// It was ready once, and its kubelet has stopped answering.
     pub fn is_broken(&self) -> bool {
         self.unready_since.is_some()
@@ -286,8 +291,7 @@ impl Cluster {
             if let Some(held) = host.pods.iter_mut().find(|held| Arc::ptr_eq(held, &old)) {
                 *held = entry.pod.clone();
             } else {
-                host.pods.push(entry.pod.clone());
-                host.requested += &old.spec.requests;
+                host.put(entry.pod.clone());
                 self.unbound.remove(&entry.serial);
             }
         }

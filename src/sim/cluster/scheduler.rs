@@ -52,7 +52,15 @@ impl Cluster {
 
     /// The rules for one pod in this cluster, perhaps with one more node in it.
     pub(crate) fn filter<'a>(&'a self, pod: &'a Pod, extra: Option<&'a Host>) -> Filter<'a> {
-        let hosts = self.hosts().chain(extra);
+        self.filter_among(pod, self.hosts().chain(extra))
+    }
+
+    /// The rules for one pod, if the cluster had these nodes.
+    pub(crate) fn filter_among<'a>(
+        &self,
+        pod: &'a Pod,
+        hosts: impl Iterator<Item = &'a Host> + Clone,
+    ) -> Filter<'a> {
         let spread = pod.spec.spread.iter().map(|rule| skew(pod, rule, hosts.clone())).collect();
         let mut filter = Filter { pod, repelled: vec![], attracted: vec![], spread };
         let any_repels = self.workloads().any(|def| !def.spec.anti_affinity.is_empty());

@@ -4,6 +4,7 @@ mod calls;
 mod conditions;
 mod senses;
 mod store;
+mod wiring;
 
 use std::sync::Arc;
 
@@ -12,13 +13,14 @@ pub use conditions::Conditions;
 pub(super) use conditions::up_to;
 use fastrand::Rng;
 use plimsoll_config::Settings;
-use plimsoll_decide::{decide, pace};
+use plimsoll_decide::pace;
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::Input;
 pub use store::Recovery;
 pub(super) use store::Store;
 use strum::IntoEnumIterator;
+pub use wiring::Wiring;
 
 use super::{
     World,
@@ -36,6 +38,8 @@ pub(super) struct Driver {
     pub store: Store,
     pub checker: Checker,
     pub conditions: Conditions,
+    /// When the cluster was first listed into the present journal, by the world's clock.
+    pub first_read: Timestamp,
     /// How many milliseconds the daemon's clock is ahead of the world's.
     skew: i64,
     process: Option<Process>,
@@ -85,6 +89,7 @@ impl Driver {
             store: Store::default(),
             checker: Checker::default(),
             conditions: Conditions::default(),
+            first_read: Timestamp::default(),
             skew: 0,
             process: None,
             epoch: 0,
@@ -134,9 +139,9 @@ impl Driver {
         self.fold(Input::Events(Actor::Daemon, vec![configured]), now);
     }
 
-    pub fn shift_clock(&mut self, millis: i64) {
+    pub fn shift_clock(&mut self, millis: i64, now: Timestamp) {
         self.skew += millis;
-        self.checker.note_clock_jump();
+        self.checker.note_clock_jump(now);
     }
 
     pub fn next(&self) -> Timestamp {
@@ -206,7 +211,7 @@ impl Driver {
     fn look(&mut self, index: usize, now: Timestamp) {
         let Some(process) = &mut self.process else { return };
         let (mind, state) = (&mut process.minds[index], &self.store.state);
-        let decision = decide(mind.decider, state);
+        let decision = (self.checker.wiring.decide)(mind.decider, state);
         mind.rests_until = now + pace(mind.decider, state);
         mind.wake = decision.wake.unwrap_or(Timestamp::NEVER);
         mind.is_busy = !decision.events.is_empty();
@@ -222,9 +227,13 @@ impl Driver {
         let minds = self.process.iter_mut().flat_map(|process| &mut process.minds);
         let woken = minds.filter(|mind| mind.wake <= clock).map(|m| m.wake = Timestamp::NEVER);
         if woken.count() > 0 {
-            self.fold(Input::Events(Actor::Daemon, vec![Event::Tick {}]), now);
-            self.count_turn(now);
+            self.tick_now(now);
         }
+    }
+
+    pub fn tick_now(&mut self, now: Timestamp) {
+        self.fold(Input::Events(Actor::Daemon, vec![Event::Tick {}]), now);
+        self.count_turn(now);
     }
 
     fn count_turn(&mut self, now: Timestamp) {

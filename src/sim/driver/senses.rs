@@ -84,6 +84,9 @@ impl Driver {
     }
 
     pub(super) fn list(&mut self, world: &World) {
+        if !self.store.state.cluster.was_read {
+            self.first_read = world.now();
+        }
         for (kind, inputs) in world.cluster.lists() {
             inputs.into_iter().for_each(|input| self.deliver(watch_of(kind), input, world.now()));
         }

@@ -14,14 +14,9 @@ use plimsoll_event::Event;
 use plimsoll_model::*;
 use strum::IntoEnumIterator;
 
-use super::{
-    Conditions, Invariant, Sim, Supply, Violation, check::looks_like_an_outage, driver::up_to,
-};
+use super::{Conditions, Invariant, Sim, Supply, Violation, driver::up_to};
 
 const STORM: Span = Span::minutes(60);
-/// Longer than any backoff or timer, so that after so long without a call none is to come.
-const STILLNESS: Span = Span::minutes(45);
-const CALM_MAX: Span = Span::minutes(6 * 60);
 
 pub struct Trial {
     pub sim: Sim,
@@ -37,7 +32,8 @@ impl Trial {
         let mut trial = Self { sim: scene::random(&mut rng), faults: BTreeMap::new(), rng };
         let played = catch_unwind(AssertUnwindSafe(|| {
             trial.storm();
-            trial.calm();
+            trial.end_the_faults();
+            trial.sim.settle();
             trial.sim.verify()
         }));
         let panicked = |_| {
@@ -85,31 +81,6 @@ impl Trial {
             steps = steps.saturating_sub(u32::from(seen >= intents));
             seen >= intents && steps == 0
         });
-    }
-
-    fn calm(&mut self) {
-        self.end_the_faults();
-        let deadline = self.sim.now() + CALM_MAX;
-        let mut problem = None;
-        while problem.is_none() && !self.has_failed() {
-            let known = self.sim.records().len();
-            self.sim.run_for(STILLNESS);
-            let mut news = self.sim.records()[known..].iter().map(|record| &record.event);
-            match news.rfind(|event| matches!(event, Event::Intent { .. })) {
-                Some(_) if self.sim.now() < deadline => {}
-                Some(intent) => {
-                    problem = Some(format!("a steady workload still changes: {intent}"))
-                }
-                None => break,
-            }
-        }
-        let is_excused = self.faults.contains_key(&Fault::JournalLost)
-            && looks_like_an_outage(&self.sim.world, &self.sim.driver.settings);
-        if let Some(detail) =
-            problem.or_else(|| self.sim.unfinished_business().filter(|_| !is_excused))
-        {
-            self.sim.driver.checker.report(Invariant::Settles, self.sim.world.now(), detail);
-        }
     }
 
     /// Machines that were born defective stay so: it is for the autoscaler to clear them.

@@ -1,0 +1,98 @@
+//! Part of invariant 6: a node that can go does go.
+//!
+//! Packing is a search, and two planners may rightly differ on a close call. So a node counts only
+//! if one other node could take all of its pods, and the headroom would survive wherever they went.
+
+use plimsoll_config::Settings;
+use plimsoll_model::*;
+
+use super::{harm, headroom, limits, rest::may_use};
+use crate::{Controller, Host, SimGroup, World};
+
+pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<String> {
+    let policy = &settings.policy;
+    let is_on = settings.scale_down_enabled && policy.enabled && policy.node_downscaler.enabled;
+    if !is_on || settings.dry_run {
+        return None;
+    }
+    world.cluster.hosts().find_map(|host| {
+        let group = world.group_of(host)?;
+        let pods: Vec<&Pod> = (host.pods.iter().map(|pod| &**pod))
+            .filter(|pod| !pod.is_resident())
+            .filter(|pod| pod.spec.priority >= settings.expendable_pods_priority_cutoff)
+            .collect();
+        let why = why_it_is_wanted_gone(host, &pods, world, settings)?;
+        let could_go = host.node.marks.protected_by.is_none()
+            && settings.own_node.as_deref() != Some(&host.node.name)
+            && limits::may_shrink(host, group, world, settings)
+            && may_be_evicted(host, world, settings)
+            && have_one_destination(host, &pods, world, settings)
+            && leaves_the_headroom(host, &pods, world, settings);
+        could_go.then(|| format!("node {} stays, though {why}", host.node.name))
+    })
+}
+
+fn why_it_is_wanted_gone(
+    host: &Host,
+    pods: &[&Pod],
+    world: &World,
+    settings: &Settings,
+) -> Option<&'static str> {
+    let mut used = Resources::default();
+    let residents = host.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_resident());
+    residents.chain(pods.iter().copied()).for_each(|pod| used += &pod.spec.requests);
+    let share = |name| used.get(name) as f64 / host.node.allocatable.get(name) as f64;
+    let is_idle = share("cpu").max(share("memory")) <= settings.scale_down_utilization_threshold;
+
+    let downscaler = &settings.policy.node_downscaler;
+    let is_redundant = |pod: &&Pod| {
+        let mut owners = world.cluster.workloads().filter(|owner| owner.labels == pod.labels);
+        owners.any(|owner| owner.controller == Controller::Deployment && owner.replicas > 1)
+    };
+    let compacts = downscaler.evictor.enabled && !downscaler.evictor.dry_run;
+    if !host.node.ready {
+        (is_idle && settings.scale_down_unready_enabled).then_some("it is not ready")
+    } else if host.pods.iter().all(|pod| pod.is_resident()) {
+        (is_idle && downscaler.empty_nodes.enabled).then_some("it is empty")
+    } else if is_idle {
+        Some("it is under-used and its pods fit elsewhere")
+    } else {
+        (compacts && pods.iter().all(is_redundant)).then_some("compaction could empty it")
+    }
+}
+
+fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
+    host.pods.iter().filter(|pod| !pod.is_resident()).all(|pod| {
+        harm::must_stay(pod, world, settings).is_none()
+            && world.cluster.budgets_of(pod).all(|(_, spare)| spare > 0)
+    })
+}
+
+fn have_one_destination(source: &Host, pods: &[&Pod], world: &World, settings: &Settings) -> bool {
+    let takes_all = |destination: &Host| {
+        let is_allowed = |group: &SimGroup| pods.iter().all(|pod| may_use(pod, group, settings));
+        let mut destination = destination.clone();
+        world.group_of(&destination).is_none_or(is_allowed)
+            && pods.iter().all(|&pod| {
+                // A spread rule still counts the source's zone while the node is being drained.
+                let emptied = Host::new(Node::clone(&source.node), &Default::default());
+                let others = world.cluster.hosts().filter(|other| {
+                    ![&source.node.name, &destination.node.name].contains(&&other.node.name)
+                });
+                let hosts = others.chain([&emptied, &destination]);
+                let fits = world.cluster.filter_among(pod, hosts).admits(&destination);
+                destination.put(pod.clone().into());
+                fits
+            })
+    };
+    let mut others = world.cluster.hosts().filter(|other| other.node.name != source.node.name);
+    pods.is_empty() || others.any(takes_all)
+}
+
+fn leaves_the_headroom(source: &Host, pods: &[&Pod], world: &World, settings: &Settings) -> bool {
+    headroom::buffers(world, settings).iter().all(|buffer| {
+        let others = world.cluster.hosts().filter(|other| other.node.name != source.node.name);
+        let spoilt: i64 = pods.iter().map(|pod| buffer.pieces_spoilt_by(pod)).sum();
+        buffer.shortfall(others) + spoilt <= 0
+    })
+}

@@ -1,0 +1,53 @@
+//! Lets a run come to rest, and checks what it has come to.
+
+use plimsoll_event::{Event, Record};
+use plimsoll_model::Span;
+
+use crate::{Invariant, Sim, check};
+
+const HOUR: Span = Span::minutes(60);
+/// Twice the longest that a first cooldown lasts, so that churn which recurs daily shows.
+const STILLNESS: Span = Span::minutes(48 * 60);
+/// Time for a day's cooldown to end, and for what it held up to be done.
+const SETTLING_MAX: Span = Span::minutes(30 * 60);
+
+impl Sim {
+    /// Runs until no call has been made for 48 hours. [`Self::verify`] then has the verdict.
+    pub fn settle(&mut self) {
+        let deadline = self.now() + SETTLING_MAX;
+        let mut still_since = self.now();
+        while self.now() < still_since + STILLNESS {
+            if self.driver.checker.violation.is_some() {
+                return;
+            }
+            let known = self.records().len();
+            self.run_for(HOUR);
+            let is_call = |record: &&Record| matches!(record.event, Event::Intent { .. });
+            if let Some(call) = self.records()[known..].iter().rfind(is_call) {
+                if self.now() > deadline {
+                    return self.fail(format!("a steady workload still changes: {}", call.event));
+                }
+                still_since = self.now();
+            }
+            // The daemon ticks every few seconds, and so finds what time alone has changed.
+            self.driver.tick_now(self.world.now());
+        }
+        if let Some(undone) = self.unfinished_business() {
+            self.fail(undone);
+        }
+    }
+
+    /// What the autoscaler still has to do before the world is at rest.
+    pub fn unfinished_business(&self) -> Option<String> {
+        let (world, settings) = (&self.world, &self.driver.settings);
+        if check::looks_like_an_outage(world, settings, self.driver.first_read) {
+            check::leftovers(world, settings)
+        } else {
+            check::unfinished_business(world, settings)
+        }
+    }
+
+    fn fail(&mut self, detail: String) {
+        self.driver.checker.report(Invariant::Settles, self.world.now(), detail);
+    }
+}
