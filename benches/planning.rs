@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use criterion::{Criterion, SamplingMode};
 use plimsoll::{
     config::{Bounds, Settings},
-    decide::decide,
+    decide::{View, decide},
     event::*,
     journal::Snapshot,
     model::*,
@@ -193,29 +193,31 @@ fn bench(criterion: &mut Criterion, name: &str, decider: Decider, build: impl Fn
         let state = state.get_or_insert_with(|| {
             let state = build();
             let outcome =
-                decide(decider, &state).events.into_iter().find_map(|event| match event {
-                    Event::Planned { plan } => Some(format!(
-                        "{} machines at {}, bound {}",
-                        plan.purchases.len(),
-                        plan.price,
-                        plan.lower_bound
-                    )),
-                    Event::MoveProposed { proposal } => {
-                        Some(format!("a move of {} nodes", proposal.nodes.len()))
+                decide(decider, &View::new(state.clone())).events.into_iter().find_map(|event| {
+                    match event {
+                        Event::Planned { plan } => Some(format!(
+                            "{} machines at {}, bound {}",
+                            plan.new_nodes.len(),
+                            plan.price,
+                            plan.lower_bound
+                        )),
+                        Event::DisruptionProposed { disruption } => {
+                            Some(format!("a move of {} nodes", disruption.nodes.len()))
+                        }
+                        _ => None,
                     }
-                    _ => None,
                 });
             println!("{name}: {}", outcome.expect("a plan or a move"));
             state
         });
-        bencher.iter(|| decide(decider, state));
+        bencher.iter(|| decide(decider, &View::new(state.clone())));
     });
 }
 
 /// The process's peak while it holds the cluster, runs every decider and writes a snapshot.
 fn report_memory() {
     let state = running(5_000, 900);
-    Decider::iter().for_each(|decider| drop(decide(decider, &state)));
+    Decider::iter().for_each(|decider| drop(decide(decider, &View::new(state.clone()))));
     Snapshot { state, ..Snapshot::empty() }.write(std::io::sink()).expect("a snapshot");
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
@@ -232,8 +234,8 @@ fn main() {
     bench(all, "burst", Decider::Estimator, || burst(150_000, 500, 100));
     bench(all, "constrained", Decider::Estimator, || constrained(30_000, 50));
     bench(all, "one pod", Decider::Estimator, || running(5_000, 900));
-    bench(all, "compaction, half full", Decider::Survey, || running(5_000, 450));
-    bench(all, "compaction, nearly full", Decider::Survey, || running(5_000, 900));
+    bench(all, "compaction, half full", Decider::ScaleDownPlanner, || running(5_000, 450));
+    bench(all, "compaction, nearly full", Decider::ScaleDownPlanner, || running(5_000, 900));
     bench(all, "10x burst pods", Decider::Estimator, || burst(1_500_000, 500, 100));
     bench(all, "10x burst shapes", Decider::Estimator, || burst(150_000, 5_000, 100));
     bench(all, "10x burst groups", Decider::Estimator, || burst(150_000, 500, 1_000));

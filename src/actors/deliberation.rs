@@ -3,7 +3,7 @@
 use std::{future, sync::Arc, time::Instant};
 
 use actix::{Actor, Handler, Message, MessageResult, SyncArbiter, SyncContext};
-use plimsoll_decide::{Decision, decide, pace};
+use plimsoll_decide::{Decision, View, decide, pace};
 use plimsoll_event::{Basis, Decider};
 use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::{Input, State};
@@ -30,7 +30,7 @@ impl Handler<Look> for Planner {
     type Result = MessageResult<Look>;
 
     fn handle(&mut self, Look(state): Look, _: &mut SyncContext<Self>) -> Self::Result {
-        MessageResult(decide(self.0, &state))
+        MessageResult(decide(self.0, &View::new(state)))
     }
 }
 

@@ -75,7 +75,7 @@ impl Effects {
             let Some(outcome) = while_permitted(&links, perform(&links, &action)).await else {
                 return;
             };
-            let is_write = action.node().is_none() && outcome != Outcome::Shadowed {};
+            let is_write = action.node().is_none() && outcome != Outcome::DryRun {};
             let changed = matches!(outcome, Outcome::Done {} | Outcome::Unknown { .. });
             let input = Input::Events(actor, vec![Event::Outcome { intent, action, outcome }]);
             let journalled = links.scribe.enqueue(input);
@@ -119,7 +119,7 @@ pub(super) async fn within<T>(
 
 async fn perform(links: &Links, action: &Action) -> Outcome {
     if links.live.borrow().settings.dry_run {
-        return Outcome::Shadowed {};
+        return Outcome::DryRun {};
     }
     let provider = &links.provider;
     let victims: Vec<Victim>;

@@ -18,18 +18,18 @@ use plimsoll_cluster::Permit;
 use plimsoll_config::Config;
 use plimsoll_provider::Provider;
 use plimsoll_telemetry::Telemetry;
-pub use pulse::Pulse;
-pub use scribe::{Scribe, Writer};
+pub use pulse::Health;
+pub use scribe::{JournalHandle, Writer};
 use tokio::sync::watch;
 
 /// What every actor is connected to.
 #[derive(Clone)]
 pub struct Links {
-    pub scribe: Scribe,
+    pub scribe: JournalHandle,
     /// The state, as the bus delivers it.
     pub live: Live,
     pub clock: Clock,
-    pub pulse: Pulse,
+    pub pulse: Health,
     pub permit: Permit,
     pub telemetry: Telemetry,
     pub cluster: kube::Client,

@@ -12,7 +12,7 @@ use plimsoll_state::State;
 use super::clock::scan_interval;
 
 #[derive(Clone)]
-pub struct Pulse(Arc<Mutex<Signs>>);
+pub struct Health(Arc<Mutex<Signs>>);
 
 struct Signs {
     /// The last commit, and how soon a tick follows it. `None` until the process leads.
@@ -23,7 +23,7 @@ struct Signs {
     broken: Option<String>,
 }
 
-impl Default for Pulse {
+impl Default for Health {
     fn default() -> Self {
         let blind_since = Some(Instant::now());
         let signs = Signs { commit: None, looks: BTreeMap::new(), blind_since, broken: None };
@@ -31,7 +31,7 @@ impl Default for Pulse {
     }
 }
 
-impl Pulse {
+impl Health {
     /// Why the daemon is not doing its job, given how long it may be stuck and be without a view.
     pub fn fault(&self, stuck_max: Duration, blind_max: Duration) -> Option<String> {
         let signs = self.signs();
@@ -92,11 +92,14 @@ mod tests {
             (|_, _| {}, None),
             (|signs, then| signs.commit = Some((then, Duration::from_secs(600))), None),
             (|signs, then| signs.commit = Some((then, Duration::ZERO)), Some("journalled")),
-            (|signs, then| signs.looks = [(Decider::Survey, then)].into(), Some("survey")),
+            (
+                |signs, then| signs.looks = [(Decider::ScaleDownPlanner, then)].into(),
+                Some("survey"),
+            ),
             (|signs, then| signs.blind_since = Some(then), Some("have not both been read")),
         ];
         for (change, want) in cases {
-            let pulse = Pulse::default();
+            let pulse = Health::default();
             pulse.stand_by();
             change(&mut pulse.signs(), Instant::now() - secs(3));
             assert_eq!(pulse.fault(secs(600), secs(600)), None);

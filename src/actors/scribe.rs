@@ -4,13 +4,13 @@ use std::{sync::Arc, thread, time::Instant};
 
 use plimsoll_bus::Live;
 use plimsoll_event::Record;
-use plimsoll_journal::{Journal, JournalError, Keeper};
+use plimsoll_journal::{Checkpointer, Journal, JournalError};
 use plimsoll_model::Seq;
 use plimsoll_state::{Input, State};
 use plimsoll_telemetry::{Reporter, Telemetry};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Clock, Pulse};
+use super::{Clock, Health};
 
 /// An input can be a whole page of a list, so few may wait.
 const QUEUE: usize = 16;
@@ -24,14 +24,14 @@ enum Request {
 
 /// Hands inputs to the writer, which takes them in order.
 #[derive(Clone)]
-pub struct Scribe(mpsc::Sender<Request>);
+pub struct JournalHandle(mpsc::Sender<Request>);
 
 /// The journal takes no more: the daemon is stopping, or a write has failed.
 #[derive(Debug, thiserror::Error)]
 #[error("the journal cannot be written")]
 pub struct Closed;
 
-impl Scribe {
+impl JournalHandle {
     /// Returns once the input is on disk, with the journal's last record.
     pub async fn commit(&self, input: Input) -> Result<Seq, Closed> {
         let (done, durable) = oneshot::channel();
@@ -65,9 +65,9 @@ pub struct Writer {
     pub journal: Journal,
     /// The fold of the journal.
     pub state: State,
-    pub keeper: Keeper,
+    pub checkpointer: Checkpointer,
     pub clock: Clock,
-    pub pulse: Pulse,
+    pub pulse: Health,
     pub telemetry: Telemetry,
     /// `None` in a dry run.
     pub reporter: Option<Arc<Reporter>>,
@@ -75,12 +75,12 @@ pub struct Writer {
 
 impl Writer {
     /// Also returns the state after the newest durable commit.
-    pub fn start(self) -> (Scribe, Live) {
+    pub fn start(self) -> (JournalHandle, Live) {
         self.telemetry.observe(&[], &self.state);
         let (scribe, requests) = mpsc::channel(QUEUE);
         let (committed, live) = watch::channel(Arc::new(self.state.clone()));
         thread::spawn(move || self.serve(requests, &committed));
-        (Scribe(scribe), live)
+        (JournalHandle(scribe), live)
     }
 
     fn serve(
@@ -139,7 +139,7 @@ impl Writer {
             reporter.observe(records, &self.state);
         }
         self.pulse.committed(&self.state);
-        self.keeper.tend(&self.journal, &self.state);
+        self.checkpointer.tend(&self.journal, &self.state);
         Ok(())
     }
 }

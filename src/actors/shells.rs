@@ -111,7 +111,7 @@ impl Actor for Evictor {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.add_stream(deliveries(self.links.live.clone()));
-        run(context, deliberate(Decider::Survey, self.links.clone()));
+        run(context, deliberate(Decider::ScaleDownPlanner, self.links.clone()));
         run(context, deliberate(Decider::Drainer, self.links.clone()));
     }
 }

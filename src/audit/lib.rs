@@ -22,7 +22,7 @@ pub use history::{Envelopes, History, Live, Waypoint, open_directory};
 pub use log::{LogEntry, LogPage, LogQuery, log};
 pub use meter::Totals;
 pub use moment::Moment;
-pub use plan::{Forecast, GroupShape, PlanInput, plan};
+pub use plan::{GroupShape, PlanOptions, PlanResult, plan};
 pub use plimsoll_event::Subject;
 use plimsoll_journal::JournalError;
 pub use source::{Client, Source, is_loopback, read_token};

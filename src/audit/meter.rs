@@ -38,7 +38,12 @@ impl Meter {
         self.pass_to(record.at);
         match &record.event {
             Event::Intent { action: Action::Evict { pod, .. } | Action::Restart { pod, .. } }
-                if self.state.cluster.pods.get(&pod.key).is_some_and(|pod| !pod.is_resident()) =>
+                if self
+                    .state
+                    .cluster
+                    .pods
+                    .get(&pod.key)
+                    .is_some_and(|pod| !pod.is_node_local()) =>
             {
                 self.asked.insert(record.seq);
             }

@@ -2,10 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use plimsoll_decide::{Census, Condition, GroupView, NodeView};
+use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView};
 use plimsoll_event::*;
 use plimsoll_model::*;
-use plimsoll_state::{Slot, Stage, State};
+use plimsoll_state::{Reservation, Stage, State};
 use serde::{Deserialize, Serialize};
 
 use super::{History, Moment, Result, phrase};
@@ -80,7 +80,8 @@ pub struct GroupRow {
 /// The machines of one plan and group that are not ready yet.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OrderRow {
-    pub claim: Seq,
+    #[serde(rename = "claim")]
+    pub proposal: Seq,
     pub group: GroupId,
     pub machines: u32,
     pub pods: usize,
@@ -105,8 +106,9 @@ pub struct BackoffRow {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DrainRow {
     pub node: NodeName,
-    pub claim: Seq,
-    pub kind: MoveKind,
+    #[serde(rename = "claim")]
+    pub proposal: Seq,
+    pub kind: DisruptionReason,
     pub stage: Stage,
 }
 
@@ -137,19 +139,19 @@ pub fn status(history: &dyn History, query: &StatusQuery) -> Result<Status> {
 
 impl Status {
     pub(super) fn of(state: &State, detail: Detail) -> Self {
-        let census = Census::of(state);
+        let status = ClusterStatus::of(state);
         let backoffs = state.backoffs.iter().filter(|(_, backoff)| state.now < backoff.until);
-        let listed = census.nodes.iter().filter(|_| detail >= Detail::Nodes);
+        let listed = status.nodes.iter().filter(|_| detail >= Detail::Nodes);
         Self {
             seq: state.seq,
             at: state.now,
             warnings: phrase::warnings(state),
-            cost: census.hourly_cost(),
-            node_count: census.nodes.len(),
-            ready_count: census.count(None, Condition::Ready),
+            cost: status.hourly_cost(),
+            node_count: status.nodes.len(),
+            ready_count: status.count(None, Condition::Ready),
             waiting_count: state.cluster.unbound.len(),
-            groups: census.groups.iter().map(|group| GroupRow::of(&census, group)).collect(),
-            orders: orders(&census),
+            groups: status.groups.iter().map(|group| GroupRow::of(&status, group)).collect(),
+            orders: orders(&status),
             waiting: waiting(state, if detail == Detail::Pods { usize::MAX } else { WAITING_MAX }),
             backoffs: backoffs
                 .map(|(scope, backoff)| BackoffRow {
@@ -162,19 +164,19 @@ impl Status {
             drains: (state.work.drains.iter())
                 .map(|(node, drain)| DrainRow {
                     node: node.clone(),
-                    claim: drain.claim,
+                    proposal: drain.proposal,
                     kind: drain.kind,
                     stage: drain.stage,
                 })
                 .collect(),
-            blockers: blockers(&census),
-            nodes: listed.map(|view| NodeRow::of(&census, view, detail)).collect(),
+            blockers: blockers(&status),
+            nodes: listed.map(|view| NodeRow::of(&status, view, detail)).collect(),
         }
     }
 }
 
 impl GroupRow {
-    pub(super) fn of(census: &Census<'_>, group: &GroupView<'_>) -> Self {
+    pub(super) fn of(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Self {
         let text = match &group.state.unreadable {
             Some(cause) => Some(format!("cannot be read: {cause}")),
             None if !group.is_autoscaled() => Some("not autoscaled".into()),
@@ -186,18 +188,18 @@ impl GroupRow {
             min: group.min,
             max: group.max,
             target: group.state.target,
-            ready: census.count(Some(group), Condition::Ready),
-            coming: group.upcoming.saturating_add(census.count(Some(group), Condition::Starting)),
+            ready: status.count(Some(group), Condition::Ready),
+            coming: group.upcoming.saturating_add(status.count(Some(group), Condition::Starting)),
             price: group.price,
-            cost: super::meter::group_cost(census.state, group.state),
+            cost: super::meter::group_cost(status.state, group.state),
             text,
         }
     }
 }
 
 impl NodeRow {
-    fn of(census: &Census<'_>, view: &NodeView<'_>, detail: Detail) -> Self {
-        let (state, node) = (census.state, view.node);
+    fn of(status: &ClusterStatus<'_>, view: &NodeView<'_>, detail: Detail) -> Self {
+        let (state, node) = (status.state, view.node);
 
         let percent = |name: &str| {
             let requested = view.state.requested.get(name);
@@ -217,7 +219,7 @@ impl NodeRow {
         let listed = pods.iter().filter(|_| detail == Detail::Pods);
         Self {
             node: node.name.clone(),
-            group: census.group_of(view).map(|group| group.id.clone()),
+            group: status.group_of(view).map(|group| group.id.clone()),
             pod_count: pods.len(),
             cpu_percent: percent("cpu"),
             memory_percent: percent("memory"),
@@ -227,32 +229,33 @@ impl NodeRow {
     }
 }
 
-fn orders(census: &Census<'_>) -> Vec<OrderRow> {
+fn orders(status: &ClusterStatus<'_>) -> Vec<OrderRow> {
     let mut orders = BTreeMap::<_, (u32, usize)>::new();
-    for (id, slot) in &census.state.work.slots {
-        let node = slot.node.as_ref().and_then(|node| census.node(node));
+    for (id, reservation) in &status.state.work.reservations {
+        let node = reservation.node.as_ref().and_then(|node| status.node(node));
         let is_ready = node.is_some_and(|node| node.condition == Condition::Ready);
-        if let Some(group) = slot.group.as_ref().filter(|_| !is_ready) {
-            let (machines, pods) = orders.entry((id.claim, group.clone())).or_default();
-            (*machines, *pods) = (*machines + 1, *pods + slot.seats.len());
+        if let Some(group) = reservation.group.as_ref().filter(|_| !is_ready) {
+            let (machines, pods) = orders.entry((id.proposal, group.clone())).or_default();
+            (*machines, *pods) = (*machines + 1, *pods + reservation.planned_pods.len());
         }
     }
-    let row = |((claim, group), (machines, pods))| OrderRow { claim, group, machines, pods };
+    let row = |((proposal, group), (machines, pods))| OrderRow { proposal, group, machines, pods };
     orders.into_iter().map(row).collect()
 }
 
 /// Where each waiting pod is to go.
-pub(super) fn seats(state: &State) -> BTreeMap<&ObjectKey, (Seq, &Slot)> {
-    let mut seats = BTreeMap::new();
-    for (id, slot) in &state.work.slots {
-        let occupants = slot.seats.iter().filter_map(|seat| seat.occupant.as_ref());
-        seats.extend(occupants.map(|pod| (pod, (id.claim, &**slot))));
+pub(super) fn planned_pods(state: &State) -> BTreeMap<&ObjectKey, (Seq, &Reservation)> {
+    let mut planned_pods = BTreeMap::new();
+    for (id, reservation) in &state.work.reservations {
+        let occupants =
+            reservation.planned_pods.iter().filter_map(|planned| planned.taken_by.as_ref());
+        planned_pods.extend(occupants.map(|pod| (pod, (id.proposal, &**reservation))));
     }
-    seats
+    planned_pods
 }
 
-pub(super) fn destination(slot: &Slot) -> String {
-    match (&slot.node, &slot.group) {
+pub(super) fn destination(reservation: &Reservation) -> String {
+    match (&reservation.node, &reservation.group) {
         (Some(node), _) => format!("room on node {node} is set aside for it"),
         (None, Some(group)) => format!("a machine of group {group} is on its way for it"),
         (None, None) => "room is set aside for it".into(),
@@ -262,20 +265,22 @@ pub(super) fn destination(slot: &Slot) -> String {
 fn waiting(state: &State, most: usize) -> Vec<WaitingRow> {
     let mut pods: Vec<_> = state.cluster.unbound.values().collect();
     pods.sort_by_key(|unbound| unbound.since);
-    let seats = seats(state);
+    let planned_pods = planned_pods(state);
     (pods.into_iter().take(most))
         .map(|unbound| WaitingRow {
             pod: unbound.pod.key.clone(),
             since: unbound.since,
             reason: unbound.reason.as_deref().cloned(),
-            text: (seats.get(&unbound.pod.key))
-                .map_or_else(|| phrase::waiting(unbound), |(_, slot)| destination(slot)),
+            text: (planned_pods.get(&unbound.pod.key)).map_or_else(
+                || phrase::waiting(unbound),
+                |(_, reservation)| destination(reservation),
+            ),
         })
         .collect()
 }
 
 /// Nodes that would go but for a mark, a rule or a fault that somebody could lift.
-fn blockers(census: &Census<'_>) -> Vec<BlockerRow> {
+fn blockers(status: &ClusterStatus<'_>) -> Vec<BlockerRow> {
     let blocker = |view: &NodeView<'_>| {
         let reason = view.state.kept.as_ref().filter(|reason| {
             matches!(
@@ -288,12 +293,12 @@ fn blockers(census: &Census<'_>) -> Vec<BlockerRow> {
         })?;
         Some(BlockerRow {
             node: view.node.name.clone(),
-            price: census.group_of(view)?.price,
+            price: status.group_of(view)?.price,
             reason: reason.clone(),
             text: reason.to_string(),
         })
     };
-    let mut blockers: Vec<_> = census.nodes.iter().filter_map(blocker).collect();
+    let mut blockers: Vec<_> = status.nodes.iter().filter_map(blocker).collect();
     blockers.sort_by_key(|blocker| Reverse(blocker.price));
     blockers.truncate(BLOCKERS_MAX);
     blockers

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use plimsoll_event::{Event, Record};
 use plimsoll_model::{Price, Seq, Timestamp};
-use plimsoll_state::Request;
+use plimsoll_state::Proposal;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Moment, Result, meter::Meter};
@@ -131,11 +131,13 @@ impl Timeline {
     fn mark(&mut self, meter: &Meter, record: &Record) {
         let own = |kind| (record.seq, kind, record.event.to_string());
         let (seq, kind, mut text) = match &record.event {
-            Event::ClaimGranted { claim } => match meter.state.work.claims.get(claim) {
-                Some(Request::Plan(plan)) => {
-                    (*claim, "purchase", Event::Planned { plan: plan.clone() }.to_string())
+            Event::ProposalGranted { proposal } => match meter.state.work.proposals.get(proposal) {
+                Some(Proposal::Plan(plan)) => {
+                    (*proposal, "purchase", Event::Planned { plan: plan.clone() }.to_string())
                 }
-                Some(Request::Move(proposal)) => (*claim, "removal", proposal.to_string()),
+                Some(Proposal::Disruption(disruption)) => {
+                    (*proposal, "removal", disruption.to_string())
+                }
                 _ => return,
             },
             Event::BackedOff { .. } => own("backoff"),

@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use plimsoll_decide::decide;
+use plimsoll_decide::{View, decide};
 use plimsoll_event::{Basis, Decider, Event, Record};
 use plimsoll_journal::{Head, JournalError, Snapshot};
 use plimsoll_model::{Seq, Text};
@@ -176,7 +176,10 @@ impl Replay<'_> {
                 && reading.0 == self.state.seq
             {
                 self.readings.remove(&reading);
-                self.expected.insert(reading, decide(reading.1, &self.state).events.into());
+                self.expected.insert(
+                    reading,
+                    decide(reading.1, &View::new(self.state.clone())).events.into(),
+                );
             }
             let envelope = envelope?;
             let record = envelope.record()?;

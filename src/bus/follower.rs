@@ -8,7 +8,7 @@ use async_nats::jetstream::{
     stream::Stream,
 };
 use futures::StreamExt;
-use plimsoll_journal::{Head, Journal, JournalError, Keeper, Snapshot};
+use plimsoll_journal::{Checkpointer, Head, Journal, JournalError, Snapshot};
 use plimsoll_state::State;
 use tokio::time::{sleep, timeout};
 
@@ -40,10 +40,10 @@ struct Cursor {
 }
 
 impl Follower {
-    pub fn new(broker: Broker, journal: Journal, state: State, keeper: Keeper) -> Self {
+    pub fn new(broker: Broker, journal: Journal, state: State, checkpointer: Checkpointer) -> Self {
         Self {
             broker,
-            replica: Replica::new(journal, state, keeper),
+            replica: Replica::new(journal, state, checkpointer),
             cursor: None,
             partial: Vec::new(),
             trouble: String::new(),

@@ -1,7 +1,7 @@
 //! Applies a leader's events and snapshots to a standby's own journal.
 
 use plimsoll_event::Record;
-use plimsoll_journal::{Envelope, Head, Journal, JournalError, Keeper, Reader, Snapshot};
+use plimsoll_journal::{Checkpointer, Envelope, Head, Journal, JournalError, Reader, Snapshot};
 use plimsoll_model::Timestamp;
 use plimsoll_state::State;
 
@@ -10,14 +10,14 @@ pub(super) struct Replica {
     /// `None` only after an error that ends the process.
     journal: Option<Journal>,
     state: State,
-    keeper: Keeper,
+    checkpointer: Checkpointer,
     /// Admitted to the chain, and not yet committed.
     pending: Vec<(Envelope, Record)>,
 }
 
 impl Replica {
-    pub fn new(journal: Journal, state: State, keeper: Keeper) -> Self {
-        Self { journal: Some(journal), state, keeper, pending: Vec::new() }
+    pub fn new(journal: Journal, state: State, checkpointer: Checkpointer) -> Self {
+        Self { journal: Some(journal), state, checkpointer, pending: Vec::new() }
     }
 
     pub fn into_parts(self) -> (Journal, State) {
@@ -48,7 +48,7 @@ impl Replica {
             }
             self.forget_pending();
             if before < self.state.seq {
-                self.keeper.finish();
+                self.checkpointer.finish();
                 let (state, aside) = self.journal().rewind(before)?;
                 let aside = aside.display();
                 tracing::warn!("a later leader went on from record {before}: ours are in {aside}");
@@ -67,7 +67,7 @@ impl Replica {
     }
 
     pub fn take_snapshot(&mut self, snapshot: Snapshot) -> Result<(), JournalError> {
-        self.keeper.finish();
+        self.checkpointer.finish();
         self.forget_pending();
         let Some(old) = self.journal.take() else { return Ok(()) };
         let (journal, aside) = old.supersede(&snapshot)?;
@@ -87,7 +87,7 @@ impl Replica {
         self.journal().append_sealed(&envelopes)?;
         records.iter().for_each(|record| self.state.apply(record));
         if let Some(journal) = &self.journal {
-            self.keeper.tend(journal, &self.state);
+            self.checkpointer.tend(journal, &self.state);
         }
         Ok(())
     }
@@ -124,8 +124,8 @@ mod tests {
     }
 
     fn replica(dir: &TempDir, start: &Snapshot) -> Replica {
-        let keeper = Keeper::new(Retention::of(&Runtime::default()));
-        Replica::new(Journal::create(dir.path(), start).unwrap(), start.state.clone(), keeper)
+        let checkpointer = Checkpointer::new(Retention::of(&Runtime::default()));
+        Replica::new(Journal::create(dir.path(), start).unwrap(), start.state.clone(), checkpointer)
     }
 
     fn feed(replica: &mut Replica, envelopes: &[Envelope], term: i64) -> Head {

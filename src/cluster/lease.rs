@@ -79,7 +79,7 @@ pub async fn lead(client: Client, runtime: &Runtime) -> Result<Leadership, Lease
 
 /// What both kinds of lock record.
 #[derive(Clone, Default, PartialEq)]
-struct Tenure {
+struct LeaseRecord {
     holder: String,
     seconds: u64,
     acquired: String,
@@ -96,7 +96,7 @@ struct Lock {
     duration: Duration,
     renew_deadline: Duration,
     retry: Duration,
-    seen: Tenure,
+    seen: LeaseRecord,
     /// By our own clock: the times in the record come from another machine's.
     seen_at: Instant,
 }
@@ -128,7 +128,7 @@ impl Lock {
             duration,
             renew_deadline,
             retry,
-            seen: Tenure::default(),
+            seen: LeaseRecord::default(),
             seen_at: Instant::now(),
         })
     }
@@ -194,8 +194,8 @@ impl Lock {
             return Ok(false);
         }
         let now = format!("{:.6}", jiff::Timestamp::now());
-        let first = *seen == Tenure::default();
-        let tenure = Tenure {
+        let first = *seen == LeaseRecord::default();
+        let tenure = LeaseRecord {
             holder: self.identity.clone(),
             seconds: self.duration.as_secs_f64().ceil() as u64,
             acquired: if ours { seen.acquired.clone() } else { now.clone() },
@@ -210,7 +210,8 @@ impl Lock {
         if self.seen.holder != self.identity {
             return Ok(());
         }
-        self.store(object, Tenure { holder: String::new(), seconds: 1, ..self.seen.clone() }).await
+        self.store(object, LeaseRecord { holder: String::new(), seconds: 1, ..self.seen.clone() })
+            .await
     }
 
     /// A lock that was deleted is remembered as it was, since its holder may still be acting.
@@ -222,7 +223,7 @@ impl Lock {
             (LockKind::ConfigMaps, _) => Value::Null,
         };
         let text = |key: &str| record[key].as_str().unwrap_or_default().to_owned();
-        let tenure = Tenure {
+        let tenure = LeaseRecord {
             holder: text("holderIdentity"),
             seconds: record["leaseDurationSeconds"].as_u64().unwrap_or(self.duration.as_secs()),
             acquired: text("acquireTime"),
@@ -236,7 +237,7 @@ impl Lock {
     }
 
     /// Fails if the object has changed since it was read, or has appeared.
-    async fn store(&mut self, object: Option<Value>, tenure: Tenure) -> Result<(), ApiError> {
+    async fn store(&mut self, object: Option<Value>, tenure: LeaseRecord) -> Result<(), ApiError> {
         let (method, path, mut object) = match object {
             Some(object) => (Method::PUT, self.path(), object),
             None => {

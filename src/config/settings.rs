@@ -152,7 +152,7 @@ impl Settings {
 
     /// Whether a pod ranks too low to buy a machine or to keep one.
     pub fn is_expendable(&self, pod: &Pod) -> bool {
-        pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_resident()
+        pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_node_local()
     }
 }
 

@@ -3,14 +3,14 @@
 use plimsoll_bus::Follower;
 use plimsoll_cluster as cluster;
 use plimsoll_cluster::Leadership;
-use plimsoll_journal::{Journal, Keeper, Retention};
+use plimsoll_journal::{Checkpointer, Journal, Retention};
 use plimsoll_state::State;
 use tokio::task::JoinSet;
 
 use super::{Daemon, DaemonError};
 
 /// What a new leader starts with.
-pub(super) struct Office {
+pub(super) struct LeaderState {
     pub journal: Journal,
     pub state: State,
     /// `None` when there is no election.
@@ -21,9 +21,9 @@ pub(super) async fn win(
     daemon: &Daemon,
     journal: Journal,
     state: State,
-) -> Result<Office, DaemonError> {
+) -> Result<LeaderState, DaemonError> {
     let (client, runtime) = (daemon.cluster.clone(), daemon.config.runtime.clone());
-    let keeper = Keeper::new(Retention::of(&runtime));
+    let checkpointer = Checkpointer::new(Retention::of(&runtime));
     let is_elected = runtime.leader_elect && !daemon.config.settings.dry_run;
     if is_elected {
         daemon.pulse.stand_by();
@@ -35,7 +35,7 @@ pub(super) async fn win(
     });
     let (journal, state) = match daemon.broker.clone() {
         Some(broker) if broker.is_signed() => {
-            let mut follower = Follower::new(broker, journal, state, keeper);
+            let mut follower = Follower::new(broker, journal, state, checkpointer);
             follower.follow(|| !election.is_finished()).await.map_err(DaemonError::failed)?;
             follower.take_over().await.map_err(DaemonError::failed)?
         }
@@ -46,5 +46,5 @@ pub(super) async fn win(
         _ => (journal, state),
     };
     let leadership = task.join_all().await.remove(0).map_err(DaemonError::invalid)?;
-    Ok(Office { journal, state, leadership })
+    Ok(LeaderState { journal, state, leadership })
 }

@@ -9,7 +9,7 @@ mod term;
 
 use std::{fmt, io, panic, path::PathBuf, process, sync::Arc, time::Duration};
 
-use plimsoll_actors::Pulse;
+use plimsoll_actors::Health;
 use plimsoll_bus::Broker;
 use plimsoll_cloud as cloud;
 use plimsoll_cluster as cluster;
@@ -61,7 +61,7 @@ pub struct Launch {
 /// What the process has, whether it leads or stands by.
 struct Daemon {
     config: Config,
-    pulse: Pulse,
+    pulse: Health,
     telemetry: Telemetry,
     cluster: kube::Client,
     broker: Option<Broker>,
@@ -97,7 +97,7 @@ async fn serve(launch: Launch) -> Result<(), DaemonError> {
     // Not before: sled may panic on a damaged journal, which is no reason to stop.
     exit_on_panic();
 
-    let daemon = Daemon { config, pulse: Pulse::default(), telemetry, cluster, broker, stopping };
+    let daemon = Daemon { config, pulse: Health::default(), telemetry, cluster, broker, stopping };
     check_api(&daemon.config.runtime)?;
     serve_health(&daemon).await?;
     systemd::ready(daemon.pulse.clone());

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use plimsoll_actors::Pulse;
+use plimsoll_actors::Health;
 use sd_notify::NotifyState;
 
 /// Also feeds the watchdog from now on, for as long as the daemon makes progress.
-pub(super) fn ready(pulse: Pulse) {
+pub(super) fn ready(pulse: Health) {
     notify(&[NotifyState::Ready]);
     let Some(period) = sd_notify::watchdog_enabled() else { return };
     tokio::spawn(async move {

@@ -3,20 +3,20 @@
 use std::{future, sync::Arc, time::Duration};
 
 use plimsoll_actors as actors;
-use plimsoll_actors::{Clock, Links, Scribe, Writer};
+use plimsoll_actors::{Clock, JournalHandle, Links, Writer};
 use plimsoll_bus as bus;
 use plimsoll_bus::{Broker, Live, Publisher};
 use plimsoll_cluster::{Leadership, Permit};
 use plimsoll_config::Settings;
 use plimsoll_event::{Actor, Event};
-use plimsoll_journal::{Keeper, Reader, Retention};
+use plimsoll_journal::{Checkpointer, Reader, Retention};
 use plimsoll_model::Seq;
 use plimsoll_provider::Provider;
 use plimsoll_state::Input;
 use plimsoll_telemetry::Reporter;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 
-use super::{Daemon, DaemonError, campaign::Office};
+use super::{Daemon, DaemonError, campaign::LeaderState};
 use crate::http::api;
 
 /// How long a clean stop waits for the calls that are under way.
@@ -39,8 +39,8 @@ enum End {
 }
 
 impl Term<'_> {
-    pub async fn serve(mut self, office: Office) -> Result<(), DaemonError> {
-        let (Office { journal, state, leadership }, daemon) = (office, self.daemon);
+    pub async fn serve(mut self, office: LeaderState) -> Result<(), DaemonError> {
+        let (LeaderState { journal, state, leadership }, daemon) = (office, self.daemon);
         let permit = leadership.as_ref().map_or_else(Permit::always, Leadership::permit);
         let (reader, clock) = (journal.reader(), Clock::starting_at(state.now));
         let (runtime, started) = (&daemon.config.runtime, state.seq + 1);
@@ -49,7 +49,7 @@ impl Term<'_> {
         let (scribe, committed) = Writer {
             journal,
             state,
-            keeper: Keeper::new(Retention::of(runtime)),
+            checkpointer: Checkpointer::new(Retention::of(runtime)),
             clock: clock.clone(),
             pulse: daemon.pulse.clone(),
             telemetry: daemon.telemetry.clone(),
@@ -144,7 +144,7 @@ impl Term<'_> {
     }
 
     /// Journals each reload meanwhile.
-    async fn await_end(&mut self, scribe: &Scribe, leadership: Option<&Leadership>) -> End {
+    async fn await_end(&mut self, scribe: &JournalHandle, leadership: Option<&Leadership>) -> End {
         let daemon = self.daemon;
         let deposed = async {
             match leadership {
@@ -170,7 +170,7 @@ impl Term<'_> {
     /// The deciders have stopped. Outcomes that are journalled now need not be guessed later.
     async fn wind_down(
         &self,
-        scribe: &Scribe,
+        scribe: &JournalHandle,
         mut committed: Live,
         publisher: Option<JoinHandle<()>>,
     ) {

@@ -4,12 +4,12 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::State;
 
-use super::Agenda;
+use super::Output;
 
 /// Throttling passes quickly, so its backoff starts here and ends where the others start.
 const THROTTLED_DELAY: Span = Span::secs(10);
 
-pub(super) fn decide(state: &State, out: &mut Agenda) {
+pub(super) fn decide(state: &State, out: &mut Output) {
     for (&cause, (group, failure)) in &state.failures {
         let server_group =
             state.cloud.groups.get(group).and_then(|group| group.group.server_group.as_ref());

@@ -6,7 +6,7 @@ use plimsoll_config::{Headroom, Settings};
 use plimsoll_model::*;
 
 use super::{
-    scene::{Demand, Placements, Scene},
+    simulation::{Placements, PodGroup, SchedulingSimulation},
     spot::SPOT_KEY,
 };
 
@@ -29,35 +29,39 @@ pub fn is_wanted(settings: &Settings) -> bool {
 ///
 /// Expendable pods give way to others, so their room counts as spare. Otherwise one that filled the
 /// buffer would have a machine bought, be evicted as unneeded, and fill the buffer again.
-pub fn settle(scene: &mut Scene<'_>, placed: &mut Placements) -> Vec<Demand> {
-    let (mut demands, state) = (demands(scene), scene.census.state);
-    let hosts = scene.sandbox.hosts().zip(&scene.census.nodes).filter(|_| !demands.is_empty());
+pub fn settle(simulation: &mut SchedulingSimulation<'_>, placed: &mut Placements) -> Vec<PodGroup> {
+    let (mut pod_groups, state) = (pod_groups(simulation), simulation.status.state);
+    let hosts = simulation
+        .snapshot
+        .hosts()
+        .zip(&simulation.status.nodes)
+        .filter(|_| !pod_groups.is_empty());
     let pods = hosts.flat_map(|(host, view)| {
         state.cluster.pods_on(&view.node.name).iter().map(move |pod| (host, pod))
     });
     let expendable: Vec<_> = pods.filter(|(_, pod)| state.settings.is_expendable(pod)).collect();
-    expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, -1));
-    demands.iter_mut().for_each(|demand| scene.settle(demand, placed));
-    expendable.iter().for_each(|&(host, pod)| scene.put(pod, host, 1));
-    demands
+    expendable.iter().for_each(|&(host, pod)| simulation.put(pod, host, -1));
+    pod_groups.iter_mut().for_each(|pod_group| simulation.settle(pod_group, placed));
+    expendable.iter().for_each(|&(host, pod)| simulation.put(pod, host, 1));
+    pod_groups
 }
 
 /// The buffers are a share of what pods request, so they do not feed on themselves.
-fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
-    let (census, mut demands) = (scene.census, vec![]);
-    for (spot, buffer) in buffers(&census.state.settings) {
+fn pod_groups(simulation: &mut SchedulingSimulation<'_>) -> Vec<PodGroup> {
+    let (status, mut pod_groups) = (simulation.status, vec![]);
+    for (spot, buffer) in buffers(&status.state.settings) {
         let mut requested = Resources::default();
-        for (_, view) in scene
-            .sandbox
+        for (_, view) in simulation
+            .snapshot
             .hosts()
-            .zip(&census.nodes)
-            .filter(|(host, _)| scene.is_spot(*host) == spot)
+            .zip(&status.nodes)
+            .filter(|(host, _)| simulation.is_spot(*host) == spot)
         {
-            let pods = census.state.cluster.pods_on(&view.node.name).iter();
+            let pods = status.state.cluster.pods_on(&view.node.name).iter();
             pods.filter(|pod| {
-                !pod.is_resident()
+                !pod.is_node_local()
                     && pod.deleting.is_none()
-                    && !census.state.settings.is_expendable(pod)
+                    && !status.state.settings.is_expendable(pod)
             })
             .for_each(|pod| requested += &pod.spec.requests);
         }
@@ -83,10 +87,10 @@ fn demands(scene: &mut Scene<'_>) -> Vec<Demand> {
             ..Default::default()
         };
         let piece = Arc::new(Pod { spec: spec.into(), ..Default::default() });
-        let shape = scene.sandbox.shape_of(&piece);
-        demands.push(Demand { shape, pods: vec![piece; pieces as usize], spot: Some(spot) });
+        let class = simulation.snapshot.class_of(&piece);
+        pod_groups.push(PodGroup { class, pods: vec![piece; pieces as usize], spot: Some(spot) });
     }
-    demands
+    pod_groups
 }
 
 pub fn is_piece(pod: &Pod) -> bool {

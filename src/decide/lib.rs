@@ -1,29 +1,31 @@
 //! The deciders: pure functions from a state to events.
 
 mod backoff;
-mod blueprint;
-mod census;
 mod estimator;
 mod evictor;
+mod expansion;
 mod headroom;
 mod limits;
 mod manager;
-mod market;
+mod new_node;
 mod packing;
+mod planned;
 mod price;
 mod provisioning;
-mod purchase;
-mod scene;
-mod seat;
+mod simulation;
 mod spot;
+mod status;
 mod template;
+mod template_node;
+mod view;
 
-pub use blueprint::next_node;
-pub use census::{Census, Condition, GroupView, NodeView};
 use plimsoll_event::{Action, Decider, Event, Marking};
 use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::{NodeState, State};
 pub use price::group_price;
+pub use status::{ClusterStatus, Condition, GroupView, NodeView};
+pub use template_node::next_node;
+pub use view::View;
 
 /// What a decider wants journalled, and when it wants another look even if nothing happens.
 #[derive(Debug, Default)]
@@ -34,15 +36,16 @@ pub struct Decision {
 
 /// Equal states give equal decisions. A caller journals the events as one input, and does not ask
 /// the same decider again until they have been folded. It may ask at any other time.
-pub fn decide(decider: Decider, state: &State) -> Decision {
-    let mut out = Agenda { now: state.now, decision: Decision::default() };
+pub fn decide(decider: Decider, view: &View) -> Decision {
+    let state = view.state();
+    let mut out = Output { now: state.now, decision: Decision::default() };
     match decider {
         Decider::Backoff => backoff::decide(state, &mut out),
         _ if !state.is_synced() => {}
-        Decider::Manager => manager::decide(state, &mut out),
-        Decider::Estimator => estimator::decide(state, &mut out),
-        Decider::Survey => evictor::survey(state, &mut out),
-        Decider::Drainer => evictor::drain(state, &mut out),
+        Decider::Manager => manager::decide(view, &mut out),
+        Decider::Estimator => estimator::decide(view, &mut out),
+        Decider::ScaleDownPlanner => evictor::survey(view, &mut out),
+        Decider::Drainer => evictor::drain(view, &mut out),
     }
     out.decision
 }
@@ -59,17 +62,19 @@ pub fn pace(decider: Decider, state: &State) -> Span {
         Decider::Manager => Span::millis(5 + nodes / 100),
         Decider::Estimator => Span::millis(10 + nodes / 100 + unbound / 20),
         Decider::Drainer => Span::millis(20 + nodes / 50),
-        Decider::Survey => Span::millis(1000 + pods / 5).min(state.settings.scan_interval),
+        Decider::ScaleDownPlanner => {
+            Span::millis(1000 + pods / 5).min(state.settings.scan_interval)
+        }
     }
 }
 
 /// A decision in the making.
-struct Agenda {
+struct Output {
     now: Timestamp,
     decision: Decision,
 }
 
-impl Agenda {
+impl Output {
     /// How long the watch gets to show a change to a node before it is asked for again.
     const MARKING_LAG: Span = Span::secs(5);
 
@@ -78,7 +83,7 @@ impl Agenda {
     }
 
     /// Whether `time` has come. If not, the decider looks again when it does.
-    fn reached(&mut self, time: Timestamp) -> bool {
+    fn due_or_requeue(&mut self, time: Timestamp) -> bool {
         if self.now < time && time < self.decision.wake.unwrap_or(Timestamp::NEVER) {
             self.decision.wake = Some(time);
         }
@@ -90,9 +95,9 @@ impl Agenda {
         let name = &node.node.name;
         let busy = |action: &Action| matches!(action, Action::Mark { node, .. } if node == name);
         let allowed = !state.work.intents.values().any(busy)
-            && node
-                .marked
-                .is_none_or(|(last, at)| last != marking || self.reached(at + Self::MARKING_LAG));
+            && node.marked.is_none_or(|(last, at)| {
+                last != marking || self.due_or_requeue(at + Self::MARKING_LAG)
+            });
         if allowed {
             self.emit(Action::Mark { node: name.clone(), marking });
         }

@@ -7,24 +7,24 @@ use plimsoll_event::Limit;
 use plimsoll_model::*;
 use plimsoll_state::Stage;
 
-use super::{Census, Condition, GroupView, NodeView, backoff::live_members};
+use super::{ClusterStatus, Condition, GroupView, NodeView, backoff::live_members};
 
 /// What one machine counts for.
 #[derive(Clone, Copy)]
-pub struct Footprint<'a> {
+pub struct NodeCapacity<'a> {
     group: Option<&'a Group>,
     labels: &'a Labels,
     capacity: &'a Resources,
     is_worker: bool,
 }
 
-impl<'a> Footprint<'a> {
+impl<'a> NodeCapacity<'a> {
     pub fn of_template(group: Option<&'a Group>, template: &'a Template) -> Self {
         Self { group, labels: &template.labels, capacity: &template.capacity, is_worker: true }
     }
 
-    pub fn of_node(census: &Census<'a>, view: &NodeView<'a>) -> Self {
-        let group = view.group.map(|group| &*census.groups[group].state.group);
+    pub fn of_node(status: &ClusterStatus<'a>, view: &NodeView<'a>) -> Self {
+        let group = view.group.map(|group| &*status.groups[group].state.group);
         let is_worker = group.is_some() || !view.node.is_control_plane();
         Self { group, labels: &view.node.labels, capacity: &view.node.capacity, is_worker }
     }
@@ -44,7 +44,7 @@ enum Measure {
 }
 
 impl Measure {
-    fn of(&self, machine: Footprint<'_>) -> i64 {
+    fn of(&self, machine: NodeCapacity<'_>) -> i64 {
         let in_group = |test: &dyn Fn(&Group) -> bool| machine.group.is_some_and(test).into();
         match self {
             Self::Group(id) => in_group(&|group| group.id == *id),
@@ -69,28 +69,29 @@ impl Measure {
 }
 
 /// Which bounds a machine draws on, and by how much.
-pub type Draws = Vec<(usize, i64)>;
+pub type LimitUsage = Vec<(usize, i64)>;
 
 /// How far each bound is from being reached.
 #[derive(Clone, Default)]
-pub struct Allowance {
+pub struct ResourceLimits {
     bounds: Vec<(Measure, Limit)>,
     pub left: Vec<i64>,
 }
 
-impl Allowance {
+impl ResourceLimits {
     /// What may still be bought, counting machines on their way.
-    pub fn ceilings(census: &Census<'_>) -> Self {
+    pub fn ceilings(status: &ClusterStatus<'_>) -> Self {
         let mut all = Self::default();
         // A removal frees nothing until the cloud has taken it, for it may yet fail.
-        let nodes = census.nodes.iter().filter(|view| {
-            let machine = || census.state.cloud.machine(&view.node.machine);
+        let nodes = status.nodes.iter().filter(|view| {
+            let machine = || status.state.cloud.machine(&view.node.machine);
             view.condition != Condition::Leaving || machine().is_some_and(|m| !m.is_leaving())
         });
-        let mut stock: Vec<_> = nodes.map(|view| (Footprint::of_node(census, view), 1)).collect();
+        let mut stock: Vec<_> =
+            nodes.map(|view| (NodeCapacity::of_node(status, view), 1)).collect();
         let (unknown, mut unnamed) = (Template::default(), vec![]);
-        for group in &census.groups {
-            let machine = Footprint::of_template(
+        for group in &status.groups {
+            let machine = NodeCapacity::of_template(
                 Some(&group.state.group),
                 group.template.as_deref().unwrap_or(&unknown),
             );
@@ -101,12 +102,12 @@ impl Allowance {
             all.add(Measure::Group(group.id.clone()), Limit::GroupSize { size: group.max }, left);
         }
         for (measure, limit, most) in
-            shared_bounds(census, Side::Ceiling).into_iter().chain(server_groups(census))
+            shared_bounds(status, Side::Ceiling).into_iter().chain(server_groups(status))
         {
             let left = most.saturating_sub(total(&measure, &stock));
             all.add(measure, limit, left);
         }
-        let quota = census.state.cloud.info.quota;
+        let quota = status.state.cloud.info.quota;
         for (measure, resource, left) in [
             (Measure::Nodes, "instances", quota.machines),
             (Measure::Millicores, "cores", quota.cores.map(|cores| cores.saturating_mul(1000))),
@@ -120,23 +121,27 @@ impl Allowance {
     }
 
     /// What may still be removed, if the nodes of drains that have reached `gone_from` go.
-    pub fn floors(census: &Census<'_>, gone_from: Stage) -> Self {
+    pub fn floors(status: &ClusterStatus<'_>, gone_from: Stage) -> Self {
         let mut all = Self::default();
-        let drains = &census.state.work.drains;
+        let drains = &status.state.work.drains;
         let stays = |view: &&NodeView<'_>| {
             view.condition != Condition::Leaving
                 && drains.get(&view.node.name).is_none_or(|d| d.stage < gone_from)
         };
-        let stock: Vec<_> =
-            census.nodes.iter().filter(stays).map(|v| (Footprint::of_node(census, v), 1)).collect();
-        for group in &census.groups {
+        let stock: Vec<_> = status
+            .nodes
+            .iter()
+            .filter(stays)
+            .map(|v| (NodeCapacity::of_node(status, v), 1))
+            .collect();
+        for group in &status.groups {
             let staying =
-                group.nodes.iter().map(|&node| &census.nodes[node]).filter(stays).count() as i64;
+                group.nodes.iter().map(|&node| &status.nodes[node]).filter(stays).count() as i64;
             let left = staying.min(group.state.target.into()) - i64::from(group.min);
             all.add(Measure::Group(group.id.clone()), Limit::GroupSize { size: group.min }, left);
         }
         for (measure, limit, least) in
-            shared_bounds(census, Side::Floor).into_iter().filter(|bound| bound.2 > 0)
+            shared_bounds(status, Side::Floor).into_iter().filter(|bound| bound.2 > 0)
         {
             let left = total(&measure, &stock).saturating_sub(least);
             all.add(measure, limit, left);
@@ -149,31 +154,31 @@ impl Allowance {
         self.left.push(left);
     }
 
-    pub fn draws(&self, machine: Footprint<'_>) -> Draws {
+    pub fn usage(&self, machine: NodeCapacity<'_>) -> LimitUsage {
         let amounts = self.bounds.iter().map(|(measure, _)| measure.of(machine));
         amounts.enumerate().filter(|&(_, amount)| amount > 0).collect()
     }
 
     /// The bound that this many more such machines would pass.
-    pub fn passed_by(&self, draws: &Draws, machines: u32) -> Option<Limit> {
-        let short = draws
+    pub fn passed_by(&self, usage: &LimitUsage, machines: u32) -> Option<Limit> {
+        let short = usage
             .iter()
             .find(|&&(bound, amount)| self.left[bound] < amount.saturating_mul(machines.into()));
         short.map(|&(bound, _)| self.bounds[bound].1.clone())
     }
 
-    pub fn take(&mut self, draws: &Draws) -> Result<(), Limit> {
-        self.passed_by(draws, 1).map_or(Ok(()), Err)?;
-        draws.iter().for_each(|&(bound, amount)| self.left[bound] -= amount);
+    pub fn take(&mut self, usage: &LimitUsage) -> Result<(), Limit> {
+        self.passed_by(usage, 1).map_or(Ok(()), Err)?;
+        usage.iter().for_each(|&(bound, amount)| self.left[bound] -= amount);
         Ok(())
     }
 
-    pub fn give_back(&mut self, draws: &Draws) {
-        draws.iter().for_each(|&(bound, amount)| self.left[bound] += amount);
+    pub fn give_back(&mut self, usage: &LimitUsage) {
+        usage.iter().for_each(|&(bound, amount)| self.left[bound] += amount);
     }
 }
 
-fn total(measure: &Measure, stock: &[(Footprint<'_>, u32)]) -> i64 {
+fn total(measure: &Measure, stock: &[(NodeCapacity<'_>, u32)]) -> i64 {
     let amounts =
         stock.iter().map(|&(machine, count)| measure.of(machine).saturating_mul(count.into()));
     amounts.fold(0, i64::saturating_add)
@@ -192,8 +197,8 @@ impl Side {
 }
 
 /// The bounds on the cluster and on pools. Where a flag and a policy key both give one, both hold.
-fn shared_bounds(census: &Census<'_>, side: Side) -> Vec<(Measure, Limit, i64)> {
-    let (settings, mut all) = (&census.state.settings, vec![]);
+fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit, i64)> {
+    let (settings, mut all) = (&status.state.settings, vec![]);
     let (limits, gke) = (&settings.policy.cluster_limits, &settings.policy.cluster_autoscaling);
     let flag = |bounds: Bounds| Some(side.pick(bounds.min, bounds.max));
     let of_gke = |min: Option<u32>, max| side.pick(min, max).filter(|_| gke.enabled);
@@ -225,10 +230,10 @@ fn shared_bounds(census: &Census<'_>, side: Side) -> Vec<(Measure, Limit, i64)> 
     for (kind, count) in
         flagged.chain(keyed).filter_map(|(kind, count)| Some((Text::from(kind), count?)))
     {
-        let measure = Measure::Gpus(census.state.cloud.info.gpu_label.clone(), kind.clone());
+        let measure = Measure::Gpus(status.state.cloud.info.gpu_label.clone(), kind.clone());
         all.push((measure, Limit::Gpus { kind, count }, count.into()));
     }
-    for bound in census.groups.iter().filter_map(|group| pool_bound(group, side)) {
+    for bound in status.groups.iter().filter_map(|group| pool_bound(group, side)) {
         if !all.contains(&bound) {
             all.push(bound);
         }
@@ -250,15 +255,15 @@ fn pool_bound(group: &GroupView<'_>, side: Side) -> Option<(Measure, Limit, i64)
 }
 
 /// Each server group's member quota, and what its hosts have been found to hold.
-fn server_groups(census: &Census<'_>) -> Vec<(Measure, Limit, i64)> {
-    let (state, mut seen) = (census.state, BTreeSet::new());
-    let all = census.groups.iter().filter_map(|group| group.state.group.server_group.as_ref());
+fn server_groups(status: &ClusterStatus<'_>) -> Vec<(Measure, Limit, i64)> {
+    let (state, mut seen) = (status.state, BTreeSet::new());
+    let all = status.groups.iter().filter_map(|group| group.state.group.server_group.as_ref());
     let bound = |ServerGroup { id, name, policy, members_max }: &ServerGroup| {
         let learned = state.backoffs.get(&Scope::ServerGroup(id.clone())).and_then(|backoff| {
             let (ceiling, probing) = (backoff.ceiling?, state.now >= backoff.until);
             // Once the backoff ends one more machine is tried, and if it works the ceiling is gone.
-            let joined = census.nodes.iter().filter(|view| {
-                Measure::ServerGroup(id.clone()).of(Footprint::of_node(census, view)) > 0
+            let joined = status.nodes.iter().filter(|view| {
+                Measure::ServerGroup(id.clone()).of(NodeCapacity::of_node(status, view)) > 0
             });
             let disproved =
                 probing && (joined.count() as u32).min(live_members(state, id)) > ceiling;

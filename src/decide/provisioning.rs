@@ -7,12 +7,14 @@ use plimsoll_model::*;
 use plimsoll_state::State;
 
 use super::{
-    Census,
-    blueprint::Blueprint,
-    limits::Footprint,
-    market::{Market, Offer, Source, backed_off, is_sized, policy_barrier},
+    ClusterStatus,
+    expansion::{
+        ExpansionOption, ExpansionOptions, Source, backed_off, is_sized, ruled_out_by_policy,
+    },
+    limits::NodeCapacity,
     price::list_price,
     spot::{FALLBACK_LABEL, SPOT_KEY},
+    template_node::TemplateNode,
 };
 
 const TEMPLATE_KEY: &str = "scheduling.cast.ai/node-template";
@@ -34,8 +36,11 @@ pub fn room(state: &State) -> usize {
 }
 
 /// While groups are being created only those are offered, so that the choice does not wander.
-pub fn offers<'a>(census: &'a Census<'a>, market: &Market<'a>) -> Vec<Offer<'a>> {
-    let state = census.state;
+pub fn options<'a>(
+    status: &'a ClusterStatus<'a>,
+    expansion: &ExpansionOptions<'a>,
+) -> Vec<ExpansionOption<'a>> {
+    let state = status.state;
     let (policy, creations) = (&state.settings.policy, &state.work.creations);
     if !policy.cluster_autoscaling.enabled || (creations.is_empty() && room(state) == 0) {
         return vec![];
@@ -46,9 +51,9 @@ pub fn offers<'a>(census: &'a Census<'a>, market: &Market<'a>) -> Vec<Offer<'a>>
         &policy.node_templates
     };
     let exists = |name: &Text| {
-        census.groups.iter().any(|group| group.state.group.created_as.as_ref() == Some(name))
+        status.groups.iter().any(|group| group.state.group.created_as.as_ref() == Some(name))
     };
-    let mut offers = vec![];
+    let mut options = vec![];
     for template in templates {
         for offering in
             state.cloud.catalog.iter().filter(|offering| is_allowed(state, template, offering))
@@ -58,11 +63,11 @@ pub fn offers<'a>(census: &'a Census<'a>, market: &Market<'a>) -> Vec<Offer<'a>>
             let open = specs.filter(|spec| {
                 !exists(&spec.name) && (creations.is_empty() || creations.contains_key(&spec.name))
             });
-            offers.extend(open.map(|spec| offer(state, market, template, offering, spec)));
+            options.extend(open.map(|spec| option(state, expansion, template, offering, spec)));
         }
     }
-    offers.retain(|offer| offer.barrier.is_none());
-    offers
+    options.retain(|option| option.unavailable.is_none());
+    options
 }
 
 /// Whether a pod asks for a template's nodes. One without labels is for any pod.
@@ -175,13 +180,13 @@ fn name(spec: &GroupSpec) -> Text {
     format!("plimsoll-{stem}-{}", &hasher.finalize().to_hex()[..8]).into()
 }
 
-fn offer<'a>(
+fn option<'a>(
     state: &State,
-    market: &Market<'a>,
+    expansion: &ExpansionOptions<'a>,
     template: &'a NodeTemplate,
     offering: &Offering,
     spec: GroupSpec,
-) -> Offer<'a> {
+) -> ExpansionOption<'a> {
     let mut node = offering.template.clone();
     node.labels =
         node.labels.with(spec.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
@@ -197,16 +202,16 @@ fn offer<'a>(
     let id = GroupId(spec.name.clone());
     let scopes =
         [Scope::Group(id.clone())].into_iter().chain(spec.zone.clone().map(Scope::Zone)).collect();
-    let mut offer = Offer {
+    let mut option = ExpansionOption {
         id,
-        blueprint: Blueprint::new(state, &node),
+        template_node: TemplateNode::new(state, &node),
         price: offering.price.unwrap_or_else(listed),
         spot: offering.spot,
-        draws: market.allowance.draws(Footprint::of_template(None, &node)),
-        barrier: None,
+        usage: expansion.limits.usage(NodeCapacity::of_template(None, &node)),
+        unavailable: None,
         priority: i64::MIN,
         source: Source::New(Arc::new(spec), template),
     };
-    offer.barrier = backed_off(state, scopes).or_else(|| policy_barrier(state, &offer));
-    offer
+    option.unavailable = backed_off(state, scopes).or_else(|| ruled_out_by_policy(state, &option));
+    option
 }

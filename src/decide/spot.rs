@@ -4,7 +4,7 @@ use plimsoll_config::PredictionSource;
 use plimsoll_model::*;
 use plimsoll_state::{GroupState, MachineRecord, State};
 
-use super::market::Offer;
+use super::expansion::ExpansionOption;
 
 /// A pod opts in by tolerating this key, and insists by selecting it as a label.
 pub const SPOT_KEY: &str = "scheduling.cast.ai/spot";
@@ -27,18 +27,18 @@ pub fn may_use_spot(state: &State, spec: &PodSpec) -> bool {
 }
 
 /// The policy key that rules an offer out for every pod.
-pub fn barrier(state: &State, offer: &Offer<'_>) -> Option<&'static str> {
+pub fn unavailable(state: &State, option: &ExpansionOption<'_>) -> Option<&'static str> {
     let policy = &state.settings.policy.spot_instances;
-    let is_fallback = offer.blueprint.node.labels.get(FALLBACK_LABEL).is_some();
-    let group = offer.group().map(|group| group.state);
+    let is_fallback = option.template_node.node.labels.get(FALLBACK_LABEL).is_some();
+    let group = option.group().map(|group| group.state);
     if is_fallback && policy.enabled.is_some() && !policy.spot_backups.enabled {
         Some("spot_instances.spot_backups")
-    } else if !offer.spot {
+    } else if !option.spot {
         None
     } else if policy.enabled == Some(false) {
         Some("spot_instances.enabled")
     } else if policy.max_reclaim_rate > 0
-        && reclaim_rate(state, offer) >= Some(policy.max_reclaim_rate)
+        && reclaim_rate(state, option) >= Some(policy.max_reclaim_rate)
     {
         Some("spot_instances.max_reclaim_rate")
     } else if group.is_some_and(|group| in_reclaim_wave(state, group)) {
@@ -49,11 +49,11 @@ pub fn barrier(state: &State, offer: &Offer<'_>) -> Option<&'static str> {
 }
 
 /// The percentage reclaimed in a month: as configured, else as seen.
-fn reclaim_rate(state: &State, offer: &Offer<'_>) -> Option<u32> {
+fn reclaim_rate(state: &State, option: &ExpansionOption<'_>) -> Option<u32> {
     let rates = &state.settings.policy.spot_instances.reclaim_rates;
-    let names = [Some(&offer.id.0), offer.blueprint.node.labels.get(INSTANCE_TYPE_LABEL)];
+    let names = [Some(&option.id.0), option.template_node.node.labels.get(INSTANCE_TYPE_LABEL)];
     names.into_iter().flatten().find_map(|name| rates.get(name.as_str()).copied()).or_else(|| {
-        let group = offer.group()?.state;
+        let group = option.group()?.state;
         let launches = within(state, &group.launches, MONTH);
         (launches >= LAUNCHES_MIN)
             .then(|| (within(state, &group.reclaims, MONTH) * 100 / launches) as u32)

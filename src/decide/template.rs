@@ -85,7 +85,7 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
         capacity: newest.capacity.clone(),
         allocatable: newest.allocatable.clone(),
         attach_limits: Default::default(),
-        residents: residents(state, newest),
+        node_local_pods: node_local_pods(state, newest),
     };
     if let Some(before) = group.state.learned.as_deref().or(declared) {
         template.attach_limits.clone_from(&before.attach_limits);
@@ -103,23 +103,22 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
     Some(template)
 }
 
-fn residents(state: &State, node: &Node) -> Vec<Resident> {
+fn node_local_pods(state: &State, node: &Node) -> Vec<NodeLocalPod> {
     let pods = state
         .cluster
         .pods_on(&node.name)
         .iter()
-        .filter(|pod| pod.is_resident() && pod.deleting.is_none());
-    let mut residents: Vec<_> = pods
-        .map(|pod| Resident {
+        .filter(|pod| pod.is_node_local() && pod.deleting.is_none());
+    let mut node_local_pods: Vec<_> = pods
+        .map(|pod| NodeLocalPod {
             daemon_set: daemon_set_of(pod),
             requests: pod.spec.requests.clone(),
             host_ports: pod.spec.host_ports.clone(),
         })
         .collect();
-    residents.sort_by_key(|resident| {
-        (resident.daemon_set.clone(), resident.requests.cpu, resident.requests.memory)
-    });
-    residents
+    node_local_pods
+        .sort_by_key(|pod| (pod.daemon_set.clone(), pod.requests.cpu, pod.requests.memory));
+    node_local_pods
 }
 
 pub fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {

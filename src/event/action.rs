@@ -119,7 +119,9 @@ impl From<&Pod> for PodRef {
 pub enum Outcome {
     Done {},
     /// A dry run: nothing was touched.
-    Shadowed {},
+    #[serde(rename = "shadowed")]
+    #[strum(serialize = "shadowed")]
+    DryRun {},
     /// The answer to [`Action::Inspect`]. `node` is `None` if it is gone.
     Inspected {
         node: Option<Arc<Node>>,

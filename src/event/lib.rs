@@ -89,7 +89,9 @@ pub enum Decider {
     Manager,
     Estimator,
     /// The evictor's periodic look at every node.
-    Survey,
+    #[serde(rename = "survey")]
+    #[strum(serialize = "survey")]
+    ScaleDownPlanner,
     /// The evictor's work on the drains that are under way.
     Drainer,
 }
@@ -100,7 +102,7 @@ impl Decider {
             Self::Backoff => Actor::BackoffTracker,
             Self::Manager => Actor::NodegroupManager,
             Self::Estimator => Actor::Estimator,
-            Self::Survey | Self::Drainer => Actor::Evictor,
+            Self::ScaleDownPlanner | Self::Drainer => Actor::Evictor,
         }
     }
 }
@@ -205,12 +207,18 @@ pub enum Event {
         reason: KeepReason,
     },
     /// A claim on nodes, and on room for their pods.
-    MoveProposed {
-        proposal: Arc<Move>,
+    #[serde(rename = "move_proposed")]
+    #[strum(serialize = "move_proposed")]
+    DisruptionProposed {
+        #[serde(rename = "proposal")]
+        disruption: Arc<Disruption>,
     },
     /// What the evictor would propose if it were not in its dry run.
-    MoveSuggested {
-        proposal: Arc<Move>,
+    #[serde(rename = "move_suggested")]
+    #[strum(serialize = "move_suggested")]
+    DisruptionSuggested {
+        #[serde(rename = "proposal")]
+        disruption: Arc<Disruption>,
     },
     /// A pass of compaction found nothing new to do.
     CompactionPassed {},
@@ -223,18 +231,27 @@ pub enum Event {
         reason: AbandonReason,
     },
 
-    /// `claim` is the sequence number of the event that made it.
-    ClaimGranted {
-        claim: Seq,
+    /// `proposal` is the sequence number of the event that made it.
+    #[serde(rename = "claim_granted")]
+    #[strum(serialize = "claim_granted")]
+    ProposalGranted {
+        #[serde(rename = "claim")]
+        proposal: Seq,
     },
-    ClaimRefused {
-        claim: Seq,
+    #[serde(rename = "claim_refused")]
+    #[strum(serialize = "claim_refused")]
+    ProposalRefused {
+        #[serde(rename = "claim")]
+        proposal: Seq,
         reason: Refusal,
     },
     /// The room that a plan or a move set aside is free again.
-    SlotClosed {
-        slot: SlotId,
-        reason: SlotEnd,
+    #[serde(rename = "slot_closed")]
+    #[strum(serialize = "slot_closed")]
+    ReservationClosed {
+        #[serde(rename = "slot")]
+        reservation: ReservationId,
+        reason: ReservationEnd,
     },
     TemplateLearned {
         group: GroupId,

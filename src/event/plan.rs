@@ -8,7 +8,8 @@ use super::Exclusion;
 /// One order, across all groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    pub purchases: Vec<Purchase>,
+    #[serde(rename = "purchases")]
+    pub new_nodes: Vec<NewNode>,
     pub price: Price,
     /// No set of machines from the groups on offer could hold the same pods for less.
     pub lower_bound: Price,
@@ -18,7 +19,7 @@ pub struct Plan {
 
 /// One machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Purchase {
+pub struct NewNode {
     pub group: GroupId,
     pub price: Price,
     pub purpose: Purpose,
@@ -57,11 +58,12 @@ pub enum Verdict {
 
 /// Nodes to drain and remove, and where their pods are to go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Move {
-    pub kind: MoveKind,
+pub struct Disruption {
+    pub kind: DisruptionReason,
     pub nodes: Vec<NodeName>,
     /// Machines that must be ready before the first eviction.
-    pub purchases: Vec<Purchase>,
+    #[serde(rename = "purchases")]
+    pub new_nodes: Vec<NewNode>,
     /// Room on nodes that stay.
     pub transfers: Vec<Transfer>,
     pub saving: Price,
@@ -78,7 +80,7 @@ pub struct Transfer {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum MoveKind {
+pub enum DisruptionReason {
     Empty,
     Underutilized,
     Unready,
@@ -94,7 +96,7 @@ pub enum MoveKind {
     Interruption,
 }
 
-impl MoveKind {
+impl DisruptionReason {
     /// Whether it goes on even while scaling has halted.
     pub fn is_urgent(self) -> bool {
         matches!(self, Self::NeverReady | Self::Interruption)
@@ -108,7 +110,8 @@ impl MoveKind {
 
 /// Room set aside on one node. A claim's purchases come first, then its transfers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SlotId {
-    pub claim: Seq,
+pub struct ReservationId {
+    #[serde(rename = "claim")]
+    pub proposal: Seq,
     pub index: u32,
 }

@@ -15,7 +15,7 @@ macro_rules! reason {
 
 reason!(
     /// The scheduling rule that keeps a pod off a node.
-    Misfit {
+    FilterFailure {
         Cordoned {},
         Taint { key: Text },
         NodeLabel { key: Text },
@@ -52,7 +52,9 @@ reason!(
 reason!(
     /// Why a group was not used for a pod.
     Exclusion {
-        Misfit(Misfit),
+        #[serde(rename = "misfit")]
+        #[strum(serialize = "misfit")]
+        FilterFailure(FilterFailure),
         Limit(Limit),
         BackedOff { scope: Scope, failure: Failure, until: Timestamp },
         NoTemplate {},
@@ -70,7 +72,7 @@ reason!(
     WaitReason {
         NoGroup { groups: Vec<(GroupId, Exclusion)> },
         /// It fits no node, old or new.
-        Unplaceable(Misfit),
+        Unplaceable(FilterFailure),
         FitsExisting {},
         FitsUpcoming {},
         AwaitingGroup { name: Text },
@@ -121,11 +123,13 @@ reason!(
         Reserved {},
         Busy { threshold_percent: u32 },
         Blocked { pod: ObjectKey, blocker: Blocker },
-        NoRoom { pod: ObjectKey, misfit: Option<Misfit> },
+        NoRoom { pod: ObjectKey, #[serde(rename = "misfit")] failure: Option<FilterFailure> },
         AtMinimum(Limit),
         Headroom {},
         /// A drain was given up lately.
-        Resting { until: Timestamp },
+        #[serde(rename = "resting")]
+        #[strum(serialize = "resting")]
+        Cooldown { until: Timestamp },
     }
 );
 
@@ -148,7 +152,9 @@ reason!(
         AtMinimum(Limit),
         /// Scale-down was turned off, or has halted.
         Stopped {},
-        Shadowed {},
+        #[serde(rename = "shadowed")]
+        #[strum(serialize = "shadowed")]
+        DryRun {},
     }
 );
 
@@ -168,7 +174,7 @@ reason!(
 
 reason!(
     /// Why room is no longer set aside.
-    SlotEnd {
+    ReservationEnd {
         /// Every pod has a node, or is gone.
         Filled {},
         /// Its machine will not come, or has gone.

@@ -85,8 +85,10 @@ impl Subject {
 /// The earlier record that an event answers.
 pub fn answered(event: &Event) -> Option<Seq> {
     match event {
-        Event::ClaimGranted { claim } | Event::ClaimRefused { claim, .. } => Some(*claim),
-        Event::SlotClosed { slot, .. } => Some(slot.claim),
+        Event::ProposalGranted { proposal } | Event::ProposalRefused { proposal, .. } => {
+            Some(*proposal)
+        }
+        Event::ReservationClosed { reservation, .. } => Some(reservation.proposal),
         Event::Outcome { intent, .. } | Event::Settled { intent, .. } => Some(*intent),
         Event::BackedOff { cause, .. } => Some(*cause),
         _ => None,
@@ -119,9 +121,9 @@ impl Named {
         self
     }
 
-    fn purchases(&mut self, purchases: &[Purchase]) -> &mut Self {
-        self.groups(purchases.iter().map(|purchase| &purchase.group))
-            .pods(purchases.iter().flat_map(|purchase| &purchase.pods))
+    fn new_nodes(&mut self, new_nodes: &[NewNode]) -> &mut Self {
+        self.groups(new_nodes.iter().map(|new_node| &new_node.group))
+            .pods(new_nodes.iter().flat_map(|new_node| &new_node.pods))
     }
 
     fn action(&mut self, action: &Action) -> &mut Self {
@@ -138,7 +140,9 @@ impl Named {
             Event::PodSeen { pod } => self.pods([&pod.key]).nodes(pod.node()),
             Event::PodGone { pod } => self.pods([pod]),
             Event::PodsWaiting { pods, .. }
-            | Event::SlotClosed { reason: SlotEnd::DidNotHelp { pods }, .. } => self.pods(pods),
+            | Event::ReservationClosed { reason: ReservationEnd::DidNotHelp { pods }, .. } => {
+                self.pods(pods)
+            }
             Event::NodeSeen { node } => self.nodes([&node.name]),
             Event::NodeKept {
                 node,
@@ -158,7 +162,9 @@ impl Named {
             | Event::NodeKept { node, .. }
             | Event::NodeDrained { node }
             | Event::DrainAbandoned { node, .. }
-            | Event::ClaimRefused { reason: Refusal::NodeTaken { node }, .. } => self.nodes([node]),
+            | Event::ProposalRefused { reason: Refusal::NodeTaken { node }, .. } => {
+                self.nodes([node])
+            }
             Event::Halted { unready, .. } => self.nodes(unready),
             Event::GroupSeen { group } => self.groups([&group.id]),
             Event::GroupGone { group }
@@ -168,16 +174,17 @@ impl Named {
             | Event::ScaleUpTimedOut { group, .. }
             | Event::Settled { group, .. }
             | Event::BackedOff { scope: Scope::Group(group), .. }
-            | Event::ClaimRefused {
+            | Event::ProposalRefused {
                 reason: Refusal::Group { group, .. } | Refusal::GroupGone { group },
                 ..
             } => self.groups([group]),
-            Event::Planned { plan } => self.purchases(&plan.purchases),
-            Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => self
-                .nodes(&proposal.nodes)
-                .purchases(&proposal.purchases)
-                .nodes(proposal.transfers.iter().map(|transfer| &transfer.node))
-                .pods(proposal.transfers.iter().flat_map(|transfer| &transfer.pods)),
+            Event::Planned { plan } => self.new_nodes(&plan.new_nodes),
+            Event::DisruptionProposed { disruption }
+            | Event::DisruptionSuggested { disruption } => self
+                .nodes(&disruption.nodes)
+                .new_nodes(&disruption.new_nodes)
+                .nodes(disruption.transfers.iter().map(|transfer| &transfer.node))
+                .pods(disruption.transfers.iter().flat_map(|transfer| &transfer.pods)),
             Event::Intent { action } | Event::Outcome { action, .. } => self.action(action),
             _ => self,
         }

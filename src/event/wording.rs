@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::*;
 
-impl Display for Misfit {
+impl Display for FilterFailure {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cordoned {} => write!(f, "the node is cordoned"),
@@ -56,7 +56,7 @@ impl Display for Limit {
 impl Display for Exclusion {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Misfit(misfit) => misfit.fmt(f),
+            Self::FilterFailure(failure) => failure.fmt(f),
             Self::Limit(limit) => write!(f, "it would pass {limit}"),
             Self::BackedOff { scope, failure, until } => {
                 write!(f, "{scope} is backed off until {until} ({failure})")
@@ -83,7 +83,7 @@ impl Display for WaitReason {
                 write!(f, "no group can take it")?;
                 groups.iter().try_for_each(|(group, why)| write!(f, "; {group}: {why}"))
             }
-            Self::Unplaceable(misfit) => misfit.fmt(f),
+            Self::Unplaceable(failure) => failure.fmt(f),
             Self::FitsExisting {} => write!(f, "it fits a node that the cluster already has"),
             Self::FitsUpcoming {} => write!(f, "it fits a machine that is on its way"),
             Self::AwaitingGroup { name } => write!(f, "group {name} is being created for it"),
@@ -181,13 +181,15 @@ impl Display for KeepReason {
                 write!(f, "more than {threshold_percent}% of it is requested")
             }
             Self::Blocked { pod, blocker } => write!(f, "pod {pod} {blocker}"),
-            Self::NoRoom { pod, misfit: None } => write!(f, "pod {pod} has no other node to go to"),
-            Self::NoRoom { pod, misfit: Some(misfit) } => {
-                write!(f, "pod {pod} fits no other node: {misfit}")
+            Self::NoRoom { pod, failure: None } => {
+                write!(f, "pod {pod} has no other node to go to")
+            }
+            Self::NoRoom { pod, failure: Some(failure) } => {
+                write!(f, "pod {pod} fits no other node: {failure}")
             }
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Headroom {} => write!(f, "it is part of the headroom"),
-            Self::Resting { until } => {
+            Self::Cooldown { until } => {
                 write!(f, "a move did not work out, and it is left alone until {until}")
             }
         }
@@ -212,7 +214,7 @@ impl Display for AbandonReason {
             Self::CallFailed { message } => write!(f, "a call failed: {message}"),
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Stopped {} => write!(f, "scale-down has stopped"),
-            Self::Shadowed {} => write!(f, "this is a dry run"),
+            Self::DryRun {} => write!(f, "this is a dry run"),
         }
     }
 }
@@ -267,7 +269,7 @@ impl Display for Outcome {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Done {} => write!(f, "done"),
-            Self::Shadowed {} => write!(f, "not done, as this is a dry run"),
+            Self::DryRun {} => write!(f, "not done, as this is a dry run"),
             Self::Inspected { node: None, .. } => write!(f, "the node is gone"),
             Self::Inspected { pods, .. } => write!(f, "found {} pods", pods.len()),
             Self::Conflict { message } => write!(f, "not done: {message}"),
@@ -277,21 +279,21 @@ impl Display for Outcome {
     }
 }
 
-impl Display for Move {
+impl Display for Disruption {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let nodes: Vec<&str> = self.nodes.iter().map(|node| &**node).collect();
         write!(f, "remove {} ({})", nodes.join(", "), self.kind)?;
-        if !self.purchases.is_empty() {
-            write!(f, " for {}", machines(&self.purchases))?;
+        if !self.new_nodes.is_empty() {
+            write!(f, " for {}", machines(&self.new_nodes))?;
         }
         write!(f, ", saving {}", self.saving)
     }
 }
 
-fn machines(purchases: &[Purchase]) -> String {
+fn machines(new_nodes: &[NewNode]) -> String {
     let mut counts = std::collections::BTreeMap::<_, u32>::new();
-    for purchase in purchases {
-        *counts.entry(&purchase.group).or_default() += 1;
+    for new_node in new_nodes {
+        *counts.entry(&new_node.group).or_default() += 1;
     }
     let counts = counts.iter().map(|(group, count)| format!("{count} x {group}"));
     counts.collect::<Vec<_>>().join(", ")
@@ -354,8 +356,8 @@ impl Display for Event {
             Self::CloudSynced {} => write!(f, "the cloud has been read"),
             Self::CloudLost { message } => write!(f, "the cloud cannot be read: {message}"),
             Self::Planned { plan } => {
-                let pods: usize = plan.purchases.iter().map(|purchase| purchase.pods.len()).sum();
-                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.purchases), plan.price)
+                let pods: usize = plan.new_nodes.iter().map(|new_node| new_node.pods.len()).sum();
+                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.new_nodes), plan.price)
             }
             Self::GroupWanted { spec } => {
                 write!(f, "a new group of {} is wanted", spec.machine_type)
@@ -367,25 +369,25 @@ impl Display for Event {
             },
             Self::NodeUnneeded { node } => write!(f, "node {node} is unneeded"),
             Self::NodeKept { node, reason } => write!(f, "node {node} stays: {reason}"),
-            Self::MoveProposed { proposal } => write!(f, "plan: {proposal}"),
-            Self::MoveSuggested { proposal } => write!(f, "the evictor would {proposal}"),
+            Self::DisruptionProposed { disruption } => write!(f, "plan: {disruption}"),
+            Self::DisruptionSuggested { disruption } => write!(f, "the evictor would {disruption}"),
             Self::NodeDrained { node } => write!(f, "node {node} is drained"),
             Self::DrainAbandoned { node, reason } => {
                 write!(f, "the drain of {node} is given up: {reason}")
             }
-            Self::ClaimGranted { claim } => write!(f, "claim #{claim} is granted"),
-            Self::ClaimRefused { claim, reason } => {
-                write!(f, "claim #{claim} is refused: {reason}")
+            Self::ProposalGranted { proposal } => write!(f, "claim #{proposal} is granted"),
+            Self::ProposalRefused { proposal, reason } => {
+                write!(f, "claim #{proposal} is refused: {reason}")
             }
-            Self::SlotClosed { slot, reason } => {
-                write!(f, "place {} of claim #{} ", slot.index, slot.claim)?;
+            Self::ReservationClosed { reservation, reason } => {
+                write!(f, "place {} of claim #{} ", reservation.index, reservation.proposal)?;
                 match reason {
-                    SlotEnd::Filled {} => write!(f, "is filled"),
-                    SlotEnd::NoMachine {} => write!(f, "gets no machine"),
-                    SlotEnd::DidNotHelp { pods } => {
+                    ReservationEnd::Filled {} => write!(f, "is filled"),
+                    ReservationEnd::NoMachine {} => write!(f, "gets no machine"),
+                    ReservationEnd::DidNotHelp { pods } => {
                         write!(f, "is of no use to {} of its pods", pods.len())
                     }
-                    SlotEnd::Expired {} => write!(f, "is left to the scheduler"),
+                    ReservationEnd::Expired {} => write!(f, "is left to the scheduler"),
                 }
             }
             Self::TemplateLearned { group, .. } => {

@@ -1,18 +1,18 @@
 //! The rules that depend on the node alone: cordons, taints and labels.
 
-use plimsoll_event::Misfit;
+use plimsoll_event::FilterFailure;
 use plimsoll_model::*;
 
 pub fn admits(node: &Node, spec: &PodSpec) -> bool {
-    node_misfit(node, spec).is_none()
+    node_failure(node, spec).is_none()
 }
 
-pub fn node_misfit(node: &Node, spec: &PodSpec) -> Option<Misfit> {
+pub fn node_failure(node: &Node, spec: &PodSpec) -> Option<FilterFailure> {
     if node.cordoned && !spec.tolerates(&Taint::no_schedule(CORDON_TAINT, "")) {
-        return Some(Misfit::Cordoned {});
+        return Some(FilterFailure::Cordoned {});
     }
     if let Some(taint) = untolerated(node, spec) {
-        return Some(Misfit::Taint { key: taint.key.clone() });
+        return Some(FilterFailure::Taint { key: taint.key.clone() });
     }
     label_misfit(node, spec)
 }
@@ -23,16 +23,16 @@ pub(super) fn untolerated<'a>(node: &'a Node, spec: &PodSpec) -> Option<&'a Tain
         .find(|taint| taint.effect != Effect::PreferNoSchedule && !spec.tolerates(taint))
 }
 
-pub(super) fn label_misfit(node: &Node, spec: &PodSpec) -> Option<Misfit> {
+pub(super) fn label_misfit(node: &Node, spec: &PodSpec) -> Option<FilterFailure> {
     if let Some(unmet) = spec.node_selector.first_unmet(&node.labels) {
-        return Some(Misfit::NodeLabel { key: unmet.key.clone() });
+        return Some(FilterFailure::NodeLabel { key: unmet.key.clone() });
     }
     if meets_any(node, &spec.node_affinity) {
         return None;
     }
     Some(match unmet_key(node, &spec.node_affinity) {
-        Some(key) if spec.node_affinity.len() == 1 => Misfit::NodeLabel { key },
-        _ => Misfit::NodeAffinity {},
+        Some(key) if spec.node_affinity.len() == 1 => FilterFailure::NodeLabel { key },
+        _ => FilterFailure::NodeAffinity {},
     })
 }
 

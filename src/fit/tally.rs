@@ -6,7 +6,7 @@ use plimsoll_model::*;
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
-use super::{HostId, node_rules, peers::Identity};
+use super::{NodeIndex, node_rules, peers::Identity};
 
 /// A value of a topology key, numbered.
 pub type Domain = u32;
@@ -55,7 +55,7 @@ pub struct Tally {
 /// What a spread rule needs besides the counts.
 #[derive(Clone, Default)]
 struct Evenness {
-    on_host: FxHashMap<HostId, i32>,
+    on_host: FxHashMap<NodeIndex, i32>,
     eligible: Vec<bool>,
     /// How many eligible hosts each domain has.
     hosts: Vec<u32>,
@@ -83,7 +83,7 @@ impl Tally {
         self.in_domain.get(&domain).copied().unwrap_or(0)
     }
 
-    pub fn add(&mut self, host: HostId, domain: Domain, pods: i32) {
+    pub fn add(&mut self, host: NodeIndex, domain: Domain, pods: i32) {
         let before = self.count(domain);
         if let Some(evenness) = &mut self.evenness {
             *evenness.on_host.entry(host).or_default() += pods;
@@ -98,7 +98,7 @@ impl Tally {
     }
 
     /// Takes note of a host that has come or changed, or with `None` one that has gone.
-    pub fn see_host(&mut self, host: HostId, domain: Domain, node: Option<&Node>) {
+    pub fn see_host(&mut self, host: NodeIndex, domain: Domain, node: Option<&Node>) {
         let (Counted::Spread { spec, rule, .. }, Some(evenness)) =
             (&self.counted, &mut self.evenness)
         else {

@@ -2,12 +2,12 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use plimsoll_event::Misfit;
+use plimsoll_event::FilterFailure;
 use plimsoll_model::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    HostId, Sandbox, Shape, ShapeId,
+    ClusterSnapshot, NodeIndex, PodClass, PodClassId,
     peers::Identity,
     tally::{Counted, Domain, Tally, is_eligible},
 };
@@ -49,7 +49,7 @@ impl Topology {
 struct Crowd {
     identity: Identity,
     spec: Shared<PodSpec>,
-    members: Vec<(HostId, bool)>,
+    members: Vec<(NodeIndex, bool)>,
 }
 
 /// Everything here is built on first need, so plain pods pay for none of it.
@@ -62,7 +62,7 @@ pub(super) struct Tallies {
 }
 
 impl Tallies {
-    fn domain(&self, tally: usize, host: HostId) -> Option<Domain> {
+    fn domain(&self, tally: usize, host: NodeIndex) -> Option<Domain> {
         self.topologies[self.all[tally].topology].of_host[host.0]
     }
 
@@ -70,27 +70,27 @@ impl Tallies {
         self.topologies[self.all[tally].topology].key.clone()
     }
 
-    fn add(&mut self, tally: usize, host: HostId, pods: i32) {
+    fn add(&mut self, tally: usize, host: NodeIndex, pods: i32) {
         if let Some(domain) = self.domain(tally, host) {
             self.all[tally].add(host, domain, pods);
         }
     }
 
-    pub fn place(&mut self, rules: &Rules, host: HostId, pods: i32) {
+    pub fn place(&mut self, rules: &Rules, host: NodeIndex, pods: i32) {
         rules.feeds.iter().for_each(|&tally| self.add(tally, host, pods));
     }
 
-    pub fn add_host(&mut self, host: HostId, node: &Node) {
+    pub fn add_host(&mut self, host: NodeIndex, node: &Node) {
         self.topologies.iter_mut().for_each(|topology| topology.add_host(node));
         self.see_host(host, Some(node));
     }
 
-    pub fn pop_host(&mut self, host: HostId) {
+    pub fn pop_host(&mut self, host: NodeIndex) {
         self.see_host(host, None);
         self.topologies.iter_mut().for_each(|topology| topology.of_host.truncate(host.0));
     }
 
-    pub fn see_host(&mut self, host: HostId, node: Option<&Node>) {
+    pub fn see_host(&mut self, host: NodeIndex, node: Option<&Node>) {
         for tally in &mut self.all {
             if let Some(domain) = self.topologies[tally.topology].of_host[host.0] {
                 tally.see_host(host, domain, node);
@@ -99,7 +99,7 @@ impl Tallies {
     }
 }
 
-impl Sandbox<'_> {
+impl ClusterSnapshot<'_> {
     pub(super) fn rules_for(&mut self, pod: &Pod, identity: &Identity) -> Rules {
         let (spec, mut rules) = (&pod.spec, Rules::default());
         for term in &spec.affinity {
@@ -152,14 +152,14 @@ impl Sandbox<'_> {
                 self.tallies.add(id, host, 1);
             }
         }
-        for (index, shape) in self.shapes.iter_mut().enumerate() {
-            if counted.includes(&shape.identity, &shape.pod.spec, self.cluster) {
-                shape.rules.feeds.push(id);
+        for (index, class) in self.classes.iter_mut().enumerate() {
+            if counted.includes(&class.identity, &class.pod.spec, self.cluster) {
+                class.rules.feeds.push(id);
                 for (host, entry) in self.hosts.iter().enumerate() {
                     if let Some(&(_, pods)) =
-                        entry.changes.iter().find(|(shape, _)| shape.0 == index)
+                        entry.changes.iter().find(|(class, _)| class.0 == index)
                     {
-                        self.tallies.add(id, HostId(host), pods);
+                        self.tallies.add(id, NodeIndex(host), pods);
                     }
                 }
             }
@@ -194,7 +194,7 @@ impl Sandbox<'_> {
                             crowds.len() - 1
                         },
                     );
-                    crowds[*id].members.push((HostId(host), pod.deleting.is_some()));
+                    crowds[*id].members.push((NodeIndex(host), pod.deleting.is_some()));
                 }
             }
             crowds.into()
@@ -203,7 +203,7 @@ impl Sandbox<'_> {
     }
 
     /// How many of the pods that are nominated for a host, and outrank the shape, a tally counts.
-    fn nominees_in(&self, tally: usize, shape: &Shape, host: HostId) -> i32 {
+    fn nominees_in(&self, tally: usize, class: &PodClass, host: NodeIndex) -> i32 {
         let counted = |pod: &&Arc<Pod>| match &self.tallies.all[tally].counted {
             // An empty selector, which counts no bound pod, does count a nominee.
             Counted::Spread { namespace, spec, rule } => {
@@ -215,40 +215,52 @@ impl Sandbox<'_> {
                 counted.includes(&identity, &pod.spec, self.cluster)
             }
         };
-        self.hosts[host.0].nominees_over(shape).filter(counted).count() as i32
+        self.hosts[host.0].nominees_over(class).filter(counted).count() as i32
     }
 
-    pub(super) fn spread_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
+    pub(super) fn spread_failure(
+        &self,
+        class: &PodClass,
+        host: NodeIndex,
+    ) -> Option<FilterFailure> {
         let too_skewed = |&(rule, &id): &(&Spread, &usize)| {
             let Some(domain) = self.tallies.domain(id, host) else { return true };
             let tally = &self.tallies.all[id];
-            let (own, extra) = (tally.count(domain), self.nominees_in(id, shape, host));
+            let (own, extra) = (tally.count(domain), self.nominees_in(id, class, host));
             let smallest =
                 if tally.domains() < rule.min_domains { 0 } else { tally.smallest(own, extra) };
-            let itself = i32::from(rule.selector.matches(&shape.identity.labels));
+            let itself = i32::from(rule.selector.matches(&class.identity.labels));
             i64::from(own + extra + itself - smallest) > rule.max_skew.into()
         };
-        let (rule, _) = shape.spec().spread.iter().zip(&shape.rules.spread).find(too_skewed)?;
-        Some(Misfit::Spread { topology_key: rule.topology_key.clone() })
+        let (rule, _) = class.spec().spread.iter().zip(&class.rules.spread).find(too_skewed)?;
+        Some(FilterFailure::Spread { topology_key: rule.topology_key.clone() })
     }
 
-    pub(super) fn affinity_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
-        let (tallies, attracted) = (&self.tallies, &shape.rules.attracted);
+    pub(super) fn affinity_failure(
+        &self,
+        class: &PodClass,
+        host: NodeIndex,
+    ) -> Option<FilterFailure> {
+        let (tallies, attracted) = (&self.tallies, &class.rules.attracted);
         let first_of_its_kind = || {
             attracted
                 .iter()
-                .all(|&id| tallies.all[id].total == 0 && shape.rules.feeds.contains(&id))
+                .all(|&id| tallies.all[id].total == 0 && class.rules.feeds.contains(&id))
         };
         let unmet = attracted.iter().find(|&&id| {
             tallies
                 .domain(id, host)
                 .is_none_or(|domain| tallies.all[id].count(domain) <= 0 && !first_of_its_kind())
         })?;
-        Some(Misfit::PodAffinity { topology_key: tallies.key(*unmet) })
+        Some(FilterFailure::PodAffinity { topology_key: tallies.key(*unmet) })
     }
 
-    pub(super) fn anti_affinity_misfit(&self, shape: &Shape, host: HostId) -> Option<Misfit> {
-        let (spec, repelled) = (shape.spec(), &shape.rules.repelled);
+    pub(super) fn anti_affinity_failure(
+        &self,
+        class: &PodClass,
+        host: NodeIndex,
+    ) -> Option<FilterFailure> {
+        let (spec, repelled) = (class.spec(), &class.rules.repelled);
         // The scheduler skips this filter, nominees and all, unless the pod or a bound one calls for it.
         let heeds_nominees = || {
             !(spec.affinity.is_empty() && spec.anti_affinity.is_empty())
@@ -257,16 +269,16 @@ impl Sandbox<'_> {
         let broken = repelled.iter().find(|&&id| {
             self.tallies.domain(id, host).is_some_and(|domain| {
                 self.tallies.all[id].count(domain) > 0
-                    || (self.nominees_in(id, shape, host) > 0 && heeds_nominees())
+                    || (self.nominees_in(id, class, host) > 0 && heeds_nominees())
             })
         })?;
-        Some(Misfit::AntiAffinity { topology_key: self.tallies.key(*broken) })
+        Some(FilterFailure::AntiAffinity { topology_key: self.tallies.key(*broken) })
     }
 
     /// The topology keys over which a pod of one shape keeps a pod of another away.
-    pub fn repulsions(&self, shape: ShapeId, other: ShapeId) -> impl Iterator<Item = Text> {
-        let feeds = &self.shape(other).rules.feeds;
-        self.shape(shape)
+    pub fn repulsions(&self, class: PodClassId, other: PodClassId) -> impl Iterator<Item = Text> {
+        let feeds = &self.class(other).rules.feeds;
+        self.class(class)
             .rules
             .repelled
             .iter()
@@ -275,18 +287,18 @@ impl Sandbox<'_> {
     }
 
     /// Whether the shape's own pods count in one of its spread rules.
-    pub fn spreads_itself(&self, shape: ShapeId, rule: usize) -> bool {
-        let rules = &self.shape(shape).rules;
+    pub fn spreads_itself(&self, class: PodClassId, rule: usize) -> bool {
+        let rules = &self.class(class).rules;
         rules.feeds.contains(&rules.spread[rule])
     }
 
     /// The domains of one of a shape's spread rules, each with its count.
     pub fn spread_counts(
         &self,
-        shape: ShapeId,
+        class: PodClassId,
         rule: usize,
     ) -> std::collections::BTreeMap<Text, i32> {
-        let tally = &self.tallies.all[self.shape(shape).rules.spread[rule]];
+        let tally = &self.tallies.all[self.class(class).rules.spread[rule]];
         let domains = self.tallies.topologies[tally.topology].domains.iter();
         let present = domains.filter(|(_, domain)| tally.has_domain(**domain));
         present.map(|(value, &domain)| (value.clone(), tally.count(domain))).collect()
@@ -295,11 +307,11 @@ impl Sandbox<'_> {
     /// The domain that a node would be part of, under one of a shape's spread rules.
     pub fn spread_domain<'n>(
         &self,
-        shape: ShapeId,
+        class: PodClassId,
         rule: usize,
         node: &'n Node,
     ) -> Option<&'n Text> {
-        let spec = self.shape(shape).spec();
+        let spec = self.class(class).spec();
         let rule = &spec.spread[rule];
         node.labels.get(&rule.topology_key).filter(|_| is_eligible(node, spec, rule))
     }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use plimsoll_event::Misfit;
+use plimsoll_event::FilterFailure;
 use plimsoll_model::*;
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
@@ -64,10 +64,10 @@ impl VolumeNeeds {
         unmet.made.as_deref().or(unmet.free.first().map(|(_, terms)| terms.as_slice()))
     }
 
-    pub fn topology_misfit(&self, node: &Node) -> Option<Misfit> {
+    pub fn topology_failure(&self, node: &Node) -> Option<FilterFailure> {
         let unmet = self.places.iter().find(|terms| !meets_any(node, terms));
         if let Some(terms) = unmet.map(Vec::as_slice).or_else(|| self.unmet_wish(node)) {
-            return Some(Misfit::VolumeTopology {
+            return Some(FilterFailure::VolumeTopology {
                 key: unmet_key(node, terms).unwrap_or(HOSTNAME_LABEL.into()),
             });
         }
@@ -77,7 +77,8 @@ impl VolumeNeeds {
             !value.is_some_and(|value| allowed.split("__").any(|zone| zone.trim() == value))
         })?;
         let has_topology = LEGACY_TOPOLOGY.iter().any(|(key, _)| node.labels.get(key).is_some());
-        has_topology.then(|| Misfit::VolumeTopology { key: LEGACY_TOPOLOGY[*index].0.into() })
+        has_topology
+            .then(|| FilterFailure::VolumeTopology { key: LEGACY_TOPOLOGY[*index].0.into() })
     }
 }
 

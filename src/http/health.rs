@@ -9,15 +9,15 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use plimsoll_actors::Pulse;
+use plimsoll_actors::Health;
 use plimsoll_config::Runtime;
 use plimsoll_model::Span;
 use plimsoll_telemetry::Telemetry;
 use tokio::net::TcpListener;
 
 #[derive(Clone)]
-struct Health {
-    pulse: Pulse,
+struct Endpoints {
+    pulse: Health,
     max_inactivity: Span,
     max_failing_time: Span,
 }
@@ -35,15 +35,15 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
     }
 }
 
-pub fn router(runtime: &Runtime, pulse: Pulse, telemetry: Telemetry) -> Router {
+pub fn router(runtime: &Runtime, pulse: Health, telemetry: Telemetry) -> Router {
     let Runtime { max_inactivity, max_failing_time, .. } = *runtime;
-    let health = Health { pulse, max_inactivity, max_failing_time };
+    let health = Endpoints { pulse, max_inactivity, max_failing_time };
     Router::new()
         .route("/health-check", get(check).with_state(health))
         .route("/metrics", get(metrics).with_state(telemetry))
 }
 
-async fn check(State(health): State<Health>) -> (StatusCode, String) {
+async fn check(State(health): State<Endpoints>) -> (StatusCode, String) {
     match health.pulse.fault(health.max_inactivity.0, health.max_failing_time.0) {
         None => (StatusCode::OK, "OK".into()),
         Some(fault) => (StatusCode::INTERNAL_SERVER_ERROR, format!("Error: {fault}")),

@@ -3,10 +3,10 @@
 //! One [`Journal`] writes, and any number of [`Reader`]s read beside it. Every call blocks.
 
 mod checkpoint;
+mod checkpointer;
 mod directory;
 mod envelope;
 mod index;
-mod keeper;
 mod reader;
 mod snapshot;
 mod store;
@@ -17,9 +17,9 @@ mod writer;
 use std::{fmt, io, path::PathBuf};
 
 pub use checkpoint::{Checkpoint, Retention};
+pub use checkpointer::Checkpointer;
 pub use directory::DataDir;
 pub use envelope::{Envelope, Hash, Head};
-pub use keeper::Keeper;
 use plimsoll_model::Seq;
 pub use reader::Reader;
 pub use snapshot::{Snapshot, SnapshotInfo};

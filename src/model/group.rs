@@ -94,13 +94,13 @@ pub struct Template {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attach_limits: BTreeMap<Text, u32>,
     /// The static and DaemonSet pods seen on real nodes. Providers leave it empty.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub residents: Vec<Resident>,
+    #[serde(rename = "residents", skip_serializing_if = "Vec::is_empty")]
+    pub node_local_pods: Vec<NodeLocalPod>,
 }
 
 /// A pod that comes with every node of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resident {
+pub struct NodeLocalPod {
     pub daemon_set: Option<ObjectKey>,
     pub requests: Resources,
     pub host_ports: Vec<HostPort>,

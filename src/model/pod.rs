@@ -48,7 +48,7 @@ impl Pod {
     }
 
     /// A DaemonSet's pod or a static one: it belongs to its node and needs no other.
-    pub fn is_resident(&self) -> bool {
+    pub fn is_node_local(&self) -> bool {
         self.is_daemon() || self.spec.marks.mirror
     }
 

@@ -70,7 +70,7 @@ pub fn play_a_day() -> (Sim, Day) {
     let opening: Scene = (0, "Midnight: 4 web pods, 2 API pods and a database", |_| {});
     let ends = SCRIPT.iter().map(|(minute, ..)| *minute).chain([24 * 60]);
     let scenes = [&opening].into_iter().chain(SCRIPT).zip(ends);
-    let chapters = scenes.map(|(scene, end)| play(&mut sim, scene, end)).collect();
+    let chapters = scenes.map(|(scenario, end)| play(&mut sim, scenario, end)).collect();
     let (totals, records) = (sim.totals(), sim.records().len());
     (sim, Day { chapters, totals, cost_at_peak_size: totals.hourly_peak * 24.0, records })
 }
@@ -135,10 +135,10 @@ fn tell(event: &Event) -> Option<String> {
         event,
         Event::Started { .. }
             | Event::Planned { .. }
-            | Event::MoveProposed { .. }
+            | Event::DisruptionProposed { .. }
             | Event::BackedOff { .. }
             | Event::DrainAbandoned { .. }
-            | Event::ClaimRefused { .. }
+            | Event::ProposalRefused { .. }
     );
     is_notable.then(|| event.to_string())
 }

@@ -34,7 +34,8 @@ pub struct GroupState {
     /// Since when the target has been above the machines named, without rising.
     pub unnamed_since: Option<Timestamp>,
     /// The unnamed machines are no longer waited for.
-    pub unnamed_written_off: bool,
+    #[serde(rename = "unnamed_written_off")]
+    pub unnamed_timed_out: bool,
     pub write: Option<Write>,
     /// No write starts before this, so that one that failed is not repeated at once.
     pub rest_until: Timestamp,
@@ -58,7 +59,8 @@ pub struct MachineRecord {
     /// It has had a node.
     pub joined: bool,
     /// It is no longer waited for.
-    pub written_off: bool,
+    #[serde(rename = "written_off")]
+    pub timed_out: bool,
     /// When the cloud took our request to remove it.
     pub removed: Option<Timestamp>,
     pub notice: Option<NoticeKind>,
@@ -72,7 +74,7 @@ impl MachineRecord {
 
     /// Whether it will never be of use.
     pub fn is_dead(&self) -> bool {
-        self.written_off || matches!(self.state, MachineState::Failed(_))
+        self.timed_out || matches!(self.state, MachineState::Failed(_))
     }
 }
 
@@ -127,7 +129,7 @@ impl GroupState {
     /// Brings what follows from the target and the machines up to date.
     pub(super) fn reconcile(&mut self, now: Timestamp) {
         if self.unnamed() == 0 {
-            (self.unnamed_since, self.unnamed_written_off) = (None, false);
+            (self.unnamed_since, self.unnamed_timed_out) = (None, false);
         } else {
             self.unnamed_since.get_or_insert(now);
         }
@@ -198,7 +200,7 @@ impl Cloud {
                 state: MachineState::Creating,
                 since: now,
                 joined: false,
-                written_off: false,
+                timed_out: false,
                 removed: None,
                 notice: None,
             });

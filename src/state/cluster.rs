@@ -52,7 +52,7 @@ pub struct NodeState {
     /// When, by our clock, the watch showed it being created. Zero for a node that a list found.
     pub appeared: Timestamp,
     /// The purchase that it answered.
-    pub bought: Option<(SlotId, Purpose)>,
+    pub bought: Option<(ReservationId, Purpose)>,
     pub unneeded_since: Option<Timestamp>,
     pub kept: Option<KeepReason>,
     /// When a drain of it was last given up, and how many have been.
@@ -72,7 +72,8 @@ pub struct NodeState {
     /// When the watch last showed one of our bindings to it.
     pub pinned: Timestamp,
     /// The cloud has been asked to remove its machine.
-    pub doomed: bool,
+    #[serde(rename = "doomed")]
+    pub deleting: bool,
 
     // Every decision reads these for every node, and a look-up by name would double its time.
     /// What its pods request.
@@ -96,7 +97,8 @@ pub struct Unbound {
     pub since: Timestamp,
     pub reason: Option<Arc<WaitReason>>,
     /// Groups whose machine it could not use.
-    pub futile: Vec<GroupId>,
+    #[serde(rename = "futile")]
+    pub failed_groups: Vec<GroupId>,
     /// The node that we are binding it to.
     pub assumed: Option<NodeName>,
 }
@@ -189,7 +191,7 @@ impl Cluster {
             pod: pod.clone(),
             since: now,
             reason: None,
-            futile: vec![],
+            failed_groups: vec![],
             assumed: None,
         };
         let mut entry = Unbound { pod: pod.clone(), ..waited.unwrap_or_else(fresh) };

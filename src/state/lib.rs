@@ -75,7 +75,7 @@ impl State {
     /// Whether the cloud is expected to change soon, and so should be polled briskly.
     pub fn awaits_cloud(&self) -> bool {
         !self.work.creations.is_empty()
-            || self.work.slots.values().any(|slot| slot.node.is_none())
+            || self.work.reservations.values().any(|reservation| reservation.node.is_none())
             || self.cloud.groups.values().any(|group| group.write.is_some())
             || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
     }

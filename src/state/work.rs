@@ -13,15 +13,17 @@ pub struct Work {
     /// Intents of the present leader that have no outcome yet. Its shells carry each out once.
     pub intents: OrdMap<Seq, Action>,
     /// Claims that await the nodegroup manager.
-    pub claims: OrdMap<Seq, Request>,
+    #[serde(rename = "claims")]
+    pub proposals: OrdMap<Seq, Proposal>,
     /// When a claim was last refused, so that it is not made again at once.
     pub refused: Option<Timestamp>,
-    pub slots: OrdMap<SlotId, Arc<Slot>>,
+    #[serde(rename = "slots")]
+    pub reservations: OrdMap<ReservationId, Arc<Reservation>>,
     pub drains: OrdMap<NodeName, Arc<Drain>>,
     /// Groups that are granted and not yet seen, by name.
     pub creations: OrdMap<Text, Creation>,
     /// The seats that each owner's next new pods take.
-    pub vacated: OrdMap<(Text, OwnerRef), Vec<(SlotId, usize)>>,
+    pub vacated: OrdMap<(Text, OwnerRef), Vec<(ReservationId, usize)>>,
     /// When compaction last made a pass, and whether that proposed a move.
     pub compacted: Option<Timestamp>,
     pub compacting: bool,
@@ -33,9 +35,10 @@ pub struct Work {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum Proposal {
     Plan(Arc<Plan>),
-    Move(Arc<Move>),
+    #[serde(rename = "move")]
+    Disruption(Arc<Disruption>),
     Group(Arc<GroupSpec>),
 }
 
@@ -48,40 +51,44 @@ pub struct Creation {
 
 /// Room on one node, perhaps one that is still to come, that is set aside for certain pods.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Slot {
+pub struct Reservation {
     /// The group that its machine is bought from. `None` for room on a node that was there.
     pub group: Option<GroupId>,
     pub purpose: Purpose,
     /// The kind of move that it serves. `None` for a scale-up.
-    pub serves: Option<MoveKind>,
+    pub serves: Option<DisruptionReason>,
     /// The intent that ordered its machine.
     pub order: Option<Seq>,
     pub node: Option<NodeName>,
-    pub seats: Vec<Seat>,
+    #[serde(rename = "seats")]
+    pub planned_pods: Vec<PlannedPod>,
     /// When it last came closer to its end.
     pub progressed: Timestamp,
     /// A hold or a binding failed, so its pods are left to the scheduler.
     pub unpinned: bool,
     /// Its machine was ordered in a dry run, and so only seems to be on its way.
-    pub shadowed: bool,
+    #[serde(rename = "shadowed")]
+    pub dry_run: bool,
     /// Its machine makes up for headroom that a move may have taken.
     #[serde(default)]
     pub makes_up: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct PlannedPod {
     /// The pod as it was planned for.
     pub pod: Arc<Pod>,
     /// The pod that takes the seat: that one itself or, in a move, its successor once there is one.
-    pub occupant: Option<ObjectKey>,
+    #[serde(rename = "occupant")]
+    pub taken_by: Option<ObjectKey>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Drain {
     /// The move that it is part of.
-    pub claim: Seq,
-    pub kind: MoveKind,
+    #[serde(rename = "claim")]
+    pub proposal: Seq,
+    pub kind: DisruptionReason,
     pub group: GroupId,
     pub machine: MachineId,
     pub stage: Stage,
@@ -143,78 +150,92 @@ pub struct Found {
 
 impl Work {
     /// The slots of one claim.
-    pub fn slots_of(&self, claim: Seq) -> impl Iterator<Item = (&SlotId, &Arc<Slot>)> {
-        self.slots.range(SlotId { claim, index: 0 }..=SlotId { claim, index: u32::MAX })
+    pub fn reservations_of(
+        &self,
+        proposal: Seq,
+    ) -> impl Iterator<Item = (&ReservationId, &Arc<Reservation>)> {
+        self.reservations.range(
+            ReservationId { proposal, index: 0 }..=ReservationId { proposal, index: u32::MAX },
+        )
     }
 
-    pub(super) fn slot_mut(&mut self, id: &SlotId) -> Option<&mut Slot> {
-        self.slots.get_mut(id).map(Arc::make_mut)
+    pub(super) fn reservation_mut(&mut self, id: &ReservationId) -> Option<&mut Reservation> {
+        self.reservations.get_mut(id).map(Arc::make_mut)
     }
 
     pub(super) fn drain_mut(&mut self, node: &NodeName) -> Option<&mut Drain> {
         self.drains.get_mut(node).map(Arc::make_mut)
     }
 
-    pub(super) fn update_slots(
+    pub(super) fn update_reservations(
         &mut self,
-        wanted: impl Fn(&SlotId, &Slot) -> bool,
-        change: impl Fn(&mut Slot),
+        wanted: impl Fn(&ReservationId, &Reservation) -> bool,
+        change: impl Fn(&mut Reservation),
     ) {
-        for (id, _) in self.slots.clone().iter().filter(|(id, slot)| wanted(id, slot)) {
-            self.slot_mut(id).map(&change);
+        for (id, _) in
+            self.reservations.clone().iter().filter(|(id, reservation)| wanted(id, reservation))
+        {
+            self.reservation_mut(id).map(&change);
         }
     }
 
-    pub(super) fn drop_slots(&mut self, unwanted: impl Fn(&SlotId, &Slot) -> bool) {
-        for (id, _) in self.slots.clone().iter().filter(|(id, slot)| unwanted(id, slot)) {
-            self.drop_slot(id);
+    pub(super) fn drop_reservations(
+        &mut self,
+        unwanted: impl Fn(&ReservationId, &Reservation) -> bool,
+    ) {
+        for (id, _) in
+            self.reservations.clone().iter().filter(|(id, reservation)| unwanted(id, reservation))
+        {
+            self.drop_reservation(id);
         }
     }
 
     /// A move cannot go on without the room that its remaining pods were given.
-    pub(super) fn drop_slot(&mut self, id: &SlotId) -> Option<Arc<Slot>> {
-        let slot = self.slots.remove(id)?;
-        let unmoved = slot.seats.iter().filter(|seat| seat.occupant.is_none());
-        for seat in unmoved.filter(|_| slot.serves != Some(MoveKind::Interruption)) {
-            let Some(drain) = seat.pod.node().and_then(|node| self.drain_mut(node)) else {
+    pub(super) fn drop_reservation(&mut self, id: &ReservationId) -> Option<Arc<Reservation>> {
+        let reservation = self.reservations.remove(id)?;
+        let unmoved = reservation.planned_pods.iter().filter(|planned| planned.taken_by.is_none());
+        for planned in
+            unmoved.filter(|_| reservation.serves != Some(DisruptionReason::Interruption))
+        {
+            let Some(drain) = planned.pod.node().and_then(|node| self.drain_mut(node)) else {
                 continue;
             };
             let evicted = drain
                 .evictions
-                .get(&seat.pod.uid)
+                .get(&planned.pod.uid)
                 .is_some_and(|e| e.status == EvictionStatus::Accepted);
-            if drain.claim == id.claim && drain.stage < Stage::Drained && !evicted {
+            if drain.proposal == id.proposal && drain.stage < Stage::Drained && !evicted {
                 drain.failure.get_or_insert(AbandonReason::RoomLost {});
             }
         }
-        if self.slots.is_empty() {
+        if self.reservations.is_empty() {
             self.vacated.clear();
         }
-        Some(slot)
+        Some(reservation)
     }
 
     /// Offers the seat of a pod that is leaving to its successor.
-    pub(super) fn vacate(&mut self, claim: Seq, uid: &Uid, rolled: Option<&ObjectKey>) {
-        let found = self.slots_of(claim).find_map(|(id, slot)| {
-            let index = slot
-                .seats
+    pub(super) fn vacate(&mut self, proposal: Seq, uid: &Uid, rolled: Option<&ObjectKey>) {
+        let found = self.reservations_of(proposal).find_map(|(id, reservation)| {
+            let index = reservation
+                .planned_pods
                 .iter()
-                .position(|seat| seat.pod.uid == *uid && seat.occupant.is_none())?;
-            let pod = &slot.seats[index].pod;
+                .position(|planned| planned.pod.uid == *uid && planned.taken_by.is_none())?;
+            let pod = &reservation.planned_pods[index].pod;
             let owner =
                 rolled.map(|deployment| any_revision(&deployment.name)).or(pod.owner.clone())?;
             Some(((pod.key.namespace.clone(), owner), (*id, index)))
         });
-        if let Some((owner, seat)) = found {
-            let seats = self.vacated.entry(owner).or_default();
-            if !seats.contains(&seat) {
-                seats.push(seat);
+        if let Some((owner, planned)) = found {
+            let planned_pods = self.vacated.entry(owner).or_default();
+            if !planned_pods.contains(&planned) {
+                planned_pods.push(planned);
             }
         }
     }
 
     /// Gives a new pod the first seat that one of its siblings has left.
-    pub(super) fn seat_successor(&mut self, pod: &Pod, now: Timestamp) {
+    pub(super) fn assign_successor(&mut self, pod: &Pod, now: Timestamp) {
         let Some(owner) = pod.owner.as_ref().filter(|_| !self.vacated.is_empty()) else { return };
         // A Deployment names its ReplicaSets after itself, with a hash.
         let deployment = owner.name.rsplit_once('-').map(|(name, _)| any_revision(name));
@@ -223,19 +244,19 @@ impl Work {
             .chain(deployment)
             .map(|owner| (pod.key.namespace.clone(), owner));
         let Some(owner) = owners.find(|owner| self.vacated.contains_key(owner)) else { return };
-        let Some(mut seats) = self.vacated.remove(&owner) else { return };
-        seats.retain(|(id, _)| self.slots.contains_key(id));
-        if !seats.is_empty() {
-            let (id, index) = seats.remove(0);
-            if let Some(slot) = self.slot_mut(&id)
-                && let Some(seat) = slot.seats.get_mut(index)
+        let Some(mut planned_pods) = self.vacated.remove(&owner) else { return };
+        planned_pods.retain(|(id, _)| self.reservations.contains_key(id));
+        if !planned_pods.is_empty() {
+            let (id, index) = planned_pods.remove(0);
+            if let Some(reservation) = self.reservation_mut(&id)
+                && let Some(planned) = reservation.planned_pods.get_mut(index)
             {
-                seat.occupant = Some(pod.key.clone());
-                slot.progressed = now;
+                planned.taken_by = Some(pod.key.clone());
+                reservation.progressed = now;
             }
         }
-        if !seats.is_empty() {
-            self.vacated.insert(owner, seats);
+        if !planned_pods.is_empty() {
+            self.vacated.insert(owner, planned_pods);
         }
     }
 }

@@ -55,7 +55,7 @@ impl Timings {
             Decider::Backoff => "backoff",
             Decider::Manager => "updateClusterState",
             Decider::Estimator => "scaleUp",
-            Decider::Survey => "findUnneeded",
+            Decider::ScaleDownPlanner => "findUnneeded",
             Decider::Drainer => "scaleDown",
         };
         for function in ["main", function] {
@@ -220,9 +220,13 @@ impl Counters {
         let group = action.group().map(|id| (state, id));
         let credits = match action {
             Action::Grow { from, to, .. } => {
-                let slots = state.work.slots.values().filter(|slot| slot.order == Some(record.seq));
-                for seat in slots.flat_map(|slot| &slot.seats) {
-                    self.time_waiting(&self.reaction, &seat.pod.key, state, record.at);
+                let reservations = state
+                    .work
+                    .reservations
+                    .values()
+                    .filter(|reservation| reservation.order == Some(record.seq));
+                for planned in reservations.flat_map(|reservation| &reservation.planned_pods) {
+                    self.time_waiting(&self.reaction, &planned.pod.key, state, record.at);
                 }
                 vec![(
                     self.scaled_up.clone(),
@@ -252,7 +256,7 @@ impl Counters {
     fn conclude(&mut self, intent: Seq, action: &Action, outcome: &Outcome) {
         self.actions.add(1, &[label("action", action), label("outcome", outcome)]);
         let done = matches!(outcome, Outcome::Done {});
-        if matches!(action, Action::Evict { .. }) && !matches!(outcome, Outcome::Shadowed {}) {
+        if matches!(action, Action::Evict { .. }) && !matches!(outcome, Outcome::DryRun {}) {
             self.evicted
                 .add(1, &[label("eviction_result", if done { "succeeded" } else { "failed" })]);
         }

@@ -7,7 +7,7 @@ use std::{
 
 use opentelemetry::{KeyValue, metrics::Meter};
 use plimsoll_config::Bounds;
-use plimsoll_decide::{Census, Condition, GroupView};
+use plimsoll_decide::{ClusterStatus, Condition, GroupView};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
@@ -18,8 +18,8 @@ use crate::report::NodeCounts;
 type Samples = Vec<(Vec<KeyValue>, f64)>;
 type Gauge<From> = (&'static str, &'static str, From);
 type OfProcess = fn(&Readings) -> Samples;
-type OfCluster = fn(&Census) -> Samples;
-type OfGroup = fn(&Census, &GroupView) -> u32;
+type OfCluster = fn(&ClusterStatus) -> Samples;
+type OfGroup = fn(&ClusterStatus, &GroupView) -> u32;
 
 /// What the gauges are read from.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Readings {
         let now = jiff::Timestamp::now().as_second() as f64;
         let own = match decider {
             Decider::Estimator => "scaleUp",
-            Decider::Survey | Decider::Drainer => "scaleDown",
+            Decider::ScaleDownPlanner | Decider::Drainer => "scaleDown",
             Decider::Manager | Decider::Backoff => "autoscaling",
         };
         self.activities.extend([("main", now), (own, now)]);
@@ -126,11 +126,11 @@ pub fn register(meter: &Meter, per_group: bool) -> Arc<Mutex<Readings>> {
 }
 
 fn work_out(state: &State) -> BTreeMap<&'static str, Samples> {
-    let census = &Census::of(state);
+    let status = &ClusterStatus::of(state);
     let of_groups = GROUP.iter().map(|&(name, _, read)| {
-        (name, by("node_group", census.groups.iter().map(|group| (group.id, read(census, group)))))
+        (name, by("node_group", status.groups.iter().map(|group| (group.id, read(status, group)))))
     });
-    CLUSTER.iter().map(|&(name, _, read)| (name, read(census))).chain(of_groups).collect()
+    CLUSTER.iter().map(|&(name, _, read)| (name, read(status))).chain(of_groups).collect()
 }
 
 fn one(value: impl Into<f64>) -> Samples {
@@ -153,8 +153,8 @@ fn tally(key: &'static str, labels: impl Iterator<Item = &'static str>) -> Sampl
     by(key, counts)
 }
 
-fn nodes(census: &Census) -> Samples {
-    let counts = NodeCounts::of(census, None);
+fn nodes(status: &ClusterStatus) -> Samples {
+    let counts = NodeCounts::of(status, None);
     by(
         "state",
         [
@@ -168,22 +168,22 @@ fn nodes(census: &Census) -> Samples {
     )
 }
 
-fn groups(census: &Census) -> Samples {
+fn groups(status: &ClusterStatus) -> Samples {
     let created =
-        census.groups.iter().filter(|group| group.state.group.created_as.is_some()).count();
+        status.groups.iter().filter(|group| group.state.group.created_as.is_some()).count();
     by(
         "node_group_type",
         [
-            ("autoscaled", (census.groups.len() - created) as f64),
+            ("autoscaled", (status.groups.len() - created) as f64),
             ("autoprovisioned", created as f64),
         ],
     )
 }
 
-fn unschedulable(census: &Census) -> Samples {
-    let bypassed = &census.state.settings.bypassed_scheduler_names;
+fn unschedulable(status: &ClusterStatus) -> Samples {
+    let bypassed = &status.state.settings.bypassed_scheduler_names;
     let pods = || {
-        census
+        status
             .state
             .cluster
             .unbound
@@ -202,16 +202,16 @@ fn unschedulable(census: &Census) -> Samples {
     )
 }
 
-fn nodes_max(census: &Census) -> Samples {
-    let of_groups: f64 = census.groups.iter().map(|group| f64::from(group.max)).sum();
-    one(match census.state.settings.max_nodes_total {
+fn nodes_max(status: &ClusterStatus) -> Samples {
+    let of_groups: f64 = status.groups.iter().map(|group| f64::from(group.max)).sum();
+    one(match status.state.settings.max_nodes_total {
         0 => of_groups,
         limit => of_groups.min(limit.into()),
     })
 }
 
-fn capacity(census: &Census, resource: &str) -> f64 {
-    let staying = census.nodes.iter().filter(|view| view.condition != Condition::Leaving);
+fn capacity(status: &ClusterStatus, resource: &str) -> f64 {
+    let staying = status.nodes.iter().filter(|view| view.condition != Condition::Leaving);
     staying.fold(0.0, |sum, view| sum + view.node.capacity.get(resource) as f64)
 }
 
@@ -219,8 +219,8 @@ fn limits(Bounds { min, max }: Bounds, unit: f64) -> Samples {
     by("direction", [("minimum", f64::from(min) * unit), ("maximum", f64::from(max) * unit)])
 }
 
-fn unremovable(census: &Census) -> Samples {
-    let reasons = census.nodes.iter().filter_map(|view| view.state.kept.as_ref());
+fn unremovable(status: &ClusterStatus) -> Samples {
+    let reasons = status.nodes.iter().filter_map(|view| view.state.kept.as_ref());
     tally(
         "reason",
         reasons.map(|reason| match reason {
@@ -230,7 +230,7 @@ fn unremovable(census: &Census) -> Samples {
     )
 }
 
-fn synced(Census { state, .. }: &Census) -> Samples {
+fn synced(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {
     by(
         "source",
         [
@@ -240,22 +240,22 @@ fn synced(Census { state, .. }: &Census) -> Samples {
     )
 }
 
-fn cost(census: &Census) -> Samples {
+fn cost(status: &ClusterStatus) -> Samples {
     by(
         "node_group",
-        census
+        status
             .groups
             .iter()
             .map(|group| (group.id, group.price.times(group.state.billed()).per_hour())),
     )
 }
 
-fn waiting(census: &Census) -> Samples {
-    let reasons = census.state.cluster.unbound.values().filter_map(|pod| pod.reason.as_deref());
+fn waiting(status: &ClusterStatus) -> Samples {
+    let reasons = status.state.cluster.unbound.values().filter_map(|pod| pod.reason.as_deref());
     tally("reason", reasons.map(Into::into))
 }
 
-fn backoffs(Census { state, .. }: &Census) -> Samples {
+fn backoffs(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {
     let in_force = state.backoffs.iter().filter(|(_, backoff)| state.now < backoff.until);
     let labels = |scope: &Scope, backoff: &Backoff| {
         vec![

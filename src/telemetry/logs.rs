@@ -113,8 +113,8 @@ fn level(event: &Event) -> Level {
         },
         Intent { .. }
         | Settled { .. }
-        | ClaimGranted { .. }
-        | SlotClosed { .. }
+        | ProposalGranted { .. }
+        | ReservationClosed { .. }
         | NodeKept { .. }
         | NodeSeen { .. }
         | NodeGone { .. }

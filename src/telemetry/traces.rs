@@ -30,7 +30,7 @@ struct ScaleUp {
     plan: Option<Span>,
     /// By intent.
     calls: BTreeMap<Seq, Span>,
-    nodes: BTreeMap<SlotId, Span>,
+    nodes: BTreeMap<ReservationId, Span>,
 }
 
 impl Traces {
@@ -50,8 +50,8 @@ impl Traces {
                 self.open.insert(record.seq, ScaleUp::begin(&self.tracer, record, plan, state));
             }
             // One order can serve several plans. Each gets a span, and the record names the first.
-            for (&claim, scale_up) in &mut self.open {
-                if let Some(context) = scale_up.follow(&self.tracer, claim, record, state) {
+            for (&proposal, scale_up) in &mut self.open {
+                if let Some(context) = scale_up.follow(&self.tracer, proposal, record, state) {
                     self.contexts.entry(record.seq).or_insert(context);
                 }
             }
@@ -60,7 +60,7 @@ impl Traces {
             self.contexts.pop_first();
         }
         if !records.iter().all(|record| matches!(record.event, Event::PodSeen { .. })) {
-            self.open.retain(|&claim, scale_up| !scale_up.settle(claim, state));
+            self.open.retain(|&proposal, scale_up| !scale_up.settle(proposal, state));
         }
     }
 
@@ -72,7 +72,7 @@ impl Traces {
 
 impl ScaleUp {
     fn begin(tracer: &SdkTracer, record: &Record, plan: &Plan, state: &State) -> Self {
-        let pods = || plan.purchases.iter().flat_map(|purchase| &purchase.pods);
+        let pods = || plan.new_nodes.iter().flat_map(|new_node| &new_node.pods);
         let waiting = pods().filter_map(|key| state.cluster.unbound.get(key));
         let first = waiting.min_by_key(|waiting| waiting.since);
         let since = first.map_or(record.at, |waiting| waiting.since.min(record.at));
@@ -88,7 +88,7 @@ impl ScaleUp {
             child(tracer, &root, "pending", since, attributes).end_with_timestamp(time(record.at));
         }
         let attributes = [
-            number("plimsoll.machines", plan.purchases.len() as u64),
+            number("plimsoll.machines", plan.new_nodes.len() as u64),
             KeyValue::new("plimsoll.price_per_hour", plan.price.per_hour()),
         ];
         let plan = Some(child(tracer, &root, "plan", record.at, attributes));
@@ -108,35 +108,38 @@ impl ScaleUp {
             Event::Planned { .. } if record.seq == own => {
                 Some(self.plan.as_ref()?.span_context().clone())
             }
-            Event::ClaimGranted { claim } if *claim == own => {
+            Event::ProposalGranted { proposal } if *proposal == own => {
                 Some(end(self.plan.take()?, at, None))
             }
-            Event::ClaimRefused { claim, reason } if *claim == own => {
+            Event::ProposalRefused { proposal, reason } if *proposal == own => {
                 Some(end(self.plan.take()?, at, Some(reason.to_string())))
             }
             Event::Intent { action: action @ Action::Grow { group, .. } } => {
-                let slots =
-                    state.work.slots_of(own).filter(|(_, slot)| slot.order == Some(record.seq));
-                let slots: BTreeSet<_> = slots.map(|(id, _)| *id).collect();
-                slots.first()?;
+                let reservations = state
+                    .work
+                    .reservations_of(own)
+                    .filter(|(_, reservation)| reservation.order == Some(record.seq));
+                let reservations: BTreeSet<_> = reservations.map(|(id, _)| *id).collect();
+                reservations.first()?;
                 let group = KeyValue::new("plimsoll.group", group.to_string());
                 let attributes =
                     [group.clone(), KeyValue::new("plimsoll.action", action.to_string())];
                 let call = child(tracer, &self.root, "cloud call", at, attributes);
-                for slot in slots {
-                    self.nodes.insert(slot, child(tracer, &call, "node", at, [group.clone()]));
+                for reservation in reservations {
+                    self.nodes
+                        .insert(reservation, child(tracer, &call, "node", at, [group.clone()]));
                 }
                 Some(self.calls.entry(record.seq).or_insert(call).span_context().clone())
             }
             Event::Outcome { intent, outcome, .. } => {
-                let failed = !matches!(outcome, Outcome::Done {} | Outcome::Shadowed {});
+                let failed = !matches!(outcome, Outcome::Done {} | Outcome::DryRun {});
                 Some(end(self.calls.remove(intent)?, at, failed.then(|| outcome.to_string())))
             }
             Event::NodeSeen { node } => {
-                let (slot, _) = state.cluster.nodes.get(&node.name)?.bought?;
-                Some(self.nodes.get(&slot)?.span_context().clone())
+                let (reservation, _) = state.cluster.nodes.get(&node.name)?.bought?;
+                Some(self.nodes.get(&reservation)?.span_context().clone())
             }
-            Event::SlotClosed { slot, .. } if slot.claim == own => {
+            Event::ReservationClosed { reservation, .. } if reservation.proposal == own => {
                 Some(self.root.span_context().clone())
             }
             _ => None,
@@ -144,11 +147,13 @@ impl ScaleUp {
     }
 
     /// Ends the spans whose end shows in the state, and returns whether that was all of them.
-    fn settle(&mut self, claim: Seq, state: &State) -> bool {
+    fn settle(&mut self, proposal: Seq, state: &State) -> bool {
         for (id, mut span) in std::mem::take(&mut self.nodes) {
-            let slot = state.work.slots.get(&id);
-            let node = match slot {
-                Some(slot) => slot.node.as_ref().and_then(|name| state.cluster.nodes.get(name)),
+            let reservation = state.work.reservations.get(&id);
+            let node = match reservation {
+                Some(reservation) => {
+                    reservation.node.as_ref().and_then(|name| state.cluster.nodes.get(name))
+                }
                 None => {
                     state.cluster.nodes.values().find(|n| n.bought.is_some_and(|(by, _)| by == id))
                 }
@@ -158,12 +163,12 @@ impl ScaleUp {
                     span.set_attribute(KeyValue::new("k8s.node.name", node.name.to_string()));
                     end(span, state.now, None);
                 }
-                None if slot.is_some() => drop(self.nodes.insert(id, span)),
+                None if reservation.is_some() => drop(self.nodes.insert(id, span)),
                 None => drop(end(span, state.now, Some("no longer waited for".into()))),
             }
         }
-        let awaited = state.work.claims.contains_key(&claim)
-            || state.work.slots_of(claim).next().is_some()
+        let awaited = state.work.proposals.contains_key(&proposal)
+            || state.work.reservations_of(proposal).next().is_some()
             || self.calls.keys().any(|intent| state.work.intents.contains_key(intent));
         if !awaited {
             self.root.end_with_timestamp(time(state.now));

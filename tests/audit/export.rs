@@ -102,7 +102,7 @@ fn a_bad_file_is_refused_with_its_cause() {
 
 /// The first drain of the morning, under its compression, from a snapshot in mid-drain.
 static SAMPLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let granted = first(|event| matches!(event, Event::ClaimGranted { .. })).seq;
+    let granted = first(|event| matches!(event, Event::ProposalGranted { .. })).seq;
     let words = format!("export - --since {} --until {}", granted + 3, minute(20));
     zstd::decode_all(&*Stopped::with(&MORNING).ask(&words).0.stdout).unwrap()
 });

@@ -93,7 +93,7 @@ fn a_dry_run_shows_each_action_writes_nothing_and_names_a_halt() {
     let halt = Event::Halted { unready: nodes[..5].to_vec(), nodes: 10, percentage_max: 45.0 };
     assert!(case.events().any(|event| *event == halt));
     let is_real =
-        |e: &Event| matches!(e, Event::Outcome { outcome, .. } if *outcome != Outcome::Shadowed {});
+        |e: &Event| matches!(e, Event::Outcome { outcome, .. } if *outcome != Outcome::DryRun {});
     assert!(!case.events().any(is_real));
     assert!(case.state().backoffs.is_empty());
     assert_eq!((case.size("w"), case.totals().evictions), (10, 0));
@@ -116,7 +116,7 @@ fn replacement_overtaken() -> (Case, NodeName) {
 fn no_pod_is_evicted_for_room_that_others_have_taken() {
     let (case, node) = replacement_overtaken();
     assert_eq!((case.totals().evictions, case.pending()), (0, 0));
-    assert!(matches!(case.why_kept(&node), KeepReason::Resting { .. }));
+    assert!(matches!(case.why_kept(&node), KeepReason::Cooldown { .. }));
 }
 
 #[test]
@@ -133,5 +133,5 @@ fn a_node_that_is_left_alone_after_a_miss_is_still_drained_on_an_interruption() 
     let machine = case.state().cluster.nodes[&node].node.machine.clone();
     case.world.cloud.reclaim(&machine);
     case.run_for(Span::secs(15));
-    assert_eq!(case.moves(MoveKind::Interruption), 1);
+    assert_eq!(case.moves(DisruptionReason::Interruption), 1);
 }

@@ -82,9 +82,8 @@ impl Case {
         self.orders().iter().filter(|order| order.1 == group).map(|order| order.2).sum()
     }
 
-    fn moves(&self, kind: MoveKind) -> usize {
-        let is_such =
-            |e: &&Event| matches!(e, Event::MoveProposed { proposal } if proposal.kind == kind);
+    fn moves(&self, kind: DisruptionReason) -> usize {
+        let is_such = |e: &&Event| matches!(e, Event::DisruptionProposed { disruption } if disruption.kind == kind);
         self.events().filter(is_such).count()
     }
 

@@ -87,7 +87,7 @@ fn a_label_that_cannot_be_known_is_named_in_the_pods_reason() {
     let mut case = Case::new([group_with_a_hidden_role()]);
     case.add(Workload::deployment("picky", 1).select("role", "mini"));
     case.run_minutes(3);
-    let missing = Exclusion::Misfit(Misfit::NodeLabel { key: "role".into() });
+    let missing = Exclusion::FilterFailure(FilterFailure::NodeLabel { key: "role".into() });
     assert_eq!(
         case.why_waiting("picky"),
         WaitReason::NoGroup { groups: vec![("mini".into(), missing)] }
@@ -201,7 +201,7 @@ fn a_spread_that_counts_the_draining_node_keeps_it_and_says_so() {
     for node in nodes {
         let reason = case.why_kept(&node);
         let is_spread =
-            matches!(reason, KeepReason::NoRoom { misfit: Some(Misfit::Spread { .. }), .. });
+            matches!(reason, KeepReason::NoRoom { misfit: Some(FilterFailure::Spread { .. }), .. });
         assert!(is_spread, "{reason:?}");
     }
 }

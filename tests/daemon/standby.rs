@@ -134,7 +134,7 @@ async fn a_standby_finishes_the_drain_that_the_leader_began() {
     second.finish().await;
     assert_eq!((world.cloud.removed(), world.cloud.machines("small")), (vec![idle], vec![busy]));
     let records = journal(&second);
-    assert_eq!(epochs_of(&records, |event| matches!(event, Event::MoveProposed { .. })), [1]);
+    assert_eq!(epochs_of(&records, |event| matches!(event, Event::DisruptionProposed { .. })), [1]);
     let is_removal =
         |event: &Event| matches!(event, Event::Intent { action: Action::Remove { .. } });
     assert_eq!(epochs_of(&records, is_removal), [2]);

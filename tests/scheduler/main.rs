@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use oracle::Oracle;
 use plimsoll::{
     config::Config,
-    event::Misfit,
+    event::FilterFailure,
     fit,
     model::{NodeName, ObjectKey, Placement},
     state::State,
@@ -128,7 +128,7 @@ impl Findings {
     }
 
     /// A refusal counts for a rule only if it was that rule that refused.
-    fn count(&mut self, rule: &'static str, verdict: &Result<(), Misfit>, misfits: &[&str]) {
+    fn count(&mut self, rule: &'static str, verdict: &Result<(), FilterFailure>, misfits: &[&str]) {
         let [accepted, refused] = self.verdicts.entry(rule).or_default();
         match verdict {
             Ok(()) => *accepted += 1,

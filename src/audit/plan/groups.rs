@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use plimsoll_config::{NodeSpec, Runtime};
 use plimsoll_model::*;
 
-use super::Sketch;
+use super::PlanInput;
 use crate::{Error, Result};
 
 /// The labels by which installers and clouds name a node's pool.
@@ -77,13 +77,13 @@ fn bounded(id: GroupId, specs: &[NodeSpec]) -> Group {
 /// A group is one pool's nodes of one type in one zone. Its name has as much of that as tells it
 /// from the others.
 pub(super) fn of_nodes(
-    sketch: &mut Sketch,
+    given: &mut PlanInput,
     specs: &[String],
     shapes: &[GroupShape],
 ) -> Result<Observation> {
     let specs = bounds(specs)?;
     let mut pools = BTreeMap::<Text, BTreeMap<_, Vec<&Node>>>::new();
-    let nodes = sketch.state.cluster.nodes.values().map(|entry| &*entry.node);
+    let nodes = given.state.cluster.nodes.values().map(|entry| &*entry.node);
     for node in nodes.filter(|node| !node.is_control_plane()) {
         let label = |key| node.labels.get(key).cloned();
         let gib = (node.capacity.memory as f64 / GIB as f64).round();
@@ -128,7 +128,7 @@ pub(super) fn of_nodes(
     if !groups.is_empty() {
         let bounds =
             format!("0 to {SIZE_MAX} machines unless --nodes or policy.node_pools bounds them");
-        sketch.notes.push(format!("Groups come from the nodes' labels, with {bounds}."));
+        given.notes.push(format!("Groups come from the nodes' labels, with {bounds}."));
     }
     Ok(Observation { groups, ..Observation::default() })
 }

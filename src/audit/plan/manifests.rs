@@ -7,45 +7,45 @@ use plimsoll_event::Event;
 use plimsoll_model::*;
 use serde_json::{Value, json};
 
-use super::{Sketch, files::Manifest};
+use super::{PlanInput, files::Manifest};
 use crate::{Result, lineage, phrase};
 
 /// Twice what Kubernetes supports.
 const PODS_MAX: usize = 300_000;
 
-pub(super) fn add(sketch: &mut Sketch, manifests: &[Manifest], is_live: bool) -> Result<()> {
+pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) -> Result<()> {
     let mut skipped = BTreeMap::<_, usize>::new();
     for manifest in manifests {
         check_spelling(manifest)?;
         let object = normalised(manifest)?;
         match convert(&object).map_err(|error| manifest.invalid(error))? {
             Some(Event::ObjectGone { id }) => {
-                sketch
+                given
                     .notes
                     .push(format!("{} {} cannot be read, and is left out.", id.kind, id.key));
             }
-            Some(event) => sketch.assume([event]),
+            Some(event) => given.assume([event]),
             None if controller_kind(&object).is_some() => {}
             None => *skipped.entry(object["kind"].as_str().map(String::from)).or_default() += 1,
         }
     }
-    let mut replicas = count_replicas(sketch);
+    let mut replicas = count_replicas(given);
     for manifest in manifests {
-        add_pods(sketch, manifest, &mut replicas)?;
+        add_pods(given, manifest, &mut replicas)?;
     }
-    manifests.iter().try_for_each(|manifest| settle_budget(sketch, manifest))?;
+    manifests.iter().try_for_each(|manifest| settle_budget(given, manifest))?;
     if !skipped.is_empty() {
         let kinds =
             skipped.iter().filter_map(|(kind, count)| Some(format!("{count} {}", kind.as_ref()?)));
-        sketch.notes.push(format!("Left out: {}.", phrase::some(kinds).join(", ")));
+        given.notes.push(format!("Left out: {}.", phrase::some(kinds).join(", ")));
     }
     if !is_live {
-        assume_owners(sketch);
-        let cluster = &sketch.state.cluster;
+        assume_owners(given);
+        let cluster = &given.state.cluster;
         if !cluster.nodes.is_empty()
             && cluster.objects_of(Kind::PodDisruptionBudget, None).next().is_none()
         {
-            sketch.notes.push("The files have no PodDisruptionBudget, so none is counted.".into());
+            given.notes.push("The files have no PodDisruptionBudget, so none is counted.".into());
         }
     }
     Ok(())
@@ -130,7 +130,7 @@ type Replicas = BTreeMap<(ObjectKey, OwnerKind), usize>;
 
 /// Pods count towards their owner and its Deployment. Where the ReplicaSet was not dumped, its name
 /// is the Deployment's and the pod's template hash.
-fn count_replicas(Sketch { state, .. }: &Sketch) -> Replicas {
+fn count_replicas(PlanInput { state, .. }: &PlanInput) -> Replicas {
     let mut replicas = Replicas::new();
     for pod in state.cluster.pods.values().filter(|pod| pod.deleting.is_none()) {
         let Some(((kind, name), owner)) = lineage::controller(state, pod).zip(pod.owner.as_ref())
@@ -148,7 +148,7 @@ fn count_replicas(Sketch { state, .. }: &Sketch) -> Replicas {
 }
 
 /// Adds the pods that a workload wants and the input does not have.
-fn add_pods(sketch: &mut Sketch, manifest: &Manifest, replicas: &mut Replicas) -> Result<()> {
+fn add_pods(given: &mut PlanInput, manifest: &Manifest, replicas: &mut Replicas) -> Result<()> {
     let Some(kind) = controller_kind(&manifest.object) else { return Ok(()) };
     let mut object = normalised(manifest)?;
     object["kind"] = kind.to_string().into();
@@ -163,7 +163,7 @@ fn add_pods(sketch: &mut Sketch, manifest: &Manifest, replicas: &mut Replicas) -
     if missing == 0 || owner.deployment.is_some() {
         return Ok(());
     }
-    if sketch.state.cluster.pods.len() + missing > PODS_MAX {
+    if given.state.cluster.pods.len() + missing > PODS_MAX {
         return Err(
             manifest.invalid(format!("it takes the input past the limit of {PODS_MAX} pods"))
         );
@@ -174,15 +174,15 @@ fn add_pods(sketch: &mut Sketch, manifest: &Manifest, replicas: &mut Replicas) -
     let owner = Some(OwnerRef { kind, name: id.key.name.clone() });
     let keys = (0..).map(|number| id.key.sibling(&format!("{}-{number}", id.key.name).into()));
     let pods: Vec<_> = (keys
-        .filter(|key| !sketch.state.cluster.pods.contains_key(key))
+        .filter(|key| !given.state.cluster.pods.contains_key(key))
         .take(missing))
     .map(|key| Pod { uid: key.to_string().into(), key, owner: owner.clone(), ..Pod::clone(&model) })
     .map(|pod| Event::PodSeen { pod: Arc::new(pod) })
     .collect();
     if object["spec"]["volumeClaimTemplates"].is_array() {
-        sketch.notes.push(format!("The volume claim templates of {} are left out.", id.key));
+        given.notes.push(format!("The volume claim templates of {} are left out.", id.key));
     }
-    sketch.assume([Event::ObjectSeen { id, object: seen }].into_iter().chain(pods));
+    given.assume([Event::ObjectSeen { id, object: seen }].into_iter().chain(pods));
     Ok(())
 }
 
@@ -199,7 +199,7 @@ fn model_pod(workload: &Value, key: &ObjectKey) -> Option<Arc<Pod>> {
 }
 
 /// Works out what a budget with no status allows, as if every pod were ready.
-fn settle_budget(sketch: &mut Sketch, manifest: &Manifest) -> Result<()> {
+fn settle_budget(given: &mut PlanInput, manifest: &Manifest) -> Result<()> {
     let object = &manifest.object;
     if object["kind"] != "PodDisruptionBudget" || object["status"]["observedGeneration"].is_number()
     {
@@ -209,7 +209,7 @@ fn settle_budget(sketch: &mut Sketch, manifest: &Manifest) -> Result<()> {
     let Object::Budget(Budget { selector, .. }) = &*seen else { return Ok(()) };
     let covers =
         |pod: &&Arc<Pod>| pod.key.namespace == id.key.namespace && selector.matches(&pod.labels);
-    let pods = sketch.state.cluster.pods.values().filter(covers).count() as u64;
+    let pods = given.state.cluster.pods.values().filter(covers).count() as u64;
     let amount = |name: &str| {
         let field = &object["spec"][name];
         let text = field.as_str().map_or_else(|| field.to_string(), String::from);
@@ -224,13 +224,13 @@ fn settle_budget(sketch: &mut Sketch, manifest: &Manifest) -> Result<()> {
     let spare = amount("minAvailable")?.map(|least| pods.saturating_sub(least));
     let allowed = amount("maxUnavailable")?.or(spare).unwrap_or(0).min(pods) as u32;
     let object = Arc::new(Object::Budget(Budget { selector: selector.clone(), allowed }));
-    sketch.assume([Event::ObjectSeen { id, object }]);
+    given.assume([Event::ObjectSeen { id, object }]);
     Ok(())
 }
 
 /// A dump of only nodes and pods would otherwise show every pod as having lost its controller.
-fn assume_owners(sketch: &mut Sketch) {
-    let cluster = &sketch.state.cluster;
+fn assume_owners(given: &mut PlanInput) {
+    let cluster = &given.state.cluster;
     let mut missing = BTreeMap::new();
     for pod in cluster.pods.values() {
         let Some((owner, kind)) = pod.owner.as_ref().and_then(|o| Some((o, o.kind.watched()?)))
@@ -253,9 +253,9 @@ fn assume_owners(sketch: &mut Sketch) {
     }
     if !missing.is_empty() {
         let count = phrase::count(missing.len(), "controller");
-        sketch.notes.push(format!("The files lack {count} of their pods, taken to exist."));
+        given.notes.push(format!("The files lack {count} of their pods, taken to exist."));
     }
-    sketch.assume(
+    given.assume(
         missing.into_iter().map(|(id, object)| Event::ObjectSeen { id, object: Arc::new(object) }),
     );
 }

@@ -10,14 +10,14 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use groups::GroupShape;
 use plimsoll_config::{Config, Settings};
-use plimsoll_event::{Actor, Event, MoveKind};
+use plimsoll_event::{Actor, DisruptionReason, Event};
 use plimsoll_model::*;
 use plimsoll_state::{Input, State};
 use serde::Serialize;
 
 use super::{Error, Result, Status};
 
-pub struct PlanInput {
+pub struct PlanOptions {
     pub config: Config,
     /// With none, or with a kubeconfig named, the live cluster is read.
     pub files: Vec<PathBuf>,
@@ -27,7 +27,7 @@ pub struct PlanInput {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Forecast {
+pub struct PlanResult {
     pub cost_before: Price,
     pub cost_after: Price,
     pub add: Vec<Addition>,
@@ -60,46 +60,46 @@ pub struct Removal {
     pub node: NodeName,
     pub group: GroupId,
     pub price: Price,
-    pub kind: MoveKind,
+    pub kind: DisruptionReason,
 }
 
 /// It sends nothing but reads to the cluster and the cloud.
-pub fn plan(input: &PlanInput) -> Result<Forecast> {
-    let PlanInput { config, files, groups, now } = input;
-    let mut sketch = Sketch { state: State { now: *now, ..State::default() }, notes: vec![] };
+pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
+    let PlanOptions { config, files, groups, now } = input;
+    let mut given = PlanInput { state: State { now: *now, ..State::default() }, notes: vec![] };
     let settings = Arc::new(Settings { dry_run: false, ..config.settings.clone() });
     let version = env!("CARGO_PKG_VERSION").into();
-    sketch.assume([Event::Started { version }, Event::Configured { settings }]);
+    given.assume([Event::Started { version }, Event::Configured { settings }]);
 
     let objects = files::read(files)?;
     let runtime = &config.runtime;
     let is_live = files.is_empty() || runtime.kubeconfig.is_some() || runtime.kubernetes.is_some();
     if is_live {
-        live::read_cluster(config, &mut sketch.state)?;
+        live::read_cluster(config, &mut given.state)?;
     }
-    manifests::add(&mut sketch, &objects, is_live)?;
+    manifests::add(&mut given, &objects, is_live)?;
     let mut cloud = match runtime.cloud_provider {
-        Some(_) => live::read_cloud(config, &sketch.state)?,
-        None => groups::of_nodes(&mut sketch, &runtime.nodes, groups)?,
+        Some(_) => live::read_cloud(config, &given.state)?,
+        None => groups::of_nodes(&mut given, &runtime.nodes, groups)?,
     };
     groups::add_shapes(&mut cloud, groups, runtime)?;
     if cloud.groups.is_empty() && cloud.catalog.is_empty() {
         let remedy = "give a --cloud-provider, nodes, or --group NAME:cpu=4,memory=16Gi";
         return Err(Error::Invalid(format!("there is no node group to plan with: {remedy}")));
     }
-    sketch.state.accept(Input::Observed(cloud), *now);
+    given.state.accept(Input::Observed(cloud), *now);
     let rights = Rights { bind_pods: true, restart_deployments: true };
-    sketch.assume([Event::RightsSeen { rights }, Event::ClusterSynced {}]);
-    Ok(rehearsal::rehearse(sketch))
+    given.assume([Event::RightsSeen { rights }, Event::ClusterSynced {}]);
+    Ok(rehearsal::rehearse(given))
 }
 
 /// A state that no journal stands behind.
-struct Sketch {
+struct PlanInput {
     state: State,
     notes: Vec<String>,
 }
 
-impl Sketch {
+impl PlanInput {
     fn assume(&mut self, events: impl IntoIterator<Item = Event>) {
         self.state
             .accept(Input::Events(Actor::Daemon, events.into_iter().collect()), self.state.now);

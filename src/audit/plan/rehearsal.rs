@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use plimsoll_decide::{Census, Condition, decide, group_price, next_node};
+use plimsoll_decide::{ClusterStatus, Condition, decide, group_price, next_node};
 use plimsoll_event::*;
 use plimsoll_fit as fit;
 use plimsoll_model::*;
 use plimsoll_sim::SimGroup;
-use plimsoll_state::{Request, State};
+use plimsoll_state::{Proposal, State};
 
-use super::{Addition, Forecast, Relocation, Removal, Sketch};
+use super::{Addition, PlanInput, PlanResult, Relocation, Removal};
 use crate::{Detail, Status, phrase};
 
 /// How far time jumps, at the least, when nothing came of the jumps before. The evictor's cycle
@@ -17,66 +17,67 @@ use crate::{Detail, Status, phrase};
 const JUMPS: [Span; 3] = [Span::ZERO, Span::minutes(60), Span::minutes(24 * 60)];
 const ROUNDS_MAX: usize = 10_000;
 
-struct Rehearsal {
-    sketch: Sketch,
+struct PlanRun {
+    given: PlanInput,
     added: u32,
-    removed: BTreeMap<NodeName, MoveKind>,
+    removed: BTreeMap<NodeName, DisruptionReason>,
 }
 
-pub(super) fn rehearse(sketch: Sketch) -> Forecast {
-    let mut rehearsal = Rehearsal { sketch, added: 0, removed: BTreeMap::new() };
+pub(super) fn rehearse(given: PlanInput) -> PlanResult {
+    let mut rehearsal = PlanRun { given, added: 0, removed: BTreeMap::new() };
     rehearsal.prepare();
-    let before = rehearsal.sketch.state.clone();
+    let before = rehearsal.given.state.clone();
     rehearsal.settle(Decider::Estimator);
-    rehearsal.settle(Decider::Survey);
+    rehearsal.settle(Decider::ScaleDownPlanner);
     rehearsal.forecast(&before)
 }
 
-impl Rehearsal {
+impl PlanRun {
     fn prepare(&mut self) {
-        let state = self.sketch.state.clone();
+        let state = self.given.state.clone();
         // As time passes here, a node that is starting would otherwise be taken for a broken one.
-        let census = Census::of(&state);
-        for view in census.nodes.iter().filter(|view| view.condition == Condition::Starting) {
-            let template = census.group_of(view).and_then(|group| group.template.as_ref());
+        let status = ClusterStatus::of(&state);
+        for view in status.nodes.iter().filter(|view| view.condition == Condition::Starting) {
+            let template = status.group_of(view).and_then(|group| group.template.as_ref());
             let taints = template.map_or(&view.node.taints, |template| &template.taints).clone();
             let node = Arc::new(Node { ready: true, taints, ..Node::clone(view.node) });
-            self.sketch.assume([Event::NodeSeen { node }]);
+            self.given.assume([Event::NodeSeen { node }]);
         }
         let untried =
             state.cluster.unbound.values().filter(|w| w.pod.placement == Placement::Untried);
-        untried.for_each(|waiting| self.sketch.place(&waiting.pod, Placement::Unschedulable));
-        let mut events = decide(Decider::Manager, &self.sketch.state).events;
+        untried.for_each(|waiting| self.given.place(&waiting.pod, Placement::Unschedulable));
+        let mut events =
+            decide(Decider::Manager, &plimsoll_decide::View::new(self.given.state.clone())).events;
         events
             .retain(|event| matches!(event, Event::TemplateLearned { .. } | Event::Halted { .. }));
-        self.sketch.assume(events);
+        self.given.assume(events);
     }
 
     fn settle(&mut self, decider: Decider) {
         let mut jumps = JUMPS.iter();
         for _ in 0..ROUNDS_MAX {
-            let decision = decide(decider, &self.sketch.state);
-            let (mut claims, mut is_news) = (Vec::new(), false);
+            let decision = decide(decider, &plimsoll_decide::View::new(self.given.state.clone()));
+            let (mut proposals, mut is_news) = (Vec::new(), false);
             for event in decision.events {
                 match event {
                     Event::Planned { .. }
                     | Event::GroupWanted { .. }
-                    | Event::MoveProposed { .. } => {
-                        claims.push(event);
+                    | Event::DisruptionProposed { .. } => {
+                        proposals.push(event);
                     }
                     Event::Intent { .. } => {}
-                    Event::CompactionPassed {} => self.sketch.assume([event]),
+                    Event::CompactionPassed {} => self.given.assume([event]),
                     _ => {
-                        if let Event::MoveSuggested { .. } = event {
-                            self.sketch.notes.push(format!("Out of its dry run, {event}."));
+                        if let Event::DisruptionSuggested { .. } = event {
+                            self.given.notes.push(format!("Out of its dry run, {event}."));
                         }
-                        self.sketch.assume([event]);
+                        self.given.assume([event]);
                         is_news = true;
                     }
                 }
             }
-            let has_claims = !claims.is_empty();
-            if has_claims && !self.arbitrate(claims) {
+            let has_claims = !proposals.is_empty();
+            if has_claims && !self.arbitrate(proposals) {
                 return;
             }
             if has_claims || is_news || self.schedule() {
@@ -84,74 +85,77 @@ impl Rehearsal {
                 continue;
             }
             let Some((wake, &least)) = decision.wake.zip(jumps.next()) else { return };
-            self.sketch.state.now = wake.max(self.sketch.state.now + least);
+            self.given.state.now = wake.max(self.given.state.now + least);
         }
         let note = format!("The plan stops after {ROUNDS_MAX} steps, and is not whole.");
-        self.sketch.notes.push(note);
+        self.given.notes.push(note);
     }
 
     /// Puts the claims to the nodegroup manager, on a copy. Returns whether any was granted.
-    fn arbitrate(&mut self, claims: Vec<Event>) -> bool {
-        let mut copy = Sketch { state: self.sketch.state.clone(), notes: vec![] };
-        copy.assume(claims);
+    fn arbitrate(&mut self, proposals: Vec<Event>) -> bool {
+        let mut copy = PlanInput { state: self.given.state.clone(), notes: vec![] };
+        copy.assume(proposals);
         let (mut granted, mut refusals) = (false, Vec::new());
-        for verdict in decide(Decider::Manager, &copy.state).events {
+        for verdict in
+            decide(Decider::Manager, &plimsoll_decide::View::new(copy.state.clone())).events
+        {
             match verdict {
-                Event::ClaimGranted { claim } => {
-                    copy.state.work.claims.get(&claim).inspect(|request| self.enact(request));
+                Event::ProposalGranted { proposal } => {
+                    copy.state.work.proposals.get(&proposal).inspect(|request| self.enact(request));
                     granted = true;
                 }
-                Event::ClaimRefused { reason, .. } => {
+                Event::ProposalRefused { reason, .. } => {
                     refusals.push(format!("A step is refused: {reason}."))
                 }
                 _ => {}
             }
         }
         if !granted {
-            self.sketch.notes.extend(refusals);
+            self.given.notes.extend(refusals);
         }
         granted
     }
 
     /// Stands in for the scheduler. Returns whether any pod got a node.
     fn schedule(&mut self) -> bool {
-        let unbound = self.sketch.state.cluster.unbound.clone();
+        let unbound = self.given.state.cluster.unbound.clone();
         let fitting =
             unbound.values().filter(|w| w.reason.as_deref() == Some(&WaitReason::FitsExisting {}));
         for waiting in fitting {
-            let verdicts = fit::verdicts(&self.sketch.state.cluster, &waiting.pod);
+            let verdicts = fit::verdicts(&self.given.state.cluster, &waiting.pod);
             if let Some((node, _)) = verdicts.into_iter().find(|(_, verdict)| verdict.is_ok()) {
-                self.sketch.place(&waiting.pod, Placement::Bound(node));
+                self.given.place(&waiting.pod, Placement::Bound(node));
             }
         }
-        self.sketch.state.cluster.unbound.len() < unbound.len()
+        self.given.state.cluster.unbound.len() < unbound.len()
     }
 
-    fn enact(&mut self, request: &Request) {
+    fn enact(&mut self, request: &Proposal) {
         match request {
-            Request::Plan(plan) => self.buy(&plan.purchases),
-            Request::Group(spec) => self.create_group(spec),
-            Request::Move(proposal) => {
-                self.buy(&proposal.purchases);
-                proposal.transfers.iter().for_each(|each| self.seat(&each.pods, &each.node));
-                proposal.nodes.iter().for_each(|node| self.remove(node, proposal.kind));
+            Proposal::Plan(plan) => self.buy(&plan.new_nodes),
+            Proposal::Group(spec) => self.create_group(spec),
+            Proposal::Disruption(disruption) => {
+                self.buy(&disruption.new_nodes);
+                disruption.transfers.iter().for_each(|each| self.seat(&each.pods, &each.node));
+                disruption.nodes.iter().for_each(|node| self.remove(node, disruption.kind));
             }
         }
     }
 
     fn seat(&mut self, pods: &[ObjectKey], node: &NodeName) {
         for key in pods {
-            if let Some(pod) = self.sketch.state.cluster.pods.get(key).cloned() {
-                self.sketch.place(&pod, Placement::Bound(node.clone()));
+            if let Some(pod) = self.given.state.cluster.pods.get(key).cloned() {
+                self.given.place(&pod, Placement::Bound(node.clone()));
             }
         }
     }
 
-    fn buy(&mut self, purchases: &[Purchase]) {
-        let state = self.sketch.state.clone();
-        let census = Census::of(&state);
-        for Purchase { group, pods, .. } in purchases {
-            let Some((blank, residents)) = census.group(group).and_then(|g| next_node(&census, g))
+    fn buy(&mut self, new_nodes: &[NewNode]) {
+        let state = self.given.state.clone();
+        let status = ClusterStatus::of(&state);
+        for NewNode { group, pods, .. } in new_nodes {
+            let Some((blank, node_local_pods)) =
+                status.group(group).and_then(|g| next_node(&status, g))
             else {
                 continue;
             };
@@ -161,36 +165,36 @@ impl Rehearsal {
             let labels = blank.labels.with([(HOSTNAME_LABEL, name.0.clone())]);
             let machine = MachineId(name.0.clone());
             self.resize(group, Some(machine.clone()), None);
-            let created = self.sketch.state.now;
+            let created = self.given.state.now;
             let node = Arc::new(Node { name: name.clone(), machine, labels, created, ..blank });
-            self.sketch.assume([Event::NodeSeen { node }]);
-            for (index, resident) in residents.iter().enumerate() {
-                self.sketch.place(&lodger(resident, &name, index), Placement::Bound(name.clone()));
+            self.given.assume([Event::NodeSeen { node }]);
+            for (index, resident) in node_local_pods.iter().enumerate() {
+                self.given.place(&lodger(resident, &name, index), Placement::Bound(name.clone()));
             }
             self.seat(pods, &name);
         }
     }
 
-    fn remove(&mut self, name: &NodeName, kind: MoveKind) {
-        let state = self.sketch.state.clone();
+    fn remove(&mut self, name: &NodeName, kind: DisruptionReason) {
+        let state = self.given.state.clone();
         let Some(entry) = state.cluster.nodes.get(name) else { return };
         let Some(group) = state.group_of(&entry.node) else { return };
         for pod in state.cluster.pods_on(name) {
-            if !pod.is_resident() && pod.deleting.is_none() {
-                self.sketch
+            if !pod.is_node_local() && pod.deleting.is_none() {
+                self.given
                     .notes
                     .push(format!("Pod {} is evicted with no room kept for it.", pod.key));
             }
-            self.sketch.assume([Event::PodGone { pod: pod.key.clone() }]);
+            self.given.assume([Event::PodGone { pod: pod.key.clone() }]);
         }
         self.resize(&group.group.id, None, Some(entry.node.machine.clone()));
-        self.sketch.assume([Event::NodeGone { node: name.clone() }]);
+        self.given.assume([Event::NodeGone { node: name.clone() }]);
         self.removed.insert(name.clone(), kind);
     }
 
     fn resize(&mut self, group: &GroupId, new: Option<MachineId>, gone: Option<MachineId>) {
-        let target = self.sketch.state.cloud.groups.get(group).map_or(0, |group| group.target);
-        self.sketch.assume([Event::MachinesSeen {
+        let target = self.given.state.cloud.groups.get(group).map_or(0, |group| group.target);
+        self.given.assume([Event::MachinesSeen {
             group: group.clone(),
             target: target
                 .saturating_add(new.is_some().into())
@@ -202,23 +206,23 @@ impl Rehearsal {
     }
 
     fn create_group(&mut self, spec: &GroupSpec) {
-        let catalog = self.sketch.state.cloud.catalog.clone();
+        let catalog = self.given.state.cloud.catalog.clone();
         let offering = catalog.iter().find(|offering| {
             (&offering.machine_type, &offering.zone, offering.spot)
                 == (&spec.machine_type, &spec.zone, spec.spot)
         });
         if let Some(offering) = offering {
-            self.sketch
+            self.given
                 .notes
                 .push(format!("Group {} of {} is created.", spec.name, spec.machine_type));
             let group = Arc::new(SimGroup::made_from(offering, spec).group);
-            self.sketch.assume([Event::GroupSeen { group }]);
+            self.given.assume([Event::GroupSeen { group }]);
         }
     }
 
     /// Only the net change counts: a pod that is moved twice is moved once.
-    fn forecast(self, before: &State) -> Forecast {
-        let Sketch { mut state, mut notes } = self.sketch;
+    fn forecast(self, before: &State) -> PlanResult {
+        let PlanInput { mut state, mut notes } = self.given;
         state.now = before.now;
         let priced = |state: &State, name: &NodeName| {
             let group = state.group_of(&state.cluster.nodes.get(name)?.node)?;
@@ -227,7 +231,7 @@ impl Rehearsal {
         let names = (1..=self.added).map(|number| NodeName::from(format!("new {number}")));
         let add = names.filter_map(|node| {
             let (group, price) = priced(&state, &node)?;
-            let pods = state.cluster.pods_on(&node).iter().filter(|pod| !pod.is_resident());
+            let pods = state.cluster.pods_on(&node).iter().filter(|pod| !pod.is_node_local());
             Some(Addition { group, price, pods: pods.map(|pod| pod.key.clone()).collect(), node })
         });
         let remove = self.removed.into_iter().filter_map(|(node, kind)| {
@@ -248,8 +252,8 @@ impl Rehearsal {
         }
         notes.dedup();
         let after = Status::of(&state, Detail::Nodes);
-        Forecast {
-            cost_before: Census::of(before).hourly_cost(),
+        PlanResult {
+            cost_before: ClusterStatus::of(before).hourly_cost(),
             cost_after: after.cost,
             add: add.collect(),
             r#move: moved.collect(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_decide::Census;
+use plimsoll_decide::ClusterStatus;
 use plimsoll_event::{Action, Event, Record};
 use plimsoll_model::*;
 use plimsoll_sim::{SimGroup, Supply};
@@ -54,7 +54,7 @@ impl Machines {
             Event::NodeGone { node } => {
                 self.arrivals.remove(node);
                 self.nodes_lost +=
-                    usize::from(state.cluster.nodes.get(node).is_some_and(|n| !n.doomed));
+                    usize::from(state.cluster.nodes.get(node).is_some_and(|n| !n.deleting));
             }
             Event::Intent { action: Action::Grow { group, .. } } => {
                 self.order_times.insert(record.seq, record.at);
@@ -94,7 +94,9 @@ impl Machines {
     ) -> Option<()> {
         let group = state.group_of(&entry.node)?;
         let listed = group.machines.get(&entry.node.machine)?.since;
-        let order = entry.bought.and_then(|(slot, _)| state.work.slots.get(&slot)?.order);
+        let order = entry
+            .bought
+            .and_then(|(reservation, _)| state.work.reservations.get(&reservation)?.order);
         self.delivered.extend(order);
         let ordered = order.and_then(|order| self.order_times.get(&order)).unwrap_or(&listed);
         let times = (registered.since(*ordered), ready.since(registered));
@@ -103,11 +105,11 @@ impl Machines {
     }
 
     fn describe(&mut self, state: &State) {
-        for view in Census::of(state).groups {
+        for view in ClusterStatus::of(state).groups {
             let Some(template) = view.template.as_deref() else { continue };
             // The simulator has no static pods, so their room is taken off the node.
-            let mut node = Template { residents: vec![], ..template.clone() };
-            let statics = template.residents.iter().filter(|seen| seen.daemon_set.is_none());
+            let mut node = Template { node_local_pods: vec![], ..template.clone() };
+            let statics = template.node_local_pods.iter().filter(|seen| seen.daemon_set.is_none());
             statics.for_each(|seen| node.allocatable -= &seen.requests);
             let group = SimGroup::like(Group::clone(&view.state.group), node, view.price);
             self.groups.insert(view.id.clone(), group);

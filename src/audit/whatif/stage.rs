@@ -1,7 +1,7 @@
 //! Plays a recording in the simulator.
 
 use plimsoll_config::Settings;
-use plimsoll_decide::{Census, Condition};
+use plimsoll_decide::{ClusterStatus, Condition};
 use plimsoll_model::*;
 use plimsoll_sim::{Availability, Sim, SimGroup};
 
@@ -48,7 +48,7 @@ struct Stage<'a> {
 impl Stage<'_> {
     fn set_scene(&mut self) {
         let start = &self.recording.start;
-        let census = Census::of(start);
+        let status = ClusterStatus::of(start);
         self.sim.world.cluster.rights =
             Rights { restart_deployments: true, ..start.cluster.rights };
         if start.settings.dry_run {
@@ -56,9 +56,9 @@ impl Stage<'_> {
         }
         self.sim.world.cloud.catalog = start.cloud.catalog.to_vec();
         self.sim.world.cloud.gpu_label = start.cloud.info.gpu_label.clone();
-        census.groups.iter().for_each(|group| self.define(&group.state.group));
+        status.groups.iter().for_each(|group| self.define(&group.state.group));
 
-        let standing = census.nodes.iter().filter(|view| {
+        let standing = status.nodes.iter().filter(|view| {
             view.group.is_none()
                 || !matches!(view.condition, Condition::Starting | Condition::Leaving)
         });
@@ -67,10 +67,10 @@ impl Stage<'_> {
             let statics = start.cluster.pods_on(&node.name).iter().filter(|p| p.spec.marks.mirror);
             statics.for_each(|pod| node.allocatable -= &pod.spec.requests);
             (node.name.0, node.machine.0) = (alias(&node.name), alias(&node.machine));
-            self.sim.add_node(node, census.group_of(view).map(|group| &**group.id));
+            self.sim.add_node(node, status.group_of(view).map(|group| &**group.id));
         }
-        for group in &census.groups {
-            let booting = group.unregistered + census.count(Some(group), Condition::Starting);
+        for group in &status.groups {
+            let booting = group.unregistered + status.count(Some(group), Condition::Starting);
             let cloud = &mut self.sim.world.cloud;
             cloud.resize(group.id, cloud.target(group.id) + booting);
         }

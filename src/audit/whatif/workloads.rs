@@ -109,7 +109,7 @@ impl Workloads {
     }
 
     fn arrive(&mut self, state: &State, pod: &Arc<Pod>, node: Option<&NodeName>, at: Timestamp) {
-        if pod.is_resident() || pod.deleting.is_some() {
+        if pod.is_node_local() || pod.deleting.is_some() {
             return;
         }
         let (kind, name) = controller(state, pod).unzip();

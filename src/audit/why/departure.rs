@@ -17,12 +17,12 @@ const AFTERMATH: Span = Span::minutes(15);
 const FOREWARNING: Span = Span::minutes(60);
 
 /// The move that last claimed the node, unless it was given up.
-fn last_move(records: &[Record]) -> Option<(&Record, &Move)> {
+fn last_move(records: &[Record]) -> Option<(&Record, &Disruption)> {
     let is_turn = |record: &&Record| {
-        matches!(record.event, Event::MoveProposed { .. } | Event::DrainAbandoned { .. })
+        matches!(record.event, Event::DisruptionProposed { .. } | Event::DrainAbandoned { .. })
     };
     records.iter().rfind(is_turn).and_then(|record| match &record.event {
-        Event::MoveProposed { proposal } => Some((record, &**proposal)),
+        Event::DisruptionProposed { disruption } => Some((record, &**disruption)),
         _ => None,
     })
 }
@@ -34,8 +34,9 @@ impl Inquiry<'_> {
         end: &Record,
         records: &[Record],
     ) -> Result<Vec<Finding>> {
-        let claim = last_move(records);
-        let state = self.history.state_at(claim.map_or(end.seq - 1, |(claim, _)| claim.seq))?;
+        let proposal = last_move(records);
+        let state =
+            self.history.state_at(proposal.map_or(end.seq - 1, |(proposal, _)| proposal.seq))?;
         let standing = format!("has been gone since {}", end.at);
         let gone = json!({"at": end.at});
         let Some(entry) = state.cluster.nodes.get(name).cloned() else {
@@ -44,13 +45,15 @@ impl Inquiry<'_> {
         let identity = node::identity(&state, &entry, &standing, "was");
         let mut findings = vec![Finding { kind: "gone".into(), ..identity }];
         findings[0].data["at"] = gone["at"].clone();
-        findings.extend(self.purchase(&entry)?);
+        findings.extend(self.new_node(&entry)?);
         findings.extend(self.notice(&entry.node.machine, end)?);
 
-        let drain = claim.map(|_| self.follow(state, &entry.node, Some(end))).transpose()?;
-        let drain = drain.filter(|drain| drain.granted).zip(claim);
+        let drain = proposal.map(|_| self.follow(state, &entry.node, Some(end))).transpose()?;
+        let drain = drain.filter(|drain| drain.granted).zip(proposal);
         let removal = drain.as_ref().and_then(|(drain, _)| drain.removed);
-        findings.extend(drain.as_ref().map(|&(_, (claim, proposal))| chosen(claim, proposal)));
+        findings.extend(
+            drain.as_ref().map(|&(_, (proposal, disruption))| chosen(proposal, disruption)),
+        );
         findings.push(match removal {
             Some(at) => {
                 let text = format!("Plimsoll asked the cloud to remove its machine at {at}.");
@@ -75,13 +78,13 @@ impl Inquiry<'_> {
         let stage =
             state.work.drains.get(name).map_or(plimsoll_state::Stage::Removing, |d| d.stage);
         let progress = Finding::new("draining", node::progress(stage), json!({"stage": stage}));
-        let Some(((claim, proposal), entry)) =
+        let Some(((proposal, disruption), entry)) =
             last_move(records).zip(state.cluster.nodes.get(name))
         else {
             return Ok(vec![progress]);
         };
-        let drain = self.follow(self.history.state_at(claim.seq)?, &entry.node, None)?;
-        Ok([chosen(claim, proposal), progress].into_iter().chain(drain.pods_moved()).collect())
+        let drain = self.follow(self.history.state_at(proposal.seq)?, &entry.node, None)?;
+        Ok([chosen(proposal, disruption), progress].into_iter().chain(drain.pods_moved()).collect())
     }
 
     fn notice(&self, machine: &MachineId, end: &Record) -> Result<Option<Finding>> {
@@ -98,8 +101,8 @@ impl Inquiry<'_> {
 
     /// Folds on from a move's proposal until every pod that it moved has a node again.
     fn follow(&self, mut state: State, node: &Node, end: Option<&Record>) -> Result<Drain> {
-        let (claim, mut drain) = (state.seq, Drain::default());
-        for record in self.history.records(claim + 1..=self.seq) {
+        let (proposal, mut drain) = (state.seq, Drain::default());
+        for record in self.history.records(proposal + 1..=self.seq) {
             let record = record?;
             let is_over = |end: &Record| {
                 let landed = |moved: &Moved| moved.node.is_some() || moved.family.is_none();
@@ -110,8 +113,10 @@ impl Inquiry<'_> {
                 break;
             }
             match &record.event {
-                Event::ClaimRefused { claim: refused, .. } if *refused == claim => break,
-                Event::ClaimGranted { claim: granted } if *granted == claim => drain.granted = true,
+                Event::ProposalRefused { proposal: refused, .. } if *refused == proposal => break,
+                Event::ProposalGranted { proposal: granted } if *granted == proposal => {
+                    drain.granted = true
+                }
                 Event::Intent { action } => drain.intend(&state, node, action, record.at),
                 Event::Outcome { action, outcome, .. } => drain.conclude(node, action, outcome),
                 Event::PodSeen { pod } => drain.see(&state, pod),
@@ -123,10 +128,10 @@ impl Inquiry<'_> {
     }
 }
 
-fn chosen(claim: &Record, proposal: &Move) -> Finding {
-    let (at, motive) = (claim.at, node::motive(proposal.kind));
-    let saving = phrase::monthly(proposal.saving);
-    let text = match proposal.nodes.len() {
+fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
+    let (at, motive) = (proposal.at, node::motive(disruption.kind));
+    let saving = phrase::monthly(disruption.saving);
+    let text = match disruption.nodes.len() {
         1 => format!("It was chosen to go at {at}, as {motive}. That saves {saving}."),
         all => format!(
             "It was chosen to go at {at}, as {motive}. With {}, that saves {saving}.",
@@ -134,10 +139,10 @@ fn chosen(claim: &Record, proposal: &Move) -> Finding {
         ),
     };
     let data = json!({
-        "claim": claim.seq, "at": at, "move": proposal.kind,
-        "nodes": proposal.nodes, "saving": proposal.saving,
+        "claim": proposal.seq, "at": at, "move": disruption.kind,
+        "nodes": disruption.nodes, "saving": disruption.saving,
     });
-    Finding::new("chosen", text, data).related([Subject::Record(claim.seq)])
+    Finding::new("chosen", text, data).related([Subject::Record(proposal.seq)])
 }
 
 #[derive(Default)]
@@ -177,7 +182,7 @@ impl Drain {
             Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. }
                 if *node == own.name && !self.moved.iter().any(|moved| moved.pod == pod.key) =>
             {
-                let pod = state.cluster.pods.get(&pod.key).filter(|pod| !pod.is_resident());
+                let pod = state.cluster.pods.get(&pod.key).filter(|pod| !pod.is_node_local());
                 self.moved.extend(pod.map(|pod| Moved {
                     pod: pod.key.clone(),
                     successor: None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_decide::{Census, GroupView};
+use plimsoll_decide::{ClusterStatus, GroupView};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::State;
@@ -30,8 +30,8 @@ impl Inquiry<'_> {
         let records = Search::about(self.history, &subject, |record| tells_of(&subject, record))?
             .newest(self.first..=self.seq, STORY_MAX)?;
         let state = self.state()?;
-        let census = Census::of(&state);
-        let Some(group) = census.group(id) else {
+        let status = ClusterStatus::of(&state);
+        let Some(group) = status.group(id) else {
             let Some(end) = records.iter().rfind(|r| matches!(r.event, Event::GroupGone { .. }))
             else {
                 let known = state.cloud.groups.keys().cloned().map(Subject::Group);
@@ -40,17 +40,17 @@ impl Inquiry<'_> {
             let text = format!("Group {id} has been gone since {}.", end.at);
             return Ok((vec![Finding::new("gone", text, json!({"at": end.at}))], records));
         };
-        let mut findings = vec![size(&census, group)];
+        let mut findings = vec![size(&status, group)];
         findings.extend(warnings(&state));
-        findings.extend(obstacles(&census, group));
+        findings.extend(obstacles(&status, group));
         findings.extend(pods_ruled_out(&state, id));
-        findings.extend(nodes_kept(&census, group));
+        findings.extend(nodes_kept(&status, group));
         Ok((findings, records))
     }
 }
 
-fn size(census: &Census<'_>, group: &GroupView<'_>) -> Finding {
-    let row = GroupRow::of(census, group);
+fn size(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Finding {
+    let row = GroupRow::of(status, group);
     let GroupRow { id, min, max, target, ready, coming, price, cost, .. } = &row;
     let source = if group.state.group.price.is_some() { "" } else { " by the prices setting" };
     let text = format!(
@@ -61,9 +61,9 @@ fn size(census: &Census<'_>, group: &GroupView<'_>) -> Finding {
     Finding::new("group", text, json!(row))
 }
 
-fn obstacles(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Finding> {
+fn obstacles(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Vec<Finding> {
     let definition = &group.state.group;
-    let backoff = census.backoff(group).map(|(scope, backoff)| Exclusion::BackedOff {
+    let backoff = status.backoff(group).map(|(scope, backoff)| Exclusion::BackedOff {
         scope,
         failure: backoff.failure.clone(),
         until: backoff.until,
@@ -74,7 +74,7 @@ fn obstacles(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Finding> {
             .then(|| Exclusion::Policy { key: "node_pools.autoscaling".into() }),
         group.template.is_none().then_some(Exclusion::NoTemplate {}),
         (group.size >= group.max).then_some(Exclusion::Limit(Limit::GroupSize { size: group.max })),
-        census.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }),
+        status.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }),
         backoff,
     ];
     let cannot_grow = exclusions.into_iter().flatten().map(|why| {
@@ -95,8 +95,8 @@ fn pods_ruled_out(state: &State, id: &GroupId) -> Option<Finding> {
     tally("rules_out", "Waiting pods get no machine from it:", "pod", reasons)
 }
 
-fn nodes_kept(census: &Census<'_>, group: &GroupView<'_>) -> Option<Finding> {
-    let reasons = group.nodes.iter().map(|&index| &census.nodes[index]).filter_map(|view| {
+fn nodes_kept(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Finding> {
+    let reasons = group.nodes.iter().map(|&index| &status.nodes[index]).filter_map(|view| {
         Some((view.state.kept.as_ref()?.to_string(), Subject::Node(view.node.name.clone())))
     });
     tally("keeps", "Its nodes stay:", "node", reasons)

@@ -1,6 +1,6 @@
 //! Why a node was bought, and why it is still here.
 
-use plimsoll_decide::{Census, group_price};
+use plimsoll_decide::{ClusterStatus, group_price};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{NodeState, Stage, State};
@@ -16,8 +16,8 @@ const RECORDS_ENOUGH: usize = 200;
 fn tells_of(name: &NodeName, event: &Event) -> bool {
     match event {
         Event::NodeSeen { node } => node.name == *name,
-        Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => {
-            proposal.nodes.contains(name)
+        Event::DisruptionProposed { disruption } | Event::DisruptionSuggested { disruption } => {
+            disruption.nodes.contains(name)
         }
         Event::NodeGone { node }
         | Event::NodeUnneeded { node }
@@ -68,8 +68,8 @@ impl Inquiry<'_> {
         let ready = if entry.node.ready { "ready" } else { "not ready" };
         let mut findings = vec![identity(&state, entry, &format!("is {ready}, with {pods}"), "is")];
         findings.extend(warnings(&state));
-        findings.extend(self.purchase(entry)?);
-        if state.work.drains.contains_key(name) || entry.doomed {
+        findings.extend(self.new_node(entry)?);
+        if state.work.drains.contains_key(name) || entry.deleting {
             findings.extend(self.departure_under_way(name, &state, records)?);
         } else if let Some(reason) = &entry.kept {
             findings.extend(kept(&state, entry, reason, "It"));
@@ -79,36 +79,41 @@ impl Inquiry<'_> {
         Ok(findings)
     }
 
-    pub(super) fn purchase(&self, entry: &NodeState) -> Result<Vec<Finding>> {
-        let Some((slot, purpose)) = entry.bought else {
+    pub(super) fn new_node(&self, entry: &NodeState) -> Result<Vec<Finding>> {
+        let Some((reservation, purpose)) = entry.bought else {
             let text =
                 "The journal shows no purchase: it was there before, or someone else added it.";
             return Ok(vec![Finding::new("not_bought", text, json!({}))]);
         };
-        let claim = self.history.record(slot.claim)?;
-        let (purchases, plan) = match claim.as_ref().map(|claim| &claim.event) {
-            Some(Event::Planned { plan }) => (&plan.purchases[..], Some(plan)),
-            Some(Event::MoveProposed { proposal }) => (&proposal.purchases[..], None),
+        let proposal = self.history.record(reservation.proposal)?;
+        let (new_nodes, plan) = match proposal.as_ref().map(|proposal| &proposal.event) {
+            Some(Event::Planned { plan }) => (&plan.new_nodes[..], Some(plan)),
+            Some(Event::DisruptionProposed { disruption }) => (&disruption.new_nodes[..], None),
             _ => (&[][..], None),
         };
-        let Some((claim, purchase)) = claim.as_ref().zip(purchases.get(slot.index as usize)) else {
-            let text = format!("It was bought by plan #{}, which is no longer kept.", slot.claim);
-            let data = json!({"claim": slot.claim, "purpose": purpose});
+        let Some((proposal, new_node)) =
+            proposal.as_ref().zip(new_nodes.get(reservation.index as usize))
+        else {
+            let text = format!(
+                "It was bought by plan #{}, which is no longer kept.",
+                reservation.proposal
+            );
+            let data = json!({"claim": reservation.proposal, "purpose": purpose});
             return Ok(vec![Finding::new("bought", text, data)]);
         };
         let text = format!(
             "It was bought at {} for {}, {}.",
-            claim.at,
-            purchase.price,
-            record::purpose(purchase)
+            proposal.at,
+            new_node.price,
+            record::purpose(new_node)
         );
         let data = json!({
-            "claim": claim.seq, "at": claim.at, "group": purchase.group,
-            "price": purchase.price, "purpose": purpose, "pods": purchase.pods,
+            "claim": proposal.seq, "at": proposal.at, "group": new_node.group,
+            "price": new_node.price, "purpose": purpose, "pods": new_node.pods,
         });
         let bought = Finding::new("bought", text, data)
-            .details(phrase::some(&purchase.pods))
-            .related([Subject::Record(claim.seq)]);
+            .details(phrase::some(&new_node.pods))
+            .related([Subject::Record(proposal.seq)]);
         Ok([bought].into_iter().chain(plan.and_then(|plan| record::alternatives(plan))).collect())
     }
 }
@@ -170,7 +175,7 @@ fn remedy(reason: &KeepReason) -> Option<String> {
         | KeepReason::RemovalRefused { .. }
         | KeepReason::Starting {}
         | KeepReason::Reserved {}
-        | KeepReason::Resting { .. } => return None,
+        | KeepReason::Cooldown { .. } => return None,
     })
 }
 
@@ -178,8 +183,8 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
     let Some(since) = entry.unneeded_since else {
         return Finding::new("unexamined", "It has not been examined for removal yet.", json!({}));
     };
-    let census = Census::of(state);
-    let (due, setting) = census.node(&entry.node.name).and_then(|view| census.due(view)).unzip();
+    let status = ClusterStatus::of(state);
+    let (due, setting) = status.node(&entry.node.name).and_then(|view| status.due(view)).unzip();
     let outlook = match due.zip(setting) {
         Some((due, setting)) if state.now < due => format!("By {setting}, it may go at {due}."),
         _ => "It is due to go, as soon as the limits on parallel drains allow.".into(),
@@ -189,17 +194,17 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
 }
 
 /// Why a move of this kind takes a node.
-pub(super) fn motive(kind: MoveKind) -> &'static str {
+pub(super) fn motive(kind: DisruptionReason) -> &'static str {
     match kind {
-        MoveKind::Empty => "it was empty",
-        MoveKind::Underutilized => "it was under-used and its pods fitted elsewhere",
-        MoveKind::Unready => "it was not ready",
-        MoveKind::NeverReady => "it never became ready",
-        MoveKind::Compaction => "its pods could be packed onto other nodes",
-        MoveKind::Replacement => "cheaper machines could hold its pods",
-        MoveKind::SpotRestore => "its pods could go back to spot machines",
-        MoveKind::AtRisk => "it was likely to be reclaimed",
-        MoveKind::Interruption => "the cloud was about to reclaim it",
+        DisruptionReason::Empty => "it was empty",
+        DisruptionReason::Underutilized => "it was under-used and its pods fitted elsewhere",
+        DisruptionReason::Unready => "it was not ready",
+        DisruptionReason::NeverReady => "it never became ready",
+        DisruptionReason::Compaction => "its pods could be packed onto other nodes",
+        DisruptionReason::Replacement => "cheaper machines could hold its pods",
+        DisruptionReason::SpotRestore => "its pods could go back to spot machines",
+        DisruptionReason::AtRisk => "it was likely to be reclaimed",
+        DisruptionReason::Interruption => "the cloud was about to reclaim it",
     }
 }
 

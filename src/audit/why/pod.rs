@@ -80,16 +80,18 @@ fn eviction(pod: &Pod, records: &[Record]) -> Option<Finding> {
         (target.uid == pod.uid).then_some((record.at, node, deed))
     })?;
     let cause = records.iter().rev().find_map(|record| match &record.event {
-        Event::MoveProposed { proposal } if record.at <= at && proposal.nodes.contains(node) => {
-            Some((record.seq, proposal.kind))
+        Event::DisruptionProposed { disruption }
+            if record.at <= at && disruption.nodes.contains(node) =>
+        {
+            Some((record.seq, disruption.kind))
         }
         _ => None,
     });
-    let (claim, kind) = cause.unzip();
+    let (proposal, kind) = cause.unzip();
     let because = kind.map_or_else(String::new, |kind| format!(", as {}", node::motive(kind)));
     let text = format!("Plimsoll {deed} at {at} to remove node {node}{because}.");
-    let data = json!({"at": at, "node": node, "claim": claim, "move": kind});
-    Some(Finding::new("evicted", text, data).related(claim.map(Subject::Record)))
+    let data = json!({"at": at, "node": node, "claim": proposal, "move": kind});
+    Some(Finding::new("evicted", text, data).related(proposal.map(Subject::Record)))
 }
 
 fn running(state: &State, pod: &Pod, records: &[Record]) -> Vec<Finding> {
@@ -123,14 +125,15 @@ fn waiting(state: &State, unbound: &Unbound) -> Vec<Finding> {
     let data = json!({"since": unbound.since, "requests": requests});
     let mut findings = vec![Finding::new("waiting", text, data)];
     findings.extend(warnings(state));
-    findings.push(match (status::seats(state).get(&pod.key), unbound.reason.as_deref()) {
-        (Some(&(claim, slot)), _) => {
-            let text = format!("It is provided for: {}.", status::destination(slot));
-            let data = json!({"claim": claim, "group": slot.group, "node": slot.node});
+    findings.push(match (status::planned_pods(state).get(&pod.key), unbound.reason.as_deref()) {
+        (Some(&(proposal, reservation)), _) => {
+            let text = format!("It is provided for: {}.", status::destination(reservation));
+            let data =
+                json!({"claim": proposal, "group": reservation.group, "node": reservation.node});
             Finding::new("provided_for", text, data)
-                .related([Subject::Record(claim)])
-                .related(slot.node.clone().map(Subject::Node))
-                .related(slot.group.clone().map(Subject::Group))
+                .related([Subject::Record(proposal)])
+                .related(reservation.node.clone().map(Subject::Node))
+                .related(reservation.group.clone().map(Subject::Group))
         }
         (None, Some(reason @ WaitReason::NoGroup { groups })) if !groups.is_empty() => {
             Finding::new("no_machine", "No group can take it:", json!({"reason": reason}))

@@ -26,11 +26,12 @@ impl Inquiry<'_> {
             vec![Finding::new("record", text, record.to_json()).related(subjects(&record.event))];
         match &record.event {
             Event::Planned { plan } => {
-                findings.extend(purchases(&plan.purchases).into_iter().chain(alternatives(plan)));
+                findings.extend(new_nodes(&plan.new_nodes).into_iter().chain(alternatives(plan)));
             }
-            Event::MoveProposed { proposal } | Event::MoveSuggested { proposal } => {
-                findings.extend(purchases(&proposal.purchases));
-                findings.extend(transfers(&proposal.transfers));
+            Event::DisruptionProposed { disruption }
+            | Event::DisruptionSuggested { disruption } => {
+                findings.extend(new_nodes(&disruption.new_nodes));
+                findings.extend(transfers(&disruption.transfers));
             }
             _ => {}
         }
@@ -44,9 +45,9 @@ impl Inquiry<'_> {
     }
 }
 
-pub(super) fn purpose(purchase: &Purchase) -> String {
-    let pods = phrase::count(purchase.pods.len(), "pod");
-    match purchase.purpose {
+pub(super) fn purpose(new_node: &NewNode) -> String {
+    let pods = phrase::count(new_node.pods.len(), "pod");
+    match new_node.purpose {
         Purpose::Pods => format!("to hold {pods}"),
         Purpose::SpotBackup => format!("to hold {pods} while no spot machine was to be had"),
         Purpose::Replacement => format!("to take {pods} off other nodes"),
@@ -55,11 +56,11 @@ pub(super) fn purpose(purchase: &Purchase) -> String {
     }
 }
 
-fn purchases(purchases: &[Purchase]) -> Option<Finding> {
-    let line = |each: &Purchase| format!("{} at {}, {}", each.group, each.price, purpose(each));
-    let text = format!("It buys {}:", phrase::count(purchases.len(), "machine"));
-    let finding = Finding::new("purchases", text, json!({"purchases": purchases}));
-    (!purchases.is_empty()).then(|| finding.details(phrase::some(purchases.iter().map(line))))
+fn new_nodes(new_nodes: &[NewNode]) -> Option<Finding> {
+    let line = |each: &NewNode| format!("{} at {}, {}", each.group, each.price, purpose(each));
+    let text = format!("It buys {}:", phrase::count(new_nodes.len(), "machine"));
+    let finding = Finding::new("purchases", text, json!({"purchases": new_nodes}));
+    (!new_nodes.is_empty()).then(|| finding.details(phrase::some(new_nodes.iter().map(line))))
 }
 
 fn transfers(transfers: &[Transfer]) -> Option<Finding> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 use plimsoll_audit as audit;
-use plimsoll_audit::{GroupShape, PlanInput};
+use plimsoll_audit::{GroupShape, PlanOptions};
 
 use super::{progress::spinner, render, screen::show};
 use crate::cli::{Error, Output, load_config};
@@ -56,7 +56,7 @@ impl Plan {
         let loaded = load_config(&self.rest)?;
         let now = jiff::Timestamp::now().into();
         let input =
-            PlanInput { config: loaded.config, files: self.files, groups: self.groups, now };
+            PlanOptions { config: loaded.config, files: self.files, groups: self.groups, now };
         let progress = spinner("planning");
         let mut forecast = audit::plan(&input)?;
         drop(progress);

@@ -30,8 +30,9 @@ pub fn status(screen: &mut Screen, status: &Status) {
     );
     screen.table(
         ["ON THEIR WAY", "MACHINES", "FOR PODS", "PLAN"],
-        (status.orders.iter())
-            .map(|row| cells![row.group, row.machines, row.pods, format!("record/{}", row.claim)]),
+        (status.orders.iter()).map(|row| {
+            cells![row.group, row.machines, row.pods, format!("record/{}", row.proposal)]
+        }),
     );
     screen.table(
         ["BACKED OFF", "UNTIL", "WHY"],
@@ -139,8 +140,8 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
     }
 }
 
-pub fn forecast(screen: &mut Screen, forecast: &Forecast) {
-    let Forecast { cost_before: before, cost_after: after, add, r#move, remove, .. } = forecast;
+pub fn forecast(screen: &mut Screen, forecast: &PlanResult) {
+    let PlanResult { cost_before: before, cost_after: after, add, r#move, remove, .. } = forecast;
     screen.line(format!(
         "Plimsoll would add {}, move {} and remove {}.",
         count(add.len(), "node"),

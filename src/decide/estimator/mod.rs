@@ -7,53 +7,56 @@ use std::sync::Arc;
 
 use plimsoll_event::*;
 use plimsoll_model::*;
-use plimsoll_state::{Request, State, Unbound};
+use plimsoll_state::{Proposal, State, Unbound};
 use rustc_hash::FxHashSet;
 
 use super::{
-    Agenda, Census, Condition, headroom, market::Market, purchase::Basket, scene::Scene,
-    seat::Occupant,
+    ClusterStatus, Condition, Output, expansion::ExpansionOptions, headroom, new_node::ScaleUpPlan,
+    planned::PlannedPodStatus, simulation::SchedulingSimulation,
 };
 
 /// So that a disagreement with the nodegroup manager cannot spin.
 pub(super) const REST_AFTER_REFUSAL: Span = Span::secs(1);
 
-pub(super) fn decide(state: &State, out: &mut Agenda) {
+pub(super) fn decide(view: &crate::View, out: &mut Output) {
+    let state = &**view.state();
     let (settings, work) = (&state.settings, &state.work);
     let unsettled = !state.failures.is_empty()
-        || work.claims.values().any(|claim| !matches!(claim, Request::Move(_)));
+        || work.proposals.values().any(|proposal| !matches!(proposal, Proposal::Disruption(_)));
     if state.halted
         || unsettled
-        || work.refused.is_some_and(|at| !out.reached(at + REST_AFTER_REFUSAL))
+        || work.refused.is_some_and(|at| !out.due_or_requeue(at + REST_AFTER_REFUSAL))
     {
         return;
     }
-    let seats =
-        work.slots.iter().flat_map(|(&id, slot)| slot.seats.iter().map(move |seat| (id, seat)));
-    let seated: FxHashSet<_> =
-        seats.filter_map(|(id, seat)| Some(&Occupant::of(state, id, seat)?.pod().key)).collect();
+    let planned_pods = work.reservations.iter().flat_map(|(&id, reservation)| {
+        reservation.planned_pods.iter().map(move |planned| (id, planned))
+    });
+    let reserved_for: FxHashSet<_> = planned_pods
+        .filter_map(|(id, planned)| Some(&PlannedPodStatus::of(state, id, planned)?.pod().key))
+        .collect();
     let mut answers = Answers::default();
     let mut asking: Vec<&Unbound> = vec![];
     for waiting in state
         .cluster
         .unbound
         .values()
-        .filter(|w| pending::is_pending(state, w) && !seated.contains(&w.pod.key))
+        .filter(|w| pending::is_pending(state, w) && !reserved_for.contains(&w.pod.key))
     {
-        match pending::excuse(state, waiting, out) {
+        match pending::skip_reason(state, waiting, out) {
             Some(reason) => answers.give(state, [&*waiting.pod], reason),
             None => asking.push(waiting),
         }
     }
     let standing = headroom::is_wanted(settings) || settings.enforce_node_group_min_size;
     let mut backlog = pending::backlog(state, &asking, out);
-    backlog.retain(|waiting| !seated.contains(&waiting.pod.key));
+    backlog.retain(|waiting| !reserved_for.contains(&waiting.pod.key));
     if !backlog.is_empty()
         || ((standing || !asking.is_empty()) && pending::burst_is_over(state, &asking, out))
     {
         asking.extend(backlog);
-        plan(&Census::of(state), &asking, &mut answers, out);
-        state.backoffs.values().for_each(|backoff| _ = out.reached(backoff.until));
+        plan(view.status(), &asking, &mut answers, out);
+        state.backoffs.values().for_each(|backoff| _ = out.due_or_requeue(backoff.until));
     }
     answers
         .0
@@ -61,28 +64,32 @@ pub(super) fn decide(state: &State, out: &mut Agenda) {
         .for_each(|(reason, pods)| out.emit(Event::PodsWaiting { pods, reason: Arc::new(reason) }));
 }
 
-fn plan(census: &Census<'_>, asking: &[&Unbound], answers: &mut Answers, out: &mut Agenda) {
-    let state = census.state;
-    if let Some(key) = pending::disabled_by(census) {
+fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, out: &mut Output) {
+    let state = status.state;
+    if let Some(key) = pending::disabled_by(status) {
         return answers.give(
             state,
             asking.iter().map(|waiting| &*waiting.pod),
             WaitReason::Disabled { key: key.into() },
         );
     }
-    if census.outage().is_some() {
+    if status.outage().is_some() {
         return;
     }
-    let mut scene = Scene::new(census, std::iter::empty());
-    let (mut demands, mut placed) =
-        (scene.demands(asking.iter().rev().map(|waiting| &waiting.pod)), vec![]);
-    scene.settle_all(&mut demands, &mut placed);
-    demands.extend(headroom::settle(&mut scene, &mut placed));
-    answers.fitting(&scene, &placed);
-    if demands.iter().any(|demand| !demand.pods.is_empty())
+    let mut simulation = SchedulingSimulation::new(status, std::iter::empty());
+    let (mut pod_groups, mut placed) =
+        (simulation.pod_groups(asking.iter().rev().map(|waiting| &waiting.pod)), vec![]);
+    simulation.settle_all(&mut pod_groups, &mut placed);
+    pod_groups.extend(headroom::settle(&mut simulation, &mut placed));
+    answers.fitting(&simulation, &placed);
+    if pod_groups.iter().any(|pod_group| !pod_group.pods.is_empty())
         || state.settings.enforce_node_group_min_size
     {
-        order::place(Basket::new(scene, Market::new(census), demands), answers, out);
+        order::place(
+            ScaleUpPlan::new(simulation, ExpansionOptions::new(status), pod_groups),
+            answers,
+            out,
+        );
     }
 }
 
@@ -120,17 +127,17 @@ impl Answers {
     /// Answers pods that fit hosts which the scene already had.
     fn fitting<'p>(
         &mut self,
-        scene: &Scene<'_>,
-        placed: impl IntoIterator<Item = &'p (plimsoll_fit::HostId, Arc<Pod>)>,
+        simulation: &SchedulingSimulation<'_>,
+        placed: impl IntoIterator<Item = &'p (plimsoll_fit::NodeIndex, Arc<Pod>)>,
     ) {
         let is_ready =
-            |host| scene.view(host).is_some_and(|view| view.condition == Condition::Ready);
+            |host| simulation.view(host).is_some_and(|view| view.condition == Condition::Ready);
         let (existing, upcoming): (Vec<_>, Vec<_>) =
             placed.into_iter().partition(|(host, _)| is_ready(*host));
         for (pods, reason) in
             [(existing, WaitReason::FitsExisting {}), (upcoming, WaitReason::FitsUpcoming {})]
         {
-            self.give(scene.census.state, pods.into_iter().map(|(_, pod)| &**pod), reason);
+            self.give(simulation.status.state, pods.into_iter().map(|(_, pod)| &**pod), reason);
         }
     }
 }

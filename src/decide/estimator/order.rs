@@ -7,11 +7,12 @@ use plimsoll_model::*;
 
 use super::Answers;
 use crate::{
-    Agenda, headroom,
-    market::{Offer, Source},
+    Output,
+    expansion::{ExpansionOption, Source},
+    headroom,
+    new_node::{ScaleUpPlan, Suitability},
     provisioning,
-    purchase::{Basket, Suitability},
-    scene::Demand,
+    simulation::PodGroup,
 };
 
 /// New groups are made for price alone only if the order then costs at most this share, in percent.
@@ -19,65 +20,69 @@ const CLEARLY_CHEAPER: u64 = 85;
 /// Each group is a lasting thing to look after, so one order makes few.
 const NEW_GROUPS_MAX: usize = 3;
 
-pub fn place(wanted: Basket<'_>, answers: &mut Answers, out: &mut Agenda) {
-    let (state, demands) = (wanted.scene.census.state, wanted.demands.clone());
-    let (mut basket, suits) = cheapest(wanted);
-    let purchases = purchases(&mut basket, answers, out);
-    if !purchases.is_empty() {
-        let price = purchases.iter().map(|purchase| purchase.price).sum();
+pub fn place(wanted: ScaleUpPlan<'_>, answers: &mut Answers, out: &mut Output) {
+    let (state, pod_groups) = (wanted.simulation.status.state, wanted.pod_groups.clone());
+    let (mut plan, suits) = cheapest(wanted);
+    let new_nodes = new_nodes(&mut plan, answers, out);
+    if !new_nodes.is_empty() {
+        let price = new_nodes.iter().map(|new_node| new_node.price).sum();
         // A plan that was cut short keeps the share of the bound that it pays for.
-        let share = Price::min(price, basket.price()).per_hour() / basket.price().per_hour();
+        let share = Price::min(price, plan.price()).per_hour() / plan.price().per_hour();
         let lower_bound =
-            Price::hourly(basket.lower_bound(&suits, &demands).per_hour() * share).min(price);
-        let alternatives = alternatives(&mut basket, &suits, &demands);
+            Price::hourly(plan.lower_bound(&suits, &pod_groups).per_hour() * share).min(price);
+        let alternatives = alternatives(&mut plan, &suits, &pod_groups);
         out.emit(Event::Planned {
-            plan: Arc::new(Plan { purchases, price, lower_bound, alternatives }),
+            plan: Arc::new(Plan { new_nodes, price, lower_bound, alternatives }),
         });
     }
     answers.fitting(
-        &basket.scene,
-        basket.placed.iter().filter(|(host, _)| !basket.machines.contains_key(host)),
+        &plan.simulation,
+        plan.placed.iter().filter(|(host, _)| !plan.machines.contains_key(host)),
     );
-    for index in 0..basket.demands.len() {
-        if basket.demands[index].pods.is_empty() {
+    for index in 0..plan.pod_groups.len() {
+        if plan.pod_groups[index].pods.is_empty() {
             continue;
         }
-        let unplaceable = basket.scene.sandbox.shape(basket.demands[index].shape).unplaceable();
+        let unplaceable =
+            plan.simulation.snapshot.class(plan.pod_groups[index].class).unplaceable();
         let reason = unplaceable.map_or_else(
-            || WaitReason::NoGroup { groups: basket.exclusions(&suits, index) },
+            || WaitReason::NoGroup { groups: plan.exclusions(&suits, index) },
             WaitReason::Unplaceable,
         );
-        answers.give(state, basket.demands[index].pods.iter().map(|pod| &**pod), reason);
+        answers.give(state, plan.pod_groups[index].pods.iter().map(|pod| &**pod), reason);
     }
 }
 
 /// Shops among the groups that exist and, where that clearly pays, those that could.
-fn cheapest(wanted: Basket<'_>) -> (Basket<'_>, Suitability) {
-    fn shop<'a>(mut basket: Basket<'a>, more: Vec<Offer<'a>>) -> (Basket<'a>, Suitability) {
-        basket.market.offers.extend(more);
-        let suits = Suitability::new(&mut basket);
-        (basket.shop(&suits), suits)
+fn cheapest(wanted: ScaleUpPlan<'_>) -> (ScaleUpPlan<'_>, Suitability) {
+    fn solve<'a>(
+        mut plan: ScaleUpPlan<'a>,
+        more: Vec<ExpansionOption<'a>>,
+    ) -> (ScaleUpPlan<'a>, Suitability) {
+        plan.expansion.options.extend(more);
+        let suits = Suitability::new(&mut plan);
+        (plan.solve(&suits), suits)
     }
-    let (census, existing) = (wanted.scene.census, wanted.market.offers.len());
-    let creatable = provisioning::offers(census, &wanted.market);
-    if creatable.is_empty() || wanted.demands.is_empty() {
-        return shop(wanted, vec![]);
+    let (status, existing) = (wanted.simulation.status, wanted.expansion.options.len());
+    let creatable = provisioning::options(status, &wanted.expansion);
+    if creatable.is_empty() || wanted.pod_groups.is_empty() {
+        return solve(wanted, vec![]);
     }
-    let (plain, mut wide) = (shop(wanted.clone(), vec![]), shop(wanted.clone(), creatable));
+    let (plain, mut wide) = (solve(wanted.clone(), vec![]), solve(wanted.clone(), creatable));
     let mut spent = BTreeMap::<usize, u64>::new();
-    for &offer in wide.0.machines.values().filter(|&&offer| offer >= existing) {
-        *spent.entry(offer).or_default() += wide.0.market.offers[offer].price.0;
+    for &option in wide.0.machines.values().filter(|&&option| option >= existing) {
+        *spent.entry(option).or_default() += wide.0.expansion.options[option].price.0;
     }
     let allowed =
-        (provisioning::room(census.state) + census.state.work.creations.len()).min(NEW_GROUPS_MAX);
+        (provisioning::room(status.state) + status.state.work.creations.len()).min(NEW_GROUPS_MAX);
     if spent.len() > allowed {
         let mut by_spend: Vec<_> = spent.into_iter().collect();
         by_spend.sort_by_key(|&(_, spent)| Reverse(spent));
-        wide = shop(
+        wide = solve(
             wanted,
             by_spend[..allowed]
                 .iter()
-                .map(|&(offer, _)| wide.0.market.offers[offer].clone())
+                .map(|&(option, _)| wide.0.expansion.options[option].clone())
                 .collect(),
         );
     }
@@ -88,22 +93,22 @@ fn cheapest(wanted: Basket<'_>) -> (Basket<'_>, Suitability) {
 }
 
 /// The machines to buy now. Those of groups that do not exist yet become claims on the groups.
-fn purchases(basket: &mut Basket<'_>, answers: &mut Answers, out: &mut Agenda) -> Vec<Purchase> {
-    let state = basket.scene.census.state;
+fn new_nodes(plan: &mut ScaleUpPlan<'_>, answers: &mut Answers, out: &mut Output) -> Vec<NewNode> {
+    let state = plan.simulation.status.state;
     let most = Some(state.settings.max_nodes_per_scaleup as usize)
         .filter(|&most| most > 0)
         .unwrap_or(usize::MAX);
-    let (mut purchases, mut wanted) = (vec![], BTreeMap::new());
-    let mut bought = vec![0_u32; basket.market.offers.len()];
-    for (host, pods) in Basket::by_host(&basket.placed) {
-        let Some(&index) = basket.machines.get(&host) else { continue };
-        let offer = &basket.market.offers[index];
-        if let Source::New(spec, _) = &offer.source {
+    let (mut new_nodes, mut wanted) = (vec![], BTreeMap::new());
+    let mut bought = vec![0_u32; plan.expansion.options.len()];
+    for (host, pods) in ScaleUpPlan::by_host(&plan.placed) {
+        let Some(&index) = plan.machines.get(&host) else { continue };
+        let option = &plan.expansion.options[index];
+        if let Source::New(spec, _) = &option.source {
             answers.give(state, pods, WaitReason::AwaitingGroup { name: spec.name.clone() });
             wanted.insert(&spec.name, spec);
-        } else if purchases.len() < most {
+        } else if new_nodes.len() < most {
             let real: Vec<_> = pods.into_iter().filter(|pod| !headroom::is_piece(pod)).collect();
-            purchases.push(offer.purchase(
+            new_nodes.push(option.new_node(
                 state,
                 if real.is_empty() { Purpose::Headroom } else { Purpose::Pods },
                 &real,
@@ -114,51 +119,54 @@ fn purchases(basket: &mut Basket<'_>, answers: &mut Answers, out: &mut Agenda) -
     for spec in wanted.into_values().filter(|spec| !state.work.creations.contains_key(&spec.name)) {
         out.emit(Event::GroupWanted { spec: spec.clone() });
     }
-    for (offer, bought) in
-        basket.market.offers.iter().zip(bought).filter(|(offer, _)| offer.barrier.is_none())
+    for (option, bought) in
+        plan.expansion.options.iter().zip(bought).filter(|(option, _)| option.unavailable.is_none())
     {
-        let Some(group) = offer.group() else { continue };
+        let Some(group) = option.group() else { continue };
         let short = if state.settings.enforce_node_group_min_size {
             group.min.saturating_sub(group.size)
         } else {
             0
         };
-        let due = if short + bought > 0 { short.max(offer.lot()) } else { 0 };
+        let due = if short + bought > 0 { short.max(option.lot()) } else { 0 };
         let granted =
-            (bought..due).take_while(|_| basket.market.allowance.take(&offer.draws).is_ok());
-        purchases.extend(granted.map(|_| offer.purchase(state, Purpose::GroupMinimum, &[])));
+            (bought..due).take_while(|_| plan.expansion.limits.take(&option.usage).is_ok());
+        new_nodes.extend(granted.map(|_| option.new_node(state, Purpose::GroupMinimum, &[])));
     }
-    purchases
+    new_nodes
 }
 
 /// How each group compares for the demand of which most pods were placed.
 fn alternatives(
-    basket: &mut Basket<'_>,
+    plan: &mut ScaleUpPlan<'_>,
     suits: &Suitability,
-    wanted: &[Demand],
+    wanted: &[PodGroup],
 ) -> Vec<Alternative> {
-    let placed = |index: &usize| wanted[*index].pods.len() - basket.demands[*index].pods.len();
+    let placed = |index: &usize| wanted[*index].pods.len() - plan.pod_groups[*index].pods.len();
     let Some(index) = (0..wanted.len()).rev().max_by_key(placed) else { return vec![] };
-    let requests = &basket.scene.sandbox.shape(wanted[index].shape).spec().requests;
+    let requests = &plan.simulation.snapshot.class(wanted[index].class).spec().requests;
     let unknown =
-        basket.market.unknown.iter().map(|(group, why)| (group, Verdict::RuledOut(why.clone())));
-    let known = basket
-        .market
-        .offers
+        plan.expansion.unknown.iter().map(|(group, why)| (group, Verdict::RuledOut(why.clone())));
+    let known = plan
+        .expansion
+        .options
         .iter()
         .enumerate()
-        .filter(|(_, offer)| offer.group().is_some())
-        .map(|(number, offer)| {
+        .filter(|(_, option)| option.group().is_some())
+        .map(|(number, option)| {
             let held = requests
                 .iter()
                 .map(|(name, amount)| suits.room[number].get(name) / amount)
                 .min()
                 .unwrap_or(0);
             let usable = |_| Verdict::Usable {
-                price: offer.price,
+                price: option.price,
                 pods: held.try_into().unwrap_or(u32::MAX),
             };
-            (&offer.id, suits.verdict(index, number).clone().map_or_else(Verdict::RuledOut, usable))
+            (
+                &option.id,
+                suits.verdict(index, number).clone().map_or_else(Verdict::RuledOut, usable),
+            )
         });
     known
         .chain(unknown)

@@ -4,17 +4,17 @@ use plimsoll_event::WaitReason;
 use plimsoll_model::*;
 use plimsoll_state::{State, Unbound};
 
-use crate::{Agenda, Census, Condition, provisioning::SCOPED_TAINT};
+use crate::{ClusterStatus, Condition, Output, provisioning::SCOPED_TAINT};
 
 /// How long no further pod must have become unschedulable: for one pod, for several, and while
 /// their owners or the scheduler show that more are to come.
-const LULL_LONE: Span = Span::millis(40);
-const LULL_BURST: Span = Span::millis(300);
-const LULL_EXPECTING: Span = Span::millis(1500);
+const BATCH_IDLE_LONE: Span = Span::millis(40);
+const BATCH_IDLE: Span = Span::millis(300);
+const BATCH_IDLE_EXPECTING: Span = Span::millis(1500);
 /// No pod waits longer than this for the rest of its burst.
-const PATIENCE: Span = Span::secs(10);
+const BATCH_MAX: Span = Span::secs(10);
 /// A pod that has seemed to fit for longer than this is no part of a burst.
-const RIDING: Span = Span::minutes(2);
+const FIT_GRACE: Span = Span::minutes(2);
 /// From this many pods on, the scheduler is not waited for.
 const BURST_LARGE: usize = 20;
 /// A batch this large packs as well as a larger one.
@@ -36,25 +36,25 @@ fn scheduler(pod: &Pod) -> &str {
 }
 
 /// The setting that turns all scale-up off.
-pub fn disabled_by(census: &Census<'_>) -> Option<&'static str> {
-    let settings = &census.state.settings;
+pub fn disabled_by(status: &ClusterStatus<'_>) -> Option<&'static str> {
+    let settings = &status.state.settings;
     if !settings.policy.enabled {
         Some("policy.enabled")
     } else if !settings.policy.unschedulable_pods.enabled {
         Some("policy.unschedulable_pods.enabled")
     } else {
-        (!settings.scale_up_from_zero && census.count(None, Condition::Ready) == 0)
+        (!settings.scale_up_from_zero && status.count(None, Condition::Ready) == 0)
             .then_some("scale_up_from_zero")
     }
 }
 
 /// Why a pending pod asks for nothing.
-pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<WaitReason> {
+pub fn skip_reason(state: &State, waiting: &Unbound, out: &mut Output) -> Option<WaitReason> {
     let (settings, pod) = (&state.settings, &waiting.pod);
     let allowed = &settings.allowed_scheduler_names;
     let delay =
         settings.new_pod_scale_up_delay.max(pod.spec.marks.scale_up_delay.unwrap_or_default());
-    if pod.is_resident() {
+    if pod.is_node_local() {
         Some(WaitReason::DaemonSet {})
     } else if settings.is_expendable(pod) {
         Some(WaitReason::Expendable { cutoff: settings.expendable_pods_priority_cutoff })
@@ -64,7 +64,7 @@ pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<Wait
         && !pod.spec.tolerations.iter().any(|t| t.key == SCOPED_TAINT)
     {
         Some(WaitReason::Disabled { key: "policy.is_scoped_mode".into() })
-    } else if delay > Span::ZERO && !out.reached(pod.created.min(waiting.since) + delay) {
+    } else if delay > Span::ZERO && !out.due_or_requeue(pod.created.min(waiting.since) + delay) {
         Some(WaitReason::TooYoung { delay })
     } else {
         None
@@ -75,7 +75,7 @@ pub fn excuse(state: &State, waiting: &Unbound, out: &mut Agenda) -> Option<Wait
 ///
 /// It takes seconds to turn hundreds of pods down, and whether they fit is known without it. One
 /// that outranks those that it has tried is left out, since it may preempt.
-pub fn backlog<'a>(state: &'a State, pending: &[&Unbound], out: &mut Agenda) -> Vec<&'a Unbound> {
+pub fn backlog<'a>(state: &'a State, pending: &[&Unbound], out: &mut Output) -> Vec<&'a Unbound> {
     let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
     if unanswered.len() < BURST_LARGE || owners_want_more(state, &unanswered) {
         return vec![];
@@ -89,15 +89,19 @@ pub fn backlog<'a>(state: &'a State, pending: &[&Unbound], out: &mut Agenda) -> 
                 && Some(pod.spec.priority) <= rank
                 && pod.deleting.is_none()
                 && waiting.assumed.is_none()
-                && excuse(state, waiting, out).is_none()
+                && skip_reason(state, waiting, out).is_none()
         })
         .collect();
     let newest = backlog.iter().map(|waiting| waiting.since).max();
-    if newest.is_some_and(|newest| out.reached(newest + LULL_BURST)) { backlog } else { vec![] }
+    if newest.is_some_and(|newest| out.due_or_requeue(newest + BATCH_IDLE)) {
+        backlog
+    } else {
+        vec![]
+    }
 }
 
 /// Whether the burst that these pods are part of has ended, or has been waited for long enough.
-pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> bool {
+pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Output) -> bool {
     let unanswered: Vec<_> = pending.iter().filter(|waiting| waiting.reason.is_none()).collect();
     // Pods that were to fit spare room lose it one by one, as the scheduler gives it to others.
     let is_riding = |waiting: &&&Unbound| {
@@ -105,7 +109,7 @@ pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> b
             waiting.reason.as_deref(),
             Some(WaitReason::FitsExisting {} | WaitReason::FitsUpcoming {})
         );
-        fits && state.now < waiting.since + RIDING
+        fits && state.now < waiting.since + FIT_GRACE
     };
     let riders = pending.iter().filter(is_riding).count();
     let last_order = || {
@@ -124,20 +128,20 @@ pub fn burst_is_over(state: &State, pending: &[&Unbound], out: &mut Agenda) -> b
     let scheduler_has_more =
         state.cluster.unbound.values().any(|waiting| is_untried(state, waiting));
     let lull = if scheduler_has_more || owners_want_more(state, &unanswered) {
-        LULL_EXPECTING
+        BATCH_IDLE_EXPECTING
     } else if lone {
-        LULL_LONE
+        BATCH_IDLE_LONE
     } else {
-        LULL_BURST
+        BATCH_IDLE
     };
     // While the scheduler is placing waiting pods, it is too early to say which are left over.
     let stirred = if lone { last } else { last.max(state.cluster.relieved) };
-    unanswered.len() >= BATCH_FULL || out.reached((stirred + lull).min(first + PATIENCE))
+    unanswered.len() >= BATCH_FULL || out.due_or_requeue((stirred + lull).min(first + BATCH_MAX))
 }
 
 fn is_untried(state: &State, waiting: &Unbound) -> bool {
     waiting.pod.placement == Placement::Untried
-        && !waiting.pod.is_resident()
+        && !waiting.pod.is_node_local()
         && !is_pending(state, waiting)
         && state.now < waiting.since + GROWTH
 }

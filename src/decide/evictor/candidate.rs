@@ -3,19 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::*;
-use plimsoll_fit::HostId;
+use plimsoll_fit::NodeIndex;
 use plimsoll_model::*;
 use plimsoll_state::State;
 
-use super::rules::{self, Role, Scruples};
-use crate::{Agenda, Census, Condition, GroupView, NodeView, provisioning::SCOPED_TAINT};
+use super::rules::{self, DrainabilityRules, Role};
+use crate::{ClusterStatus, Condition, GroupView, NodeView, Output, provisioning::SCOPED_TAINT};
 
 /// A machine that is about to be reclaimed cannot wait long for another try.
 const INTERRUPTED_REST: Span = Span::secs(30);
 
 #[derive(Clone)]
 pub struct Candidate<'a> {
-    pub host: HostId,
+    pub host: NodeIndex,
     pub view: &'a NodeView<'a>,
     pub group: &'a GroupView<'a>,
     /// The pods that need another node.
@@ -37,14 +37,18 @@ pub fn disabled_by(state: &State) -> Option<&'static str> {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(census: &'a Census<'a>, host: HostId, out: &mut Agenda) -> Result<Self, KeepReason> {
-        let (state, view) = (census.state, &census.nodes[host.0]);
+    pub fn new(
+        status: &'a ClusterStatus<'a>,
+        host: NodeIndex,
+        out: &mut Output,
+    ) -> Result<Self, KeepReason> {
+        let (state, view) = (status.state, &status.nodes[host.0]);
         let (settings, node) = (&state.settings, view.node);
         let disabled = |key: &'static str| Err(KeepReason::Disabled { key: Text::new_static(key) });
         if node.is_control_plane() {
             return Err(KeepReason::ControlPlane {});
         }
-        let group = census.group_of(view).ok_or(KeepReason::NotInGroup {})?;
+        let group = status.group_of(view).ok_or(KeepReason::NotInGroup {})?;
         if settings.own_node.as_deref() == Some(&node.name) {
             return Err(KeepReason::OwnNode {});
         }
@@ -77,7 +81,7 @@ impl<'a> Candidate<'a> {
             candidate.movers.extend((role == Role::Mover).then_some(pod));
         }
         let until = candidate.rests_until();
-        if out.reached(until) { Ok(candidate) } else { Err(KeepReason::Resting { until }) }
+        if out.due_or_requeue(until) { Ok(candidate) } else { Err(KeepReason::Cooldown { until }) }
     }
 
     fn rests_until(&self) -> Timestamp {
@@ -100,11 +104,11 @@ impl<'a> Candidate<'a> {
     }
 
     /// The kind of removal that Cluster Autoscaler would make of it.
-    pub fn plain_kind(&self) -> MoveKind {
+    pub fn plain_kind(&self) -> DisruptionReason {
         match self.view.condition {
-            Condition::Unready => MoveKind::Unready,
-            _ if self.is_empty => MoveKind::Empty,
-            _ => MoveKind::Underutilized,
+            Condition::Unready => DisruptionReason::Unready,
+            _ if self.is_empty => DisruptionReason::Empty,
+            _ => DisruptionReason::Underutilized,
         }
     }
 
@@ -120,7 +124,7 @@ impl<'a> Candidate<'a> {
                 || (settings.ignore_mirror_pods_utilization && pod.spec.marks.mirror)
             {
                 room -= &pod.spec.requests;
-            } else if pod.is_resident()
+            } else if pod.is_node_local()
                 || !matches!(rules::role(state, pod), Role::Stays | Role::Expendable)
             {
                 requested += &pod.spec.requests;
@@ -155,13 +159,13 @@ impl<'a> Candidate<'a> {
     pub fn check_pods(
         &self,
         state: &'a State,
-        judge: &Judge<'a>,
-        kind: MoveKind,
-        out: &mut Agenda,
+        judge: &PdbTracker<'a>,
+        kind: DisruptionReason,
+        out: &mut Output,
     ) -> Result<(), KeepReason> {
         for pod in self.pods(state) {
             if let Some((blocker, lapses)) = judge.scruples.against(pod, kind) {
-                lapses.map(|at| out.reached(at));
+                lapses.map(|at| out.due_or_requeue(at));
                 return Err(KeepReason::Blocked { pod: pod.key.clone(), blocker });
             }
         }
@@ -172,8 +176,8 @@ impl<'a> Candidate<'a> {
         }
         for pod in self.movers.iter().filter(|pod| rules::surged_by(state, pod, kind).is_none()) {
             // A pod that is not ready is no disruption, and that is what an unready node's pods are.
-            let mut budgets =
-                rules::budgets(state, pod).filter(|_| pod.ready || kind != MoveKind::Unready);
+            let mut budgets = rules::budgets(state, pod)
+                .filter(|_| pod.ready || kind != DisruptionReason::Unready);
             if let Some((key, _)) = budgets
                 .find(|(key, budget)| budget.allowed <= judge.spent.get(key).copied().unwrap_or(0))
             {
@@ -188,14 +192,14 @@ impl<'a> Candidate<'a> {
 }
 
 /// The rules, and the disruptions that nodes already chosen will use up.
-pub struct Judge<'a> {
-    scruples: Scruples<'a>,
+pub struct PdbTracker<'a> {
+    scruples: DrainabilityRules<'a>,
     spent: BTreeMap<&'a ObjectKey, u32>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> PdbTracker<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { scruples: Scruples::new(state), spent: BTreeMap::new() }
+        Self { scruples: DrainabilityRules::new(state), spent: BTreeMap::new() }
     }
 
     pub fn spend(&mut self, state: &'a State, candidate: &Candidate<'a>) {

@@ -7,16 +7,16 @@ use plimsoll_model::*;
 use plimsoll_state::State;
 
 use super::{
-    candidate::{Candidate, Judge},
+    candidate::{Candidate, PdbTracker},
     pacing,
-    relocation::{Relocator, proposal},
+    relocation::{Relocator, disruption},
     replacement::replace,
     rules::as_owner,
 };
 use crate::{
-    Agenda, Condition,
-    limits::{Allowance, Footprint},
-    scene::Scene,
+    Condition, Output,
+    limits::{NodeCapacity, ResourceLimits},
+    simulation::SchedulingSimulation,
 };
 
 /// All of a move's nodes are tainted at its start, so a move is only so many turns of drains long.
@@ -29,12 +29,12 @@ const SINGLES: usize = 5;
 
 /// Returns whether compaction has the floor, so that no other drain of pods should start.
 pub fn pass<'a>(
-    scene: &Scene<'a>,
+    simulation: &SchedulingSimulation<'a>,
     candidates: &[Candidate<'a>],
-    mut floors: Allowance,
-    out: &mut Agenda,
+    mut floors: ResourceLimits,
+    out: &mut Output,
 ) -> bool {
-    let (census, state) = (scene.census, scene.census.state);
+    let (status, state) = (simulation.status, simulation.status.state);
     let (evictor, work) = (&state.settings.policy.node_downscaler.evictor, &state.work);
     if !evictor.enabled {
         return false;
@@ -49,18 +49,18 @@ pub fn pass<'a>(
     }
     // A pass goes on for as long as its moves succeed.
     let succeeded =
-        |since| census.groups.iter().any(|group| group.state.last_removed > Some(since));
+        |since| status.groups.iter().any(|group| group.state.last_removed > Some(since));
     if !work.compacted.is_none_or(|at| {
-        (work.compacting && succeeded(at)) || out.reached(at + evictor.cycle_interval)
+        (work.compacting && succeeded(at)) || out.due_or_requeue(at + evictor.cycle_interval)
     }) {
         return moving > 0;
     }
 
-    let judge = Judge::new(state);
+    let judge = PdbTracker::new(state);
     let mut eligible: Vec<_> = (candidates.iter())
         .filter(|candidate| {
-            is_ripe(scene, candidate, out)
-                && candidate.check_pods(state, &judge, MoveKind::Compaction, out).is_ok()
+            is_ripe(simulation, candidate, out)
+                && candidate.check_pods(state, &judge, DisruptionReason::Compaction, out).is_ok()
         })
         .map(|candidate| (thrift(state, candidate), candidate))
         .collect();
@@ -70,26 +70,28 @@ pub fn pass<'a>(
     eligible.sort_by(|one, other| one.0.total_cmp(&other.0));
     let eligible: Vec<_> = eligible.into_iter().map(|(_, candidate)| candidate).collect();
     let mut options =
-        vec![compact(scene, &eligible, floors.clone(), room.min(cap.nodes() * TURNS_MAX))];
+        vec![compact(simulation, &eligible, floors.clone(), room.min(cap.nodes() * TURNS_MAX))];
     if evictor.replace_nodes {
         let above_floor = |source: &&Candidate<'_>| {
-            floors.take(&floors.draws(Footprint::of_node(census, source.view))).is_ok()
+            floors.take(&floors.usage(NodeCapacity::of_node(status, source.view))).is_ok()
         };
         let worst: Vec<_> = eligible.into_iter().filter(above_floor).take(REPLACED_MAX).collect();
-        options.push(swap(scene, &worst, room));
+        options.push(swap(simulation, &worst, room));
     }
     let best = options.into_iter().flatten().rev().max_by_key(|option| option.saving).map(Arc::new);
     let proposed = best.is_some() && !evictor.dry_run;
     out.emit(match best {
-        Some(proposal) if proposed => Event::MoveProposed { proposal },
-        Some(proposal) if proposal.nodes != work.suggested => Event::MoveSuggested { proposal },
+        Some(disruption) if proposed => Event::DisruptionProposed { disruption },
+        Some(disruption) if disruption.nodes != work.suggested => {
+            Event::DisruptionSuggested { disruption }
+        }
         _ => Event::CompactionPassed {},
     });
     proposed || moving > 0
 }
 
 /// While much of the workload is being rescaled, a move would be planned on half the change.
-fn in_flux(state: &State, out: &mut Agenda) -> bool {
+fn in_flux(state: &State, out: &mut Output) -> bool {
     let cycle = state.settings.policy.node_downscaler.evictor.cycle_interval;
     let owners = state
         .cluster
@@ -104,11 +106,15 @@ fn in_flux(state: &State, out: &mut Agenda) -> bool {
         && changes
             .iter()
             .max()
-            .is_some_and(|&last| !out.reached(last.max(state.cluster.relieved) + cycle))
+            .is_some_and(|&last| !out.due_or_requeue(last.max(state.cluster.relieved) + cycle))
 }
 
-fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bool {
-    let evictor = &scene.census.state.settings.policy.node_downscaler.evictor;
+fn is_ripe(
+    simulation: &SchedulingSimulation<'_>,
+    candidate: &Candidate<'_>,
+    out: &mut Output,
+) -> bool {
+    let evictor = &simulation.status.state.settings.policy.node_downscaler.evictor;
     let replaced = matches!(candidate.view.state.bought, Some((_, Purpose::Replacement)));
     let grace = Span::minutes(evictor.node_grace_period_minutes.into()).max(if replaced {
         REPLACEMENT_LIFE
@@ -119,9 +125,12 @@ fn is_ripe(scene: &Scene<'_>, candidate: &Candidate<'_>, out: &mut Agenda) -> bo
         && !candidate.is_empty
         && !candidate.group.state.group.options.all_or_nothing
         && (!evictor.scoped_mode || candidate.group.state.group.created_as.is_some())
-        && out.reached(candidate.view.state.born() + grace)
-        && candidate.view.state.received.is_none_or(|at| out.reached(at + REPLACEMENT_LIFE))
-        && scene.census.cooldown(Some(candidate.group)).is_none_or(|(until, _)| out.reached(until))
+        && out.due_or_requeue(candidate.view.state.born() + grace)
+        && candidate.view.state.received.is_none_or(|at| out.due_or_requeue(at + REPLACEMENT_LIFE))
+        && simulation
+            .status
+            .cooldown(Some(candidate.group))
+            .is_none_or(|(until, _)| out.due_or_requeue(until))
 }
 
 /// What a node's pods are worth at list rates, for each unit of its price.
@@ -134,35 +143,48 @@ fn thrift(state: &State, candidate: &Candidate<'_>) -> f64 {
 
 /// Empties up to `most` nodes onto the others.
 fn compact<'a>(
-    scene: &Scene<'a>,
+    simulation: &SchedulingSimulation<'a>,
     eligible: &[&Candidate<'a>],
-    mut floors: Allowance,
+    mut floors: ResourceLimits,
     most: usize,
-) -> Option<Move> {
-    let mut relocator = Relocator::new(scene.clone());
+) -> Option<Disruption> {
+    let mut relocator = Relocator::new(simulation.clone());
     let (mut sources, mut placed) = (vec![], vec![]);
     for &candidate in eligible {
-        let draws = floors.draws(Footprint::of_node(scene.census, candidate.view));
+        let usage = floors.usage(NodeCapacity::of_node(simulation.status, candidate.view));
         if sources.len() < most
-            && floors.passed_by(&draws, 1).is_none()
+            && floors.passed_by(&usage, 1).is_none()
             && let Ok(more) = relocator.relocate(candidate)
         {
-            drop(floors.take(&draws));
+            drop(floors.take(&usage));
             sources.push(candidate);
             placed.extend(more);
         }
     }
-    (!sources.is_empty()).then(|| proposal(scene, MoveKind::Compaction, &sources, &placed))
+    (!sources.is_empty())
+        .then(|| disruption(simulation, DisruptionReason::Compaction, &sources, &placed))
 }
 
 /// Tries replacing ever smaller sets of the most wasteful nodes, and returns the best.
-fn swap<'a>(scene: &Scene<'a>, worst: &[&Candidate<'a>], most: usize) -> Option<Move> {
-    let margin =
-        scene.census.state.settings.policy.node_downscaler.evictor.min_saving_percentage.min(100);
+fn swap<'a>(
+    simulation: &SchedulingSimulation<'a>,
+    worst: &[&Candidate<'a>],
+    most: usize,
+) -> Option<Disruption> {
+    let margin = simulation
+        .status
+        .state
+        .settings
+        .policy
+        .node_downscaler
+        .evictor
+        .min_saving_percentage
+        .min(100);
     let attempt = |sources: &[&Candidate<'a>]| {
         let price: Price = sources.iter().map(|source| source.group.price).sum();
         let budget = Price(price.0 / 100 * u64::from(100 - margin));
-        let planned = replace(scene.clone(), MoveKind::Replacement, sources, Some(budget))?;
+        let planned =
+            replace(simulation.clone(), DisruptionReason::Replacement, sources, Some(budget))?;
         // Of two savings that are nearly equal, the one that disturbs less wins.
         Some((planned.saving.saturating_sub(Price(price.0 / 200)), planned))
     };

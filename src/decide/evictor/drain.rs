@@ -14,9 +14,9 @@ use super::{
     upkeep,
 };
 use crate::{
-    Agenda, Census, NodeView,
+    ClusterStatus, NodeView, Output,
     manager::is_pinning,
-    seat::{Occupant, purchases_are_ready},
+    planned::{PlannedPodStatus, new_nodes_are_ready},
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -40,28 +40,27 @@ fn wait_unless(done: bool) -> Step {
     if done { GO_ON } else { WAIT }
 }
 
-pub fn drain(state: &State, out: &mut Agenda) {
-    let census = Census::of(state);
+pub fn drain(view: &crate::View, out: &mut Output) {
+    let (state, status) = (&**view.state(), view.status());
     let drains = state.work.drains.iter().filter(|(_, drain)| drain.stage < Stage::Removing);
     let busy = drains.clone().filter(|(_, drain)| {
         takes_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained
     });
     let cap = if state.work.drains.is_empty() { 0 } else { pacing::drain_cap(state, out).nodes() };
-    let mut drainer =
-        Drainer { census: &census, evictions: Evictions::new(state), cap, busy: busy.count() };
+    let mut drainer = Drainer { status, evictions: Evictions::new(state), cap, busy: busy.count() };
     for (name, drain) in drains {
         if let Some(ControlFlow::Break(Some(reason))) =
-            census.node(name).map(|view| drainer.tend(view, drain, out))
+            status.node(name).map(|view| drainer.tend(view, drain, out))
         {
             out.emit(Event::DrainAbandoned { node: name.clone(), reason });
         }
     }
-    upkeep::propose_urgent(&census, out);
-    upkeep::tidy_taints(&census, out);
+    upkeep::propose_urgent(status, out);
+    upkeep::tidy_taints(status, out);
 }
 
 fn takes_a_turn(drain: &Drain) -> bool {
-    !drain.planned.is_empty() && drain.kind != MoveKind::Interruption
+    !drain.planned.is_empty() && drain.kind != DisruptionReason::Interruption
 }
 
 fn has_begun(drain: &Drain) -> bool {
@@ -85,7 +84,7 @@ pub fn is_vacant(state: &State, name: &NodeName, drain: &Drain) -> bool {
 }
 
 struct Drainer<'a> {
-    census: &'a Census<'a>,
+    status: &'a ClusterStatus<'a>,
     evictions: Evictions<'a>,
     /// How many nodes may have their pods evicted at once, and how many do.
     cap: usize,
@@ -93,8 +92,8 @@ struct Drainer<'a> {
 }
 
 impl<'a> Drainer<'a> {
-    fn tend(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Agenda) -> Step {
-        let (state, name) = (self.census.state, &view.node.name);
+    fn tend(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Output) -> Step {
+        let (state, name) = (self.status.state, &view.node.name);
         drain.failure.clone().map_or(GO_ON, give_up)?;
         let stopped = state.halted
             || disabled_by(state).is_some()
@@ -104,7 +103,8 @@ impl<'a> Drainer<'a> {
         }
         check(state, drain, view.node, state.cluster.pods_on(name))?;
         if drain.stage == Stage::Waiting {
-            if drain.kind == MoveKind::Interruption || purchases_are_ready(self.census, drain.claim)
+            if drain.kind == DisruptionReason::Interruption
+                || new_nodes_are_ready(self.status, drain.proposal)
             {
                 out.mark(
                     state,
@@ -116,7 +116,7 @@ impl<'a> Drainer<'a> {
         }
         self.check_successors(drain, out)?;
         if !has_begun(drain) {
-            self.check_purchases(drain)?;
+            self.check_new_nodes(drain)?;
             self.await_turn(drain, out)?;
         }
         let Some(inspection) = &drain.inspection else { return inspect(name, out) };
@@ -130,15 +130,15 @@ impl<'a> Drainer<'a> {
         self.evict_daemons(name, drain, out)?;
         if view.node.marks.delay_deletion && drain.stage < Stage::Drained {
             wait_unless(
-                out.reached(drain.progressed + state.settings.node_deletion_delay_timeout),
+                out.due_or_requeue(drain.progressed + state.settings.node_deletion_delay_timeout),
             )?;
         }
         let is_current = drain.evictions.values().all(|eviction| eviction.at <= inspection.asked);
         if !is_current
             || !is_vacant(state, name, drain)
-            || out.reached(inspection.asked + INSPECTION_LIFE)
+            || out.due_or_requeue(inspection.asked + INSPECTION_LIFE)
         {
-            wait_unless(out.reached(inspection.asked + INSPECTION_GAP))?;
+            wait_unless(out.due_or_requeue(inspection.asked + INSPECTION_GAP))?;
             return inspect(name, out);
         }
         if drain.stage < Stage::Drained {
@@ -152,44 +152,57 @@ impl<'a> Drainer<'a> {
         &self,
         drain: &'a Drain,
     ) -> impl Iterator<Item = (Option<&'a NodeName>, &'a plimsoll_state::Unbound)> {
-        let state = self.census.state;
-        let slots =
-            state.work.slots_of(drain.claim).filter(|_| drain.kind != MoveKind::Interruption);
-        let seats = slots.flat_map(|(&id, slot)| slot.seats.iter().map(move |seat| (id, seat)));
-        seats.filter_map(move |(id, seat)| match Occupant::of(state, id, seat)? {
-            Occupant::Waiting(waiting) => Some((seat.pod.node(), waiting)),
-            Occupant::Moving(_) => None,
+        let state = self.status.state;
+        let reservations = state
+            .work
+            .reservations_of(drain.proposal)
+            .filter(|_| drain.kind != DisruptionReason::Interruption);
+        let planned_pods = reservations.flat_map(|(&id, reservation)| {
+            reservation.planned_pods.iter().map(move |planned| (id, planned))
+        });
+        planned_pods.filter_map(move |(id, planned)| {
+            match PlannedPodStatus::of(state, id, planned)? {
+                PlannedPodStatus::Waiting(waiting) => Some((planned.pod.node(), waiting)),
+                PlannedPodStatus::Moving(_) => None,
+            }
         })
     }
 
     /// A successor that finds no node gets the drained ones back, which is quicker than a new one.
-    fn check_successors(&self, drain: &'a Drain, out: &mut Agenda) -> Step {
+    fn check_successors(&self, drain: &'a Drain, out: &mut Output) -> Step {
         let stranded = self
             .successors(drain)
-            .find(|(_, waiting)| out.reached(waiting.since + SUCCESSOR_PATIENCE));
+            .find(|(_, waiting)| out.due_or_requeue(waiting.since + SUCCESSOR_PATIENCE));
         stranded.map_or(GO_ON, |(_, waiting)| {
             give_up(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() })
         })
     }
 
     /// Other pods may have taken a machine that the move bought, while it was not held.
-    fn check_purchases(&self, drain: &Drain) -> Step {
-        let state = self.census.state;
+    fn check_new_nodes(&self, drain: &Drain) -> Step {
+        let state = self.status.state;
         // Once pods move they may take each other's places, and the sums no longer hold.
-        let mut siblings = state.work.drains.values().filter(|other| other.claim == drain.claim);
+        let mut siblings =
+            state.work.drains.values().filter(|other| other.proposal == drain.proposal);
         if !takes_a_turn(drain) || siblings.any(|other| has_begun(other)) {
             return GO_ON;
         }
-        for (&id, slot) in state.work.slots_of(drain.claim).filter(|(_, slot)| slot.group.is_some())
+        for (&id, reservation) in state
+            .work
+            .reservations_of(drain.proposal)
+            .filter(|(_, reservation)| reservation.group.is_some())
         {
-            let Some(entry) = slot.node.as_ref().and_then(|node| state.cluster.nodes.get(node))
+            let Some(entry) =
+                reservation.node.as_ref().and_then(|node| state.cluster.nodes.get(node))
             else {
                 continue;
             };
             let mut free = entry.node.allocatable.clone();
             free -= &entry.requested;
-            for pod in
-                slot.seats.iter().filter_map(|seat| Some(Occupant::of(state, id, seat)?.pod()))
+            for pod in reservation
+                .planned_pods
+                .iter()
+                .filter_map(|planned| Some(PlannedPodStatus::of(state, id, planned)?.pod()))
             {
                 if !free.holds(&pod.spec.requests) {
                     return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
@@ -200,11 +213,14 @@ impl<'a> Drainer<'a> {
         GO_ON
     }
 
-    fn await_turn(&mut self, drain: &Drain, out: &mut Agenda) -> Step {
-        let state = self.census.state;
-        wait_unless(out.reached(drain.progressed + state.settings.node_delete_delay_after_taint))?;
+    fn await_turn(&mut self, drain: &Drain, out: &mut Output) -> Step {
+        let state = self.status.state;
+        wait_unless(
+            out.due_or_requeue(drain.progressed + state.settings.node_delete_delay_after_taint),
+        )?;
         // Until every node of the move is tainted or held, a successor could land on one of them.
-        let mut siblings = state.work.drains.values().filter(|other| other.claim == drain.claim);
+        let mut siblings =
+            state.work.drains.values().filter(|other| other.proposal == drain.proposal);
         wait_unless(drain.kind.is_urgent() || siblings.all(|other| other.stage > Stage::Waiting))?;
         if drain.kind.is_steered() && is_pinning(state) {
             let asked = |node: &NodeName| {
@@ -213,12 +229,9 @@ impl<'a> Drainer<'a> {
                     matches!(entry.marked, Some((Marking::Hold, _))) && !entry.node.marks.held
                 })
             };
-            wait_unless(
-                !state
-                    .work
-                    .slots_of(drain.claim)
-                    .any(|(_, slot)| !slot.unpinned && slot.node.as_ref().is_some_and(asked)),
-            )?;
+            wait_unless(!state.work.reservations_of(drain.proposal).any(|(_, reservation)| {
+                !reservation.unpinned && reservation.node.as_ref().is_some_and(asked)
+            }))?;
         }
         if takes_a_turn(drain) {
             wait_unless(self.busy < self.cap)?;
@@ -232,9 +245,9 @@ impl<'a> Drainer<'a> {
         name: &NodeName,
         drain: &'a Drain,
         read: &'a [Arc<Pod>],
-        out: &mut Agenda,
+        out: &mut Output,
     ) -> Step {
-        let (state, watched) = (self.census.state, self.census.state.cluster.pods_on(name));
+        let (state, watched) = (self.status.state, self.status.state.cluster.pods_on(name));
         let status = |pod: &Pod| drain.evictions.get(&pod.uid).map(|eviction| &eviction.status);
         let unseen = read
             .iter()
@@ -248,7 +261,7 @@ impl<'a> Drainer<'a> {
             let (deadline, reason) = match (rules::role(state, pod), status(pod)) {
                 (Role::Stays, _) if rules::blocker(state, pod, drain.kind).is_none() => continue,
                 (Role::Terminating(overdue), _) => {
-                    out.reached(overdue);
+                    out.due_or_requeue(overdue);
                     (drain.progressed + longest_grace.times(2) + Span::minutes(1), lingered())
                 }
                 (_, Some(EvictionStatus::Accepted)) => {
@@ -274,7 +287,7 @@ impl<'a> Drainer<'a> {
                     )
                 }
             };
-            if out.reached(deadline) {
+            if out.due_or_requeue(deadline) {
                 return give_up(reason);
             }
             clear = false;
@@ -283,8 +296,8 @@ impl<'a> Drainer<'a> {
     }
 
     /// DaemonSets' pods go last, since the others may need them. One try each is enough.
-    fn evict_daemons(&mut self, name: &NodeName, drain: &Drain, out: &mut Agenda) -> Step {
-        let (state, settings) = (self.census.state, &self.census.state.settings);
+    fn evict_daemons(&mut self, name: &NodeName, drain: &Drain, out: &mut Output) -> Step {
+        let (state, settings) = (self.status.state, &self.status.state.settings);
         let by_default = if drain.planned.is_empty() {
             settings.daemonset_eviction_for_empty_nodes
         } else {
@@ -300,7 +313,7 @@ impl<'a> Drainer<'a> {
             drain.daemons.contains(&pod.uid) && pod.spec.marks.evict_daemon.unwrap_or(by_default)
         }) {
             clear &= match (drain.evictions.get(&pod.uid), rules::overdue_at(state, pod)) {
-                (_, Some(overdue)) => out.reached(overdue),
+                (_, Some(overdue)) => out.due_or_requeue(overdue),
                 (None, None) => {
                     let grace_seconds = rules::grace(state, pod).0.as_secs() as u32;
                     out.emit(Action::Evict {
@@ -312,7 +325,7 @@ impl<'a> Drainer<'a> {
                 }
                 (Some(asked), None) => {
                     matches!(asked.status, EvictionStatus::Refused(_))
-                        || out.reached(asked.at + INSPECTION_LIFE)
+                        || out.due_or_requeue(asked.at + INSPECTION_LIFE)
                 }
             };
         }
@@ -320,7 +333,7 @@ impl<'a> Drainer<'a> {
     }
 }
 
-fn inspect(node: &NodeName, out: &mut Agenda) -> Step {
+fn inspect(node: &NodeName, out: &mut Output) -> Step {
     out.emit(Action::Inspect { node: node.clone() });
     WAIT
 }
@@ -330,7 +343,7 @@ fn check(state: &State, drain: &Drain, node: &Node, pods: &[Arc<Pod>]) -> Step {
     if let Some(mark) = node.marks.protected_by.clone() {
         return give_up(AbandonReason::Protected { mark });
     }
-    for pod in pods.iter().filter(|_| drain.kind != MoveKind::Interruption) {
+    for pod in pods.iter().filter(|_| drain.kind != DisruptionReason::Interruption) {
         if drain
             .evictions
             .get(&pod.uid)

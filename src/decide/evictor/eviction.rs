@@ -7,7 +7,7 @@ use plimsoll_model::*;
 use plimsoll_state::{Drain, EvictionStatus, State};
 
 use super::rules;
-use crate::Agenda;
+use crate::Output;
 
 const RETRY_DEFAULT: Span = Span::secs(10);
 /// The wait before a retry when the budget says that it would now succeed.
@@ -36,7 +36,7 @@ impl<'a> Evictions<'a> {
     }
 
     /// Asks for a pod to go, if it has not been asked to or it is time to ask again.
-    pub fn ask(&mut self, node: &NodeName, drain: &Drain, pod: &'a Pod, out: &mut Agenda) {
+    pub fn ask(&mut self, node: &NodeName, drain: &Drain, pod: &'a Pod, out: &mut Output) {
         let state = self.state;
         let last = drain.evictions.get(&pod.uid);
         if last.is_some_and(|last| !matches!(last.status, EvictionStatus::Refused(_))) {
@@ -72,7 +72,7 @@ impl<'a> Evictions<'a> {
             }
             Some(last) => last.at + interval.max(RETRY_PROMPT),
         };
-        if out.reached(due) {
+        if out.due_or_requeue(due) {
             self.count(pod);
             let (node, grace_seconds) = (node.clone(), rules::grace(state, pod).0.as_secs() as u32);
             out.emit(match surged {

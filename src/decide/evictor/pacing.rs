@@ -4,13 +4,13 @@ use plimsoll_config::{AutoscalingProfile, DisruptionBudget};
 use plimsoll_model::*;
 use plimsoll_state::State;
 
-use crate::{Agenda, Census, Condition, GroupView, NodeView};
+use crate::{ClusterStatus, Condition, GroupView, NodeView, Output};
 
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 /// The Unix epoch was a Thursday.
 const EPOCH_WEEKDAY: i64 = 3;
 
-impl Census<'_> {
+impl ClusterStatus<'_> {
     /// Until when scale-down pauses, for one group or for any, and the setting that says so.
     pub fn cooldown(&self, group: Option<&GroupView<'_>>) -> Option<(Timestamp, &'static str)> {
         let settings = &self.state.settings;
@@ -50,7 +50,7 @@ impl Census<'_> {
                 .cluster
                 .pods_on(&view.node.name)
                 .iter()
-                .all(|pod| pod.is_resident() || pod.deleting.is_some())
+                .all(|pod| pod.is_node_local() || pod.deleting.is_some())
         };
         let (wait, key) = match settings.policy.node_downscaler.empty_nodes.delay_seconds {
             _ if view.condition == Condition::Unready => (
@@ -89,7 +89,7 @@ impl DrainCap {
     }
 }
 
-pub fn drain_cap(state: &State, out: &mut Agenda) -> DrainCap {
+pub fn drain_cap(state: &State, out: &mut Output) -> DrainCap {
     let budgets = state.settings.policy.node_downscaler.evictor.disruption_budgets.iter();
     let caps = budgets
         .filter(|budget| is_open(budget, out))
@@ -97,7 +97,7 @@ pub fn drain_cap(state: &State, out: &mut Agenda) -> DrainCap {
     caps.min().map_or(DrainCap::Flag(state.settings.max_drain_parallelism), DrainCap::Budget)
 }
 
-fn is_open(budget: &DisruptionBudget, out: &mut Agenda) -> bool {
+fn is_open(budget: &DisruptionBudget, out: &mut Output) -> bool {
     if budget.days.is_empty() && budget.start.is_none() && budget.duration.is_none() {
         return true;
     }
@@ -113,7 +113,7 @@ fn is_open(budget: &DisruptionBudget, out: &mut Agenda) -> bool {
         Timestamp(day.saturating_mul(DAY_MILLIS)) + budget.opens_after().unwrap_or_default()
     });
     openings.any(|opens| {
-        out.reached(opens)
-            && !out.reached(opens + budget.duration.unwrap_or(Span::minutes(24 * 60)))
+        out.due_or_requeue(opens)
+            && !out.due_or_requeue(opens + budget.duration.unwrap_or(Span::minutes(24 * 60)))
     })
 }

@@ -3,11 +3,11 @@
 use plimsoll_event::*;
 use plimsoll_model::*;
 
-use super::{candidate::Candidate, relocation::proposal};
+use super::{candidate::Candidate, relocation::disruption};
 use crate::{
-    market::Market,
-    purchase::{Basket, Suitability},
-    scene::{Scene, tainted},
+    expansion::ExpansionOptions,
+    new_node::{ScaleUpPlan, Suitability},
+    simulation::{SchedulingSimulation, tainted},
     spot,
 };
 
@@ -16,28 +16,30 @@ const MISS_MEMORY: Span = Span::minutes(24 * 60);
 
 /// Without `budget` any price will do. An interruption goes ahead even if pods are left over.
 pub fn replace<'a>(
-    mut scene: Scene<'a>,
-    kind: MoveKind,
+    mut simulation: SchedulingSimulation<'a>,
+    kind: DisruptionReason,
     sources: &[&Candidate<'a>],
     budget: Option<Price>,
-) -> Option<Move> {
-    let (census, state) = (scene.census, scene.census.state);
-    scene.open.retain(|host| !sources.iter().any(|source| source.host == *host));
+) -> Option<Disruption> {
+    let (status, state) = (simulation.status, simulation.status.state);
+    simulation.open.retain(|host| !sources.iter().any(|source| source.host == *host));
     for source in sources {
-        scene.sandbox.retaint(source.host, tainted(source.view.node));
-        source.movers.iter().for_each(|pod| scene.put(pod, source.host, -1));
+        simulation.snapshot.retaint(source.host, tainted(source.view.node));
+        source.movers.iter().for_each(|pod| simulation.put(pod, source.host, -1));
     }
-    let (mut demands, mut placed) =
-        (scene.demands(sources.iter().flat_map(|source| source.movers.iter().copied())), vec![]);
-    for demand in &mut demands {
-        let spec = scene.sandbox.shape(demand.shape).spec();
-        let restored = kind == MoveKind::SpotRestore && spot::wants_spot(state, spec);
-        demand.spot =
+    let (mut pod_groups, mut placed) = (
+        simulation.pod_groups(sources.iter().flat_map(|source| source.movers.iter().copied())),
+        vec![],
+    );
+    for pod_group in &mut pod_groups {
+        let spec = simulation.snapshot.class(pod_group.class).spec();
+        let restored = kind == DisruptionReason::SpotRestore && spot::wants_spot(state, spec);
+        pod_group.spot =
             if restored { Some(true) } else { (!spot::may_use_spot(state, spec)).then_some(false) };
     }
-    scene.settle_all(&mut demands, &mut placed);
+    simulation.settle_all(&mut pod_groups, &mut placed);
 
-    let mut market = Market::new(census);
+    let mut expansion = ExpansionOptions::new(status);
     let missed = |group| {
         state
             .work
@@ -45,48 +47,50 @@ pub fn replace<'a>(
             .get(group)
             .is_some_and(|&(at, times)| state.now < at + MISS_MEMORY.times(times))
     };
-    let offers = std::mem::take(&mut market.offers).into_iter();
+    let options = std::mem::take(&mut expansion.options).into_iter();
     let excluded: Vec<_> = state
         .work
         .missed
         .keys()
-        .filter(|group| kind == MoveKind::Replacement && missed(*group))
+        .filter(|group| kind == DisruptionReason::Replacement && missed(*group))
         .collect();
-    market.offers =
-        offers.filter(|offer| offer.lot() == 1 && !excluded.contains(&&offer.id)).collect();
-    let mut basket = Basket::new(scene, market, demands);
-    let suits = Suitability::new(&mut basket);
-    if budget.is_some_and(|budget| basket.least_price(&suits) >= budget) {
+    expansion.options =
+        options.filter(|option| option.lot() == 1 && !excluded.contains(&&option.id)).collect();
+    let mut plan = ScaleUpPlan::new(simulation, expansion, pod_groups);
+    let suits = Suitability::new(&mut plan);
+    if budget.is_some_and(|budget| plan.least_price(&suits) >= budget) {
         return None;
     }
-    let mut basket = basket.shop(&suits);
-    if (basket.unplaced() > 0 && kind != MoveKind::Interruption)
-        || budget.is_some_and(|budget| basket.price() >= budget)
+    let mut plan = plan.solve(&suits);
+    if (plan.unplaced() > 0 && kind != DisruptionReason::Interruption)
+        || budget.is_some_and(|budget| plan.price() >= budget)
     {
         return None;
     }
-    if kind == MoveKind::Replacement && is_like_for_like(&basket, sources) {
+    if kind == DisruptionReason::Replacement && is_like_for_like(&plan, sources) {
         return None;
     }
-    placed.append(&mut basket.placed);
-    let mut planned = proposal(&basket.scene, kind, sources, &placed);
-    for (host, pods) in Basket::by_host(&placed) {
-        if let Some(offer) = basket.machines.get(&host).map(|&offer| &basket.market.offers[offer]) {
-            planned.purchases.push(offer.purchase(state, Purpose::Replacement, &pods));
+    placed.append(&mut plan.placed);
+    let mut planned = disruption(&plan.simulation, kind, sources, &placed);
+    for (host, pods) in ScaleUpPlan::by_host(&placed) {
+        if let Some(option) =
+            plan.machines.get(&host).map(|&option| &plan.expansion.options[option])
+        {
+            planned.new_nodes.push(option.new_node(state, Purpose::Replacement, &pods));
         }
     }
-    planned.saving = planned.saving.saturating_sub(basket.price());
+    planned.saving = planned.saving.saturating_sub(plan.price());
     Some(planned)
 }
 
 /// Buying fewer of the very machines that go would move every pod for the sake of a repacking.
-fn is_like_for_like(basket: &Basket<'_>, sources: &[&Candidate<'_>]) -> bool {
-    let mut bought = basket.machines.values().map(|&offer| &basket.market.offers[offer]);
-    !basket.machines.is_empty()
-        && bought.all(|offer| {
+fn is_like_for_like(plan: &ScaleUpPlan<'_>, sources: &[&Candidate<'_>]) -> bool {
+    let mut bought = plan.machines.values().map(|&option| &plan.expansion.options[option]);
+    !plan.machines.is_empty()
+        && bought.all(|option| {
             sources.iter().all(|source| {
-                offer.price >= source.group.price
-                    && offer.blueprint.node.capacity == source.view.node.capacity
+                option.price >= source.group.price
+                    && option.template_node.node.capacity == source.view.node.capacity
             })
         })
 }

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use plimsoll_event::{Blocker, MoveKind};
+use plimsoll_event::{Blocker, DisruptionReason};
 use plimsoll_model::*;
 use plimsoll_state::{ObjectState, State};
 
@@ -29,7 +29,7 @@ pub enum Role {
 
 pub fn role(state: &State, pod: &Pod) -> Role {
     match overdue_at(state, pod) {
-        _ if pod.is_resident() => Role::Stays,
+        _ if pod.is_node_local() => Role::Stays,
         Some(overdue) if state.now >= overdue => Role::Stays,
         Some(overdue) => Role::Terminating(overdue),
         None if state.settings.is_expendable(pod) => Role::Expendable,
@@ -46,7 +46,7 @@ pub fn overdue_at(state: &State, pod: &Pod) -> Option<Timestamp> {
 }
 
 /// The rules that hold for as long as a drain lasts. Budgets are left to the Eviction API.
-pub fn blocker(state: &State, pod: &Pod, kind: MoveKind) -> Option<Blocker> {
+pub fn blocker(state: &State, pod: &Pod, kind: DisruptionReason) -> Option<Blocker> {
     let (settings, marks) = (&state.settings, &pod.spec.marks);
     if pod.deleting.is_some() {
         return None;
@@ -140,7 +140,7 @@ pub fn budgets<'a>(
 }
 
 /// The Deployment to roll, if the pod is its only replica and is to be moved with no downtime.
-pub fn surged_by(state: &State, pod: &Pod, kind: MoveKind) -> Option<ObjectKey> {
+pub fn surged_by(state: &State, pod: &Pod, kind: DisruptionReason) -> Option<ObjectKey> {
     let wanted =
         state.settings.policy.node_downscaler.evictor.surge_single_replicas && kind.is_steered();
     if !wanted || !state.cluster.rights.restart_deployments || !pod.claims.is_empty() {
@@ -151,7 +151,7 @@ pub fn surged_by(state: &State, pod: &Pod, kind: MoveKind) -> Option<ObjectKey> 
 }
 
 /// The further rules for choosing a node to drain.
-pub struct Scruples<'a> {
+pub struct DrainabilityRules<'a> {
     state: &'a State,
     deployments: OnceCell<BTreeMap<ObjectKey, Revisions>>,
     /// The owners that have a pod which is not ready yet.
@@ -168,25 +168,30 @@ struct Revisions {
     retired: Option<Timestamp>,
 }
 
-impl<'a> Scruples<'a> {
+impl<'a> DrainabilityRules<'a> {
     pub fn new(state: &'a State) -> Self {
         Self { state, deployments: OnceCell::new(), warming: OnceCell::new() }
     }
 
     /// The blocker, with the time at which it may have passed.
-    pub fn against(&self, pod: &Pod, kind: MoveKind) -> Option<(Blocker, Option<Timestamp>)> {
+    pub fn against(
+        &self,
+        pod: &Pod,
+        kind: DisruptionReason,
+    ) -> Option<(Blocker, Option<Timestamp>)> {
         let state = self.state;
         if let Some(blocker) = blocker(state, pod, kind) {
             return Some((blocker.clone(), lapses_at(state, pod, &blocker)));
         }
-        if role(state, pod) != Role::Mover || kind == MoveKind::Unready {
+        if role(state, pod) != Role::Mover || kind == DisruptionReason::Unready {
             return None;
         }
         let owner = owner_of(state, pod);
         let rolling = owner
             .and_then(|(owner, changed)| self.rollout(pod, owner, changed))
             .map(|at| at + ROLLOUT_DEADLINE);
-        let compacting = matches!(kind, MoveKind::Compaction | MoveKind::Replacement);
+        let compacting =
+            matches!(kind, DisruptionReason::Compaction | DisruptionReason::Replacement);
         let evictor = &state.settings.policy.node_downscaler.evictor;
         let steady = compacting.then(|| {
             owner.map_or(pod.created, |(_, changed)| changed.max(pod.created))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_event::*;
-use plimsoll_fit::HostId;
+use plimsoll_fit::NodeIndex;
 use plimsoll_model::*;
 use plimsoll_state::{Stage, State};
 
@@ -14,87 +14,94 @@ use super::{
     rules,
 };
 use crate::{
-    Agenda, Census, Condition,
-    limits::{Allowance, Footprint},
-    scene::Scene,
+    ClusterStatus, Condition, Output,
+    limits::{NodeCapacity, ResourceLimits},
+    simulation::SchedulingSimulation,
 };
 
 /// Proposes draining nodes that are about to be reclaimed, and removing those that never worked.
-pub fn propose_urgent(census: &Census<'_>, out: &mut Agenda) {
-    let state = census.state;
-    let (mut interrupted, mut stillborn) = (vec![], vec![]);
-    for (host, view) in
-        census.nodes.iter().enumerate().filter(|(_, view)| view.stillborn || view.interrupted)
+pub fn propose_urgent(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
+    let (mut interrupted, mut startup_timed_out) = (vec![], vec![]);
+    for (host, view) in status
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, view)| view.startup_timed_out || view.interrupted)
     {
         if view.condition == Condition::Leaving || state.work.drains.contains_key(&view.node.name) {
             continue;
         }
-        let Ok(mut candidate) = Candidate::new(census, HostId(host), out) else { continue };
+        let Ok(mut candidate) = Candidate::new(status, NodeIndex(host), out) else { continue };
         if view.interrupted {
             candidate.movers.retain(|pod| {
-                rules::blocker(state, pod, MoveKind::Interruption).is_none()
+                rules::blocker(state, pod, DisruptionReason::Interruption).is_none()
                     && !has_machine_coming(state, pod)
             });
             interrupted.push(candidate);
         } else if candidate.is_empty && disabled_by(state).is_none() {
-            stillborn.push(candidate);
+            startup_timed_out.push(candidate);
         }
     }
     if !state.settings.policy.enabled
-        || interrupted.len() + stillborn.len() == 0
+        || interrupted.len() + startup_timed_out.len() == 0
         || !may_propose(state, out)
     {
         return;
     }
-    let mut floors = Allowance::floors(census, Stage::Waiting);
-    stillborn
-        .retain(|dead| floors.take(&floors.draws(Footprint::of_node(census, dead.view))).is_ok());
+    let mut floors = ResourceLimits::floors(status, Stage::Waiting);
+    startup_timed_out.retain(|dead| {
+        floors.take(&floors.usage(NodeCapacity::of_node(status, dead.view))).is_ok()
+    });
     let mut moves = vec![];
-    if !stillborn.is_empty() {
+    if !startup_timed_out.is_empty() {
         let (nodes, saving) = (
-            stillborn.iter().map(|dead| dead.name().clone()).collect(),
-            stillborn.iter().map(|dead| dead.group.price).sum(),
+            startup_timed_out.iter().map(|dead| dead.name().clone()).collect(),
+            startup_timed_out.iter().map(|dead| dead.group.price).sum(),
         );
-        moves.push(Move {
-            kind: MoveKind::NeverReady,
+        moves.push(Disruption {
+            kind: DisruptionReason::NeverReady,
             nodes,
-            purchases: vec![],
+            new_nodes: vec![],
             transfers: vec![],
             saving,
         });
     }
     if !interrupted.is_empty() {
-        let mut scene = Scene::new(
-            census,
+        let mut simulation = SchedulingSimulation::new(
+            status,
             interrupted.iter().flat_map(|source| &source.movers).map(|&pod| &**pod),
         );
-        scene.open.retain(|host| {
-            census.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
+        simulation.open.retain(|host| {
+            status.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
         });
         moves.extend(replace(
-            scene,
-            MoveKind::Interruption,
+            simulation,
+            DisruptionReason::Interruption,
             &interrupted.iter().collect::<Vec<_>>(),
             None,
         ));
     }
     for mut planned in moves {
         if state.halted {
-            planned.purchases.clear();
+            planned.new_nodes.clear();
         }
-        out.emit(Event::MoveProposed { proposal: Arc::new(planned) });
+        out.emit(Event::DisruptionProposed { disruption: Arc::new(planned) });
     }
 }
 
 /// Whether a drain that was given up has already bought for the pod.
 fn has_machine_coming(state: &State, pod: &Pod) -> bool {
-    let bought = state.work.slots.values().filter(|slot| slot.group.is_some());
-    let urgent = bought.filter(|slot| slot.serves == Some(MoveKind::Interruption));
-    urgent.flat_map(|slot| &slot.seats).any(|seat| seat.pod.uid == pod.uid)
+    let bought = state.work.reservations.values().filter(|reservation| reservation.group.is_some());
+    let urgent =
+        bought.filter(|reservation| reservation.serves == Some(DisruptionReason::Interruption));
+    urgent
+        .flat_map(|reservation| &reservation.planned_pods)
+        .any(|planned| planned.pod.uid == pod.uid)
 }
 
-pub fn tidy_taints(census: &Census<'_>, out: &mut Agenda) {
-    let state = census.state;
+pub fn tidy_taints(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
     let is_soft = |action: &&Action| {
         matches!(action, Action::Mark { marking: Marking::SoftTaint | Marking::SoftUntaint, .. })
     };
@@ -103,7 +110,7 @@ pub fn tidy_taints(census: &Census<'_>, out: &mut Agenda) {
         state.work.intents.values().filter(is_soft).count(),
     );
     let mut soft_changes = most.max(1).saturating_sub(in_flight);
-    let idle = census.nodes.iter().filter(|view| {
+    let idle = status.nodes.iter().filter(|view| {
         view.condition != Condition::Leaving && !state.work.drains.contains_key(&view.node.name)
     });
     for view in idle.filter(|_| !state.settings.dry_run) {
@@ -111,7 +118,7 @@ pub fn tidy_taints(census: &Census<'_>, out: &mut Agenda) {
         if node.marks.draining || (is_ours && node.has_taint(DRAIN_TAINT)) {
             // With no record of the drain, its machine may be on its way out without the cloud saying so yet.
             if view.state.abandoned.is_some_and(|(at, _)| at >= state.started)
-                || out.reached(state.started + state.settings.settling_time)
+                || out.due_or_requeue(state.started + state.settings.settling_time)
             {
                 out.mark(state, view.state, Marking::Untaint);
             }

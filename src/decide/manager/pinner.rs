@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use plimsoll_event::*;
-use plimsoll_fit::{HostId, Sandbox};
+use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::*;
-use plimsoll_state::{Slot, Stage, State};
+use plimsoll_state::{Reservation, Stage, State};
 
 use crate::{
-    Agenda, Census, Condition, NodeView,
-    blueprint::{reserve_daemons, spans_zones},
-    census::{is_schedulable, startup_time},
-    scene::released,
-    seat::{Occupant, purchases_are_ready},
+    ClusterStatus, Condition, NodeView, Output,
+    planned::{PlannedPodStatus, new_nodes_are_ready},
+    simulation::released,
+    status::{is_schedulable, startup_time},
+    template_node::{reserve_daemons, spans_zones},
 };
 
 /// How long the scheduler gets to notice our bindings before a release, and at least to notice a hold.
@@ -26,26 +26,28 @@ pub fn is_pinning(state: &State) -> bool {
         && !state.settings.dry_run
 }
 
-pub fn tend_slots(census: &Census<'_>, out: &mut Agenda) {
-    let state = census.state;
-    close_unanswered(census, out);
+pub fn tend_reservations(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
+    close_unanswered(status, out);
     let mut holds = BTreeSet::new();
-    let slots: Vec<_> = state
+    let reservations: Vec<_> = state
         .work
-        .slots
+        .reservations
         .iter()
-        .filter_map(|(&id, slot)| Some((id, &**slot, census.node(slot.node.as_ref()?)?)))
+        .filter_map(|(&id, reservation)| {
+            Some((id, &**reservation, status.node(reservation.node.as_ref()?)?))
+        })
         .collect();
-    if !slots.is_empty() {
-        let mut pinner = Pinner::new(census, &slots);
+    if !reservations.is_empty() {
+        let mut pinner = Pinner::new(status, &reservations);
         holds.extend(
-            slots
+            reservations
                 .iter()
-                .filter(|&&(id, slot, view)| pinner.tend(id, slot, view, out))
+                .filter(|&&(id, reservation, view)| pinner.tend(id, reservation, view, out))
                 .map(|(.., view)| &view.node.name),
         );
     }
-    for view in census.nodes.iter().filter(|_| !state.settings.dry_run) {
+    for view in status.nodes.iter().filter(|_| !state.settings.dry_run) {
         let releasing = matches!(view.state.marked, Some((Marking::Release, _)));
         match (holds.contains(&view.node.name), view.node.marks.held) {
             (true, held) if !held || releasing => _ = out.mark(state, view.state, Marking::Hold),
@@ -56,25 +58,36 @@ pub fn tend_slots(census: &Census<'_>, out: &mut Agenda) {
 }
 
 /// Closes the slots for which no machine is on its way any more, the newest first.
-fn close_unanswered(census: &Census<'_>, out: &mut Agenda) {
-    let state = census.state;
+fn close_unanswered(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
     let mut coming: Vec<u32> =
-        census.groups.iter().map(|group| group.upcoming - group.unordered).collect();
-    for (&id, slot) in
-        state.work.slots.iter().filter(|(_, slot)| slot.node.is_none() && slot.order.is_some())
+        status.groups.iter().map(|group| group.upcoming - group.unordered).collect();
+    for (&id, reservation) in state
+        .work
+        .reservations
+        .iter()
+        .filter(|(_, reservation)| reservation.node.is_none() && reservation.order.is_some())
     {
-        let Some(group) = slot.group.as_ref().and_then(|group| census.group_index(group)) else {
+        let Some(group) = reservation.group.as_ref().and_then(|group| status.group_index(group))
+        else {
             continue;
         };
-        let outlived = slot.shadowed && {
-            let wanted = slot.seats.is_empty()
-                || slot.seats.iter().any(|seat| Occupant::of(state, id, seat).is_some());
+        let outlived = reservation.dry_run && {
+            let wanted = reservation.planned_pods.is_empty()
+                || reservation
+                    .planned_pods
+                    .iter()
+                    .any(|planned| PlannedPodStatus::of(state, id, planned).is_some());
             !wanted
-                || out
-                    .reached(slot.progressed + census.groups[group].provision_time(&state.settings))
+                || out.due_or_requeue(
+                    reservation.progressed + status.groups[group].provision_time(&state.settings),
+                )
         };
         if outlived || coming[group] == 0 {
-            out.emit(Event::SlotClosed { slot: id, reason: SlotEnd::NoMachine {} });
+            out.emit(Event::ReservationClosed {
+                reservation: id,
+                reason: ReservationEnd::NoMachine {},
+            });
         }
         coming[group] = coming[group].saturating_sub(1);
     }
@@ -82,136 +95,161 @@ fn close_unanswered(census: &Census<'_>, out: &mut Agenda) {
 
 /// Sees the cluster as the scheduler does, but for our holds and bindings.
 struct Pinner<'a> {
-    census: &'a Census<'a>,
-    sandbox: Sandbox<'a>,
+    status: &'a ClusterStatus<'a>,
+    snapshot: ClusterSnapshot<'a>,
     bound: BTreeSet<&'a ObjectKey>,
 }
 
 impl<'a> Pinner<'a> {
-    fn new(census: &'a Census<'a>, slots: &[(SlotId, &'a Slot, &NodeView<'_>)]) -> Self {
-        let state = census.state;
-        let seats = slots.iter().flat_map(|(_, slot, _)| &slot.seats).map(|seat| &*seat.pod);
-        let mut sandbox = Sandbox::new(
+    fn new(
+        status: &'a ClusterStatus<'a>,
+        reservations: &[(ReservationId, &'a Reservation, &NodeView<'_>)],
+    ) -> Self {
+        let state = status.state;
+        let planned_pods = reservations
+            .iter()
+            .flat_map(|(_, reservation, _)| &reservation.planned_pods)
+            .map(|planned| &*planned.pod);
+        let mut snapshot = ClusterSnapshot::new(
             &state.cluster,
-            census.nodes.iter().map(|view| released(view.node)),
-            seats,
+            status.nodes.iter().map(|view| released(view.node)),
+            planned_pods,
         );
         for waiting in state.cluster.unbound.values() {
-            if let Some(host) = waiting.assumed.as_ref().and_then(|node| sandbox.find(node)) {
-                let shape = sandbox.shape_of(&waiting.pod);
-                sandbox.place(shape, host, 1);
+            if let Some(host) = waiting.assumed.as_ref().and_then(|node| snapshot.find(node)) {
+                let class = snapshot.class_of(&waiting.pod);
+                snapshot.place(class, host, 1);
             }
         }
-        for (.., view) in slots.iter().filter(|(_, slot, _)| slot.group.is_some()) {
-            if let Some(host) = sandbox.find(&view.node.name) {
+        for (.., view) in
+            reservations.iter().filter(|(_, reservation, _)| reservation.group.is_some())
+        {
+            if let Some(host) = snapshot.find(&view.node.name) {
                 reserve_daemons(
                     state,
-                    &mut sandbox,
+                    &mut snapshot,
                     host,
-                    census.group_of(view).and_then(|group| group.template.as_deref()),
+                    status.group_of(view).and_then(|group| group.template.as_deref()),
                 );
             }
         }
-        Self { census, sandbox, bound: BTreeSet::new() }
+        Self { status, snapshot, bound: BTreeSet::new() }
     }
 
     /// Moves one slot along, and returns whether its node is to be held.
-    fn tend(&mut self, id: SlotId, slot: &'a Slot, view: &NodeView<'_>, out: &mut Agenda) -> bool {
-        let (census, state, node) = (self.census, self.census.state, view.node);
-        let Some(host) = self.sandbox.find(&node.name).filter(|_| self.is_viable(slot, view, out))
+    fn tend(
+        &mut self,
+        id: ReservationId,
+        reservation: &'a Reservation,
+        view: &NodeView<'_>,
+        out: &mut Output,
+    ) -> bool {
+        let (status, state, node) = (self.status, self.status.state, view.node);
+        let Some(host) =
+            self.snapshot.find(&node.name).filter(|_| self.is_viable(reservation, view, out))
         else {
-            out.emit(Event::SlotClosed { slot: id, reason: SlotEnd::NoMachine {} });
+            out.emit(Event::ReservationClosed {
+                reservation: id,
+                reason: ReservationEnd::NoMachine {},
+            });
             return false;
         };
-        let occupants: Vec<_> =
-            slot.seats.iter().filter_map(|seat| Occupant::of(state, id, seat)).collect();
+        let occupants: Vec<_> = reservation
+            .planned_pods
+            .iter()
+            .filter_map(|planned| PlannedPodStatus::of(state, id, planned))
+            .collect();
         let pinnable: Vec<_> = (occupants.iter())
-            .filter(|occupant| {
-                let shape = self.sandbox.shape_of(occupant.pod());
-                !self.sandbox.shape(shape).needs_scheduler()
+            .filter(|taken_by| {
+                let class = self.snapshot.class_of(taken_by.pod());
+                !self.snapshot.class(class).needs_scheduler()
             })
             .collect();
-        let steers = match slot.serves {
-            None | Some(MoveKind::Interruption) => slot.group.is_some(),
+        let steers = match reservation.serves {
+            None | Some(DisruptionReason::Interruption) => reservation.group.is_some(),
             // A pod that we cannot bind would wait for the release, and the move for that pod.
             Some(kind) => {
                 kind.is_steered()
                     && pinnable.len() == occupants.len()
-                    && (slot.group.is_some() || purchases_are_ready(census, id.claim))
+                    && (reservation.group.is_some() || new_nodes_are_ready(status, id.proposal))
             }
         };
         // The scheduler already has these pods in hand, and binding beside it could overfill the node.
         let too_late =
             if node.marks.held { view.state.held_late.is_some() } else { node.is_open() };
-        let pins =
-            steers && is_pinning(state) && !slot.unpinned && !(too_late && slot.serves.is_none());
+        let pins = steers
+            && is_pinning(state)
+            && !reservation.unpinned
+            && !(too_late && reservation.serves.is_none());
         if pins && is_schedulable(node, &state.settings) && self.is_held(view, out) {
             self.bind(&node.name, host, &pinnable, out);
         }
         // When watches lag, the scheduler's does too, so its time runs from when ours caught up.
-        let lingers =
-            node.marks.held && !out.reached(slot.progressed.max(view.state.pinned) + SCHEDULER_LAG);
+        let lingers = node.marks.held
+            && !out.due_or_requeue(reservation.progressed.max(view.state.pinned) + SCHEDULER_LAG);
         let end = (view.condition == Condition::Ready && !lingers)
-            .then(|| self.end(id, slot, view, host, &occupants, out))
+            .then(|| self.end(id, reservation, view, host, &occupants, out))
             .flatten();
-        let ended = end.map(|reason| out.emit(Event::SlotClosed { slot: id, reason })).is_some();
+        let ended = end
+            .map(|reason| out.emit(Event::ReservationClosed { reservation: id, reason }))
+            .is_some();
         lingers || (pins && !ended && !pinnable.is_empty())
     }
 
     /// Whether the node may still take the slot's pods. One that never became ready is written off.
-    fn is_viable(&self, slot: &Slot, view: &NodeView<'_>, out: &mut Agenda) -> bool {
-        let (state, group) = (self.census.state, self.census.group_of(view));
+    fn is_viable(&self, reservation: &Reservation, view: &NodeView<'_>, out: &mut Output) -> bool {
+        let (state, group) = (self.status.state, self.status.group_of(view));
         match view.condition {
-            _ if self.census.is_draining(view.node) => false,
+            _ if self.status.is_draining(view.node) => false,
             Condition::Ready => true,
-            Condition::Starting => !out.reached(
+            Condition::Starting => !out.due_or_requeue(
                 view.state.born()
                     + startup_time(&state.settings, group.map(|group| &*group.state.group)),
             ),
             Condition::Unready
-                if !view.stillborn
+                if !view.startup_timed_out
                     && state
                         .cluster
                         .pods_on(&view.node.name)
                         .iter()
-                        .all(|pod| pod.is_resident()) =>
+                        .all(|pod| pod.is_node_local()) =>
             {
                 let timed_out = |group: &GroupId| Event::ScaleUpTimedOut {
                     group: group.clone(),
                     machines: vec![view.node.machine.clone()],
                     unnamed: 0,
                 };
-                slot.group.iter().for_each(|group| out.emit(timed_out(group)));
+                reservation.group.iter().for_each(|group| out.emit(timed_out(group)));
                 false
             }
             _ => false,
         }
     }
 
-    fn is_held(&self, view: &NodeView<'_>, out: &mut Agenda) -> bool {
-        let notice = SCHEDULER_LAG.max(self.census.state.settings.node_delete_delay_after_taint);
+    fn is_held(&self, view: &NodeView<'_>, out: &mut Output) -> bool {
+        let notice = SCHEDULER_LAG.max(self.status.state.settings.node_delete_delay_after_taint);
         view.node.marks.held
             && view.node.cordoned
             && !matches!(view.state.marked, Some((Marking::Release, _)))
-            && view.state.held_late.is_none_or(|at| out.reached(at + notice))
+            && view.state.held_late.is_none_or(|at| out.due_or_requeue(at + notice))
     }
 
     fn bind(
         &mut self,
         node: &NodeName,
-        host: HostId,
-        occupants: &[&Occupant<'a>],
-        out: &mut Agenda,
+        host: NodeIndex,
+        occupants: &[&PlannedPodStatus<'a>],
+        out: &mut Output,
     ) {
         let mut pods = vec![];
-        for occupant in occupants {
-            let Occupant::Waiting(waiting) = occupant else { continue };
+        for taken_by in occupants {
+            let PlannedPodStatus::Waiting(waiting) = taken_by else { continue };
             let is_free =
                 matches!(waiting.pod.placement, Placement::Untried | Placement::Unschedulable)
                     && waiting.assumed.is_none();
-            let shape = self.sandbox.shape_of(&waiting.pod);
-            if is_free && self.sandbox.fits(shape, host) && self.bound.insert(&waiting.pod.key) {
-                self.sandbox.place(shape, host, 1);
+            let class = self.snapshot.class_of(&waiting.pod);
+            if is_free && self.snapshot.fits(class, host) && self.bound.insert(&waiting.pod.key) {
+                self.snapshot.place(class, host, 1);
                 pods.push(PodRef::from(&*waiting.pod));
             }
         }
@@ -223,60 +261,63 @@ impl<'a> Pinner<'a> {
     /// Why the slot of a ready node is over, if it is.
     fn end(
         &mut self,
-        id: SlotId,
-        slot: &Slot,
+        id: ReservationId,
+        reservation: &Reservation,
         view: &NodeView<'_>,
-        host: HostId,
-        occupants: &[Occupant<'a>],
-        out: &mut Agenda,
-    ) -> Option<SlotEnd> {
+        host: NodeIndex,
+        occupants: &[PlannedPodStatus<'a>],
+        out: &mut Output,
+    ) -> Option<ReservationEnd> {
         if occupants.is_empty() {
-            return Some(SlotEnd::Filled {});
+            return Some(ReservationEnd::Filled {});
         }
-        let mut misfits = vec![];
-        for occupant in occupants {
-            if let Occupant::Waiting(waiting) = occupant
+        let mut failures = vec![];
+        for taken_by in occupants {
+            if let PlannedPodStatus::Waiting(waiting) = taken_by
                 && waiting.assumed.is_none()
                 && !self.bound.contains(&waiting.pod.key)
             {
-                let shape = self.sandbox.shape_of(&waiting.pod);
-                misfits.extend(
-                    self.sandbox.check(shape, host).err().map(|misfit| (&waiting.pod, misfit)),
+                let class = self.snapshot.class_of(&waiting.pod);
+                failures.extend(
+                    self.snapshot.check(class, host).err().map(|failure| (&waiting.pod, failure)),
                 );
             }
         }
         // Labels, taints, devices and other pods may yet change, but the node will not grow.
-        let too_small = |misfit: &Misfit| matches!(misfit, Misfit::Insufficient { resource } if !resource.contains('/'));
-        let hopeless =
-            misfits.len() == occupants.len() && misfits.iter().all(|(_, misfit)| too_small(misfit));
+        let too_small = |failure: &FilterFailure| matches!(failure, FilterFailure::Insufficient { resource } if !resource.contains('/'));
+        let hopeless = failures.len() == occupants.len()
+            && failures.iter().all(|(_, failure)| too_small(failure));
         let drains =
-            || self.census.state.work.drains.values().filter(|drain| drain.claim == id.claim);
+            || self.status.state.work.drains.values().filter(|drain| drain.proposal == id.proposal);
         let moving = drains().next().is_some();
         // A drain that can still give its node back must see that a successor is stranded.
-        let is_watched = drains()
-            .any(|drain| drain.stage < Stage::Removing && drain.kind != MoveKind::Interruption);
-        if is_watched || (!hopeless && (moving || !out.reached(slot.progressed + PATIENCE))) {
+        let is_watched = drains().any(|drain| {
+            drain.stage < Stage::Removing && drain.kind != DisruptionReason::Interruption
+        });
+        if is_watched
+            || (!hopeless && (moving || !out.due_or_requeue(reservation.progressed + PATIENCE)))
+        {
             return None;
         }
         let unsteerable =
-            self.census.group_of(view).is_some_and(|group| spans_zones(self.census, group));
-        let blames_group = |(pod, misfit): &&(&std::sync::Arc<Pod>, Misfit)| match misfit {
-            Misfit::Insufficient { .. } => !view.node.allocatable.holds(&pod.spec.requests),
-            Misfit::Taint { .. }
-            | Misfit::NodeLabel { .. }
-            | Misfit::NodeAffinity {}
-            | Misfit::VolumeTopology { .. } => true,
-            Misfit::Spread { .. } | Misfit::PodAffinity { .. } | Misfit::AntiAffinity { .. } => {
-                unsteerable
-            }
+            self.status.group_of(view).is_some_and(|group| spans_zones(self.status, group));
+        let blames_group = |(pod, failure): &&(&std::sync::Arc<Pod>, FilterFailure)| match failure {
+            FilterFailure::Insufficient { .. } => !view.node.allocatable.holds(&pod.spec.requests),
+            FilterFailure::Taint { .. }
+            | FilterFailure::NodeLabel { .. }
+            | FilterFailure::NodeAffinity {}
+            | FilterFailure::VolumeTopology { .. } => true,
+            FilterFailure::Spread { .. }
+            | FilterFailure::PodAffinity { .. }
+            | FilterFailure::AntiAffinity { .. } => unsteerable,
             _ => false,
         };
         let pods: Vec<_> =
-            misfits.iter().filter(blames_group).map(|(pod, _)| pod.key.clone()).collect();
-        Some(if pods.is_empty() || slot.group.is_none() {
-            SlotEnd::Expired {}
+            failures.iter().filter(blames_group).map(|(pod, _)| pod.key.clone()).collect();
+        Some(if pods.is_empty() || reservation.group.is_none() {
+            ReservationEnd::Expired {}
         } else {
-            SlotEnd::DidNotHelp { pods }
+            ReservationEnd::DidNotHelp { pods }
         })
     }
 }

@@ -5,30 +5,30 @@ use plimsoll_model::*;
 use plimsoll_state::{Answer, Stage, State, Write};
 
 use crate::{
-    Agenda, Census, GroupView,
+    ClusterStatus, GroupView, Output,
     evictor::{INSPECTION_LIFE, is_vacant},
-    limits::{Allowance, Footprint},
-    market,
+    expansion,
+    limits::{NodeCapacity, ResourceLimits},
 };
 
 /// How long the cloud gets to remove the machine of an interrupted node that we may not remove.
 const INTERRUPTION_WAIT: Span = Span::minutes(10);
 
-pub fn tend_groups(census: &Census<'_>, stopped: bool, out: &mut Agenda) {
-    let state = census.state;
+pub fn tend_groups(status: &ClusterStatus<'_>, stopped: bool, out: &mut Output) {
+    let state = status.state;
     let (mut floors, mut ceilings) = (None, None);
-    for group in census.groups.iter().filter(|group| group.state.unreadable.is_none()) {
+    for group in status.groups.iter().filter(|group| group.state.unreadable.is_none()) {
         time_out(state, group, out);
         if let Some(write) = &group.state.write {
             settle(state, group, write, out);
-        } else if out.reached(group.state.rest_until) {
+        } else if out.due_or_requeue(group.state.rest_until) {
             let may_shrink = state.settings.policy.enabled && group.is_autoscaled();
-            let mut action =
-                cancel(group).filter(|_| may_shrink && out.reached(group.state.cancel_after));
-            action = action.or_else(|| grow(census, group, stopped, &mut ceilings, out));
-            if action.is_none() && may_shrink && out.reached(group.state.remove_after) {
+            let mut action = cancel(group)
+                .filter(|_| may_shrink && out.due_or_requeue(group.state.cancel_after));
+            action = action.or_else(|| grow(status, group, stopped, &mut ceilings, out));
+            if action.is_none() && may_shrink && out.due_or_requeue(group.state.remove_after) {
                 action =
-                    remove(census, group, &mut floors, out).or_else(|| delete(state, group, out));
+                    remove(status, group, &mut floors, out).or_else(|| delete(state, group, out));
             }
             action.into_iter().for_each(|action| out.emit(action));
         }
@@ -40,25 +40,25 @@ pub fn tend_groups(census: &Census<'_>, stopped: bool, out: &mut Agenda) {
     }
 }
 
-fn settle(state: &State, group: &GroupView<'_>, write: &Write, out: &mut Agenda) {
+fn settle(state: &State, group: &GroupView<'_>, write: &Write, out: &mut Output) {
     let Some((answer, at)) = write.answer else { return };
     // Deleting a group can take long, and shows only in its going.
     let slow = matches!((&write.action, answer), (Action::DeleteGroup { .. }, Answer::Accepted));
     let patience =
         if slow { group.provision_time(&state.settings) } else { state.settings.settling_time };
-    if write.confirmed || out.reached(at + patience) {
+    if write.confirmed || out.due_or_requeue(at + patience) {
         out.emit(Event::Settled {
             intent: write.intent,
             group: group.id.clone(),
             confirmed: write.confirmed,
         });
     } else {
-        out.reached(state.now + state.settings.settling_step());
+        out.due_or_requeue(state.now + state.settings.settling_step());
     }
 }
 
 /// Gives up on machines that have not brought a node in time, and on removals that have not happened.
-fn time_out(state: &State, group: &GroupView<'_>, out: &mut Agenda) {
+fn time_out(state: &State, group: &GroupView<'_>, out: &mut Output) {
     let limit = group.provision_time(&state.settings);
     let mut machines = vec![];
     if group.unregistered + group.long_unregistered > 0 {
@@ -68,22 +68,22 @@ fn time_out(state: &State, group: &GroupView<'_>, out: &mut Agenda) {
             .filter(|(id, machine)| !machine.is_dead() && !state.cluster.has_node(id));
         machines.extend(
             nodeless
-                .filter(|(_, machine)| out.reached(machine.since + limit))
+                .filter(|(_, machine)| out.due_or_requeue(machine.since + limit))
                 .map(|(id, _)| id.clone()),
         );
     }
     if group.state.machines.len() > group.members as usize {
         let lingering = group.state.machines.iter().filter(|(_, machine)| {
             machine.state != MachineState::Deleting
-                && machine.removed.is_some_and(|at| out.reached(at + limit))
+                && machine.removed.is_some_and(|at| out.due_or_requeue(at + limit))
         });
         let machines: Vec<_> = lingering.map(|(id, _)| id.clone()).collect();
         if !machines.is_empty() {
             out.emit(Event::RemovalLapsed { group: group.id.clone(), machines });
         }
     }
-    let awaited = group.state.unnamed_since.filter(|_| !group.state.unnamed_written_off);
-    let unnamed = if awaited.is_some_and(|since| out.reached(since + limit)) {
+    let awaited = group.state.unnamed_since.filter(|_| !group.state.unnamed_timed_out);
+    let unnamed = if awaited.is_some_and(|since| out.due_or_requeue(since + limit)) {
         group.state.unnamed()
     } else {
         0
@@ -95,7 +95,7 @@ fn time_out(state: &State, group: &GroupView<'_>, out: &mut Agenda) {
 
 fn cancel(group: &GroupView<'_>) -> Option<Action> {
     let (from, to) = (group.state.target, group.members.max(group.min));
-    (group.state.unnamed_written_off && to < from).then(|| Action::Cancel {
+    (group.state.unnamed_timed_out && to < from).then(|| Action::Cancel {
         group: group.id.clone(),
         from,
         to,
@@ -104,24 +104,24 @@ fn cancel(group: &GroupView<'_>) -> Option<Action> {
 
 /// Orders the machines that were granted, unless the world has since closed the way.
 fn grow(
-    census: &Census<'_>,
+    status: &ClusterStatus<'_>,
     group: &GroupView<'_>,
     stopped: bool,
-    ceilings: &mut Option<Allowance>,
-    out: &mut Agenda,
+    ceilings: &mut Option<ResourceLimits>,
+    out: &mut Output,
 ) -> Option<Action> {
     let template = group.template.as_ref().filter(|_| group.unordered > 0);
     let within_limits = template.is_some_and(|template| {
-        let ceilings = ceilings.get_or_insert_with(|| Allowance::ceilings(census));
+        let ceilings = ceilings.get_or_insert_with(|| ResourceLimits::ceilings(status));
         // The granted machines are already counted, so a limit is passed only if it is overdrawn.
         ceilings
             .passed_by(
-                &ceilings.draws(Footprint::of_template(Some(&group.state.group), template)),
+                &ceilings.usage(NodeCapacity::of_template(Some(&group.state.group), template)),
                 0,
             )
             .is_none()
     });
-    if within_limits && !stopped && market::barrier(census, group).is_none() {
+    if within_limits && !stopped && expansion::unavailable(status, group).is_none() {
         let from = group.state.target;
         return Some(Action::Grow {
             group: group.id.clone(),
@@ -129,11 +129,11 @@ fn grow(
             to: from.saturating_add(group.unordered),
         });
     }
-    let slots = census.state.work.slots.iter().filter(|_| group.unordered > 0);
-    for (&slot, _) in
-        slots.filter(|(_, slot)| slot.order.is_none() && slot.group.as_ref() == Some(group.id))
-    {
-        out.emit(Event::SlotClosed { slot, reason: SlotEnd::NoMachine {} });
+    let reservations = status.state.work.reservations.iter().filter(|_| group.unordered > 0);
+    for (&reservation, _) in reservations.filter(|(_, reservation)| {
+        reservation.order.is_none() && reservation.group.as_ref() == Some(group.id)
+    }) {
+        out.emit(Event::ReservationClosed { reservation, reason: ReservationEnd::NoMachine {} });
     }
     None
 }
@@ -141,31 +141,31 @@ fn grow(
 /// Removes dead machines or drained nodes. Some clouds refuse the one while there is the other, so
 /// after a refusal they take turns.
 fn remove(
-    census: &Census<'_>,
+    status: &ClusterStatus<'_>,
     group: &GroupView<'_>,
-    floors: &mut Option<Allowance>,
-    out: &mut Agenda,
+    floors: &mut Option<ResourceLimits>,
+    out: &mut Output,
 ) -> Option<Action> {
-    let mut drains = census.state.work.drains.values();
+    let mut drains = status.state.work.drains.values();
     let overtaken = drains.any(|drain| {
         drain.group == *group.id
             && drain.stage == Stage::Drained
             && drain.progressed < group.state.remove_after
     });
-    let mut machines = if overtaken { vec![] } else { dead(census, group) };
+    let mut machines = if overtaken { vec![] } else { dead(status, group) };
     if machines.is_empty() {
-        machines = drained(census, group, floors, out);
+        machines = drained(status, group, floors, out);
     }
     (!machines.is_empty()).then(|| Action::Remove { group: group.id.clone(), machines })
 }
 
 fn drained(
-    census: &Census<'_>,
+    status: &ClusterStatus<'_>,
     group: &GroupView<'_>,
-    floors: &mut Option<Allowance>,
-    out: &mut Agenda,
+    floors: &mut Option<ResourceLimits>,
+    out: &mut Output,
 ) -> Vec<MachineId> {
-    let state = census.state;
+    let state = status.state;
     let mut machines = vec![];
     for (name, drain) in state
         .work
@@ -175,16 +175,16 @@ fn drained(
     {
         let fresh =
             drain.inspection.as_ref().is_some_and(|read| state.now < read.asked + INSPECTION_LIFE);
-        let Some(view) = census.node(name).filter(|_| fresh && is_vacant(state, name, drain))
+        let Some(view) = status.node(name).filter(|_| fresh && is_vacant(state, name, drain))
         else {
             continue;
         };
-        let floors = floors.get_or_insert_with(|| Allowance::floors(census, Stage::Removing));
-        match floors.take(&floors.draws(Footprint::of_node(census, view))) {
+        let floors = floors.get_or_insert_with(|| ResourceLimits::floors(status, Stage::Removing));
+        match floors.take(&floors.usage(NodeCapacity::of_node(status, view))) {
             Ok(()) => machines.push(drain.machine.clone()),
             Err(_)
-                if drain.kind == MoveKind::Interruption
-                    && !out.reached(drain.progressed + INTERRUPTION_WAIT) => {}
+                if drain.kind == DisruptionReason::Interruption
+                    && !out.due_or_requeue(drain.progressed + INTERRUPTION_WAIT) => {}
             Err(limit) => out.emit(Event::DrainAbandoned {
                 node: name.clone(),
                 reason: AbandonReason::AtMinimum(limit),
@@ -194,13 +194,13 @@ fn drained(
     machines
 }
 
-fn dead(census: &Census<'_>, group: &GroupView<'_>) -> Vec<MachineId> {
-    let state = census.state;
+fn dead(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Vec<MachineId> {
+    let state = status.state;
     if group.long_unregistered == 0 || group.state.group.removal_refused.is_some() {
         return vec![];
     }
     // A node without a provider ID may be the very machine that seems not to have registered.
-    let in_doubt = census.nodes.iter().any(|view| {
+    let in_doubt = status.nodes.iter().any(|view| {
         view.group.is_none()
             && view.node.machine.0 == view.node.name.0
             && !view.node.is_control_plane()
@@ -216,16 +216,16 @@ fn dead(census: &Census<'_>, group: &GroupView<'_>) -> Vec<MachineId> {
     dead.take(most).map(|(id, _)| id.clone()).collect()
 }
 
-fn delete(state: &State, group: &GroupView<'_>, out: &mut Agenda) -> Option<Action> {
+fn delete(state: &State, group: &GroupView<'_>, out: &mut Output) -> Option<Action> {
     let policy = &state.settings.policy.cluster_autoscaling;
     let since = group
         .state
         .empty_since
         .filter(|_| policy.enabled && group.state.group.created_as.is_some())?;
-    let wanted = group.size > 0 || !state.work.claims.is_empty();
+    let wanted = group.size > 0 || !state.work.proposals.is_empty();
     // A group that is backed off is kept, or it would be created again and tried at once.
     let backoff =
         state.backoffs.get(&Scope::Group(group.id.clone())).map_or(since, |backoff| backoff.until);
-    (!wanted && out.reached((since + policy.empty_group_delay).max(backoff)))
+    (!wanted && out.due_or_requeue((since + policy.empty_group_delay).max(backoff)))
         .then(|| Action::DeleteGroup { group: group.id.clone() })
 }

@@ -31,7 +31,7 @@ pub struct Bin {
     /// Above zero.
     pub cost: f64,
     /// The stocks that one such bin draws on, and by how much.
-    pub draws: Vec<(usize, i64)>,
+    pub usage: Vec<(usize, i64)>,
 }
 
 #[derive(Clone, Copy)]

@@ -109,7 +109,7 @@ impl<'a> Search<'a> {
             let best = (0..bins.len()).rev().max_by(|&a, &b| value(a).total_cmp(&value(b)));
             let Some(bin) = best.filter(|&bin| values[bin] > 0.0) else { break };
             let in_stock = bins[bin]
-                .draws
+                .usage
                 .iter()
                 .map(|&(stock, amount)| (stocks[stock] / amount).max(0))
                 .min();
@@ -203,5 +203,5 @@ fn worth_of(items: &[(usize, u32)], worth: &[f64]) -> f64 {
 }
 
 fn draw(stocks: &mut [i64], bin: &Bin, times: i64) {
-    bin.draws.iter().for_each(|&(stock, amount)| stocks[stock] -= amount * times);
+    bin.usage.iter().for_each(|&(stock, amount)| stocks[stock] -= amount * times);
 }

@@ -7,7 +7,7 @@ fn item(size: [f64; 2], count: u32, bins: usize) -> Item {
 }
 
 fn bin(room: [f64; 2], cost: f64) -> Bin {
-    Bin { room: room.into(), cost, draws: vec![(0, 1)] }
+    Bin { room: room.into(), cost, usage: vec![(0, 1)] }
 }
 
 fn cost(patterns: &[Pattern], bins: &[Bin]) -> f64 {

@@ -7,8 +7,8 @@ mod objects;
 use self::{bench::Bench, objects::*};
 use super::*;
 
-fn sandbox<'a>(state: &'a plimsoll_state::State, pod: &Pod) -> Sandbox<'a> {
-    Sandbox::new(
+fn snapshot<'a>(state: &'a plimsoll_state::State, pod: &Pod) -> ClusterSnapshot<'a> {
+    ClusterSnapshot::new(
         &state.cluster,
         state.cluster.nodes.values().map(|entry| std::borrow::Cow::Borrowed(&entry.node)),
         [pod],
@@ -24,8 +24,8 @@ fn labels_that_no_rule_reads_do_not_split_a_shape() {
     };
     let pods: [std::sync::Arc<Pod>; 3] =
         [replica("a", "web"), replica("b", "web"), replica("c", "db")];
-    let mut sandbox = sandbox(&state, &pods[0]);
-    let [a, b, c] = pods.each_ref().map(|pod| sandbox.shape_of(pod));
+    let mut snapshot = snapshot(&state, &pods[0]);
+    let [a, b, c] = pods.each_ref().map(|pod| snapshot.class_of(pod));
     assert_eq!(a, b);
     assert_ne!(a, c);
 }
@@ -35,15 +35,15 @@ fn lifting_a_pod_frees_its_room_and_stops_its_repelling() {
     let mut bench = Bench::default();
     bench.see_node(node("n", 1000));
     let resident = bench.see_pod(pod("web-1", 900).apart("web").on("n"));
-    let (mut sandbox, host) = (sandbox(&bench.state, &resident), HostId(0));
-    let shape = sandbox.shape_of(&resident);
-    let small = sandbox.shape_of(&pod("web-2", 100).into());
+    let (mut snapshot, host) = (snapshot(&bench.state, &resident), NodeIndex(0));
+    let class = snapshot.class_of(&resident);
+    let small = snapshot.class_of(&pod("web-2", 100).into());
     assert_eq!(
-        sandbox.check(small, host),
-        Err(Misfit::AntiAffinity { topology_key: HOSTNAME_LABEL.into() })
+        snapshot.check(small, host),
+        Err(FilterFailure::AntiAffinity { topology_key: HOSTNAME_LABEL.into() })
     );
-    sandbox.place(shape, host, -1);
-    assert_eq!(sandbox.fill(small, host, 99), 10);
+    snapshot.place(class, host, -1);
+    assert_eq!(snapshot.fill(small, host, 99), 10);
 }
 
 #[test]
@@ -51,12 +51,12 @@ fn a_new_host_is_an_empty_domain_until_it_is_popped() {
     let mut bench = Bench::default();
     bench.see_node(node("n", 4000));
     let web = bench.see_pod(pod("web-1", 100).spread(HOSTNAME_LABEL, 1).on("n"));
-    let mut sandbox = sandbox(&bench.state, &web);
-    let shape = sandbox.shape_of(&web);
-    assert!(sandbox.fits(shape, HostId(0)));
-    let new = sandbox.add_host(node("new", 4000).into());
-    assert!(!sandbox.fits(shape, HostId(0)));
-    assert_eq!(sandbox.fill(shape, new, 9), 2);
-    sandbox.pop_host();
-    assert_eq!(sandbox.fill(shape, HostId(0), 9), 9);
+    let mut snapshot = snapshot(&bench.state, &web);
+    let class = snapshot.class_of(&web);
+    assert!(snapshot.fits(class, NodeIndex(0)));
+    let new = snapshot.add_host(node("new", 4000).into());
+    assert!(!snapshot.fits(class, NodeIndex(0)));
+    assert_eq!(snapshot.fill(class, new, 9), 2);
+    snapshot.pop_host();
+    assert_eq!(snapshot.fill(class, NodeIndex(0), 9), 9);
 }

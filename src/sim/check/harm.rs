@@ -20,13 +20,13 @@ pub(super) fn of(
 ) -> Option<Harm> {
     // A machine that is about to be reclaimed takes its pods with it whatever is done.
     let is_saveable = |host: &&Host| {
-        world.cloud.machine(&host.node.machine).is_some_and(|m| m.is_member() && !m.doomed)
+        world.cloud.machine(&host.node.machine).is_some_and(|m| m.is_member() && !m.interrupted)
     };
     match action {
         Action::Remove { machines, .. } => {
             let hosts = machines.iter().filter_map(|machine| world.cluster.host_of(machine));
             let hosts: Vec<_> = hosts.filter(is_saveable).collect();
-            let pods = || hosts.iter().flat_map(|host| &host.pods).filter(|p| !p.is_resident());
+            let pods = || hosts.iter().flat_map(|host| &host.pods).filter(|p| !p.is_node_local());
             broken_budget(pods().map(|pod| &**pod), world)
                 .or_else(|| hosts.iter().find_map(|host| killed(host, world, settings, clock_jump)))
         }
@@ -57,7 +57,7 @@ fn killed(
         }
         None => pod.spec.priority >= settings.expendable_pods_priority_cutoff,
     };
-    let pod = host.pods.iter().find(|pod| !pod.is_resident() && matters(pod))?;
+    let pod = host.pods.iter().find(|pod| !pod.is_node_local() && matters(pod))?;
     Some((Invariant::Work, format!("pod {} is still on {}", pod.key, host.node.name)))
 }
 
@@ -79,7 +79,7 @@ pub(super) fn must_stay(pod: &Pod, world: &World, settings: &Settings) -> Option
         && settings.skip_nodes_with_system_pods
         && settings.blocking_system_pod_distruption_timeout.is_none()
         && world.cluster.budgets_of(pod).next().is_none();
-    if pod.is_resident() {
+    if pod.is_node_local() {
         None
     } else if pod.protected_until.is_some_and(|until| world.now() < until) {
         Some("is marked do-not-disrupt")

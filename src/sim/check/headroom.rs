@@ -22,7 +22,7 @@ pub(super) fn buffers<'a>(world: &'a World, settings: &Settings) -> Vec<Buffer<'
         let mut requested = Resources::default();
         for host in world.cluster.hosts().filter(|host| world.is_spot(host) == spot) {
             for pod in &host.pods {
-                if !pod.is_resident() && pod.deleting.is_none() && pod.spec.priority >= cutoff {
+                if !pod.is_node_local() && pod.deleting.is_none() && pod.spec.priority >= cutoff {
                     requested += &pod.spec.requests;
                 }
             }

@@ -107,7 +107,7 @@ pub(super) fn takes_capacity(action: &Action, world: &World) -> bool {
     let mut machines = machines.iter().filter_map(|id| world.cloud.machine(id));
     machines.any(|machine| {
         machine.is_member()
-            && !machine.doomed
+            && !machine.interrupted
             && world.cluster.host_of(&machine.id).is_some_and(|host| host.node.ready)
     })
 }

@@ -23,11 +23,17 @@ pub(super) struct Stated {
 impl Stated {
     pub fn of(intent: Seq, store: &Store) -> Self {
         let mut stated = Self::default();
-        for (id, slot) in store.state.work.slots.iter().filter(|(_, s)| s.order == Some(intent)) {
-            stated.pods.extend(slot.seats.iter().map(|seat| seat.pod.uid.clone()));
-            match slot.purpose {
+        for (id, reservation) in
+            store.state.work.reservations.iter().filter(|(_, s)| s.order == Some(intent))
+        {
+            stated
+                .pods
+                .extend(reservation.planned_pods.iter().map(|planned| planned.pod.uid.clone()));
+            match reservation.purpose {
                 Purpose::GroupMinimum => stated.minimum += 1,
-                Purpose::Headroom => stated.headroom = last_change_read(id.claim, &store.records),
+                Purpose::Headroom => {
+                    stated.headroom = last_change_read(id.proposal, &store.records)
+                }
                 _ => {}
             }
         }

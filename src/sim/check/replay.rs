@@ -1,5 +1,6 @@
 //! The second half of invariant 5: the records alone give the same decisions.
 
+use plimsoll_decide::View;
 use plimsoll_event::Record;
 use plimsoll_model::Seq;
 use plimsoll_state::State;
@@ -15,7 +16,7 @@ pub(super) fn recompute(records: &[Record], known: Seq, wiring: Wiring) -> Resul
     for (basis, journalled) in decisions {
         let unread = &records[state.seq as usize..basis.read as usize];
         unread.iter().for_each(|record| state.apply(record));
-        let events = (wiring.decide)(basis.decider, &state).events;
+        let events = (wiring.decide)(basis.decider, &View::new(state.clone())).events;
         if !events.iter().eq(journalled.iter().map(|record| &record.event)) {
             let Record { seq, at, .. } = journalled[0];
             let detail = format!("the {} decides #{seq} otherwise in a replay", basis.decider);

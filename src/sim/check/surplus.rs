@@ -18,7 +18,7 @@ pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<S
     world.cluster.hosts().find_map(|host| {
         let group = world.group_of(host)?;
         let pods: Vec<&Pod> = (host.pods.iter().map(|pod| &**pod))
-            .filter(|pod| !pod.is_resident())
+            .filter(|pod| !pod.is_node_local())
             .filter(|pod| pod.spec.priority >= settings.expendable_pods_priority_cutoff)
             .collect();
         let why = why_it_is_wanted_gone(host, &pods, world, settings)?;
@@ -39,8 +39,8 @@ fn why_it_is_wanted_gone(
     settings: &Settings,
 ) -> Option<&'static str> {
     let mut used = Resources::default();
-    let residents = host.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_resident());
-    residents.chain(pods.iter().copied()).for_each(|pod| used += &pod.spec.requests);
+    let node_local_pods = host.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_node_local());
+    node_local_pods.chain(pods.iter().copied()).for_each(|pod| used += &pod.spec.requests);
     let share = |name| used.get(name) as f64 / host.node.allocatable.get(name) as f64;
     let is_idle = share("cpu").max(share("memory")) <= settings.scale_down_utilization_threshold;
 
@@ -52,7 +52,7 @@ fn why_it_is_wanted_gone(
     let compacts = downscaler.evictor.enabled && !downscaler.evictor.dry_run;
     if !host.node.ready {
         (is_idle && settings.scale_down_unready_enabled).then_some("it is not ready")
-    } else if host.pods.iter().all(|pod| pod.is_resident()) {
+    } else if host.pods.iter().all(|pod| pod.is_node_local()) {
         (is_idle && downscaler.empty_nodes.enabled).then_some("it is empty")
     } else if is_idle {
         Some("it is under-used and its pods fit elsewhere")
@@ -62,7 +62,7 @@ fn why_it_is_wanted_gone(
 }
 
 fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
-    host.pods.iter().filter(|pod| !pod.is_resident()).all(|pod| {
+    host.pods.iter().filter(|pod| !pod.is_node_local()).all(|pod| {
         harm::must_stay(pod, world, settings).is_none()
             && world.cluster.budgets_of(pod).all(|(_, spare)| spare > 0)
     })

@@ -48,7 +48,7 @@ pub struct SimMachine {
     /// It will never be a ready node.
     pub defective: bool,
     /// Its interruption has been announced.
-    pub doomed: bool,
+    pub interrupted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +149,7 @@ impl Cloud {
         let Some(machine) = self.machine_mut(id).filter(|m| m.life == Life::Running) else {
             return;
         };
-        machine.doomed = true;
+        machine.interrupted = true;
         self.warn(id, NoticeKind::Interruption);
         self.timers.set(self.now + NOTICE, (id.clone(), Due::Reclaim));
     }
@@ -210,7 +210,7 @@ impl Cloud {
             named: !group.names_late,
             price: group.price,
             defective: false,
-            doomed: false,
+            interrupted: false,
         });
         Some(self.machines.len() - 1)
     }

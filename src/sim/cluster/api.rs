@@ -104,7 +104,7 @@ impl Cluster {
         {
             return conflict(format!("the eviction would violate disruption budget {budget}"));
         }
-        self.evictions += u32::from(!pod.is_resident());
+        self.evictions += u32::from(!pod.is_node_local());
         self.terminate(&wanted.key, grace);
         Outcome::Done {}
     }

@@ -207,7 +207,7 @@ impl Cluster {
     pub(super) fn unregister(&mut self, machine: &MachineId) {
         let Some(Host { node, pods, .. }) = self.host_of(machine).cloned() else { return };
         for pod in pods {
-            self.pods_lost += u32::from(!pod.is_resident() && pod.deleting.is_none());
+            self.pods_lost += u32::from(!pod.is_node_local() && pod.deleting.is_none());
             self.drop_pod(&pod.key);
         }
         self.hosts.remove(&node.name);
@@ -254,7 +254,7 @@ impl Cluster {
         let Some(host) = self.host(name).filter(|h| h.unready_since.is_some_and(is_overdue)) else {
             return;
         };
-        for pod in host.pods.clone().iter().filter(|pod| !pod.is_resident()) {
+        for pod in host.pods.clone().iter().filter(|pod| !pod.is_node_local()) {
             self.delete_pod(&pod.key);
         }
     }

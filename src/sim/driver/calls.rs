@@ -32,7 +32,7 @@ impl Driver {
         let (now, timed_out) = (world.now(), self.rng.u8(..100) < self.conditions.timeouts);
         let timeout = || Outcome::Unknown { message: "the call timed out".into() };
         let outcome = if self.settings.dry_run {
-            Outcome::Shadowed {}
+            Outcome::DryRun {}
         } else if self.rng.u8(..100) < self.conditions.throttling {
             Outcome::Failed { failure: Failure::new(FailureClass::Throttled, "too many requests") }
         } else if timed_out && self.rng.bool() {

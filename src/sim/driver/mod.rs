@@ -210,8 +210,10 @@ impl Driver {
 
     fn look(&mut self, index: usize, now: Timestamp) {
         let Some(process) = &mut self.process else { return };
-        let (mind, state) = (&mut process.minds[index], &self.store.state);
-        let decision = (self.checker.wiring.decide)(mind.decider, state);
+        let mind = &mut process.minds[index];
+        let view = self.store.view();
+        let state = view.state();
+        let decision = (self.checker.wiring.decide)(mind.decider, view);
         mind.rests_until = now + pace(mind.decider, state);
         mind.wake = decision.wake.unwrap_or(Timestamp::NEVER);
         mind.is_busy = !decision.events.is_empty();

@@ -1,6 +1,7 @@
 //! The journal as a disk holds it, and what a crash leaves of it.
 
 use fastrand::Rng;
+use plimsoll_decide::View;
 use plimsoll_event::Record;
 use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::{Input, State};
@@ -28,11 +29,14 @@ pub(crate) struct Store {
     /// Where each commit ends. A commit survives whole or not at all.
     commits: Vec<Seq>,
     snapshot: State,
+    /// Of `state`, for every decider that looks before the next record.
+    view: Option<View>,
 }
 
 impl Store {
     /// Returns the records that were added.
     pub fn accept(&mut self, input: Input, clock: Timestamp) -> &[Record] {
+        self.view = None;
         let known = self.records.len();
         self.records.extend(self.state.accept(input, clock));
         if self.records.len() > known {
@@ -41,12 +45,17 @@ impl Store {
         &self.records[known..]
     }
 
+    pub fn view(&mut self) -> &View {
+        self.view.get_or_insert_with(|| View::new(self.state.clone()))
+    }
+
     pub fn sync(&mut self) {
         self.durable = self.state.seq;
     }
 
     /// Rebuilds the state as a new process does: from a stored snapshot and the records after it.
     pub fn recover(&mut self, recovery: Recovery, rng: &mut Rng) -> Result<(), String> {
+        self.view = None;
         let synced = self.commits.partition_point(|end| *end <= self.durable);
         let kept = match recovery {
             Recovery::Whole => self.commits.len(),

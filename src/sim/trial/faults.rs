@@ -118,7 +118,7 @@ fn reclaim(sim: &mut Sim, rng: &mut Rng) -> Option<()> {
     let cloud = &mut sim.world.cloud;
     let spot = cloud.groups().filter(|group| group.group.spot);
     let machines = spot.flat_map(|group| cloud.machines(&group.group.id));
-    let running: Vec<_> = machines.filter(|m| m.life == Life::Running && !m.doomed).collect();
+    let running: Vec<_> = machines.filter(|m| m.life == Life::Running && !m.interrupted).collect();
     let victim = pick(rng, &running)?.id.clone();
     if rng.u8(..4) == 0 {
         cloud.warn(&victim, NoticeKind::Rebalance);

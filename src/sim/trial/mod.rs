@@ -1,7 +1,7 @@
 //! One seed's fault simulation: a random scene, an hour of faults, and then calm until all is still.
 
 mod faults;
-mod scene;
+mod scenario;
 
 use std::{
     collections::BTreeMap,
@@ -29,7 +29,7 @@ impl Trial {
     /// Equal seeds give equal runs, on every machine.
     pub fn run(seed: u64) -> (Self, Result<(), Violation>) {
         let mut rng = Rng::with_seed(seed);
-        let mut trial = Self { sim: scene::random(&mut rng), faults: BTreeMap::new(), rng };
+        let mut trial = Self { sim: scenario::random(&mut rng), faults: BTreeMap::new(), rng };
         let played = catch_unwind(AssertUnwindSafe(|| {
             trial.storm();
             trial.end_the_faults();
@@ -55,7 +55,7 @@ impl Trial {
         while self.sim.now() < end && !self.has_failed() {
             self.sim.run_for(up_to(&mut self.rng, Span::minutes(3)));
             if self.rng.bool() {
-                scene::change_workload(&mut self.sim, &mut self.rng);
+                scenario::change_workload(&mut self.sim, &mut self.rng);
             }
             if let Some(&fault) = pick(&mut self.rng, &kinds) {
                 if self.rng.bool() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_event::*;
 use plimsoll_model::*;
 
-use crate::{Creation, Drain, Request, Seat, Slot, Stage, State};
+use crate::{Creation, Drain, PlannedPod, Proposal, Reservation, Stage, State};
 
 /// A node rests twice as long after each drain that is given up, up to this.
 pub(super) const REST_MAX: Span = Span::minutes(24 * 60);
@@ -19,83 +19,88 @@ impl State {
         }
     }
 
-    pub(super) fn grant(&mut self, claim: Seq) {
-        match self.work.claims.remove(&claim) {
-            Some(Request::Plan(plan)) => {
-                self.open_slots(claim, None, &plan.purchases, &[]);
-                plan.purchases.iter().for_each(|purchase| self.explain(&purchase.pods, None));
+    pub(super) fn grant(&mut self, proposal: Seq) {
+        match self.work.proposals.remove(&proposal) {
+            Some(Proposal::Plan(plan)) => {
+                self.open_reservations(proposal, None, &plan.new_nodes, &[]);
+                plan.new_nodes.iter().for_each(|new_node| self.explain(&new_node.pods, None));
             }
-            Some(Request::Move(proposal)) => {
+            Some(Proposal::Disruption(disruption)) => {
                 let now = self.now;
-                for transfer in
-                    proposal.transfers.iter().filter(|_| proposal.kind == MoveKind::Replacement)
+                for transfer in disruption
+                    .transfers
+                    .iter()
+                    .filter(|_| disruption.kind == DisruptionReason::Replacement)
                 {
                     if let Some(node) = self.cluster.node_mut(&transfer.node) {
                         node.received = Some(now);
                     }
                 }
-                proposal.nodes.iter().for_each(|node| self.open_drain(claim, &proposal, node));
-                self.open_slots(
-                    claim,
-                    Some(proposal.kind),
-                    &proposal.purchases,
-                    &proposal.transfers,
+                disruption
+                    .nodes
+                    .iter()
+                    .for_each(|node| self.open_drain(proposal, &disruption, node));
+                self.open_reservations(
+                    proposal,
+                    Some(disruption.kind),
+                    &disruption.new_nodes,
+                    &disruption.transfers,
                 );
             }
-            Some(Request::Group(spec)) => {
+            Some(Proposal::Group(spec)) => {
                 self.work.creations.insert(spec.name.clone(), Creation { spec, asked: None });
             }
             None => {}
         }
     }
 
-    fn open_slots(
+    fn open_reservations(
         &mut self,
-        claim: Seq,
-        serves: Option<MoveKind>,
-        purchases: &[Purchase],
+        proposal: Seq,
+        serves: Option<DisruptionReason>,
+        new_nodes: &[NewNode],
         transfers: &[Transfer],
     ) {
         let is_moving = self.work.drains.values().any(|drain| !drain.planned.is_empty());
-        let bought = purchases.iter().map(|p| (Some(p.group.clone()), None, p.purpose, &p.pods));
+        let bought = new_nodes.iter().map(|p| (Some(p.group.clone()), None, p.purpose, &p.pods));
         let standing =
             transfers.iter().map(|t| (None, Some(t.node.clone()), Purpose::Pods, &t.pods));
         for (index, (group, node, purpose, pods)) in (0..).zip(bought.chain(standing)) {
-            let seats = (pods.iter().filter_map(|key| self.cluster.pods.get(key)))
-                .map(|pod| Seat {
+            let planned_pods = (pods.iter().filter_map(|key| self.cluster.pods.get(key)))
+                .map(|pod| PlannedPod {
                     pod: pod.clone(),
-                    occupant: serves.is_none().then(|| pod.key.clone()),
+                    taken_by: serves.is_none().then(|| pod.key.clone()),
                 })
                 .collect();
-            let slot = Slot {
+            let reservation = Reservation {
                 group,
                 purpose,
                 serves,
                 order: None,
                 node,
-                seats,
+                planned_pods,
                 progressed: self.now,
                 unpinned: false,
-                shadowed: false,
+                dry_run: false,
                 makes_up: is_moving && purpose == Purpose::Headroom,
             };
-            self.work.slots.insert(SlotId { claim, index }, Arc::new(slot));
+            self.work.reservations.insert(ReservationId { proposal, index }, Arc::new(reservation));
         }
     }
 
-    fn open_drain(&mut self, claim: Seq, proposal: &Move, name: &NodeName) {
+    fn open_drain(&mut self, proposal: Seq, disruption: &Disruption, name: &NodeName) {
         let Some(node) = self.cluster.nodes.get(name).map(|entry| &entry.node) else { return };
         let Some(group) = self.group_of(node) else { return };
-        let seats = proposal
-            .purchases
+        let planned_pods = disruption
+            .new_nodes
             .iter()
             .map(|p| &p.pods)
-            .chain(proposal.transfers.iter().map(|t| &t.pods));
-        let seated: std::collections::BTreeSet<_> = seats.flatten().collect();
+            .chain(disruption.transfers.iter().map(|t| &t.pods));
+        let seated: std::collections::BTreeSet<_> = planned_pods.flatten().collect();
         let planned = self.cluster.pods_on(name).iter().filter(|pod| seated.contains(&pod.key));
         let drain = Drain {
-            claim,
-            kind: proposal.kind,
+            proposal,
+            kind: disruption.kind,
             group: group.group.id.clone(),
             machine: node.machine.clone(),
             stage: Stage::Waiting,
@@ -138,13 +143,16 @@ impl State {
             (node.abandoned, node.rest_until) = (Some((now, before.saturating_add(1))), now + rest);
             node.unneeded_since = None;
         }
-        if *reason != (AbandonReason::Shadowed {})
+        if *reason != (AbandonReason::DryRun {})
             && let Some(group) = self.cloud.group_mut(&drain.group)
         {
             group.last_drain_failed = Some(now);
         }
         if matches!(reason, AbandonReason::PlanMissed { .. }) {
-            let bought = self.work.slots_of(drain.claim).filter_map(|(_, slot)| slot.group.clone());
+            let bought = self
+                .work
+                .reservations_of(drain.proposal)
+                .filter_map(|(_, reservation)| reservation.group.clone());
             for group in bought.collect::<std::collections::BTreeSet<_>>() {
                 let (at, count) = self.work.missed.entry(group).or_default();
                 (*at, *count) = (now, count.saturating_add((*at != now).into()));
@@ -152,29 +160,29 @@ impl State {
         }
     }
 
-    pub(super) fn close_slot(&mut self, id: &SlotId, reason: &SlotEnd) {
+    pub(super) fn close_reservation(&mut self, id: &ReservationId, reason: &ReservationEnd) {
         // Every pod of a filled slot is settled, so no drain depends on it.
-        let slot = match reason {
-            SlotEnd::Filled {} => self.work.slots.remove(id),
-            _ => self.work.drop_slot(id),
+        let reservation = match reason {
+            ReservationEnd::Filled {} => self.work.reservations.remove(id),
+            _ => self.work.drop_reservation(id),
         };
-        if let (Some(group), SlotEnd::DidNotHelp { pods }) =
-            (slot.and_then(|slot| slot.group.clone()), reason)
+        if let (Some(group), ReservationEnd::DidNotHelp { pods }) =
+            (reservation.and_then(|reservation| reservation.group.clone()), reason)
         {
             for key in pods {
                 if let Some(waiting) = self.cluster.unbound.get_mut(key) {
-                    waiting.futile.push(group.clone());
+                    waiting.failed_groups.push(group.clone());
                 }
             }
         }
     }
 
-    pub(super) fn write_off(&mut self, id: &GroupId, machines: &[MachineId], unnamed: u32) {
+    pub(super) fn time_out_machines(&mut self, id: &GroupId, machines: &[MachineId], unnamed: u32) {
         let Some(group) = self.cloud.group_mut(id) else { return };
-        group.unnamed_written_off |= unnamed > 0;
+        group.unnamed_timed_out |= unnamed > 0;
         for machine in machines {
             if let Some(machine) = group.machines.get_mut(machine) {
-                machine.written_off = true;
+                machine.timed_out = true;
             }
         }
         let count = machines.len() + unnamed as usize;

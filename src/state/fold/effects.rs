@@ -24,11 +24,13 @@ impl State {
                 Some(Write { intent: seq, action: action.clone(), answer: None, confirmed: false });
         }
         match action {
-            Action::Grow { group, from, to } => self.order_slots(group, to.saturating_sub(*from)),
+            Action::Grow { group, from, to } => {
+                self.order_reservations(group, to.saturating_sub(*from))
+            }
             Action::Remove { machines, .. } => {
                 for node in self.nodes_of(machines) {
                     self.advance_drain(&node, Stage::Removing);
-                    self.doom(&node, true);
+                    self.set_deleting(&node, true);
                 }
             }
             Action::CreateGroup { spec } => {
@@ -49,13 +51,13 @@ impl State {
             }
             Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. } => {
                 self.advance_drain(node, Stage::Evicting);
-                if let Some(claim) = self.note_eviction(node, &pod.uid, EvictionStatus::Asked) {
+                if let Some(proposal) = self.note_eviction(node, &pod.uid, EvictionStatus::Asked) {
                     let rolled = if let Action::Restart { deployment, .. } = action {
                         Some(deployment)
                     } else {
                         None
                     };
-                    self.work.vacate(claim, &pod.uid, rolled);
+                    self.work.vacate(proposal, &pod.uid, rolled);
                 }
             }
             Action::Cancel { .. } | Action::DeleteGroup { .. } => {}
@@ -71,7 +73,7 @@ impl State {
                     .cluster
                     .pods_on(name)
                     .iter()
-                    .all(|pod| pod.is_resident() || pod.deleting.is_some())
+                    .all(|pod| pod.is_node_local() || pod.deleting.is_some())
         })
     }
 
@@ -79,12 +81,12 @@ impl State {
         let Some(action) = self.work.intents.remove(&intent) else { return };
         let (now, done) = (self.now, *outcome == Outcome::Done {});
         let failure = || match outcome {
-            Outcome::Shadowed {} => AbandonReason::Shadowed {},
+            Outcome::DryRun {} => AbandonReason::DryRun {},
             _ => AbandonReason::CallFailed { message: format!("{action}: {outcome}").into() },
         };
         match &action {
             Action::CreateGroup { spec } => match outcome {
-                Outcome::Done {} | Outcome::Shadowed {} => {}
+                Outcome::Done {} | Outcome::DryRun {} => {}
                 _ => {
                     self.work.creations.remove(&spec.name);
                     self.fail(&GroupId(spec.name.clone()), as_failure(outcome));
@@ -100,9 +102,9 @@ impl State {
                 }
             }
             Action::Bind { node, .. } if done => {
-                self.work.update_slots(
-                    |_, slot| slot.node.as_ref() == Some(node),
-                    |slot| slot.progressed = now,
+                self.work.update_reservations(
+                    |_, reservation| reservation.node.as_ref() == Some(node),
+                    |reservation| reservation.progressed = now,
                 );
             }
             Action::Bind { node, pods } => {
@@ -148,14 +150,14 @@ impl State {
         let answer = match outcome {
             Outcome::Done {} => Answer::Accepted,
             Outcome::Unknown { .. } | Outcome::Inspected { .. } => Answer::Lost,
-            Outcome::Shadowed {} if matches!(action, Action::Grow { .. }) => {
+            Outcome::DryRun {} if matches!(action, Action::Grow { .. }) => {
                 group.write = None;
-                return self.work.update_slots(
-                    |_, slot| slot.order == Some(intent),
-                    |slot| slot.shadowed = true,
+                return self.work.update_reservations(
+                    |_, reservation| reservation.order == Some(intent),
+                    |reservation| reservation.dry_run = true,
                 );
             }
-            Outcome::Shadowed {} | Outcome::Conflict { .. } | Outcome::Failed { .. } => {
+            Outcome::DryRun {} | Outcome::Conflict { .. } | Outcome::Failed { .. } => {
                 (group.write, group.rest_until) = (None, now + REST_AFTER_CONFLICT);
                 match action {
                     Action::Grow { .. } => {}
@@ -236,7 +238,9 @@ impl State {
     ) {
         match action {
             Action::Grow { .. } => {
-                self.work.drop_slots(|_, slot| slot.order == Some(intent) && slot.node.is_none());
+                self.work.drop_reservations(|_, reservation| {
+                    reservation.order == Some(intent) && reservation.node.is_none()
+                });
                 if let Some(failure) = failure {
                     self.fail(group, failure);
                 }
@@ -244,7 +248,7 @@ impl State {
             Action::Remove { machines, .. } => {
                 let lasting = failure.filter(|failure| failure.class != FailureClass::Throttled);
                 for node in self.nodes_of(machines) {
-                    self.doom(&node, false);
+                    self.set_deleting(&node, false);
                     let Some(drain) = self.work.drain_mut(&node) else { continue };
                     (drain.stage, drain.inspection) = (Stage::Evicting, None);
                     drain.failure = lasting
@@ -256,16 +260,14 @@ impl State {
         }
     }
 
-    fn order_slots(&mut self, group: &GroupId, count: u32) {
-        let unordered = self
-            .work
-            .slots
-            .iter()
-            .filter(|(_, slot)| slot.order.is_none() && slot.group.as_ref() == Some(group));
+    fn order_reservations(&mut self, group: &GroupId, count: u32) {
+        let unordered = self.work.reservations.iter().filter(|(_, reservation)| {
+            reservation.order.is_none() && reservation.group.as_ref() == Some(group)
+        });
         let (seq, now) = (self.seq, self.now);
         for id in unordered.map(|(id, _)| *id).take(count as usize).collect::<Vec<_>>() {
-            if let Some(slot) = self.work.slot_mut(&id) {
-                (slot.order, slot.progressed) = (Some(seq), now);
+            if let Some(reservation) = self.work.reservation_mut(&id) {
+                (reservation.order, reservation.progressed) = (Some(seq), now);
             }
         }
     }
@@ -287,15 +289,17 @@ impl State {
         }
     }
 
-    fn doom(&mut self, node: &NodeName, doomed: bool) {
+    fn set_deleting(&mut self, node: &NodeName, deleting: bool) {
         if let Some(node) = self.cluster.node_mut(node) {
-            node.doomed = doomed;
+            node.deleting = deleting;
         }
     }
 
     fn unpin(&mut self, node: &NodeName) {
-        self.work
-            .update_slots(|_, slot| slot.node.as_ref() == Some(node), |slot| slot.unpinned = true);
+        self.work.update_reservations(
+            |_, reservation| reservation.node.as_ref() == Some(node),
+            |reservation| reservation.unpinned = true,
+        );
     }
 
     fn note_marking(&mut self, node: &NodeName, marking: Marking) {
@@ -313,7 +317,7 @@ impl State {
             drain.progressed = now;
         }
         drain.evictions.insert(pod.clone(), Eviction { at: now, status });
-        Some(drain.claim)
+        Some(drain.proposal)
     }
 
     fn fail_drain(&mut self, node: &NodeName, reason: AbandonReason) {

@@ -17,8 +17,10 @@ impl State {
         self.work.intents.clear();
         // A standby's copy can end before an order that was placed, so what was only planned or
         // granted is planned again from what the cloud shows.
-        self.work.claims.clear();
-        self.work.drop_slots(|_, slot| slot.group.is_some() && slot.order.is_none());
+        self.work.proposals.clear();
+        self.work.drop_reservations(|_, reservation| {
+            reservation.group.is_some() && reservation.order.is_none()
+        });
         for id in self.cloud.groups.clone().keys() {
             if let Some(write) = self.cloud.group_mut(id).and_then(|group| group.write.as_mut()) {
                 write.answer.get_or_insert((Answer::Orphaned, now));
@@ -60,9 +62,9 @@ impl State {
                 != (node.ready, &node.taints, &node.allocatable)
         }) {
             let now = self.now;
-            self.work.update_slots(
-                |_, slot| slot.node.as_ref() == Some(&node.name),
-                |slot| slot.progressed = now,
+            self.work.update_reservations(
+                |_, reservation| reservation.node.as_ref() == Some(&node.name),
+                |reservation| reservation.progressed = now,
             );
         }
     }
@@ -75,7 +77,7 @@ impl State {
             machine.since = now;
         }
         self.work.drains.remove(name);
-        self.work.drop_slots(|_, slot| slot.node.as_ref() == Some(name));
+        self.work.drop_reservations(|_, reservation| reservation.node.as_ref() == Some(name));
     }
 
     /// Once a machine and its node are both known, the node answers the oldest order still open.
@@ -87,28 +89,30 @@ impl State {
         let now = self.now;
         let Some(group) = self.cloud.group_of_mut(machine) else { return };
         if let Some(machine) = group.machines.get_mut(machine) {
-            (machine.joined, machine.written_off) = (true, false);
+            (machine.joined, machine.timed_out) = (true, false);
         }
         if group.group.spot {
             remember(&mut group.launches, now);
         }
         let group = Some(&group.group.id);
-        let open = self.work.slots.iter().find(|(_, slot)| {
-            slot.node.is_none()
-                && slot.group.as_ref() == group
-                && slot.order.is_some_and(|order| order < node.seen)
+        let open = self.work.reservations.iter().find(|(_, reservation)| {
+            reservation.node.is_none()
+                && reservation.group.as_ref() == group
+                && reservation.order.is_some_and(|order| order < node.seen)
         });
-        let Some((id, purpose)) = open.map(|(id, slot)| (*id, slot.purpose)) else { return };
+        let Some((id, purpose)) = open.map(|(id, reservation)| (*id, reservation.purpose)) else {
+            return;
+        };
         if let Some(node) =
             self.cluster.node_mut(&node.node.name).filter(|node| node.bought.is_none())
-            && let Some(slot) = self.work.slot_mut(&id)
+            && let Some(reservation) = self.work.reservation_mut(&id)
         {
             node.bought = Some((id, purpose));
             // Emptying it again would only start the same round anew.
-            if slot.makes_up {
+            if reservation.makes_up {
                 node.undisturbed_until = now + super::decisions::REST_MAX;
             }
-            (slot.node, slot.progressed) = (Some(node.node.name.clone()), now);
+            (reservation.node, reservation.progressed) = (Some(node.node.name.clone()), now);
         }
     }
 
@@ -141,14 +145,13 @@ impl State {
         }
         let Some(group) = self.cloud.group_mut(id) else { return };
         if target > group.target {
-            (group.unnamed_since, group.unnamed_written_off) = (None, false);
+            (group.unnamed_since, group.unnamed_timed_out) = (None, false);
         }
         (group.target, group.shortfall) = (target, shortfall.cloned());
         group.reconcile(now);
-        if let Some(failure) =
-            shortfall.filter(|_| group.unnamed() > 0 && !group.unnamed_written_off)
+        if let Some(failure) = shortfall.filter(|_| group.unnamed() > 0 && !group.unnamed_timed_out)
         {
-            group.unnamed_written_off = true;
+            group.unnamed_timed_out = true;
             self.fail(id, failure.clone());
         }
     }
@@ -161,7 +164,9 @@ impl State {
             .filter(|entry| entry.group.as_ref() == Some(id))
             .for_each(|entry| self.note_group(&entry.node));
         self.work.missed.remove(id);
-        self.work.drop_slots(|_, slot| slot.group.as_ref() == Some(id) && slot.node.is_none());
+        self.work.drop_reservations(|_, reservation| {
+            reservation.group.as_ref() == Some(id) && reservation.node.is_none()
+        });
         super::retain(&mut self.work.drains, |drain| drain.group != *id);
     }
 

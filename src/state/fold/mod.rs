@@ -10,7 +10,7 @@ use std::sync::Arc;
 use plimsoll_event::*;
 use plimsoll_model::*;
 
-use super::{Link, Request, State};
+use super::{Link, Proposal, State};
 
 impl State {
     pub fn apply(&mut self, record: &Record) {
@@ -29,7 +29,7 @@ impl State {
 
             Event::PodSeen { pod } => {
                 if self.cluster.put_pod(pod, now) {
-                    self.work.seat_successor(pod, now);
+                    self.work.assign_successor(pod, now);
                 }
             }
             Event::PodGone { pod } => self.cluster.drop_pod(pod),
@@ -67,10 +67,10 @@ impl State {
             Event::CloudLost { message } => self.cloud.link = Link::Lost(message.clone()),
 
             Event::Planned { plan } => {
-                drop(self.work.claims.insert(seq, Request::Plan(plan.clone())))
+                drop(self.work.proposals.insert(seq, Proposal::Plan(plan.clone())))
             }
             Event::GroupWanted { spec } => {
-                drop(self.work.claims.insert(seq, Request::Group(spec.clone())))
+                drop(self.work.proposals.insert(seq, Proposal::Group(spec.clone())))
             }
             Event::PodsWaiting { pods, reason } => self.explain(pods, Some(reason)),
 
@@ -85,15 +85,18 @@ impl State {
                     (node.unneeded_since, node.kept) = (None, Some(reason.clone()));
                 }
             }
-            Event::MoveProposed { proposal } => {
-                self.work.claims.insert(seq, Request::Move(proposal.clone()));
-                if matches!(proposal.kind, MoveKind::Compaction | MoveKind::Replacement) {
+            Event::DisruptionProposed { disruption } => {
+                self.work.proposals.insert(seq, Proposal::Disruption(disruption.clone()));
+                if matches!(
+                    disruption.kind,
+                    DisruptionReason::Compaction | DisruptionReason::Replacement
+                ) {
                     (self.work.compacted, self.work.compacting) = (Some(now), true);
                 }
             }
-            Event::MoveSuggested { proposal } => {
+            Event::DisruptionSuggested { disruption } => {
                 (self.work.compacted, self.work.compacting) = (Some(now), false);
-                self.work.suggested.clone_from(&proposal.nodes);
+                self.work.suggested.clone_from(&disruption.nodes);
             }
             Event::CompactionPassed {} => {
                 (self.work.compacted, self.work.compacting) = (Some(now), false)
@@ -101,12 +104,14 @@ impl State {
             Event::NodeDrained { node } => self.advance_drain(node, super::Stage::Drained),
             Event::DrainAbandoned { node, reason } => self.abandon_drain(node, reason),
 
-            Event::ClaimGranted { claim } => self.grant(*claim),
-            Event::ClaimRefused { claim, .. } => {
-                self.work.claims.remove(claim);
+            Event::ProposalGranted { proposal } => self.grant(*proposal),
+            Event::ProposalRefused { proposal, .. } => {
+                self.work.proposals.remove(proposal);
                 self.work.refused = Some(now);
             }
-            Event::SlotClosed { slot, reason } => self.close_slot(slot, reason),
+            Event::ReservationClosed { reservation, reason } => {
+                self.close_reservation(reservation, reason)
+            }
             Event::TemplateLearned { group, template } => {
                 let read = record.basis.map_or(seq, |basis| basis.read);
                 if let Some(group) =
@@ -116,7 +121,7 @@ impl State {
                 }
             }
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
-                self.write_off(group, machines, *unnamed)
+                self.time_out_machines(group, machines, *unnamed)
             }
             Event::RemovalLapsed { group, machines } => self.lapse(group, machines),
             Event::Halted { .. } => self.halt(),

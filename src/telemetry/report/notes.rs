@@ -87,14 +87,12 @@ impl Notes {
                     "Scale-up: group {group} size set to {to} instead of {from} (max: {max})"
                 );
                 self.on_cluster(Normal, "ScaledUpGroup", &message);
-                let slots = state
-                    .work
-                    .slots
-                    .values()
-                    .filter(|slot| slot.order == Some(intent) && slot.serves.is_none());
-                let pods = slots
-                    .flat_map(|slot| &slot.seats)
-                    .filter_map(|seat| state.cluster.pods.get(&seat.pod.key));
+                let reservations = state.work.reservations.values().filter(|reservation| {
+                    reservation.order == Some(intent) && reservation.serves.is_none()
+                });
+                let pods = reservations
+                    .flat_map(|reservation| &reservation.planned_pods)
+                    .filter_map(|planned| state.cluster.pods.get(&planned.pod.key));
                 let message =
                     format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
                 self.on_pods(pods.map(|pod| &**pod), "TriggeredScaleUp", &message);
@@ -107,7 +105,7 @@ impl Notes {
                     "marked the node as toBeDeleted/unschedulable",
                 );
                 match state.work.drains.get(node).map(|drain| drain.kind) {
-                    Some(MoveKind::Empty) => {
+                    Some(DisruptionReason::Empty) => {
                         self.on_cluster(
                             Normal,
                             "ScaleDownEmpty",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_decide::{Census, Condition, GroupView, NodeView};
+use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView};
 use plimsoll_event::Backoff;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
@@ -26,13 +26,13 @@ pub struct NodeCounts {
 }
 
 impl NodeCounts {
-    pub fn of(census: &Census, group: Option<&GroupView>) -> Self {
+    pub fn of(status: &ClusterStatus, group: Option<&GroupView>) -> Self {
         let mut counts = Self::default();
         match group {
-            Some(group) => group.nodes.iter().for_each(|&index| counts.add(&census.nodes[index])),
-            None => census.nodes.iter().for_each(|view| counts.add(view)),
+            Some(group) => group.nodes.iter().for_each(|&index| counts.add(&status.nodes[index])),
+            None => status.nodes.iter().for_each(|view| counts.add(view)),
         }
-        for group in group.map_or(&census.groups[..], std::slice::from_ref) {
+        for group in group.map_or(&status.groups[..], std::slice::from_ref) {
             counts.unregistered += group.unregistered;
             counts.long_unregistered += group.long_unregistered;
             counts.upcoming = counts.upcoming.saturating_add(group.upcoming);
@@ -80,30 +80,35 @@ pub struct History(BTreeMap<(Option<GroupId>, &'static str), (Value, String)>);
 
 impl History {
     pub fn render(&mut self, state: &State, now: jiff::Timestamp) -> String {
-        let mut status = json!({"time": go_time(now), "autoscalerStatus": "Initializing"});
+        let mut document = json!({"time": go_time(now), "autoscalerStatus": "Initializing"});
         if state.cluster.link != Link::Unread && state.cloud.link != Link::Unread {
-            let (census, stamp) = (Census::of(state), format!("{now:.0}"));
+            let (status, stamp) = (ClusterStatus::of(state), format!("{now:.0}"));
             self.0
-                .retain(|(group, _), _| group.as_ref().is_none_or(|id| census.group(id).is_some()));
-            status["autoscalerStatus"] = "Running".into();
-            status["clusterWide"] = self.conditions(&census, None, &stamp);
+                .retain(|(group, _), _| group.as_ref().is_none_or(|id| status.group(id).is_some()));
+            document["autoscalerStatus"] = "Running".into();
+            document["clusterWide"] = self.conditions(&status, None, &stamp);
             let groups =
-                census.groups.iter().map(|group| self.conditions(&census, Some(group), &stamp));
-            status["nodeGroups"] = groups.collect();
+                status.groups.iter().map(|group| self.conditions(&status, Some(group), &stamp));
+            document["nodeGroups"] = groups.collect();
         }
         for (source, link) in [("cloud", &state.cloud.link), ("cluster", &state.cluster.link)] {
             if let Link::Lost(why) = link {
-                status["message"] = format!("the {source} cannot be read: {why}").into();
+                document["message"] = format!("the {source} cannot be read: {why}").into();
             }
         }
-        serde_saphyr::to_string(&status).unwrap_or_else(|_| status.to_string())
+        serde_saphyr::to_string(&document).unwrap_or_else(|_| document.to_string())
     }
 
-    fn conditions(&mut self, census: &Census, group: Option<&GroupView>, now: &str) -> Value {
-        let counts = NodeCounts::of(census, group);
+    fn conditions(
+        &mut self,
+        status: &ClusterStatus,
+        group: Option<&GroupView>,
+        now: &str,
+    ) -> Value {
+        let counts = NodeCounts::of(status, group);
         let healthy =
-            group.map_or(!census.state.halted, |group| census.group_outage(group).is_none());
-        let backoff = group.and_then(|group| census.backoff(group));
+            group.map_or(!status.state.halted, |group| status.group_outage(group).is_none());
+        let backoff = group.and_then(|group| status.backoff(group));
         let scale_up = match backoff {
             _ if group.is_some() && !healthy => "Unhealthy",
             Some(_) => "Backoff",

@@ -83,7 +83,7 @@ fn a_long_order_is_placed_in_parts() {
     case.add(big("web", 5));
     case.run_minutes(5);
     let sizes = case.events().filter_map(|event| {
-        if let Event::Planned { plan } = event { Some(plan.purchases.len()) } else { None }
+        if let Event::Planned { plan } = event { Some(plan.new_nodes.len()) } else { None }
     });
     assert_eq!(sizes.collect::<Vec<_>>(), [2, 2, 1]);
 }
@@ -113,7 +113,7 @@ fn some_pending_pods_buy_nothing_and_say_why() {
         (
             &|pod| pod.unmodelled = Some(claims.clone()),
             &|_| {},
-            WaitReason::Unplaceable(Misfit::Unmodelled { what: claims.clone() }),
+            WaitReason::Unplaceable(FilterFailure::Unmodelled { what: claims.clone() }),
         ),
     ];
     for (pod, settings, reason) in rows {
@@ -247,7 +247,10 @@ fn a_node_that_is_ready_before_its_hold_is_left_to_the_scheduler() {
 
 #[test]
 fn a_large_burst_is_planned_without_waiting_for_the_schedulers_every_verdict() {
-    use plimsoll::{decide::decide, state::Input};
+    use plimsoll::{
+        decide::{View, decide},
+        state::Input,
+    };
     let machines_for = |unschedulable: u32, priority_of_rest: i32| {
         let mut case = Case::new([SimGroup::new("w", 0..=99)]);
         case.run_minutes(1);
@@ -268,9 +271,9 @@ fn a_large_burst_is_planned_without_waiting_for_the_schedulers_every_verdict() {
         });
         state.accept(Input::Events(Actor::PodWatcher, seen.collect()), now);
         state.accept(Input::Events(Actor::Daemon, vec![Event::Tick {}]), now + Span::millis(300));
-        let mut events = decide(Decider::Estimator, &state).events.into_iter();
+        let mut events = decide(Decider::Estimator, &View::new(state.clone())).events.into_iter();
         events.find_map(|event| {
-            if let Event::Planned { plan } = event { Some(plan.purchases.len()) } else { None }
+            if let Event::Planned { plan } = event { Some(plan.new_nodes.len()) } else { None }
         })
     };
     assert_eq!(

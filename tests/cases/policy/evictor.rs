@@ -20,8 +20,10 @@ fn its_switches_and_waits_decide_when_a_node_is_emptied() {
     let minutes = |keys: &str| {
         let mut case = two_half_empty_nodes(keys);
         case.run_minutes(60);
-        let suggested =
-            case.events().filter(|event| matches!(event, Event::MoveSuggested { .. })).count();
+        let suggested = case
+            .events()
+            .filter(|event| matches!(event, Event::DisruptionSuggested { .. }))
+            .count();
         (minutes_to_removal(&case), suggested)
     };
     check(

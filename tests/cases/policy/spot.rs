@@ -58,9 +58,9 @@ fn after_two_reclaims(keys: &str) -> Case {
     let mut case = Case::with(groups(), spot(&format!("enabled: true, {keys}")));
     case.add(big("batch", 6).tolerate(SPOT));
     case.run_minutes(5);
-    let doomed: Vec<_> =
+    let interrupted: Vec<_> =
         case.world.cloud.machines("spot").take(2).map(|machine| machine.id.clone()).collect();
-    doomed.iter().for_each(|machine| case.world.cloud.reclaim(machine));
+    interrupted.iter().for_each(|machine| case.world.cloud.reclaim(machine));
     case
 }
 
@@ -126,8 +126,8 @@ fn an_interrupted_node_whose_drain_fails_is_tried_again_without_another_purchase
     let mut case = Case::with([slow], spot("enabled: true"));
     case.fill("spot", 1, 1, &big("batch", 0).tolerate(SPOT));
     case.run_minutes(1);
-    let doomed = case.world.cloud.machines("spot").next().unwrap().id.clone();
-    case.world.cloud.reclaim(&doomed);
+    let interrupted = case.world.cloud.machines("spot").next().unwrap().id.clone();
+    case.world.cloud.reclaim(&interrupted);
     case.run_to_intent(Span::secs(15), |action| matches!(action, Action::Grow { .. }));
     case.run_for(Span::secs(1));
     case.conditions().throttling = 100;
@@ -135,7 +135,7 @@ fn an_interrupted_node_whose_drain_fails_is_tried_again_without_another_purchase
     case.conditions().throttling = 0;
     case.run_minutes(10);
     assert_eq!(
-        (case.moves(MoveKind::Interruption), case.bought("spot"), case.pending()),
+        (case.moves(DisruptionReason::Interruption), case.bought("spot"), case.pending()),
         (2, 1, 0)
     );
 }

@@ -28,7 +28,7 @@ pub struct NodeView<'a> {
     pub group: Option<usize>,
     pub condition: Condition,
     /// We bought it, and have given up waiting for it to become ready.
-    pub stillborn: bool,
+    pub startup_timed_out: bool,
     /// The cloud has said that it is about to take the machine away.
     pub interrupted: bool,
 }
@@ -63,7 +63,7 @@ pub struct GroupView<'a> {
     all_joined: bool,
 }
 
-pub struct Census<'a> {
+pub struct ClusterStatus<'a> {
     pub state: &'a State,
     /// In the order of their names.
     pub nodes: Vec<NodeView<'a>>,
@@ -71,18 +71,18 @@ pub struct Census<'a> {
     pub groups: Vec<GroupView<'a>>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> ClusterStatus<'a> {
     pub fn of(state: &'a State) -> Self {
         let groups =
             state.cloud.groups.values().map(|group| GroupView::new(group, &state.settings));
-        let mut census = Self {
+        let mut status = Self {
             state,
             nodes: Vec::with_capacity(state.cluster.nodes.len()),
             groups: groups.collect(),
         };
         // Nearly all machines have nothing to say of their node, and are not looked up for it.
         let mut troubled = FxHashMap::default();
-        for group in &mut census.groups {
+        for group in &mut status.groups {
             for (id, machine) in &group.state.machines {
                 group.members += u32::from(!machine.is_leaving());
                 group.all_joined &= machine.joined;
@@ -92,17 +92,19 @@ impl<'a> Census<'a> {
             }
         }
         for entry in state.cluster.nodes.values() {
-            census.add_node(entry, troubled.get(&entry.node.machine).copied());
+            status.add_node(entry, troubled.get(&entry.node.machine).copied());
         }
-        for slot in state.work.slots.values().filter(|slot| slot.node.is_none()) {
-            if let Some(group) = slot.group.as_ref().and_then(|id| census.group_index(id)) {
-                census.groups[group].unordered += u32::from(slot.order.is_none());
-                census.groups[group].upcoming += u32::from(slot.shadowed);
+        for reservation in
+            state.work.reservations.values().filter(|reservation| reservation.node.is_none())
+        {
+            if let Some(group) = reservation.group.as_ref().and_then(|id| status.group_index(id)) {
+                status.groups[group].unordered += u32::from(reservation.order.is_none());
+                status.groups[group].upcoming += u32::from(reservation.dry_run);
             }
         }
-        for group in &mut census.groups {
+        for group in &mut status.groups {
             group.count_machines(state);
-            let sample = template::sample(state, group, &census.nodes);
+            let sample = template::sample(state, group, &status.nodes);
             group.sampled = sample.is_some();
             let known = || {
                 group
@@ -114,7 +116,7 @@ impl<'a> Census<'a> {
             group.template = sample.map(Arc::new).or_else(known);
             group.price = group_price(state, group.state);
         }
-        census
+        status
     }
 
     fn add_node(&mut self, entry: &'a NodeState, machine: Option<&MachineRecord>) {
@@ -124,7 +126,7 @@ impl<'a> Census<'a> {
         let owner = group.map(|index| self.groups[index].state);
         let young =
             state.now < entry.born() + startup_time(&state.settings, owner.map(|g| &*g.group));
-        let condition = if entry.doomed || machine.is_some_and(|machine| machine.is_leaving()) {
+        let condition = if entry.deleting || machine.is_some_and(|machine| machine.is_leaving()) {
             Condition::Leaving
         } else if node.marks.suspended {
             Condition::Suspended
@@ -140,11 +142,18 @@ impl<'a> Census<'a> {
         if let Some(group) = group {
             self.groups[group].nodes.push(self.nodes.len());
         }
-        let stillborn =
-            condition == Condition::Unready && machine.is_some_and(|machine| machine.written_off);
+        let startup_timed_out =
+            condition == Condition::Unready && machine.is_some_and(|machine| machine.timed_out);
         let interrupted =
             machine.is_some_and(|machine| machine.notice == Some(NoticeKind::Interruption));
-        self.nodes.push(NodeView { state: entry, node, group, condition, stillborn, interrupted });
+        self.nodes.push(NodeView {
+            state: entry,
+            node,
+            group,
+            condition,
+            startup_timed_out,
+            interrupted,
+        });
     }
 
     pub fn group_index(&self, id: &GroupId) -> Option<usize> {
@@ -202,11 +211,16 @@ impl<'a> Census<'a> {
 
     /// The backoff in force on a group, or on a wider scope that covers it.
     pub fn backoff(&self, group: &GroupView<'_>) -> Option<(Scope, &'a Backoff)> {
-        super::market::scopes(self, group).into_iter().chain([Scope::Project]).find_map(|scope| {
-            let backoff =
-                self.state.backoffs.get(&scope).filter(|backoff| self.state.now < backoff.until)?;
-            Some((scope, backoff))
-        })
+        super::expansion::scopes(self, group).into_iter().chain([Scope::Project]).find_map(
+            |scope| {
+                let backoff = self
+                    .state
+                    .backoffs
+                    .get(&scope)
+                    .filter(|backoff| self.state.now < backoff.until)?;
+                Some((scope, backoff))
+            },
+        )
     }
 
     /// Whether a drain, ours or another's, keeps new pods off the node.
@@ -230,9 +244,9 @@ impl NodeView<'_> {
     /// A node that never worked says nothing of those that run pods, and a halt would keep it.
     fn is_failing(&self, state: &State) -> bool {
         let is_unused =
-            || state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_resident());
+            || state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_node_local());
         self.condition == Condition::Unready
-            && !self.stillborn
+            && !self.startup_timed_out
             && !(self.state.never_ready && is_unused())
     }
 }
@@ -278,7 +292,7 @@ impl<'a> GroupView<'a> {
         let unnamed = self.state.target.saturating_sub(self.members);
         let ordered = self.state.unconfirmed().saturating_add(self.unordered + self.upcoming);
         self.size = self.members.saturating_add(unnamed).saturating_add(ordered);
-        let awaited = if self.state.unnamed_written_off { 0 } else { unnamed };
+        let awaited = if self.state.unnamed_timed_out { 0 } else { unnamed };
         self.upcoming = self.unregistered.saturating_add(awaited).saturating_add(ordered);
     }
 

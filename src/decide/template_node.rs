@@ -3,35 +3,35 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_fit as fit;
-use plimsoll_fit::{HostId, Sandbox};
+use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::*;
 use plimsoll_state::State;
 
-use super::{Census, GroupView, template::daemon_set_of};
+use super::{ClusterStatus, GroupView, template::daemon_set_of};
 
 #[derive(Clone)]
-pub struct Blueprint {
+pub struct TemplateNode {
     pub node: Node,
-    residents: Vec<Arc<Pod>>,
+    node_local_pods: Vec<Arc<Pod>>,
     attach_limits: Arc<BTreeMap<Text, u32>>,
 }
 
-impl Blueprint {
-    pub fn of_group(census: &Census<'_>, group: &GroupView<'_>) -> Option<Self> {
-        let mut blueprint = Self::new(census.state, group.template.as_ref()?);
+impl TemplateNode {
+    pub fn of_group(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Self> {
+        let mut template_node = Self::new(status.state, group.template.as_ref()?);
         if let (Some(next), Some(sampled)) =
-            (next_zone(census, group), blueprint.node.labels.get(ZONE_LABEL))
+            (next_zone(status, group), template_node.node.labels.get(ZONE_LABEL))
         {
             // CSI drivers repeat the zone under keys of their own.
-            let zonal = blueprint
+            let zonal = template_node
                 .node
                 .labels
                 .iter()
                 .filter(|(key, value)| *value == sampled && key.ends_with("zone"));
-            blueprint.node.labels =
-                blueprint.node.labels.with(zonal.map(|(key, _)| (key.clone(), next.clone())));
+            template_node.node.labels =
+                template_node.node.labels.with(zonal.map(|(key, _)| (key.clone(), next.clone())));
         }
-        Some(blueprint)
+        Some(template_node)
     }
 
     pub fn new(state: &State, template: &Template) -> Self {
@@ -44,7 +44,7 @@ impl Blueprint {
             ..Default::default()
         };
         let statics =
-            template.residents.iter().filter(|seen| seen.daemon_set.is_none()).map(|seen| {
+            template.node_local_pods.iter().filter(|seen| seen.daemon_set.is_none()).map(|seen| {
                 let spec = PodSpec {
                     requests: seen.requests.clone(),
                     host_ports: seen.host_ports.clone(),
@@ -52,8 +52,9 @@ impl Blueprint {
                 };
                 Arc::new(Pod { spec: spec.into(), ..Default::default() })
             });
-        let residents = statics.chain(daemons(state, &node, &template.residents)).collect();
-        Self { node, residents, attach_limits: Arc::new(template.attach_limits.clone()) }
+        let node_local_pods =
+            statics.chain(daemons(state, &node, &template.node_local_pods)).collect();
+        Self { node, node_local_pods, attach_limits: Arc::new(template.attach_limits.clone()) }
     }
 
     pub fn attach_limit(&self, driver: &Text) -> Option<u32> {
@@ -63,47 +64,51 @@ impl Blueprint {
     /// What its residents leave.
     pub fn free(&self) -> Resources {
         let mut free = self.node.allocatable.clone();
-        self.residents.iter().for_each(|pod| free -= &pod.spec.requests);
+        self.node_local_pods.iter().for_each(|pod| free -= &pod.spec.requests);
         free
     }
 
-    pub fn raise(&self, sandbox: &mut Sandbox<'_>) -> HostId {
+    pub fn add_node(&self, snapshot: &mut ClusterSnapshot<'_>) -> NodeIndex {
         // No real node has a space in its name.
-        let name = format!("new {}", sandbox.hosts().next_back().map_or(0, |last| last.0 + 1));
+        let name = format!("new {}", snapshot.hosts().next_back().map_or(0, |last| last.0 + 1));
         let labels = self.node.labels.with([(HOSTNAME_LABEL, name.as_str())]);
         let host =
-            sandbox.add_host(Arc::new(Node { name: name.into(), labels, ..self.node.clone() }));
-        sandbox.assume_attach_limits(host, self.attach_limits.clone());
-        self.residents.iter().for_each(|pod| lodge(sandbox, host, pod));
+            snapshot.add_host(Arc::new(Node { name: name.into(), labels, ..self.node.clone() }));
+        snapshot.assume_attach_limits(host, self.attach_limits.clone());
+        self.node_local_pods.iter().for_each(|pod| add_daemon_pod(snapshot, host, pod));
         host
     }
 }
 
 /// A group's next node, and the pods that it will be born with.
-pub fn next_node(census: &Census<'_>, group: &GroupView<'_>) -> Option<(Node, Vec<Arc<Pod>>)> {
-    Blueprint::of_group(census, group).map(|blueprint| (blueprint.node, blueprint.residents))
+pub fn next_node(
+    status: &ClusterStatus<'_>,
+    group: &GroupView<'_>,
+) -> Option<(Node, Vec<Arc<Pod>>)> {
+    TemplateNode::of_group(status, group)
+        .map(|template_node| (template_node.node, template_node.node_local_pods))
 }
 
 /// Sets room aside on a new node for the DaemonSets' pods that have not reached it yet.
 pub fn reserve_daemons(
     state: &State,
-    sandbox: &mut Sandbox<'_>,
-    host: HostId,
+    snapshot: &mut ClusterSnapshot<'_>,
+    host: NodeIndex,
     template: Option<&Template>,
 ) {
-    let node = sandbox.node(host).clone();
+    let node = snapshot.node(host).clone();
     let present: Vec<_> =
         state.cluster.pods_on(&node.name).iter().filter_map(|pod| daemon_set_of(pod)).collect();
-    let seen = template.map_or(&[][..], |template| &template.residents);
+    let seen = template.map_or(&[][..], |template| &template.node_local_pods);
     for pod in daemons(state, &node, seen).filter(|pod| !present.contains(&pod.key)) {
-        lodge(sandbox, host, &pod);
+        add_daemon_pod(snapshot, host, &pod);
     }
 }
 
-fn lodge(sandbox: &mut Sandbox<'_>, host: HostId, pod: &Arc<Pod>) {
-    let shape = sandbox.shape_of(pod);
-    if sandbox.has_room(shape, host) {
-        sandbox.place(shape, host, 1);
+fn add_daemon_pod(snapshot: &mut ClusterSnapshot<'_>, host: NodeIndex, pod: &Arc<Pod>) {
+    let class = snapshot.class_of(pod);
+    if snapshot.has_room(class, host) {
+        snapshot.place(class, host, 1);
     }
 }
 
@@ -111,12 +116,12 @@ fn lodge(sandbox: &mut Sandbox<'_>, host: HostId, pod: &Arc<Pod>) {
 fn daemons<'a>(
     state: &'a State,
     node: &'a Node,
-    seen: &'a [Resident],
+    seen: &'a [NodeLocalPod],
 ) -> impl Iterator<Item = Arc<Pod>> {
     state.cluster.objects_of(Kind::DaemonSet, None).filter_map(|(key, object)| {
         let Object::DaemonSet(set) = object else { return None };
         let mut spec = fit::admits(node, &set.spec).then(|| set.spec.clone())?;
-        let real = seen.iter().find(|resident| resident.daemon_set.as_ref() == Some(key));
+        let real = seen.iter().find(|pod| pod.daemon_set.as_ref() == Some(key));
         if let Some(real) = real.filter(|real| !spec.requests.holds(&real.requests)) {
             let mut larger = PodSpec::clone(&spec);
             larger.requests.raise_to(&real.requests);
@@ -132,20 +137,20 @@ fn daemons<'a>(
 }
 
 /// Clouds even out a group that spans zones, so its next machine lands in the emptiest.
-fn next_zone(census: &Census<'_>, group: &GroupView<'_>) -> Option<Text> {
+fn next_zone(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Text> {
     let zones = Some(&group.state.group.zones).filter(|zones| zones.len() > 1)?;
     let nodes_in = |zone: &&Text| {
         group
             .nodes
             .iter()
-            .filter(|&&node| census.nodes[node].node.labels.get(ZONE_LABEL) == Some(zone))
+            .filter(|&&node| status.nodes[node].node.labels.get(ZONE_LABEL) == Some(zone))
             .count()
     };
     zones.iter().min_by_key(nodes_in).cloned()
 }
 
-pub fn spans_zones(census: &Census<'_>, group: &GroupView<'_>) -> bool {
-    let mut zones = group.nodes.iter().map(|&node| census.nodes[node].node.labels.get(ZONE_LABEL));
+pub fn spans_zones(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
+    let mut zones = group.nodes.iter().map(|&node| status.nodes[node].node.labels.get(ZONE_LABEL));
     let first = zones.next();
     group.state.group.zones.len() > 1 || zones.any(|zone| Some(zone) != first)
 }

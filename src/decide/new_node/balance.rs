@@ -8,8 +8,8 @@ use plimsoll_model::*;
 
 use super::model::Model;
 use crate::{
-    Census,
-    market::{Market, Offer},
+    ClusterStatus,
+    expansion::{ExpansionOption, ExpansionOptions},
     packing::Pattern,
 };
 
@@ -17,48 +17,55 @@ use crate::{
 type Order<'p> = [(usize, &'p Pattern)];
 
 pub fn even_out(
-    census: &Census<'_>,
-    market: &mut Market<'_>,
+    status: &ClusterStatus<'_>,
+    expansion: &mut ExpansionOptions<'_>,
     model: &Model,
     order: &mut Order<'_>,
 ) {
-    let settings = &census.state.settings;
+    let settings = &status.state.settings;
     let spot = &settings.policy.spot_instances;
     if spot.spot_diversity_enabled {
         let cheapest: Price = order
             .iter()
-            .map(|(offer, _)| &market.offers[*offer])
+            .map(|(option, _)| &expansion.options[*option])
             .filter(|o| o.spot)
             .map(|o| o.price)
             .sum();
         let mut allowed =
             (cheapest.0 / 100).saturating_mul(spot.spot_diversity_price_increase_limit.into());
-        let kind = |offer: &Offer<'_>| {
-            offer.blueprint.node.labels.get(INSTANCE_TYPE_LABEL).unwrap_or(&offer.id.0).clone()
+        let kind = |option: &ExpansionOption<'_>| {
+            option
+                .template_node
+                .node
+                .labels
+                .get(INSTANCE_TYPE_LABEL)
+                .unwrap_or(&option.id.0)
+                .clone()
         };
-        let types = market.offers.iter().map(|offer| offer.spot.then(|| kind(offer))).collect();
-        let prices: Vec<_> = market.offers.iter().map(|offer| offer.price.0).collect();
-        swap(market, model, order, types, |from, to, commit| {
+        let types =
+            expansion.options.iter().map(|option| option.spot.then(|| kind(option))).collect();
+        let prices: Vec<_> = expansion.options.iter().map(|option| option.price.0).collect();
+        swap(expansion, model, order, types, |from, to, commit| {
             let rest = allowed.checked_sub(prices[to].saturating_sub(prices[from]));
             allowed = rest.filter(|_| commit).unwrap_or(allowed);
             rest.is_some()
         });
     }
-    let in_balanced_pool = |offer: &Offer<'_>| {
-        let group = offer.group().filter(|group| {
+    let in_balanced_pool = |option: &ExpansionOption<'_>| {
+        let group = option.group().filter(|group| {
             group.policy.is_some_and(|p| p.location_policy == Some(LocationPolicy::Balanced))
         })?;
         group.state.group.pool.as_ref().map(|pool| pool.name.clone())
     };
-    let pools: Vec<_> = market.offers.iter().map(in_balanced_pool).collect();
+    let pools: Vec<_> = expansion.options.iter().map(in_balanced_pool).collect();
     if settings.balance_similar_node_groups || pools.iter().any(Option::is_some) {
-        let (offers, mut known) = (market.offers.clone(), BTreeMap::new());
+        let (options, mut known) = (expansion.options.clone(), BTreeMap::new());
         let groups =
-            offers.iter().map(|offer| offer.group().map(|group| group.id.0.clone())).collect();
-        swap(market, model, order, groups, |from, to, _| {
+            options.iter().map(|option| option.group().map(|group| group.id.0.clone())).collect();
+        swap(expansion, model, order, groups, |from, to, _| {
             let alike = || {
                 settings.balance_similar_node_groups
-                    && are_similar(settings, &offers[from], &offers[to])
+                    && are_similar(settings, &options[from], &options[to])
             };
             (pools[from].is_some() && pools[from] == pools[to])
                 || *known.entry((from, to)).or_insert_with(alike)
@@ -69,32 +76,32 @@ pub fn even_out(
 /// Moves each machine to the class with the fewest. `may_swap` is asked of each candidate, and
 /// told with `true` of the one that is taken.
 fn swap(
-    market: &mut Market<'_>,
+    expansion: &mut ExpansionOptions<'_>,
     model: &Model,
     order: &mut Order<'_>,
     classes: Vec<Option<Text>>,
     mut may_swap: impl FnMut(usize, usize, bool) -> bool,
 ) {
-    let Market { offers, allowance, .. } = market;
+    let ExpansionOptions { options, limits, .. } = expansion;
     let mut sizes = BTreeMap::<&Option<Text>, u32>::new();
-    for (offer, class) in offers.iter().zip(&classes) {
-        *sizes.entry(class).or_default() += offer.group().map_or(0, |group| group.size);
+    for (option, class) in options.iter().zip(&classes) {
+        *sizes.entry(class).or_default() += option.group().map_or(0, |group| group.size);
     }
-    for (chosen, pattern) in order.iter_mut().filter(|(offer, _)| classes[*offer].is_some()) {
-        allowance.give_back(&offers[*chosen].draws);
-        let candidates = (0..offers.len()).filter(|&other| {
+    for (chosen, pattern) in order.iter_mut().filter(|(option, _)| classes[*option].is_some()) {
+        limits.give_back(&options[*chosen].usage);
+        let candidates = (0..options.len()).filter(|&other| {
             classes[other].is_some()
                 && holds(model, other, pattern)
-                && allowance.passed_by(&offers[other].draws, 1).is_none()
+                && limits.passed_by(&options[other].usage, 1).is_none()
                 && (other == *chosen || may_swap(*chosen, other, false))
         });
         let best = candidates
-            .min_by_key(|&other| (sizes[&classes[other]], offers[other].price))
+            .min_by_key(|&other| (sizes[&classes[other]], options[other].price))
             .unwrap_or(*chosen);
         may_swap(*chosen, best, true);
         *chosen = best;
         *sizes.entry(&classes[best]).or_default() += 1;
-        drop(allowance.take(&offers[best].draws));
+        drop(limits.take(&options[best].usage));
     }
 }
 
@@ -111,8 +118,12 @@ fn holds(model: &Model, bin: usize, pattern: &Pattern) -> bool {
 }
 
 /// Cluster Autoscaler's test of whether two groups differ only in where they are.
-fn are_similar(settings: &Settings, one: &Offer<'_>, other: &Offer<'_>) -> bool {
-    let (left, right) = (&one.blueprint.node, &other.blueprint.node);
+fn are_similar(
+    settings: &Settings,
+    one: &ExpansionOption<'_>,
+    other: &ExpansionOption<'_>,
+) -> bool {
+    let (left, right) = (&one.template_node.node, &other.template_node.node);
     if !settings.balancing_label.is_empty() {
         return settings.balancing_label.iter().all(|key| {
             left.labels.get(key).is_some_and(|value| right.labels.get(key) == Some(value))
@@ -135,8 +146,8 @@ fn are_similar(settings: &Settings, one: &Offer<'_>, other: &Offer<'_>) -> bool 
             settings.max_allocatable_difference_ratio,
         )
         && all_near(
-            &one.blueprint.free(),
-            &other.blueprint.free(),
+            &one.template_node.free(),
+            &other.template_node.free(),
             settings.max_free_difference_ratio,
         )
         && left.labels.filtered(matters) == right.labels.filtered(matters)

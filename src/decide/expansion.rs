@@ -8,22 +8,22 @@ use plimsoll_model::*;
 use plimsoll_state::State;
 
 use super::{
-    Census, GroupView,
-    blueprint::{Blueprint, spans_zones},
-    limits::{Allowance, Draws, Footprint},
+    ClusterStatus, GroupView,
+    limits::{LimitUsage, NodeCapacity, ResourceLimits},
     spot,
+    template_node::{TemplateNode, spans_zones},
 };
 
 #[derive(Clone)]
-pub struct Offer<'a> {
+pub struct ExpansionOption<'a> {
     pub id: GroupId,
     pub source: Source<'a>,
-    pub blueprint: Blueprint,
+    pub template_node: TemplateNode,
     pub price: Price,
     pub spot: bool,
-    pub draws: Draws,
+    pub usage: LimitUsage,
     /// Why nothing may be bought from it, whatever the pod.
-    pub barrier: Option<Exclusion>,
+    pub unavailable: Option<Exclusion>,
     /// The priority expander's, or the lowest possible.
     pub priority: i64,
 }
@@ -35,7 +35,7 @@ pub enum Source<'a> {
     New(Arc<GroupSpec>, &'a NodeTemplate),
 }
 
-impl<'a> Offer<'a> {
+impl<'a> ExpansionOption<'a> {
     pub fn group(&self) -> Option<&'a GroupView<'a>> {
         match self.source {
             Source::Group(group) => Some(group),
@@ -44,9 +44,9 @@ impl<'a> Offer<'a> {
     }
 
     /// One machine for these pods. An on-demand one for pods that want spot is always a backup.
-    pub fn purchase(&self, state: &State, purpose: Purpose, pods: &[&Pod]) -> Purchase {
+    pub fn new_node(&self, state: &State, purpose: Purpose, pods: &[&Pod]) -> NewNode {
         let is_backup = !self.spot && pods.iter().any(|pod| spot::wants_spot(state, &pod.spec));
-        Purchase {
+        NewNode {
             group: self.id.clone(),
             price: self.price,
             purpose: if is_backup { Purpose::SpotBackup } else { purpose },
@@ -62,68 +62,70 @@ impl<'a> Offer<'a> {
 }
 
 #[derive(Clone)]
-pub struct Market<'a> {
-    pub offers: Vec<Offer<'a>>,
-    pub allowance: Allowance,
+pub struct ExpansionOptions<'a> {
+    pub options: Vec<ExpansionOption<'a>>,
+    pub limits: ResourceLimits,
     /// Groups of whose nodes nothing is known.
     pub unknown: Vec<(GroupId, Exclusion)>,
 }
 
-impl<'a> Market<'a> {
-    pub fn new(census: &'a Census<'a>) -> Self {
-        let mut market =
-            Self { offers: vec![], allowance: Allowance::ceilings(census), unknown: vec![] };
-        let tiers = priority_tiers(census.state);
-        for group in &census.groups {
-            let (Some(template), Some(blueprint)) =
-                (&group.template, Blueprint::of_group(census, group))
+impl<'a> ExpansionOptions<'a> {
+    pub fn new(status: &'a ClusterStatus<'a>) -> Self {
+        let mut expansion =
+            Self { options: vec![], limits: ResourceLimits::ceilings(status), unknown: vec![] };
+        let tiers = priority_tiers(status.state);
+        for group in &status.groups {
+            let (Some(template), Some(template_node)) =
+                (&group.template, TemplateNode::of_group(status, group))
             else {
-                market.unknown.push((
+                expansion.unknown.push((
                     group.id.clone(),
-                    barrier(census, group).unwrap_or(Exclusion::NoTemplate {}),
+                    unavailable(status, group).unwrap_or(Exclusion::NoTemplate {}),
                 ));
                 continue;
             };
             let definition = &group.state.group;
-            let draws = market.allowance.draws(Footprint::of_template(Some(definition), template));
+            let usage =
+                expansion.limits.usage(NodeCapacity::of_template(Some(definition), template));
             let tier = tiers
                 .iter()
                 .filter(|(_, patterns)| patterns.is_match(group.id))
                 .map(|(tier, _)| *tier)
                 .max();
-            let mut offer = Offer {
+            let mut option = ExpansionOption {
                 id: group.id.clone(),
                 source: Source::Group(group),
-                blueprint,
+                template_node,
                 price: group.price,
                 spot: definition.spot,
-                draws,
-                barrier: barrier(census, group),
+                usage,
+                unavailable: unavailable(status, group),
                 priority: tier.filter(|&tier| tier >= -1).unwrap_or(i64::MIN),
             };
-            offer.barrier =
-                (offer.barrier.take()).or_else(|| policy_barrier(census.state, &offer)).or_else(
-                    || market.allowance.passed_by(&offer.draws, offer.lot()).map(Exclusion::Limit),
-                );
-            market.offers.push(offer);
+            option.unavailable = (option.unavailable.take())
+                .or_else(|| ruled_out_by_policy(status.state, &option))
+                .or_else(|| {
+                    expansion.limits.passed_by(&option.usage, option.lot()).map(Exclusion::Limit)
+                });
+            expansion.options.push(option);
         }
-        market
+        expansion
     }
 }
 
 /// Why a group may not grow, limits aside.
-pub fn barrier(census: &Census<'_>, group: &GroupView<'_>) -> Option<Exclusion> {
+pub fn unavailable(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Exclusion> {
     if let Some(message) = group.state.unreadable.clone() {
         return Some(Exclusion::Unreadable { message });
     }
     if !group.is_autoscaled() {
         return Some(Exclusion::Policy { key: "node_pools.autoscaling".into() });
     }
-    backed_off(census.state, scopes(census, group))
-        .or_else(|| census.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }))
+    backed_off(status.state, scopes(status, group))
+        .or_else(|| status.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }))
 }
 
-pub fn scopes(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Scope> {
+pub fn scopes(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Vec<Scope> {
     let definition = &group.state.group;
     let mut scopes = vec![Scope::Group(group.id.clone())];
     scopes.extend(
@@ -133,8 +135,8 @@ pub fn scopes(census: &Census<'_>, group: &GroupView<'_>) -> Vec<Scope> {
             .map(|server_group| Scope::ServerGroup(server_group.id.clone())),
     );
     let zone = group.template.as_ref().and_then(|template| template.labels.get(ZONE_LABEL));
-    let zone = zone.filter(|&zone| census.state.backoffs.contains_key(&Scope::Zone(zone.clone())));
-    scopes.extend(zone.filter(|_| !spans_zones(census, group)).cloned().map(Scope::Zone));
+    let zone = zone.filter(|&zone| status.state.backoffs.contains_key(&Scope::Zone(zone.clone())));
+    scopes.extend(zone.filter(|_| !spans_zones(status, group)).cloned().map(Scope::Zone));
     scopes
 }
 
@@ -148,17 +150,17 @@ pub fn backed_off(state: &State, scopes: Vec<Scope>) -> Option<Exclusion> {
     })
 }
 
-pub fn policy_barrier(state: &State, offer: &Offer<'_>) -> Option<Exclusion> {
+pub fn ruled_out_by_policy(state: &State, option: &ExpansionOption<'_>) -> Option<Exclusion> {
     let NodeConstraints { enabled, min_cpu_cores, max_cpu_cores, min_ram_mib, max_ram_mib } =
         state.settings.policy.unschedulable_pods.node_constraints;
     let sized = is_sized(
-        &offer.blueprint.node.capacity,
+        &option.template_node.node.capacity,
         (min_cpu_cores, max_cpu_cores),
         (min_ram_mib, max_ram_mib),
     );
     let key = (enabled && !sized)
         .then_some("unschedulable_pods.node_constraints")
-        .or_else(|| spot::barrier(state, offer))?;
+        .or_else(|| spot::unavailable(state, option))?;
     Some(Exclusion::Policy { key: key.into() })
 }
 

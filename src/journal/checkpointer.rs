@@ -11,13 +11,13 @@ use super::{Journal, Result, Retention};
 
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
-pub struct Keeper {
+pub struct Checkpointer {
     retention: Retention,
     running: Option<JoinHandle<Result<()>>>,
     failed: Option<Instant>,
 }
 
-impl Keeper {
+impl Checkpointer {
     pub fn new(retention: Retention) -> Self {
         Self { retention, running: None, failed: None }
     }
@@ -44,7 +44,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Checkpointer {
     fn drop(&mut self) {
         self.finish();
     }

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use plimsoll_event::Misfit;
+use plimsoll_event::FilterFailure;
 use plimsoll_model::*;
 
 use super::{peers::Identity, topology::Rules, volumes::VolumeNeeds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ShapeId(pub(super) usize);
+pub struct PodClassId(pub(super) usize);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct ShapeKey {
+pub(super) struct PodClassKey {
     pub spec: Shared<PodSpec>,
     pub identity: Identity,
     pub volumes: VolumeNeeds,
 }
 
 #[derive(Clone)]
-pub struct Shape {
+pub struct PodClass {
     /// The first pod of this shape that was met.
     pub pod: Arc<Pod>,
     pub(super) identity: Identity,
@@ -26,16 +26,18 @@ pub struct Shape {
     pub(super) rules: Rules,
 }
 
-impl Shape {
+impl PodClass {
     pub fn spec(&self) -> &PodSpec {
         &self.pod.spec
     }
 
     /// Why it fits no node at all.
-    pub fn unplaceable(&self) -> Option<Misfit> {
-        let unmodelled = self.spec().unmodelled.clone().map(|what| Misfit::Unmodelled { what });
-        unmodelled
-            .or_else(|| self.volumes.unusable.clone().map(|claim| Misfit::ClaimUnusable { claim }))
+    pub fn unplaceable(&self) -> Option<FilterFailure> {
+        let unmodelled =
+            self.spec().unmodelled.clone().map(|what| FilterFailure::Unmodelled { what });
+        unmodelled.or_else(|| {
+            self.volumes.unusable.clone().map(|claim| FilterFailure::ClaimUnusable { claim })
+        })
     }
 
     /// Whether only a scheduler may bind it.

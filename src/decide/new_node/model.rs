@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_config::Expander;
-use plimsoll_fit::{HostId, Sandbox, Shape, ShapeId};
+use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClass, PodClassId};
 use plimsoll_model::*;
 
-use super::{Basket, Suitability};
+use super::{ScaleUpPlan, Suitability};
 use crate::packing::{self, Bin, Item};
 
 /// How to provide for spread rules. Neither way is always the cheaper.
@@ -25,9 +25,9 @@ pub struct Model {
     pub items: Vec<Item>,
     /// One for each offer.
     pub bins: Vec<Bin>,
-    pub demand_of: Vec<usize>,
+    pub pod_group_of: Vec<usize>,
     /// Pods that will fit hosts that are already there once other domains have caught up.
-    pub on_open_hosts: Vec<(HostId, usize, u32)>,
+    pub on_open_hosts: Vec<(NodeIndex, usize, u32)>,
     dimensions: Vec<Dimension>,
 }
 
@@ -38,32 +38,34 @@ enum Dimension {
 }
 
 impl Model {
-    fn empty(basket: &Basket<'_>, suits: &Suitability) -> Self {
+    fn empty(plan: &ScaleUpPlan<'_>, suits: &Suitability) -> Self {
         let mut dimensions = BTreeSet::new();
-        for shape in basket.demands.iter().map(|demand| basket.scene.sandbox.shape(demand.shape)) {
+        for class in
+            plan.pod_groups.iter().map(|pod_group| plan.simulation.snapshot.class(pod_group.class))
+        {
             dimensions.extend(
-                shape.spec().requests.iter().map(|(name, _)| Dimension::Resource(name.into())),
+                class.spec().requests.iter().map(|(name, _)| Dimension::Resource(name.into())),
             );
-            dimensions.extend(shape.drivers().cloned().map(Dimension::Volumes));
+            dimensions.extend(class.drivers().cloned().map(Dimension::Volumes));
         }
-        let bin = |(offer, room): (&crate::market::Offer<'_>, &Resources)| {
+        let bin = |(option, room): (&crate::expansion::ExpansionOption<'_>, &Resources)| {
             let amount = |dimension: &Dimension| match dimension {
                 Dimension::Resource(name) => room.get(name).max(0) as f64,
                 Dimension::Volumes(driver) => {
-                    offer.blueprint.attach_limit(driver).unwrap_or(u32::MAX).into()
+                    option.template_node.attach_limit(driver).unwrap_or(u32::MAX).into()
                 }
             };
             Bin {
                 room: dimensions.iter().map(amount).collect(),
-                cost: offer.price.0.max(1) as f64,
-                draws: offer.draws.clone(),
+                cost: option.price.0.max(1) as f64,
+                usage: option.usage.clone(),
             }
         };
-        let bins = basket.market.offers.iter().zip(&suits.room).map(bin).collect();
+        let bins = plan.expansion.options.iter().zip(&suits.room).map(bin).collect();
         Self {
             items: vec![],
             bins,
-            demand_of: vec![],
+            pod_group_of: vec![],
             on_open_hosts: vec![],
             dimensions: dimensions.into_iter().collect(),
         }
@@ -71,11 +73,11 @@ impl Model {
 
     /// The least that so many pods of each demand can cost, whatever their rank or rules.
     pub fn floor(
-        basket: &Basket<'_>,
+        plan: &ScaleUpPlan<'_>,
         suits: &Suitability,
         counts: impl Iterator<Item = u32>,
     ) -> Price {
-        let mut model = Self::empty(basket, suits);
+        let mut model = Self::empty(plan, suits);
         // Pods may share a volume, so attachments prove nothing.
         let resources = model
             .dimensions
@@ -84,90 +86,94 @@ impl Model {
             .count();
         model.dimensions.truncate(resources);
         model.bins.iter_mut().for_each(|bin| bin.room.truncate(resources));
-        for ((index, demand), count) in
-            basket.demands.iter().enumerate().zip(counts).filter(|(_, count)| *count > 0)
+        for ((index, pod_group), count) in
+            plan.pod_groups.iter().enumerate().zip(counts).filter(|(_, count)| *count > 0)
         {
             let bins =
-                (0..model.bins.len()).map(|offer| suits.verdict(index, offer).is_ok()).collect();
-            let cap = if conflict(&basket.scene.sandbox, demand.shape, demand.shape) {
+                (0..model.bins.len()).map(|option| suits.verdict(index, option).is_ok()).collect();
+            let cap = if conflict(&plan.simulation.snapshot, pod_group.class, pod_group.class) {
                 1
             } else {
                 u32::MAX
             };
-            let size = model.size(basket.scene.sandbox.shape(demand.shape));
+            let size = model.size(plan.simulation.snapshot.class(pod_group.class));
             model.items.push(Item { size, count, cap, conflicts: vec![], bins });
         }
         Price((packing::lower_bound(&model.items, &model.bins) + 1e-3) as u64)
     }
 
-    pub fn new(basket: &mut Basket<'_>, suits: &Suitability, caution: Caution) -> Self {
-        let mut model = Self::empty(basket, suits);
-        if basket.scene.census.state.settings.expander.contains(&Expander::LeastNodes) {
+    pub fn new(plan: &mut ScaleUpPlan<'_>, suits: &Suitability, caution: Caution) -> Self {
+        let mut model = Self::empty(plan, suits);
+        if plan.simulation.status.state.settings.expander.contains(&Expander::LeastNodes) {
             let dearest = model.bins.iter().map(|bin| bin.cost).fold(0.0, f64::max);
             model.bins.iter_mut().for_each(|bin| bin.cost += 100.0 * dearest);
         }
-        for demand in 0..basket.demands.len() {
-            model.add_demand(basket, suits, demand, caution);
+        for pod_group in 0..plan.pod_groups.len() {
+            model.add_pod_group(plan, suits, pod_group, caution);
         }
-        for &(host, demand, count) in &model.on_open_hosts {
-            basket.scene.sandbox.place(basket.demands[demand].shape, host, -(count as i32));
+        for &(host, pod_group, count) in &model.on_open_hosts {
+            plan.simulation.snapshot.place(plan.pod_groups[pod_group].class, host, -(count as i32));
         }
-        let sandbox = &basket.scene.sandbox;
-        let shapes = model.demand_of.iter().map(|&demand| basket.demands[demand].shape).enumerate();
-        let touchy: Vec<_> = shapes
+        let snapshot = &plan.simulation.snapshot;
+        let classes = model
+            .pod_group_of
+            .iter()
+            .map(|&pod_group| plan.pod_groups[pod_group].class)
+            .enumerate();
+        let touchy: Vec<_> = classes
             .filter(|&(_, id)| {
-                sandbox.shape(id).is_social() || !sandbox.shape(id).spec().host_ports.is_empty()
+                snapshot.class(id).is_social() || !snapshot.class(id).spec().host_ports.is_empty()
             })
             .collect();
-        for &(item, shape) in &touchy {
+        for &(item, class) in &touchy {
             let rivals = touchy
                 .iter()
-                .filter(|&&(other, theirs)| other != item && conflict(sandbox, shape, theirs));
+                .filter(|&&(other, theirs)| other != item && conflict(snapshot, class, theirs));
             model.items[item].conflicts = rivals.map(|&(other, _)| other).collect();
         }
         model
     }
 
-    fn size(&self, shape: &Shape) -> Vec<f64> {
+    fn size(&self, class: &PodClass) -> Vec<f64> {
         let amount = |dimension: &Dimension| match dimension {
-            Dimension::Resource(name) => shape.spec().requests.get(name).max(0) as f64,
+            Dimension::Resource(name) => class.spec().requests.get(name).max(0) as f64,
             Dimension::Volumes(driver) => {
-                shape.drivers().filter(|own| *own == driver).count() as f64
+                class.drivers().filter(|own| *own == driver).count() as f64
             }
         };
         self.dimensions.iter().map(amount).collect()
     }
 
-    fn add_demand(
+    fn add_pod_group(
         &mut self,
-        basket: &mut Basket<'_>,
+        plan: &mut ScaleUpPlan<'_>,
         suits: &Suitability,
         index: usize,
         caution: Caution,
     ) {
-        let (id, count) = (basket.demands[index].shape, basket.demands[index].pods.len() as u32);
+        let (id, count) = (plan.pod_groups[index].class, plan.pod_groups[index].pods.len() as u32);
         let Some(best) =
-            suits.usable(index, &basket.market).map(|(_, rank)| rank).min().filter(|_| count > 0)
+            suits.usable(index, &plan.expansion).map(|(_, rank)| rank).min().filter(|_| count > 0)
         else {
             return;
         };
         let mut bins = vec![false; self.bins.len()];
-        suits.usable(index, &basket.market).for_each(|(offer, rank)| bins[offer] = rank == best);
+        suits.usable(index, &plan.expansion).for_each(|(option, rank)| bins[option] = rank == best);
 
-        let sandbox = &basket.scene.sandbox;
-        let spec = sandbox.shape(id).spec();
-        let own_rules = (0..spec.spread.len()).filter(|&rule| sandbox.spreads_itself(id, rule));
+        let snapshot = &plan.simulation.snapshot;
+        let spec = snapshot.class(id).spec();
+        let own_rules = (0..spec.spread.len()).filter(|&rule| snapshot.spreads_itself(id, rule));
         let (by_host, by_zone): (Vec<_>, Vec<_>) =
             own_rules.partition(|&rule| spec.spread[rule].topology_key == HOSTNAME_LABEL);
         if !spec.affinity.is_empty()
             || by_zone.len() > 1
-            || sandbox.repulsions(id, id).any(|key| key != HOSTNAME_LABEL)
+            || snapshot.repulsions(id, id).any(|key| key != HOSTNAME_LABEL)
         {
             return;
         }
         let per_host = by_host.into_iter().map(|rule| {
             let emptiest = || {
-                sandbox
+                snapshot
                     .spread_counts(id, rule)
                     .into_values()
                     .min()
@@ -179,53 +185,63 @@ impl Model {
                 0
             })
         });
-        let cap = per_host.fold(if conflict(sandbox, id, id) { 1 } else { u32::MAX }, u32::min);
-        let item = Item { size: self.size(sandbox.shape(id)), count, cap, conflicts: vec![], bins };
+        let cap = per_host.fold(if conflict(snapshot, id, id) { 1 } else { u32::MAX }, u32::min);
+        let item =
+            Item { size: self.size(snapshot.class(id)), count, cap, conflicts: vec![], bins };
         let items = match by_zone.first() {
-            Some(&rule) => self.split(basket, index, rule, &item, caution),
+            Some(&rule) => self.split(plan, index, rule, &item, caution),
             None => vec![item],
         };
-        self.demand_of.extend(items.iter().map(|_| index));
+        self.pod_group_of.extend(items.iter().map(|_| index));
         self.items.extend(items);
     }
 
     /// Deals a demand's pods out to the domains of a spread rule.
     fn split(
         &mut self,
-        basket: &mut Basket<'_>,
+        plan: &mut ScaleUpPlan<'_>,
         index: usize,
         rule: usize,
         item: &Item,
         caution: Caution,
     ) -> Vec<Item> {
-        let Basket { scene, market, demands, .. } = basket;
-        let id = demands[index].shape;
-        let Spread { max_skew, min_domains, .. } = scene.sandbox.shape(id).spec().spread[rule];
-        let domain_of = |offer: usize| {
-            scene.sandbox.spread_domain(id, rule, &market.offers[offer].blueprint.node)
+        let ScaleUpPlan { simulation, expansion, pod_groups, .. } = plan;
+        let id = pod_groups[index].class;
+        let Spread { max_skew, min_domains, .. } =
+            simulation.snapshot.class(id).spec().spread[rule];
+        let domain_of = |option: usize| {
+            simulation.snapshot.spread_domain(
+                id,
+                rule,
+                &expansion.options[option].template_node.node,
+            )
         };
         let domains: Vec<Option<Text>> = (0..self.bins.len())
-            .map(|offer| domain_of(offer).filter(|_| item.bins[offer]).cloned())
+            .map(|option| domain_of(option).filter(|_| item.bins[option]).cloned())
             .collect();
-        let mut counts = scene.sandbox.spread_counts(id, rule);
+        let mut counts = simulation.snapshot.spread_counts(id, rule);
         let mut by_price: Vec<_> = domains
             .iter()
-            .zip(&market.offers)
-            .filter_map(|(domain, offer)| Some((offer.price, domain.as_ref()?)))
+            .zip(&expansion.options)
+            .filter_map(|(domain, option)| Some((option.price, domain.as_ref()?)))
             .collect();
         by_price.sort();
-        let on_offer: BTreeSet<&Text> = by_price.iter().map(|(_, domain)| *domain).collect();
+        let available: BTreeSet<&Text> = by_price.iter().map(|(_, domain)| *domain).collect();
         for (_, domain) in by_price {
             let lacking = counts.len() < min_domains as usize
-                || !counts.keys().any(|domain| on_offer.contains(domain));
+                || !counts.keys().any(|domain| available.contains(domain));
             if caution == Caution::Strict || lacking {
                 counts.entry(domain.clone()).or_insert(0);
             }
         }
 
-        let mut spare = BTreeMap::<Text, Vec<HostId>>::new();
-        for &host in scene.open.iter().rev().filter(|&&host| scene.sandbox.has_room(id, host)) {
-            if let Some(domain) = scene.sandbox.spread_domain(id, rule, scene.sandbox.node(host)) {
+        let mut spare = BTreeMap::<Text, Vec<NodeIndex>>::new();
+        for &host in
+            simulation.open.iter().rev().filter(|&&host| simulation.snapshot.has_room(id, host))
+        {
+            if let Some(domain) =
+                simulation.snapshot.spread_domain(id, rule, simulation.snapshot.node(host))
+            {
                 spare.entry(domain.clone()).or_default().push(host);
             }
         }
@@ -233,7 +249,7 @@ impl Model {
         for _ in 0..item.count {
             for hosts in spare.values_mut() {
                 while hosts
-                    .pop_if(|host| scene.sandbox.check_for_good(id, *host).is_err())
+                    .pop_if(|host| simulation.snapshot.check_for_good(id, *host).is_err())
                     .is_some()
                 {}
             }
@@ -246,7 +262,7 @@ impl Model {
                 |domain: &Text| spare.get(domain).and_then(|hosts| hosts.last().copied());
             let allowed = counts.iter().filter(|&(domain, &count)| {
                 i64::from(count - smallest) < max_skew.into()
-                    && (on_offer.contains(domain) || free_host(domain).is_some())
+                    && (available.contains(domain) || free_host(domain).is_some())
             });
             let Some((domain, _)) =
                 allowed.min_by_key(|&(domain, &count)| (free_host(domain).is_none(), count))
@@ -255,7 +271,7 @@ impl Model {
             };
             match free_host(domain) {
                 Some(host) => {
-                    scene.sandbox.place(id, host, 1);
+                    simulation.snapshot.place(id, host, 1);
                     self.on_open_hosts.push((host, index, 1));
                 }
                 None => *bought.entry(domain.clone()).or_default() += 1,
@@ -272,9 +288,9 @@ impl Model {
 }
 
 /// Whether pods of two shapes can never share a node.
-fn conflict(sandbox: &Sandbox<'_>, one: ShapeId, other: ShapeId) -> bool {
-    let ports = |shape| &sandbox.shape(shape).spec().host_ports;
-    sandbox.repulsions(one, other).chain(sandbox.repulsions(other, one)).next().is_some()
+fn conflict(snapshot: &ClusterSnapshot<'_>, one: PodClassId, other: PodClassId) -> bool {
+    let ports = |class| &snapshot.class(class).spec().host_ports;
+    snapshot.repulsions(one, other).chain(snapshot.repulsions(other, one)).next().is_some()
         || ports(one)
             .iter()
             .any(|port| ports(other).iter().any(|theirs| port.conflicts_with(theirs)))
