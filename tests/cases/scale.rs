@@ -13,8 +13,13 @@ fn hopeless_pods_do_not_delay_a_large_burst() {
         case.add(if shape % 5 == 0 { workload.one_per(HOSTNAME_LABEL) } else { workload });
     }
     case.run_to_intent(Span::secs(3), |action| matches!(action, Action::Grow { .. }));
-    let seats: usize =
-        case.state().work.reservations.values().map(|reservation| reservation.seats.len()).sum();
+    let seats: usize = case
+        .state()
+        .work
+        .reservations
+        .values()
+        .map(|reservation| reservation.planned_pods.len())
+        .sum();
     assert_eq!((case.orders()[0].2, seats), (600, 30_000));
     assert!(matches!(case.why_waiting("hopeless"), WaitReason::NoGroup { .. }));
 }

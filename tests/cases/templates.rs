@@ -200,8 +200,10 @@ fn a_spread_that_counts_the_draining_node_keeps_it_and_says_so() {
     assert_eq!((case.size("w"), case.bought("w"), case.totals().evictions), (5, 0, 0));
     for node in nodes {
         let reason = case.why_kept(&node);
-        let is_spread =
-            matches!(reason, KeepReason::NoRoom { misfit: Some(FilterFailure::Spread { .. }), .. });
+        let is_spread = matches!(
+            reason,
+            KeepReason::NoRoom { failure: Some(FilterFailure::Spread { .. }), .. }
+        );
         assert!(is_spread, "{reason:?}");
     }
 }
