@@ -1,10 +1,11 @@
 //! Journal time.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use plimsoll_event::{Actor, Event};
 use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::{Input, State};
@@ -28,7 +29,7 @@ impl Clock {
     }
 
     fn read(&self, wall: Timestamp, instant: Instant) -> Timestamp {
-        let mut anchor = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut anchor = self.0.lock();
         let steady = anchor.1 + Span(instant.saturating_duration_since(anchor.0));
         if wall > steady {
             *anchor = (instant, wall);

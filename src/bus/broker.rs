@@ -1,16 +1,14 @@
 //! The connection to NATS, and the stream in it.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_nats::{
     Client, ConnectOptions, Event, ServerAddr,
     connection::State,
     jetstream::{self, Context, ErrorCode, context::GetStreamErrorKind, stream},
 };
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use plimsoll_config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text};
 use plimsoll_journal::Retention;
 
@@ -144,7 +142,7 @@ fn base_options() -> ConnectOptions {
         })
         .event_callback(move |event| {
             // Each failed attempt reports the same trouble again.
-            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut last = last.lock();
             if std::mem::replace(&mut *last, event.to_string()) != *last {
                 match event {
                     Event::Connected | Event::Closed => tracing::info!("NATS: {event}"),
@@ -210,6 +208,5 @@ fn without_user(server: &ServerAddr) -> ServerAddr {
 }
 
 fn unescape(text: &str) -> String {
-    let field = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
-    url::form_urlencoded::parse(field.as_bytes()).map(|(name, _)| name).collect()
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

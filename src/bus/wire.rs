@@ -97,7 +97,7 @@ impl Wire {
                 let mut json = record.to_json();
                 json["format"] = format.into();
                 if self.is_signed() {
-                    json["sealed"] = to_hex(&body).into();
+                    json["sealed"] = hex::encode(&body).into();
                 }
                 (JSON, json.to_string().into_bytes())
             }
@@ -213,7 +213,7 @@ impl Label {
     /// The event as its journal stored it, from the payloads of all its chunks.
     pub fn envelope(&self, payload: Vec<u8>) -> Option<Envelope> {
         let body = match self.is_json {
-            true => from_hex(&serde_json::from_slice::<Sealed>(&payload).ok()?.sealed)?,
+            true => hex::decode(serde_json::from_slice::<Sealed>(&payload).ok()?.sealed).ok()?,
             false => payload,
         };
         let Head { journal, epoch, seq, hash } = self.head.clone();
@@ -238,16 +238,6 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 fn header<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
     text(headers, name)?.parse().ok()
-}
-
-fn to_hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let byte = |index| u8::from_str_radix(text.get(index..index + 2)?, 16).ok();
-    (0..text.len()).step_by(2).map(byte).collect()
 }
 
 #[cfg(test)]

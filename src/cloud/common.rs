@@ -1,11 +1,6 @@
 //! What several providers need, whatever their cloud.
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, error::Error, time::Duration};
 
 use plimsoll_model::Text;
 
@@ -27,11 +22,6 @@ impl Environment {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
-}
-
-/// No update under these locks can be left half done, so a poisoned one is still sound.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An error's message followed by those of its causes, which are often the ones that tell.

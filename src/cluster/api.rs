@@ -2,6 +2,7 @@
 
 use std::{error::Error, time::Duration};
 
+use backon::Retryable;
 use futures::AsyncBufRead;
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::Client;
@@ -195,14 +196,8 @@ pub async fn retrying_conflicts<T, F>(attempt: impl Fn() -> F) -> Result<T, ApiE
 where
     F: Future<Output = Result<T, ApiError>>,
 {
-    for round in 0..10 {
-        match attempt().await {
-            Err(error) if error.code() == Some(409) => {}
-            done => return done,
-        }
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=round * 20))).await;
-    }
-    attempt().await
+    let pauses = (0..10).map(|round| Duration::from_millis(fastrand::u64(0..=round * 20)));
+    attempt.retry(pauses).when(|error| error.code() == Some(409)).await
 }
 
 fn request(method: Method, uri: &str, body: Option<&Value>) -> Result<Request<Vec<u8>>, ApiError> {

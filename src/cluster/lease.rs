@@ -25,18 +25,12 @@ pub struct LeaseError;
 
 /// The lock, held and being renewed. Dropping it gives the lock up.
 pub struct Leadership {
-    epoch: u64,
     permit: Permit,
     stop: oneshot::Sender<()>,
     renewal: JoinHandle<()>,
 }
 
 impl Leadership {
-    /// Rises with every change of leader, for as long as the lock's object exists.
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
     pub fn permit(&self) -> Permit {
         self.permit.clone()
     }
@@ -70,11 +64,10 @@ pub async fn lead(client: Client, runtime: &Runtime) -> Result<Leadership, Lease
         }
         time::sleep(lock.retry.mul_f64(1.0 + fastrand::f64() / 5.0)).await;
     };
-    let epoch = lock.seen.transitions.saturating_add(1);
-    tracing::info!(epoch, "leading as {}", lock.identity);
+    tracing::info!("leading as {}", lock.identity);
     let (stop, stopped) = oneshot::channel();
     let renewal = tokio::spawn(lock.hold(permit.clone(), stopped));
-    Ok(Leadership { epoch, permit, stop, renewal })
+    Ok(Leadership { permit, stop, renewal })
 }
 
 /// What both kinds of lock record.
@@ -186,7 +179,7 @@ impl Lock {
     }
 
     async fn try_claim(&mut self) -> Result<bool, ApiError> {
-        let object = self.look().await?;
+        let object = self.fetch().await?;
         let seen = &self.seen;
         let ours = seen.holder == self.identity;
         let expired = self.seen_at.elapsed() >= Duration::from_secs(seen.seconds);
@@ -195,18 +188,18 @@ impl Lock {
         }
         let now = format!("{:.6}", jiff::Timestamp::now());
         let first = *seen == LeaseRecord::default();
-        let tenure = LeaseRecord {
+        let record = LeaseRecord {
             holder: self.identity.clone(),
             seconds: self.duration.as_secs_f64().ceil() as u64,
             acquired: if ours { seen.acquired.clone() } else { now.clone() },
             renewed: now,
             transitions: seen.transitions.saturating_add((!ours && !first).into()),
         };
-        self.store(object, tenure).await.map(|()| true)
+        self.store(object, record).await.map(|()| true)
     }
 
     async fn vacate(&mut self) -> Result<(), ApiError> {
-        let object = self.look().await?;
+        let object = self.fetch().await?;
         if self.seen.holder != self.identity {
             return Ok(());
         }
@@ -215,51 +208,56 @@ impl Lock {
     }
 
     /// A lock that was deleted is remembered as it was, since its holder may still be acting.
-    async fn look(&mut self) -> Result<Option<Value>, ApiError> {
+    async fn fetch(&mut self) -> Result<Option<Value>, ApiError> {
         let Some(object) = api::get(&self.client, &self.path()).await? else { return Ok(None) };
-        let record = match (self.kind, &object["metadata"]["annotations"][CONFIG_MAP_RECORD]) {
+        let fields = match (self.kind, &object["metadata"]["annotations"][CONFIG_MAP_RECORD]) {
             (LockKind::Leases, _) => object["spec"].clone(),
             (LockKind::ConfigMaps, Value::String(record)) => serde_json::from_str(record)?,
             (LockKind::ConfigMaps, _) => Value::Null,
         };
-        let text = |key: &str| record[key].as_str().unwrap_or_default().to_owned();
-        let tenure = LeaseRecord {
+        let text = |key: &str| fields[key].as_str().unwrap_or_default().to_owned();
+        let record = LeaseRecord {
             holder: text("holderIdentity"),
-            seconds: record["leaseDurationSeconds"].as_u64().unwrap_or(self.duration.as_secs()),
+            seconds: fields["leaseDurationSeconds"].as_u64().unwrap_or(self.duration.as_secs()),
             acquired: text("acquireTime"),
             renewed: text("renewTime"),
-            transitions: record[self.transitions_key()].as_u64().unwrap_or(0),
+            transitions: fields[self.transitions_key()].as_u64().unwrap_or(0),
         };
-        if tenure != self.seen {
-            (self.seen, self.seen_at) = (tenure, Instant::now());
+        if record != self.seen {
+            self.remember(record);
         }
         Ok(Some(object))
     }
 
     /// Fails if the object has changed since it was read, or has appeared.
-    async fn store(&mut self, object: Option<Value>, tenure: LeaseRecord) -> Result<(), ApiError> {
+    async fn store(&mut self, object: Option<Value>, record: LeaseRecord) -> Result<(), ApiError> {
         let (method, path, mut object) = match object {
             Some(object) => (Method::PUT, self.path(), object),
             None => {
                 (Method::POST, self.collection.clone(), json!({"metadata": {"name": self.name}}))
             }
         };
-        let record = json!({
-            "holderIdentity": tenure.holder,
-            "leaseDurationSeconds": tenure.seconds,
-            "acquireTime": tenure.acquired,
-            "renewTime": tenure.renewed,
-            self.transitions_key(): tenure.transitions,
+        let fields = json!({
+            "holderIdentity": record.holder,
+            "leaseDurationSeconds": record.seconds,
+            "acquireTime": record.acquired,
+            "renewTime": record.renewed,
+            self.transitions_key(): record.transitions,
         });
         match self.kind {
-            LockKind::Leases => object["spec"] = record,
+            LockKind::Leases => object["spec"] = fields,
             LockKind::ConfigMaps => {
-                object["metadata"]["annotations"][CONFIG_MAP_RECORD] = record.to_string().into();
+                object["metadata"]["annotations"][CONFIG_MAP_RECORD] = fields.to_string().into();
             }
         }
         api::call(&self.client, method, &path, Some(&object)).await?;
-        (self.seen, self.seen_at) = (tenure, Instant::now());
+        self.remember(record);
         Ok(())
+    }
+
+    fn remember(&mut self, record: LeaseRecord) {
+        self.seen = record;
+        self.seen_at = Instant::now();
     }
 
     fn transitions_key(&self) -> &'static str {

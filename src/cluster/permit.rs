@@ -1,9 +1,11 @@
 //! The leader's right to act, which runs out by itself.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
+
+use parking_lot::Mutex;
 
 /// Answers from the clocks, not from a flag that a task sets, so it is right even in the first
 /// instant after the process was frozen. Once it has said no, it never says yes again.
@@ -49,7 +51,7 @@ impl Permit {
     /// Changes a deadline that is still ahead, and returns whether one is left.
     fn change(&self, change: impl FnOnce(Deadline) -> Option<Deadline>) -> bool {
         let Some(shared) = &self.0 else { return true };
-        let mut deadline = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut deadline = shared.lock();
         *deadline = deadline.filter(Deadline::is_ahead).and_then(change);
         deadline.is_some()
     }

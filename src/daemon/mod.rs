@@ -9,6 +9,7 @@ mod term;
 
 use std::{fmt, io, panic, path::PathBuf, process, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use plimsoll_actors::Health;
 use plimsoll_bus::Broker;
 use plimsoll_cloud as cloud;
@@ -24,7 +25,10 @@ use tokio::{
 
 use crate::http::{api, health};
 
-const CLOUD_RETRY_MAX: Duration = Duration::from_secs(30);
+const CLOUD_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
 
 /// Reads flags, variables and the file again. The error is for the log.
 pub type Reload = Box<dyn Fn() -> Result<Config, String> + Send + Sync>;
@@ -176,14 +180,9 @@ fn check_api(runtime: &Runtime) -> Result<(), DaemonError> {
 }
 
 async fn connect_cloud(config: &Config) -> Result<Arc<dyn Provider>, DaemonError> {
-    let mut delay = Duration::from_millis(250);
-    loop {
-        match cloud::connect(config).await {
-            Ok(provider) => return Ok(provider),
-            Err(SetupError::Invalid(message)) => return Err(DaemonError::Invalid(message)),
-            Err(error) => tracing::warn!("cannot reach the cloud, and will try again: {error}"),
-        }
-        tokio::time::sleep(delay).await;
-        delay = CLOUD_RETRY_MAX.min(delay * 2);
-    }
+    let connected = (|| cloud::connect(config))
+        .retry(CLOUD_BACKOFF)
+        .when(|error| matches!(error, SetupError::Unreachable(_)))
+        .notify(|error, _| tracing::warn!("cannot reach the cloud, and will try again: {error}"));
+    connected.await.map_err(DaemonError::invalid)
 }

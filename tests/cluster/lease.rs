@@ -56,12 +56,11 @@ async fn one_process_leads_at_a_time() {
 
 async fn a_release_hands_over_at_once(client: &kube::Client, runtime: &Runtime) {
     let first = win(client, runtime).await;
-    let (epoch, permit) = (first.epoch(), first.permit());
+    let permit = first.permit();
     assert!(is_kept_out(client, runtime).await && permit.is_valid());
     first.release().await;
     assert!(!permit.is_valid());
     let second = win(client, runtime).await;
-    assert_eq!((epoch, second.epoch()), (1, 2));
     second.release().await;
 }
 
@@ -82,9 +81,9 @@ async fn an_old_lock_is_waited_out(plane: &ControlPlane, client: &kube::Client) 
         .patch(CONFIG_MAP, json!({"metadata": {"annotations": {RECORD: theirs.to_string()}}}))
         .await;
     let began = Instant::now();
-    let leader = win(client, &lasting(LockKind::ConfigMaps)).await;
+    let _leader = win(client, &lasting(LockKind::ConfigMaps)).await;
     assert!(began.elapsed() >= Duration::from_secs(2), "the holder's own clock was trusted");
-    assert_eq!((leader.epoch(), &record().await["leaderTransitions"]), (9, &json!(8)));
+    assert_eq!(record().await["leaderTransitions"], 8);
 }
 
 /// kube-scheduler elects its leader with the library that Cluster Autoscaler uses.

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Mutex,
     time::{Duration, SystemTime},
 };
 
@@ -10,13 +9,11 @@ use aws_sdk_autoscaling::{
     primitives::DateTime,
     types::{Activity, ScalingActivityStatusCode as Status},
 };
+use parking_lot::Mutex;
 use plimsoll_model::Failure;
 
 use super::{Aws, asg::Asg, errors};
-use crate::{
-    common::lock,
-    support::{CallError, Pages},
-};
+use crate::support::{CallError, Pages};
 
 /// How far back activities count when we did not see the group grow.
 const RECENT: Duration = Duration::from_secs(5 * 60);
@@ -34,7 +31,7 @@ struct Sighting {
 impl Raises {
     /// Takes note of a read that started at `at`.
     pub fn note(&self, asg: &Asg, at: SystemTime) {
-        let mut sightings = lock(&self.0);
+        let mut sightings = self.0.lock();
         let raised_after = match sightings.get(&asg.name) {
             None => at - RECENT,
             Some(last) if last.desired < asg.desired => last.at,
@@ -44,11 +41,11 @@ impl Raises {
     }
 
     pub fn keep_only(&self, groups: &[Asg]) {
-        lock(&self.0).retain(|name, _| groups.iter().any(|asg| asg.name == *name));
+        self.0.lock().retain(|name, _| groups.iter().any(|asg| asg.name == *name));
     }
 
     fn after(&self, asg: &Asg) -> SystemTime {
-        let known = lock(&self.0).get(&asg.name).map(|sighting| sighting.raised_after);
+        let known = self.0.lock().get(&asg.name).map(|sighting| sighting.raised_after);
         known.unwrap_or_else(|| SystemTime::now() - RECENT)
     }
 }

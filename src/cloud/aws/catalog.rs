@@ -12,10 +12,7 @@ use super::{
     instance_types::{Shape, SpotPrices},
     template::{GPU_LABEL, Hints, Placement},
 };
-use crate::{
-    common::lock,
-    support::{CallError, Wishes},
-};
+use crate::support::{CallError, Wishes};
 
 /// Marks a group whose launch template applies the labels and taints in its instances' tags.
 pub const BLUEPRINT_TAG: &str = "plimsoll:blueprint";
@@ -71,7 +68,7 @@ fn is_wished(wishes: &Wishes, instance_type: &str) -> bool {
 impl Aws {
     /// Empty unless groups are to be created. Trouble with it never holds up plain scaling.
     pub(super) async fn catalog(&self, groups: &[Asg]) -> Vec<Offering> {
-        let Some(wishes) = lock(&self.wishes).clone() else { return vec![] };
+        let Some(wishes) = self.wishes.lock().clone() else { return vec![] };
         self.offerings(wishes, groups).await.unwrap_or_else(|error| {
             match error {
                 CallError::Denied(_) => self

@@ -17,7 +17,7 @@ mod template;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -25,6 +25,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use futures::TryFutureExt;
+use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
 use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use tokio::sync::watch;
@@ -32,7 +33,6 @@ use tokio::sync::watch;
 use self::instance_types::{Shape, SpotPrices};
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    common::lock,
     support::{CallError, Memo, Pacer, Warnings, Wishes, parse_endpoint},
 };
 
@@ -161,7 +161,7 @@ impl Provider for Aws {
     }
 
     fn reconfigure(&self, settings: &Settings) {
-        *lock(&self.wishes) = Wishes::of(settings);
+        *self.wishes.lock() = Wishes::of(settings);
         self.pacer.outdate();
     }
 }

@@ -21,7 +21,7 @@ use super::{
     instance_types::Shape,
     template::{GPU_LABEL, TAG_PREFIX},
 };
-use crate::{CloudError, common::lock, support::CallError};
+use crate::{CloudError, support::CallError};
 
 pub const CLUSTER_TAG: &str = "plimsoll:cluster";
 const CREATED_AS_TAG: &str = "plimsoll:created-as";
@@ -70,7 +70,7 @@ impl Aws {
 
     /// Withdraws the catalogue until the next reload, so that the other offerings are not tried.
     fn noting_denial(&self, error: CallError) -> CallError {
-        if matches!(error, CallError::Denied(_)) && lock(&self.wishes).take().is_some() {
+        if matches!(error, CallError::Denied(_)) && self.wishes.lock().take().is_some() {
             tracing::warn!(%error, "a permission is missing: no groups are created until a reload");
         }
         error

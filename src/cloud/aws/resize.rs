@@ -1,7 +1,8 @@
 //! The writes that change a group's size.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+use parking_lot::Mutex;
 use plimsoll_model::GroupId;
 use tokio::time::{Instant, sleep};
 
@@ -10,7 +11,7 @@ use super::{
     asg::{Asg, instance_of},
     errors,
 };
-use crate::{CloudError, Victim, check_resize, common::lock, support::CallError};
+use crate::{CloudError, Victim, check_resize, support::CallError};
 
 /// Instances that we have terminated, which a read may still show in service for a moment.
 #[derive(Default)]
@@ -20,13 +21,13 @@ impl Terminated {
     const REMEMBERED: Duration = Duration::from_secs(15 * 60);
 
     fn insert(&self, instance: &str) {
-        let mut instances = lock(&self.0);
+        let mut instances = self.0.lock();
         instances.retain(|_, at| at.elapsed() < Self::REMEMBERED);
         instances.insert(instance.into(), Instant::now());
     }
 
     pub fn contains(&self, instance: &str) -> bool {
-        lock(&self.0).get(instance).is_some_and(|at| at.elapsed() < Self::REMEMBERED)
+        self.0.lock().get(instance).is_some_and(|at| at.elapsed() < Self::REMEMBERED)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Makes calls, each within a deadline.
 
-use std::{sync::Mutex, time::Duration};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::{
     Request, Status,
@@ -10,10 +11,7 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::{
-    error::{CallError, Kind},
-    lock,
-};
+use super::error::{CallError, Kind};
 
 const SERVICE: &str = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
 const REPLY_BYTES_MAX: usize = 64 << 20;
@@ -36,7 +34,7 @@ impl Client {
         method: &'static str,
         message: impl Message + 'static,
     ) -> Result<Reply, CallError> {
-        let channel = lock(&self.channel).clone();
+        let channel = self.channel.lock().clone();
         let mut grpc = Grpc::new(channel).max_decoding_message_size(REPLY_BYTES_MAX);
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
@@ -59,7 +57,7 @@ impl Client {
         if result.as_ref().is_err_and(|error| error.kind == Kind::TimedOut) {
             // The peer may have vanished without closing. Pings would tell, but Go's servers hang
             // up on a client that sends them often.
-            *lock(&self.channel) = self.endpoint.connect_lazy();
+            *self.channel.lock() = self.endpoint.connect_lazy();
         }
         result
     }

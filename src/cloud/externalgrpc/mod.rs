@@ -18,7 +18,7 @@ use plimsoll_config::{Config, Settings};
 use plimsoll_model::{FailureClass, GroupId, MachineId, Node, Observation};
 use roster::Roster;
 
-use super::{CloudError, Provider, SetupError, Victim, check_resize, common::lock};
+use super::{CloudError, Provider, SetupError, Victim, check_resize};
 
 /// Tells the server that a machine has no node. Some look for it before they delete one.
 const NO_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
@@ -80,14 +80,14 @@ impl Provider for ExternalGrpc {
             return Ok(());
         }
         let departures = &self.observer.departures;
-        lock(departures).ask(&machines, roster.target.saturating_sub(machines.len() as u32));
+        departures.lock().ask(&machines, roster.target.saturating_sub(machines.len() as u32));
         let request = wire::Deletion { nodes, id: group.to_string() };
         let is_done = |now: &Roster| now.staying().all(|machine| !machines.contains(&machine.id));
         let result = self.write("NodeGroupDeleteNodes", request, group, &roster, is_done).await;
         match result {
-            Ok(()) => lock(departures).confirm(&machines),
+            Ok(()) => departures.lock().confirm(&machines),
             Err(CloudError::Unknown(_)) => {}
-            Err(_) => lock(departures).withdraw(&machines),
+            Err(_) => departures.lock().withdraw(&machines),
         }
         result
     }

@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use plimsoll_config::Settings;
 use plimsoll_model::{CloudInfo, Group, GroupId, GroupStatus, MachineId, Node, Observation, Text};
 use tokio::task::JoinSet;
@@ -15,7 +16,7 @@ use super::{
     client::Client,
     details::{self, Details},
     error::{CallError, Kind},
-    lock, node_ref,
+    node_ref,
     roster::{Departures, Roster},
     wire,
 };
@@ -48,7 +49,7 @@ impl Observer {
     }
 
     pub fn configure(&self, settings: &Settings) {
-        let mut memory = lock(&self.memory);
+        let mut memory = self.memory.lock();
         memory.defaults = details::defaults(settings);
         memory.details.values_mut().for_each(|(expiry, _)| *expiry = Instant::now());
     }
@@ -61,7 +62,7 @@ impl Observer {
         let listed: BTreeMap<GroupId, _> =
             named.map(|group| (group.id.as_str().into(), group)).collect();
         {
-            let mut memory = lock(&self.memory);
+            let mut memory = self.memory.lock();
             memory.details.retain(|id, _| listed.contains_key(id));
             memory.stalled.retain(|id, (_, probe)| {
                 listed.contains_key(id) && probe.try_join_next().is_none()
@@ -91,13 +92,13 @@ impl Observer {
     /// With the number of control-plane machines that it leaves out.
     async fn roster(&self, group: &GroupId) -> Result<(Roster, u32), CallError> {
         let mut roster = Roster::read(&self.client, group).await?;
-        let excluded = roster.exclude(&lock(&self.memory).control_plane);
-        lock(&self.departures).mark(&mut roster);
+        let excluded = roster.exclude(&self.memory.lock().control_plane);
+        self.departures.lock().mark(&mut roster);
         Ok((roster, excluded))
     }
 
     async fn cloud_info(&self) -> Result<CloudInfo, CallError> {
-        if let Some(cloud) = lock(&self.memory).cloud.clone() {
+        if let Some(cloud) = self.memory.lock().cloud.clone() {
             return Ok(cloud);
         }
         let label: String = match self.client.call("GPULabel", ()).await {
@@ -105,7 +106,7 @@ impl Observer {
             answer => answer.unwrap_or_default(),
         };
         let gpu_label = Some(Text::from(label)).filter(|label| !label.is_empty());
-        Ok(lock(&self.memory).cloud.insert(CloudInfo { gpu_label, ..Default::default() }).clone())
+        Ok(self.memory.lock().cloud.insert(CloudInfo { gpu_label, ..Default::default() }).clone())
     }
 
     async fn read_unless_stalled(
@@ -114,14 +115,14 @@ impl Observer {
         listed: wire::Group,
         nodes: &[Arc<Node>],
     ) -> Result<GroupStatus, CallError> {
-        if let Some((error, _)) = lock(&self.memory).stalled.get(id) {
+        if let Some((error, _)) = self.memory.lock().stalled.get(id) {
             return Err(error.clone());
         }
         let result = self.read_group(id, &listed, nodes).await;
         if let Some(error) = result.as_ref().err().filter(|error| error.kind == Kind::TimedOut) {
             let mut probe = JoinSet::new();
             probe.spawn(await_answer(self.client.clone(), id.clone()));
-            lock(&self.memory).stalled.insert(id.clone(), (error.clone(), probe));
+            self.memory.lock().stalled.insert(id.clone(), (error.clone(), probe));
         }
         result
     }
@@ -157,17 +158,17 @@ impl Observer {
         roster: &Roster,
         nodes: &[Arc<Node>],
     ) -> Result<Details, CallError> {
-        let earlier = match lock(&self.memory).details.get(id).cloned() {
+        let earlier = match self.memory.lock().details.get(id).cloned() {
             Some((expiry, details)) if Instant::now() < expiry => return Ok(details),
             expired => expired.map(|(_, details)| details),
         };
         let members: BTreeSet<_> = roster.staying().map(|machine| &machine.id).collect();
         let member = nodes.iter().find(|node| members.contains(&node.machine));
         let member = member.map(|node| node_ref(&node.machine, Some(node)));
-        let defaults = lock(&self.memory).defaults.clone();
+        let defaults = self.memory.lock().defaults.clone();
         let details = Details::read(&self.client, id, &defaults, member, earlier).await?;
         let expiry = Instant::now() + DETAILS_LIFETIME;
-        lock(&self.memory).details.insert(id.clone(), (expiry, details.clone()));
+        self.memory.lock().details.insert(id.clone(), (expiry, details.clone()));
         Ok(details)
     }
 }

@@ -19,12 +19,13 @@ mod site;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use async_trait::async_trait;
 use google_cloud_auth::credentials::{Builder, Credentials};
+use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
 use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use url::Url;
@@ -35,7 +36,6 @@ use self::{
 };
 use super::{
     CloudError, Provider, SetupError, Victim,
-    common::lock,
     support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
 };
 
@@ -105,7 +105,7 @@ pub async fn connect_with(
 
 impl Google {
     fn settings(&self) -> Arc<Settings> {
-        lock(&self.settings).clone()
+        self.settings.lock().clone()
     }
 
     async fn write<F>(&self, attempt: impl Fn() -> F) -> Result<(), CloudError>
@@ -127,7 +127,7 @@ impl Google {
     where
         F: Future<Output = Result<(), CloudError>>,
     {
-        lock(&self.rosters).retain(|id, _| id.group() != *group);
+        self.rosters.lock().retain(|id, _| id.group() != *group);
         self.write(attempt).await
     }
 
@@ -181,7 +181,7 @@ impl Provider for Google {
                 "the gce provider creates no groups: only the limits of cluster_autoscaling apply",
             );
         }
-        *lock(&self.settings) = Arc::new(settings.clone());
+        *self.settings.lock() = Arc::new(settings.clone());
         self.pacer.outdate();
     }
 }

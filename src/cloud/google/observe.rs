@@ -17,7 +17,7 @@ use super::{
     pool::NodePool,
 };
 use crate::{
-    common::{lock, revision},
+    common::revision,
     support::{CallError, READS_AT_ONCE},
 };
 
@@ -75,7 +75,7 @@ impl Google {
     }
 
     fn matching(&self, rules: &Rules, listings: &Listings) -> Vec<Wanted<'static>> {
-        let mut found = lock(&self.found);
+        let mut found = self.found.lock();
         // Groups in a zone that cannot be listed are not gone.
         found.retain(|id| listings.get(&id.zone).is_some_and(Result::is_err));
         found.extend(rules.named.keys().cloned());
@@ -107,7 +107,7 @@ impl Google {
         {
             return Err(error.clone());
         }
-        lock(&self.rosters).retain(|id, _| wanted.iter().any(|one| one.id == *id));
+        self.rosters.lock().retain(|id, _| wanted.iter().any(|one| one.id == *id));
         let reads: Vec<_> = wanted.iter().map(|one| self.status(one, listings)).collect();
         let statuses: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
         let mut seen = Observation::default();
@@ -184,20 +184,20 @@ impl Google {
     }
 
     async fn roster(&self, id: &MigId, mig: &Mig) -> Result<Vec<Machine>, CallError> {
-        if let Some(known) = lock(&self.rosters).get(id)
+        if let Some(known) = self.rosters.lock().get(id)
             && known.mig == *mig
             && known.read.elapsed() < ROSTER_LIFETIME
         {
             return Ok(known.machines.clone());
         }
-        lock(&self.rosters).remove(id);
+        self.rosters.lock().remove(id);
         let (read, machines) = (Instant::now(), id.machines(&self.api, mig).await?);
         let at_rest = mig.status.is_stable
             && machines.len() == mig.target_size as usize
             && machines.iter().all(|machine| machine.state == MachineState::Running);
         if at_rest {
             let roster = Roster { mig: mig.clone(), machines: machines.clone(), read };
-            lock(&self.rosters).insert(id.clone(), roster);
+            self.rosters.lock().insert(id.clone(), roster);
         }
         Ok(machines)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use plimsoll_model::{Failure, FailureClass};
 
 use crate::{CloudError, SetupError, common::with_causes};
@@ -97,8 +98,11 @@ pub struct Attempts(pub u32);
 
 impl Attempts {
     pub const DEFAULT: Self = Self(3);
-    const PAUSE_FIRST: Duration = Duration::from_millis(500);
-    const PAUSE_MAX: Duration = Duration::from_secs(10);
+    /// Jitter makes each pause up to twice as long.
+    const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_delay(Duration::from_secs(5))
+        .with_jitter();
 
     /// A read that timed out is not repeated, so that a silent service holds a look up only once.
     pub async fn read<T, F>(self, call: impl Fn() -> F) -> Result<T, CallError>
@@ -128,16 +132,8 @@ impl Attempts {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let mut pause = Self::PAUSE_FIRST;
-        for _ in 1..self.0 {
-            match call().await {
-                Err(error) if again(&error) => {}
-                result => return result,
-            }
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = (pause * 2).min(Self::PAUSE_MAX);
-        }
-        call().await
+        let backoff = Self::BACKOFF.with_max_times(self.0.saturating_sub(1) as usize);
+        call.retry(backoff).when(again).await
     }
 }
 

@@ -2,17 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::CallError;
-use crate::common::lock;
 
 /// Answers that are slow to change. While the cloud is in passing trouble, the last one stands.
 pub struct Memo<K, V> {
@@ -39,14 +36,14 @@ impl<K: Ord + Clone, V: Clone> Memo<K, V> {
         key: &K,
         load: impl Future<Output = Result<V, CallError>>,
     ) -> Result<V, CallError> {
-        if let Some(entry) = lock(&self.entries).get(key)
+        if let Some(entry) = self.entries.lock().get(key)
             && Instant::now() < entry.expires
         {
             return entry.answer.clone();
         }
         let loaded = load.await;
         let now = Instant::now();
-        let mut entries = lock(&self.entries);
+        let mut entries = self.entries.lock();
         let (answer, lifetime) = match loaded {
             Ok(value) => (Ok(value), self.lifetime),
             Err(error) if error.is_passing() => match entries.remove(key) {

@@ -5,14 +5,13 @@ mod cloud_config;
 mod memo;
 mod shapes;
 
-use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 pub use call::*;
 pub use cloud_config::*;
 pub use memo::*;
+use parking_lot::Mutex;
 pub use shapes::*;
-
-use super::common::lock;
 
 /// How long one request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -26,7 +25,7 @@ pub struct Warnings(Mutex<BTreeSet<String>>);
 impl Warnings {
     pub fn once(&self, warning: impl Into<String>) {
         let warning = warning.into();
-        if lock(&self.0).insert(warning.clone()) {
+        if self.0.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,6 +15,7 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use plimsoll_audit as audit;
 use plimsoll_audit::{Error, ExportQuery, History, Live, Timeline};
 use plimsoll_journal::{JournalError, Reader};
@@ -60,7 +61,7 @@ pub(super) fn routes(
         exports: Arc::new(Semaphore::new(EXPORTS_MAX)),
     };
     let timeline = |api: &Api, query: &_| {
-        let mut timeline = api.timeline.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut timeline = api.timeline.lock();
         timeline.chart(&api.history(), query)
     };
     Router::new()

@@ -9,12 +9,10 @@ mod provision;
 mod resize;
 mod selection;
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 use plimsoll_config::{Config, Settings};
 use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 
@@ -105,7 +103,7 @@ impl Magnum {
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memory.lock()
     }
 }
 
