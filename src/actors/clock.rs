@@ -6,11 +6,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use plimsoll_bus::StateReceiver;
 use plimsoll_event::{Actor, Event};
 use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::{Input, State};
 
-use super::Links;
+use super::JournalHandle;
 
 const SCAN_INTERVAL_MIN: Duration = Duration::from_millis(100);
 
@@ -55,14 +56,14 @@ pub(super) fn tick_input() -> Input {
 }
 
 /// Journals the passing of time, once every scan interval.
-pub(super) async fn tick(links: Links) {
-    let mut live = links.live;
+pub async fn tick(journal: JournalHandle, mut states: StateReceiver) {
     loop {
-        let interval = scan_interval(&live.borrow());
-        let reloaded =
-            async { live.wait_for(|state| scan_interval(state) != interval).await.ok().map(drop) };
+        let interval = scan_interval(&states.borrow());
+        let reloaded = async {
+            states.wait_for(|state| scan_interval(state) != interval).await.ok().map(drop)
+        };
         if tokio::time::timeout(interval, reloaded).await == Ok(None)
-            || links.scribe.commit(tick_input()).await.is_err()
+            || journal.commit(tick_input()).await.is_err()
         {
             return;
         }

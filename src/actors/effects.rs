@@ -1,21 +1,43 @@
 //! Carries out each durable intent once, and journals how it ended.
+//!
+//! [`Effects`] is a field of its actor, and its calls run outside the actor's tasks. A restart
+//! therefore neither cuts a call off nor forgets that it was made.
 
-use std::{collections::HashMap, future, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{collections::HashMap, future, pin::pin, rc::Rc, task::Poll, time::Duration};
 
-use plimsoll_cluster as cluster;
+use futures::FutureExt;
+use plimsoll_cluster::Permit;
 use plimsoll_event::{Action, Actor, Event, Marking, Outcome};
 use plimsoll_model::{GroupId, NodeName, Seq};
-use plimsoll_provider::{CloudError, Victim};
+use plimsoll_provider::CloudError;
 use plimsoll_state::{Input, State};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{
+    Semaphore,
+    oneshot::{self, error::TryRecvError},
+    watch,
+};
 
-use super::{Links, poller::Writes};
+use super::{
+    JournalHandle,
+    panics::{Panic, catch_async},
+    poller::Writes,
+    supervision::Task,
+};
 
 /// How many calls one actor makes at once to the API server, and how many to the cloud.
 const CALLS_MAX: usize = 32;
-/// Providers have shorter deadlines of their own; this one holds when they fail to. Creating a
-/// group can rightly take ten minutes.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(12 * 60);
+
+/// How one actor touches the world.
+pub(super) trait Executor: 'static {
+    const ACTOR: Actor;
+
+    async fn perform(&self, action: &Action) -> Outcome;
+
+    /// For a write to the cloud, what orders its outcome against the cloud's polls.
+    fn writes(&self, _action: &Action) -> Option<&Writes> {
+        None
+    }
+}
 
 /// Actions in one lane are made one at a time, in journal order.
 #[derive(PartialEq, Eq, Hash)]
@@ -26,62 +48,105 @@ enum Lane {
 }
 
 /// One actor's share of the intents.
-pub(super) struct Effects {
-    actor: Actor,
-    links: Links,
-    writes: Writes,
-    /// Every intent up to this one has been taken up.
-    taken: Seq,
+pub(super) struct Effects<E> {
+    caller: Rc<Caller<E>>,
+    /// Every intent up to this one has been started.
+    started: Seq,
     /// Closes when the last action of each lane has ended.
     lanes: HashMap<Lane, oneshot::Receiver<()>>,
-    cluster_calls: Arc<Semaphore>,
-    cloud_calls: Arc<Semaphore>,
 }
 
-impl Effects {
-    pub fn new(actor: Actor, links: &Links, writes: Writes) -> Self {
-        let calls = || Arc::new(Semaphore::new(CALLS_MAX));
-        let (links, lanes) = (links.clone(), HashMap::new());
-        Self { actor, links, writes, taken: 0, lanes, cluster_calls: calls(), cloud_calls: calls() }
+/// What the calls of one actor share.
+struct Caller<E> {
+    executor: E,
+    fence: Fence,
+    cluster_calls: Semaphore,
+    cloud_calls: Semaphore,
+    /// The last panic in a call.
+    panic: watch::Sender<Option<Panic>>,
+}
+
+impl<E: Executor> Effects<E> {
+    pub fn new(executor: E, journal: &JournalHandle, permit: &Permit) -> Self {
+        let caller = Caller {
+            executor,
+            fence: Fence::new(journal, permit),
+            cluster_calls: Semaphore::new(CALLS_MAX),
+            cloud_calls: Semaphore::new(CALLS_MAX),
+            panic: watch::Sender::new(None),
+        };
+        Self { caller: Rc::new(caller), started: 0, lanes: HashMap::new() }
     }
 
-    pub fn take_up(&mut self, state: &State) {
-        self.lanes.retain(|_, last| last.try_recv() == Err(oneshot::error::TryRecvError::Empty));
-        for (&intent, action) in state.work.intents.range(self.taken + 1..) {
-            if owner(action) == self.actor {
-                self.start(intent, action.clone());
+    /// Fails when a call panics, so that this counts as a failure of the actor.
+    pub fn task(&self) -> Task {
+        let mut panics = self.caller.panic.subscribe();
+        let task = async move {
+            loop {
+                panics.changed().await?;
+                if let Some(panic) = panics.borrow().clone() {
+                    return Err(panic.into());
+                }
+            }
+        };
+        task.boxed_local()
+    }
+
+    /// Starts a call for each intent of this actor that is new in `state`.
+    pub fn start_new(&mut self, state: &State) {
+        self.lanes.retain(|_, last| last.try_recv() == Err(TryRecvError::Empty));
+        for (&intent, action) in state.work.intents.range(self.started + 1..) {
+            if owner(action) == E::ACTOR {
+                self.start(intent, action.clone(), state.settings.dry_run);
             }
         }
-        self.taken = state.seq;
+        self.started = state.seq;
     }
 
-    fn start(&mut self, intent: Seq, action: Action) {
-        let (lane, calls) = match (action.node(), action.group()) {
-            (Some(node), _) => (Lane::Node(node.clone()), &self.cluster_calls),
-            (_, Some(group)) => (Lane::Group(group.clone()), &self.cloud_calls),
-            _ => (Lane::Creation, &self.cloud_calls),
+    fn start(&mut self, intent: Seq, action: Action, dry_run: bool) {
+        let lane = match (action.node(), action.group()) {
+            (Some(node), _) => Lane::Node(node.clone()),
+            (_, Some(group)) => Lane::Group(group.clone()),
+            _ => Lane::Creation,
         };
         let (ended, last) = oneshot::channel();
         let before = self.lanes.insert(lane, last);
-        let (actor, links, writes) = (self.actor, self.links.clone(), self.writes.clone());
-        let calls = calls.clone();
+        let caller = self.caller.clone();
         actix::spawn(async move {
             let _ended = ended;
             if let Some(before) = before {
                 before.await.ok();
             }
-            let _call = calls.acquire().await;
-            // Without an outcome the intent stays open, and the next leader settles it.
-            let Some(outcome) = while_permitted(&links, perform(&links, &action)).await else {
-                return;
-            };
-            let is_write = action.node().is_none() && outcome != Outcome::DryRun {};
-            let changed = matches!(outcome, Outcome::Done {} | Outcome::Unknown { .. });
-            let input = Input::Events(actor, vec![Event::Outcome { intent, action, outcome }]);
-            let journalled = links.scribe.enqueue(input);
-            if is_write { writes.conclude(changed, journalled).await } else { journalled.await }
-                .ok();
+            caller.call(intent, action, dry_run).await;
         });
+    }
+}
+
+impl<E: Executor> Caller<E> {
+    async fn call(&self, intent: Seq, action: Action, dry_run: bool) {
+        let calls = if action.node().is_some() { &self.cluster_calls } else { &self.cloud_calls };
+        let _call = calls.acquire().await;
+        let call = async { if dry_run { Outcome::DryRun {} } else { self.perform(&action).await } };
+        // Without an outcome the intent stays open, and the next leader settles it.
+        let Some(outcome) = self.fence.guard(call).await else { return };
+
+        let writes = if dry_run { None } else { self.executor.writes(&action) };
+        let changed = matches!(outcome, Outcome::Done {} | Outcome::Unknown { .. });
+        let input = Input::Events(E::ACTOR, vec![Event::Outcome { intent, action, outcome }]);
+        let journalled = self.fence.journal.enqueue(input);
+        match writes {
+            Some(writes) => writes.conclude(changed, journalled).await.ok(),
+            None => journalled.await.ok(),
+        };
+    }
+
+    /// A call that panicked may have taken effect, like one whose reply was lost.
+    async fn perform(&self, action: &Action) -> Outcome {
+        catch_async(self.executor.perform(action)).await.unwrap_or_else(|panic| {
+            let message = format!("the call broke off, because {panic}").into();
+            self.panic.send_replace(Some(panic));
+            Outcome::Unknown { message }
+        })
     }
 }
 
@@ -96,15 +161,31 @@ fn owner(action: &Action) -> Actor {
     }
 }
 
-/// Asks before every step of the call, not only the first: a process can be frozen between a
-/// provider's fresh read and its write, and wake up deposed.
-pub(super) async fn while_permitted<T>(links: &Links, call: impl Future<Output = T>) -> Option<T> {
-    let mut call = pin!(call);
-    future::poll_fn(|context| match links.may_act() {
-        true => call.as_mut().poll(context).map(Some),
-        false => Poll::Ready(None),
-    })
-    .await
+/// Nothing is done to the world without the lease, or without a journal for the outcome.
+#[derive(Clone)]
+pub(super) struct Fence {
+    journal: JournalHandle,
+    permit: Permit,
+}
+
+impl Fence {
+    pub fn new(journal: &JournalHandle, permit: &Permit) -> Self {
+        Self { journal: journal.clone(), permit: permit.clone() }
+    }
+
+    /// Checks before every step of the call, not only the first: a process can be frozen between a
+    /// provider's fresh read and its write, and wake up deposed.
+    pub async fn guard<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        let mut call = pin!(call);
+        future::poll_fn(|context| {
+            if self.permit.is_valid() && self.journal.is_open() {
+                call.as_mut().poll(context).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
+        })
+        .await
+    }
 }
 
 pub(super) async fn within<T>(
@@ -115,33 +196,4 @@ pub(super) async fn within<T>(
         let seconds = timeout.as_secs();
         Err(CloudError::Unknown(format!("the cloud did not answer within {seconds} s")))
     })
-}
-
-async fn perform(links: &Links, action: &Action) -> Outcome {
-    if links.live.borrow().settings.dry_run {
-        return Outcome::DryRun {};
-    }
-    let provider = &links.provider;
-    let victims: Vec<Victim>;
-    let call = match action {
-        Action::Grow { group, from, to } => provider.grow(group, *from, *to),
-        Action::Cancel { group, from, to } => provider.cancel(group, *from, *to),
-        Action::Remove { group, machines } => {
-            let victim = |machine| {
-                let node = links.live.borrow().node_of(machine).map(|entry| entry.node.clone());
-                Victim { machine: machine.clone(), node }
-            };
-            victims = machines.iter().map(victim).collect();
-            provider.remove(group, &victims)
-        }
-        Action::CreateGroup { spec } => provider.create_group(spec),
-        Action::DeleteGroup { group } => provider.delete_group(group),
-        _ => return cluster::perform(&links.cluster, action, &links.permit).await,
-    };
-    match within(WRITE_TIMEOUT, call).await {
-        Ok(()) => Outcome::Done {},
-        Err(CloudError::Refused(failure)) => Outcome::Failed { failure },
-        Err(CloudError::Conflict(message)) => Outcome::Conflict { message: message.into() },
-        Err(CloudError::Unknown(message)) => Outcome::Unknown { message: message.into() },
-    }
 }

@@ -4,6 +4,7 @@ use std::{collections::HashSet, future, sync::Arc, time::Duration};
 
 use plimsoll_event::{Actor, Event};
 use plimsoll_model::MachineId;
+use plimsoll_provider::Provider;
 use plimsoll_state::{Input, Link, State};
 use tokio::{
     sync::{Mutex, Notify},
@@ -11,36 +12,44 @@ use tokio::{
 };
 
 use super::{
-    Links,
+    JournalHandle,
     clock::scan_interval,
-    effects::{while_permitted, within},
+    dispatch::ViewReceiver,
+    effects::within,
+    supervision::{TaskError, TaskResult},
+    writer::Closed,
 };
 
 /// Holds when a provider fails to keep its own deadline.
-const READ_TIMEOUT: Duration = Duration::from_secs(180);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(180);
+/// The least and the most time between polls while a change is expected.
 const BRISK: Duration = Duration::from_millis(250);
 const EASED: Duration = Duration::from_secs(5);
 /// The gap between polls is this share of the time that has been spent waiting.
 const EASING: u32 = 10;
-/// Gathers a burst of new nodes, or of watched changes, into one look.
+/// Gathers a burst of new nodes, or of watched changes, into one poll.
 const GAP_MIN: Duration = Duration::from_millis(100);
 
 /// Orders the outcomes of cloud writes against observations.
 #[derive(Clone, Default)]
-pub(super) struct Writes(Arc<(Mutex<u64>, Notify)>);
+pub(super) struct Writes {
+    /// How many may have changed the cloud. It is locked while either is put in the journal's queue.
+    count: Arc<Mutex<u64>>,
+    concluded: Arc<Notify>,
+}
 
 impl Writes {
     /// Journals an outcome, and asks for a poll. If the write may have `changed` the cloud, any
     /// observation that is under way is void: after the outcome it would seem to undo the write.
     pub async fn conclude<T>(&self, changed: bool, journalled: impl Future<Output = T>) -> T {
-        let mut count = self.0.0.lock().await;
+        let mut count = self.count.lock().await;
         *count += u64::from(changed);
-        self.0.1.notify_one();
+        self.concluded.notify_one();
         journalled.await
     }
 
     async fn count(&self) -> u64 {
-        *self.0.0.lock().await
+        *self.count.lock().await
     }
 
     async fn unless_overtaken<T>(
@@ -48,13 +57,15 @@ impl Writes {
         seen: u64,
         journalled: impl Future<Output = T>,
     ) -> Option<T> {
-        let count = self.0.0.lock().await;
+        let count = self.count.lock().await;
         if *count == seen { Some(journalled.await) } else { None }
     }
 }
 
 pub(super) struct Poller {
-    links: Links,
+    provider: Arc<dyn Provider>,
+    journal: JournalHandle,
+    views: ViewReceiver,
     writes: Writes,
     /// The machines of the nodes that the last observation was given.
     machines: HashSet<MachineId>,
@@ -63,40 +74,45 @@ pub(super) struct Poller {
 }
 
 impl Poller {
-    pub fn new(links: &Links, writes: Writes) -> Self {
-        Self { links: links.clone(), writes, machines: HashSet::new(), expectant: None }
+    pub fn new(
+        provider: Arc<dyn Provider>,
+        journal: JournalHandle,
+        views: ViewReceiver,
+        writes: Writes,
+    ) -> Self {
+        Self { provider, journal, views, writes, machines: HashSet::new(), expectant: None }
     }
 
-    /// Ends only when the journal has closed.
-    pub async fn run(mut self) -> Option<()> {
+    pub async fn run(mut self) -> TaskResult {
         // Providers name machines after their nodes, so those come first.
-        self.links.live.wait_for(|state| state.cluster.link == Link::Synced).await.ok()?;
+        self.views.wait_for(|view| view.state().cluster.link == Link::Synced).await?;
         loop {
             let began = Instant::now();
             self.observe().await?;
-            self.rest(began.elapsed()).await?;
+            self.await_next_poll(began.elapsed()).await?;
         }
     }
 
-    async fn observe(&mut self) -> Option<()> {
+    async fn observe(&mut self) -> Result<(), Closed> {
         let seen = self.writes.count().await;
-        let known = self.links.live.borrow().cluster.nodes.clone();
+        let known = self.views.borrow().state().cluster.nodes.clone();
         let nodes: Vec<_> = known.values().map(|entry| entry.node.clone()).collect();
         self.machines = nodes.iter().map(|node| node.machine.clone()).collect();
-        let input = match within(READ_TIMEOUT, self.links.provider.observe(&nodes)).await {
+        let input = match within(READ_TIMEOUT, self.provider.observe(&nodes)).await {
             Ok(observation) => Input::Observed(observation),
             Err(error) => {
-                manager_input(vec![Event::CloudLost { message: error.to_string().into() }])
+                let lost = Event::CloudLost { message: error.to_string().into() };
+                Input::Events(Actor::NodegroupManager, vec![lost])
             }
         };
-        let journalled = self.writes.unless_overtaken(seen, self.links.scribe.enqueue(input));
-        journalled.await.unwrap_or(Ok(())).ok()
+        let journalled = self.writes.unless_overtaken(seen, self.journal.enqueue(input));
+        journalled.await.unwrap_or(Ok(()))
     }
 
-    async fn rest(&mut self, took: Duration) -> Option<()> {
+    async fn await_next_poll(&mut self, took: Duration) -> Result<(), TaskError> {
         let ended = Instant::now();
         loop {
-            let state = self.links.live.borrow_and_update().clone();
+            let state = self.views.borrow_and_update().state().clone();
             let gap = self.gap(&state, ended, took);
             drop(state);
             let due = async {
@@ -108,27 +124,28 @@ impl Poller {
             let delivered = async {
                 // The pause keeps a busy cluster from having its nodes walked on every commit.
                 sleep(GAP_MIN).await;
-                self.links.live.changed().await
+                self.views.changed().await
             };
             tokio::select! {
                 biased;
-                () = self.writes.0.1.notified() => {
+                () = self.writes.concluded.notified() => {
                     self.expectant = Some(Instant::now());
-                    return Some(());
+                    return Ok(());
                 }
-                () = due => return Some(()),
-                () = self.links.provider.changed() => {
+                () = due => return Ok(()),
+                () = self.provider.changed() => {
                     sleep_until(ended + GAP_MIN).await;
-                    return Some(());
+                    return Ok(());
                 }
-                delivered = delivered => delivered.ok()?,
+                delivered = delivered => delivered?,
             }
         }
     }
 
     /// How long after the last poll, which `ended` and `took` this long, the next is due.
     fn gap(&mut self, state: &State, ended: Instant, took: Duration) -> Option<Duration> {
-        let (is_watched, idle) = (self.links.provider.is_watched(), scan_interval(state));
+        let is_watched = self.provider.is_watched();
+        let idle = scan_interval(state);
         let lost = matches!(state.cloud.link, Link::Lost(_));
         let expects = lost || (state.awaits_cloud() && !is_watched);
         self.expectant = expects.then(|| self.expectant.unwrap_or_else(Instant::now));
@@ -152,37 +169,6 @@ impl Poller {
 /// A slow cloud is left alone for at least as long as it took to answer.
 fn brisk_gap(waited: Duration, took: Duration) -> Duration {
     (waited / EASING).max(took).clamp(BRISK, EASED)
-}
-
-fn manager_input(events: Vec<Event>) -> Input {
-    Input::Events(Actor::NodegroupManager, events)
-}
-
-/// Journals interruption notices, and acknowledges them once they are on disk.
-pub(super) async fn relay_notices(mut links: Links) -> Option<()> {
-    // Taking a notice hides it from the autoscaler that a dry run shadows.
-    if links.live.borrow().settings.dry_run {
-        return None;
-    }
-    loop {
-        // A notice for a machine that is not known yet would be dropped.
-        links.live.wait_for(|state| state.cloud.link == Link::Synced).await.ok()?;
-        let result = match while_permitted(&links, links.provider.notices()).await? {
-            Ok(received) => {
-                let events =
-                    received.notices.into_iter().map(|notice| Event::NoticeSeen { notice });
-                links.scribe.commit(manager_input(events.collect())).await.ok()?;
-                let acknowledged =
-                    within(READ_TIMEOUT, links.provider.acknowledge(&received.receipts));
-                while_permitted(&links, acknowledged).await?
-            }
-            Err(error) => Err(error),
-        };
-        if let Err(error) = &result {
-            tracing::warn!("cannot take interruption notices: {error}");
-        }
-        sleep(if result.is_ok() { GAP_MIN } else { EASED }).await;
-    }
 }
 
 #[cfg(test)]

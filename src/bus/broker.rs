@@ -12,12 +12,15 @@ use percent_encoding::percent_decode_str;
 use plimsoll_config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text};
 use plimsoll_journal::Retention;
 
-use super::{Interruption, wire::Wire};
+use super::{BusError, wire::Wire};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that is frozen, or cut off, is noticed after a few of these.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const RECONNECT_DELAY_MAX: Duration = Duration::from_secs(1);
+/// How many messages may wait for a reader. The client drops any more. The publisher keeps to two
+/// windows ahead of the subscriber, so only chunks and strangers' messages come near this.
+const SUBSCRIPTION_MESSAGES: usize = 4096;
 const SIGNING_KEY_BYTES_MIN: usize = 16;
 
 /// Bad configuration. No message holds a URL or a file's content, for either may be secret.
@@ -81,10 +84,10 @@ impl Broker {
         self.client.connection_state() == State::Connected
     }
 
-    pub(super) async fn find_stream(&self) -> Result<Option<stream::Stream>, Interruption> {
+    pub(super) async fn find_stream(&self) -> Result<Option<stream::Stream>, BusError> {
         // A request made now would only wait in the client's buffer.
         if !self.is_connected() {
-            return Err(Interruption::broker("no server is connected"));
+            return Err(BusError::broker("no server is connected"));
         }
         match self.context.get_stream(&self.wire.stream).await {
             Ok(stream) => Ok(Some(stream)),
@@ -94,16 +97,16 @@ impl Broker {
                 {
                     Ok(None)
                 }
-                _ => Err(Interruption::broker(error)),
+                _ => Err(BusError::broker(error)),
             },
         }
     }
 
     /// Creates the stream, or brings the settings that are ours up to date.
-    pub(super) async fn ensure_stream(&self) -> Result<stream::Stream, Interruption> {
+    pub(super) async fn ensure_stream(&self) -> Result<stream::Stream, BusError> {
         let Some(stream) = self.find_stream().await? else {
             let config = self.configure(stream::Config::default());
-            return self.context.create_stream(config).await.map_err(Interruption::broker);
+            return self.context.create_stream(config).await.map_err(BusError::broker);
         };
         let found = &stream.cached_info().config;
         let wanted = self.configure(found.clone());
@@ -137,6 +140,7 @@ fn base_options() -> ConnectOptions {
         .max_reconnects(None)
         .connection_timeout(TIMEOUT)
         .ping_interval(PING_INTERVAL)
+        .subscription_capacity(SUBSCRIPTION_MESSAGES)
         .reconnect_delay_callback(|attempts| {
             RECONNECT_DELAY_MAX.min(Duration::from_millis(50) * attempts.min(100) as u32)
         })
@@ -175,8 +179,8 @@ fn authenticate(
 }
 
 fn secure(mut options: ConnectOptions, runtime: &Runtime) -> Result<ConnectOptions, BrokerError> {
-    // The client reads these on each connection, so that they can be rotated. A wrong path is
-    // better told now.
+    // The client reads these files on each connection, so that they can be rotated. They are read
+    // here only to report a wrong path at start-up.
     for (flag, path) in
         [("ca", &runtime.nats_ca), ("cert", &runtime.nats_cert), ("key", &runtime.nats_key)]
     {
@@ -200,7 +204,7 @@ fn read(flag: &'static str, path: Option<&Path>) -> Result<Option<String>, Broke
     Ok(text.map(|text| text.trim().into()))
 }
 
-/// The client logs the addresses that it tries.
+/// The client logs the addresses that it tries, so they must hold no credentials.
 fn without_user(server: &ServerAddr) -> ServerAddr {
     let mut url = server.clone().into_inner();
     url.set_username("").and(url.set_password(None)).ok();

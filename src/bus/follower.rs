@@ -12,23 +12,23 @@ use plimsoll_journal::{Checkpointer, Head, Journal, JournalError, Snapshot};
 use plimsoll_state::State;
 use tokio::time::{sleep, timeout};
 
-use super::{Broker, Interruption, broker::TIMEOUT, replica::Replica, wire::Label};
+use super::{
+    Broker, BusError, broker::TIMEOUT, chunks::Reassembler, replica::Replica, wire::MessageHeaders,
+};
 
 const BATCH: usize = 256;
 const POLL: Duration = Duration::from_millis(250);
 /// How long a new leader waits for a stream that does not answer, if a server is connected.
-const PATIENCE: Duration = Duration::from_secs(8);
-const PATIENCE_UNCONNECTED: Duration = Duration::from_secs(1);
+const TAKEOVER_WAIT: Duration = Duration::from_secs(8);
+const TAKEOVER_WAIT_UNCONNECTED: Duration = Duration::from_secs(1);
 
 /// Its calls block on the journal between messages. Only a journal that cannot be used is an error.
 pub struct Follower {
     broker: Broker,
     replica: Replica,
     cursor: Option<Cursor>,
-    /// The chunks so far of the event or snapshot that is arriving.
-    partial: Vec<u8>,
-    /// The last trouble that was logged.
-    trouble: String,
+    chunks: Reassembler,
+    last_warning: String,
     has_met_stranger: bool,
 }
 
@@ -45,8 +45,9 @@ impl Follower {
             broker,
             replica: Replica::new(journal, state, checkpointer),
             cursor: None,
-            partial: Vec::new(),
-            trouble: String::new(),
+            // Only signed chunks get there, and a snapshot is as large as the cluster.
+            chunks: Reassembler::new(usize::MAX),
+            last_warning: String::new(),
             has_met_stranger: false,
         }
     }
@@ -73,11 +74,12 @@ impl Follower {
         let mut progressed = Instant::now();
         loop {
             let step = self.step_to_end().await;
-            let patience = if self.broker.is_connected() { PATIENCE } else { PATIENCE_UNCONNECTED };
+            let wait_max =
+                if self.broker.is_connected() { TAKEOVER_WAIT } else { TAKEOVER_WAIT_UNCONNECTED };
             match self.tolerate(step)? {
                 Some(Step::AtEnd) => break,
                 Some(Step::Advanced) => progressed = Instant::now(),
-                _ if progressed.elapsed() < patience => sleep(POLL / 5).await,
+                _ if progressed.elapsed() < wait_max => sleep(POLL / 5).await,
                 _ => {
                     tracing::warn!("taking over without having reached the NATS stream's end");
                     break;
@@ -87,7 +89,7 @@ impl Follower {
         Ok(self.replica.into_parts())
     }
 
-    async fn step_to_end(&mut self) -> Result<Step, Interruption> {
+    async fn step_to_end(&mut self) -> Result<Step, BusError> {
         let Some(stream) = self.broker.find_stream().await? else { return Ok(Step::AtEnd) };
         let state = &stream.cached_info().state;
         let position = self.cursor.as_ref().map(|cursor| cursor.position);
@@ -101,7 +103,7 @@ impl Follower {
     }
 
     /// Takes one batch in, and says whether there was any.
-    async fn read(&mut self) -> Result<bool, Interruption> {
+    async fn read(&mut self) -> Result<bool, BusError> {
         let mut cursor = match self.cursor.take() {
             Some(cursor) => cursor,
             None => {
@@ -118,12 +120,16 @@ impl Follower {
     }
 
     /// The newest snapshot that our journal has been through or, failing that, the newest of all.
-    async fn find_start(&self, stream: &Stream) -> Result<u64, Interruption> {
-        let (mut shared, mut newest, reader) = (None, None, self.replica.reader());
+    async fn find_start(&self, stream: &Stream) -> Result<u64, BusError> {
+        let reader = self.replica.reader();
+        let mut shared = None;
+        let mut newest = None;
         let mut note = |position: u64, message: &Message| {
-            if let Some(label) = self.verify(position, message).filter(Label::is_last_chunk) {
-                newest = Some((position + 1).saturating_sub(label.chunks));
-                if reader.contains(&label.head)? {
+            if let Some(headers) =
+                self.verify(position, message).filter(MessageHeaders::is_last_chunk)
+            {
+                newest = Some((position + 1).saturating_sub(headers.chunks));
+                if reader.contains(&headers.head)? {
                     shared = newest;
                 }
             }
@@ -134,62 +140,56 @@ impl Follower {
         Ok(shared.or(newest).unwrap_or(1))
     }
 
-    fn take(&mut self, position: u64, message: &Message) -> Result<(), Interruption> {
-        let Some(label) = self.verify(position, message) else {
+    fn take(&mut self, position: u64, message: &Message) -> Result<(), BusError> {
+        let Some(headers) = self.verify(position, message) else {
             if !std::mem::replace(&mut self.has_met_stranger, true) {
                 tracing::warn!(position, "passing over NATS messages that our key did not sign");
             }
             return Ok(());
         };
-        if label.chunk == 1 {
-            self.partial.clear();
-        }
-        self.partial.extend_from_slice(&message.payload);
-        if !label.is_last_chunk() {
-            return Ok(());
-        }
-        let payload = std::mem::take(&mut self.partial);
-        match self.apply(&label, payload) {
-            // As when its first chunks have expired, or a newer version wrote it.
+        let Some(payload) = self.chunks.push(&headers, &message.payload) else { return Ok(()) };
+        match self.apply(&headers, payload) {
+            // A newer version may have written it.
             Err(error @ (JournalError::Damaged { .. } | JournalError::NewerFormat { .. })) => {
-                self.complain(format!("passing over what cannot be read: {error}"));
+                self.warn_once(format!("passing over what cannot be read: {error}"));
                 Ok(())
             }
             result => Ok(result?),
         }
     }
 
-    fn apply(&mut self, label: &Label, payload: Vec<u8>) -> Result<(), JournalError> {
-        if !label.is_snapshot {
-            let Some(envelope) = label.envelope(payload) else { return Ok(()) };
-            self.replica.take_event(envelope, label.term)
-        } else if self.replica.wants_snapshot(&label.head, label.term)? {
+    fn apply(&mut self, headers: &MessageHeaders, payload: Vec<u8>) -> Result<(), JournalError> {
+        if !headers.is_snapshot {
+            let Some(envelope) = headers.envelope(payload) else { return Ok(()) };
+            self.replica.take_event(envelope, headers.term)
+        } else if self.replica.wants_snapshot(&headers.head, headers.term)? {
             self.replica.take_snapshot(Snapshot::read(payload.as_slice())?)
         } else {
             Ok(())
         }
     }
 
-    fn verify(&self, position: u64, message: &Message) -> Option<Label> {
+    fn verify(&self, position: u64, message: &Message) -> Option<MessageHeaders> {
         let headers = message.headers.as_ref()?;
         self.broker.wire.verify(position, &message.subject, headers, &message.payload)
     }
 
-    fn tolerate<T>(&mut self, result: Result<T, Interruption>) -> Result<Option<T>, JournalError> {
+    /// Logs an error of the broker and goes on. An error of the journal is returned.
+    fn tolerate<T>(&mut self, result: Result<T, BusError>) -> Result<Option<T>, JournalError> {
         match result {
             Ok(value) => return Ok(Some(value)),
-            Err(Interruption::Journal(error)) => return Err(error),
+            Err(BusError::Journal(error)) => return Err(error),
             // The connection reports its own troubles.
-            Err(error) if self.broker.is_connected() => self.complain(error.to_string()),
+            Err(error) if self.broker.is_connected() => self.warn_once(error.to_string()),
             Err(_) => {}
         }
         Ok(None)
     }
 
-    fn complain(&mut self, trouble: String) {
-        if self.trouble != trouble {
-            tracing::warn!("following the NATS stream: {trouble}");
-            self.trouble = trouble;
+    fn warn_once(&mut self, warning: String) {
+        if self.last_warning != warning {
+            tracing::warn!("following the NATS stream: {warning}");
+            self.last_warning = warning;
         }
     }
 }
@@ -201,7 +201,7 @@ enum Step {
 }
 
 impl Cursor {
-    async fn open(stream: &Stream, start: u64, subject: String) -> Result<Self, Interruption> {
+    async fn open(stream: &Stream, start: u64, subject: String) -> Result<Self, BusError> {
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: start },
             filter_subject: subject,
@@ -211,28 +211,26 @@ impl Cursor {
             num_replicas: 1,
             ..Default::default()
         };
-        let consumer = stream.create_consumer(config).await.map_err(Interruption::broker)?;
+        let consumer = stream.create_consumer(config).await.map_err(BusError::broker)?;
         Ok(Self { consumer, delivered: 0, position: start.saturating_sub(1) })
     }
 
     /// Passes each message that is ready to `take`, and says whether there was any.
     async fn fetch(
         &mut self,
-        mut take: impl FnMut(u64, &Message) -> Result<(), Interruption>,
-    ) -> Result<bool, Interruption> {
+        mut take: impl FnMut(u64, &Message) -> Result<(), BusError>,
+    ) -> Result<bool, BusError> {
         let before = self.delivered;
         let request = timeout(TIMEOUT, self.consumer.fetch().max_messages(BATCH).messages());
-        let mut batch =
-            request.await.map_err(Interruption::broker)?.map_err(Interruption::broker)?;
-        while let Some(message) =
-            timeout(TIMEOUT, batch.next()).await.map_err(Interruption::broker)?
-        {
-            let message = message.map_err(Interruption::broker)?;
-            let info = message.info().map_err(Interruption::broker)?;
+        let mut batch = request.await.map_err(BusError::broker)?.map_err(BusError::broker)?;
+        while let Some(message) = timeout(TIMEOUT, batch.next()).await.map_err(BusError::broker)? {
+            let message = message.map_err(BusError::broker)?;
+            let info = message.info().map_err(BusError::broker)?;
             if info.consumer_sequence != self.delivered + 1 {
-                return Err(Interruption::broker("a message was lost on its way"));
+                return Err(BusError::broker("a message was lost on its way"));
             }
-            (self.delivered, self.position) = (info.consumer_sequence, info.stream_sequence);
+            self.delivered = info.consumer_sequence;
+            self.position = info.stream_sequence;
             take(self.position, &message)?;
         }
         Ok(self.delivered > before)

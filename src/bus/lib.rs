@@ -1,32 +1,36 @@
 //! Carries commits from the journal to the actors and, through NATS, to subscribers and standbys.
 //!
-//! Actors share one fold of the journal, so a delivery is the state after a commit. In process,
-//! the writer's own [`Live`] is the whole bus. With NATS, a commit is delivered when its last event
-//! has come back from the broker, or from the journal if the broker is late.
+//! The actors share one fold of the journal, so a [`Delivery`] is the state after a commit. With
+//! NATS, the [`Publisher`] sends each record to the broker, and the [`Subscriber`] folds what comes
+//! back. Without it, [`in_process`] passes on the journal writer's own states.
 
 mod broker;
+mod chunks;
 mod delivery;
+mod fold;
 mod follower;
 mod publisher;
 mod replica;
+mod subscriber;
 mod wire;
 
 use std::{fmt, sync::Arc};
 
 pub use broker::Broker;
-pub use delivery::deliver;
+pub use delivery::{Deliveries, Delivery, Source, in_process};
 pub use follower::Follower;
 use plimsoll_journal::JournalError;
 use plimsoll_state::State;
 pub use publisher::Publisher;
+pub use subscriber::Subscriber;
 use tokio::sync::watch;
 
 /// The state after the newest commit. A slow reader skips the states in between.
-pub type Live = watch::Receiver<Arc<State>>;
+pub type StateReceiver = watch::Receiver<Arc<State>>;
 
 /// Why an exchange with the stream broke off.
 #[derive(Debug, thiserror::Error)]
-enum Interruption {
+enum BusError {
     #[error("{0}")]
     Broker(String),
     /// The stream does not end where we thought: someone else has published.
@@ -36,7 +40,7 @@ enum Interruption {
     Journal(#[from] JournalError),
 }
 
-impl Interruption {
+impl BusError {
     fn broker(error: impl fmt::Display) -> Self {
         Self::Broker(error.to_string())
     }

@@ -14,18 +14,18 @@ use async_nats::{
 };
 use plimsoll_journal::{JournalError, Reader, Snapshot};
 use plimsoll_model::{Seq, Timestamp};
-use plimsoll_state::State;
+use plimsoll_state::{Link, State};
 use tokio::{sync::watch, task::block_in_place};
 
 use super::{
-    Broker, Interruption, Live,
+    Broker, BusError, StateReceiver,
     broker::TIMEOUT,
-    wire::{Item, Label, message_id},
+    wire::{Item, MessageHeaders, message_id},
 };
 
 /// How many messages, and how many bytes, may await their acknowledgements.
-const WINDOW: usize = 256;
-const WINDOW_BYTES: usize = 2 << 20;
+const WINDOW: usize = 64;
+const WINDOW_BYTES: usize = 1 << 20;
 const CHUNK_BYTES_MAX: usize = 256 << 10;
 const HEADER_BYTES_MAX: usize = 1024;
 /// How many strangers' messages a new leader looks through for the last of its journal's.
@@ -36,13 +36,15 @@ pub struct Publisher {
     pub broker: Broker,
     pub reader: Reader,
     /// The writer's states.
-    pub committed: Live,
+    pub committed: StateReceiver,
     /// The `Started` record of this leader.
     pub started: Seq,
     pub is_leader: Box<dyn Fn() -> bool + Send + Sync>,
     pub traceparent: Box<dyn Fn(Seq) -> Option<String> + Send + Sync>,
     /// The last record that the stream is known to hold.
     pub published: watch::Sender<Seq>,
+    /// From [`Subscriber::received`](super::Subscriber::received).
+    pub received: watch::Receiver<Seq>,
 }
 
 /// Where the stream ends, as far as this leader has sent.
@@ -59,12 +61,12 @@ struct Tail {
 
 /// What a leader remembers from one session with the stream to the next.
 #[derive(Default)]
-struct Memory {
+struct Progress {
     has_sent: bool,
     /// The position of the last message that was acknowledged.
     acknowledged: Option<u64>,
     snapshot: Option<(Timestamp, u64)>,
-    in_trouble: bool,
+    is_failing: bool,
 }
 
 enum Resumption {
@@ -78,17 +80,18 @@ enum Resumption {
 impl Publisher {
     /// Runs until the journal closes and all of it is out, or until this process no longer leads.
     pub async fn run(mut self) {
-        let mut memory = Memory::default();
+        let mut progress = Progress::default();
         while (self.is_leader)() {
-            match self.session(&mut memory).await {
+            match self.session(&mut progress).await {
                 Ok(()) => return,
-                Err(error) if !std::mem::replace(&mut memory.in_trouble, true) => {
-                    // A first connection takes a moment, and a failed one is reported as such.
-                    if memory.has_sent || self.broker.is_connected() {
+                Err(error) if !std::mem::replace(&mut progress.is_failing, true) => {
+                    // No warning before the first connection: the client logs it if that fails.
+                    if progress.has_sent || self.broker.is_connected() {
                         tracing::warn!("the NATS stream is behind, and will catch up: {error}");
-                    } else {
-                        memory.in_trouble = false;
+                        // The actors may be waiting, so the first retry is made at once.
+                        continue;
                     }
+                    progress.is_failing = false;
                 }
                 Err(error) => tracing::debug!("the NATS stream is still behind: {error}"),
             }
@@ -96,9 +99,9 @@ impl Publisher {
         }
     }
 
-    async fn session(&mut self, memory: &mut Memory) -> Result<(), Interruption> {
+    async fn session(&mut self, progress: &mut Progress) -> Result<(), BusError> {
         let stream = self.broker.ensure_stream().await?;
-        let (seq, afresh) = match self.locate(&stream, memory).await? {
+        let (seq, afresh) = match self.locate(&stream, progress).await? {
             Resumption::After(seq) => (seq, false),
             Resumption::Afresh(seq) => (seq, true),
             Resumption::Deposed => {
@@ -112,26 +115,27 @@ impl Publisher {
             seq,
             unacknowledged: Vec::new(),
             unacknowledged_bytes: 0,
-            snapshot: memory.snapshot,
+            snapshot: progress.snapshot,
         };
-        memory.has_sent = true;
+        progress.has_sent = true;
         if afresh && self.broker.is_signed() {
             let snapshot = block_in_place(|| self.reader.snapshot_at(seq))?;
             self.send_snapshot(&mut tail, snapshot).await?;
         }
         loop {
-            self.settle(&mut tail, memory).await?;
+            self.flush(&mut tail, progress).await?;
             let next = self.committed.wait_for(|state| state.seq > tail.seq).await;
             let Ok(state) = next.map(|state| Arc::clone(&state)) else { return Ok(()) };
+            let last = state.seq;
             // Only a snapshot needs the state, which a long backlog would keep alive.
-            let (last, state) = (state.seq, Some(state).filter(|s| self.wants_snapshot(&tail, s)));
+            let state = self.wants_snapshot(&tail, &state).then_some(state);
             for envelope in self.reader.envelopes(tail.seq + 1).take((last - tail.seq) as usize) {
                 let mut item = self.broker.wire.event(envelope?)?;
                 item.traceparent = (self.traceparent)(item.head.seq);
                 self.send(&mut tail, &item).await?;
                 tail.seq = item.head.seq;
                 if tail.unacknowledged.len() >= WINDOW {
-                    self.settle(&mut tail, memory).await?;
+                    self.flush(&mut tail, progress).await?;
                 }
             }
             if let Some(state) = state {
@@ -142,22 +146,27 @@ impl Publisher {
     }
 
     /// Finds the last message of ours, behind any that strangers have published.
-    async fn locate(&self, stream: &Stream, memory: &Memory) -> Result<Resumption, Interruption> {
-        let (state, base) = (&stream.cached_info().state, self.reader.base().head);
+    async fn locate(&self, stream: &Stream, progress: &Progress) -> Result<Resumption, BusError> {
+        let state = &stream.cached_info().state;
+        let base = self.reader.base().head;
         let last = state.last_sequence;
-        let floor = memory.acknowledged.filter(|&position| position <= last);
+        let floor = progress.acknowledged.filter(|&position| position <= last);
         let floor =
             floor.unwrap_or(last.saturating_sub(LOOK_BACK)).max(state.first_sequence).max(1);
-        let is_new_journal = self.started == 1 && !memory.has_sent;
-        for position in (floor..=last).rev().take_while(|_| !is_new_journal) {
-            let Some(label) = self.label_at(stream, position).await? else { continue };
-            let Label { head, .. } = &label;
-            let is_later = self.broker.is_signed() && label.term > self.committed.borrow().started;
-            // A later term before our first message is only a predecessor's fast clock.
-            if is_later && memory.acknowledged.is_some() {
+        let is_new_journal = self.started == 1 && !progress.has_sent;
+        if is_new_journal {
+            return Ok(Resumption::Afresh(base.seq));
+        }
+        for position in (floor..=last).rev() {
+            let Some(headers) = self.headers_at(stream, position).await? else { continue };
+            let MessageHeaders { head, .. } = &headers;
+            let is_later =
+                self.broker.is_signed() && headers.term > self.committed.borrow().started;
+            // Until we have published, a later term only means that the last leader's clock ran fast.
+            if is_later && progress.acknowledged.is_some() {
                 return Ok(Resumption::Deposed);
             } else if self.reader.contains(head)? {
-                return Ok(match (label.is_last_chunk(), label.is_snapshot) {
+                return Ok(match (headers.is_last_chunk(), headers.is_snapshot) {
                     (true, _) => Resumption::After(head.seq),
                     (false, true) => Resumption::Afresh(head.seq),
                     (false, false) => Resumption::After(head.seq.saturating_sub(1)),
@@ -172,28 +181,30 @@ impl Publisher {
         Ok(Resumption::Afresh(base.seq))
     }
 
-    async fn label_at(
+    async fn headers_at(
         &self,
         stream: &Stream,
         position: u64,
-    ) -> Result<Option<Label>, Interruption> {
+    ) -> Result<Option<MessageHeaders>, BusError> {
         match stream.get_raw_message(position).await {
             Ok(found) => {
                 let wire = &self.broker.wire;
                 Ok(wire.verify(position, &found.subject, &found.headers, &found.payload))
             }
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(Interruption::broker(error)),
+            Err(error) => Err(BusError::broker(error)),
         }
     }
 
     /// The stream must always hold a snapshot for a new standby to start from.
     fn wants_snapshot(&self, tail: &Tail, state: &State) -> bool {
         let is_due = |(at, bytes)| self.broker.retention.wants_snapshot(bytes, state.now.since(at));
-        self.broker.is_signed() && tail.snapshot.is_none_or(is_due)
+        // Records queue behind a snapshot, and they come fastest while the cluster is first listed.
+        let is_listing = state.cluster.link == Link::Unread;
+        self.broker.is_signed() && tail.snapshot.is_none_or(|last| is_due(last) && !is_listing)
     }
 
-    async fn send_snapshot(&self, tail: &mut Tail, snapshot: Snapshot) -> Result<(), Interruption> {
+    async fn send_snapshot(&self, tail: &mut Tail, snapshot: Snapshot) -> Result<(), BusError> {
         let mut payload = Vec::new();
         block_in_place(|| snapshot.write(&mut payload)).map_err(JournalError::from)?;
         self.send(tail, &self.broker.wire.snapshot(snapshot.head, payload)).await?;
@@ -201,7 +212,7 @@ impl Publisher {
         Ok(())
     }
 
-    async fn send(&self, tail: &mut Tail, item: &Item) -> Result<(), Interruption> {
+    async fn send(&self, tail: &mut Tail, item: &Item) -> Result<(), BusError> {
         let term = self.committed.borrow().started;
         let room = self.broker.client.max_payload().saturating_sub(HEADER_BYTES_MAX);
         let chunks = item.payload.chunks(room.clamp(1, CHUNK_BYTES_MAX));
@@ -211,17 +222,18 @@ impl Publisher {
                 tail.await_acknowledgements().await?;
             }
             if !(self.is_leader)() {
-                return Err(Interruption::broker("this process no longer leads"));
+                return Err(BusError::broker("this process no longer leads"));
             }
             let position = tail.position + 1;
             let mut headers = self.broker.wire.headers(item, term, (index, count), position, chunk);
-            // A position alone would let the second message in once a stranger's had taken the
-            // place of the first.
+            // Expecting a position is not enough: if a stranger's message took the place of one of
+            // ours, the broker would refuse that one and still accept our next.
             match tail.id.replace(message_id(&item.head, position)) {
                 Some(id) => headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, id),
                 None => headers.insert(NATS_EXPECTED_LAST_SEQUENCE, tail.position.to_string()),
             }
-            let (subject, payload) = (item.subject.clone(), item.payload.slice_ref(chunk));
+            let subject = item.subject.clone();
+            let payload = item.payload.slice_ref(chunk);
             let sent = self.broker.context.publish_with_headers(subject, headers, payload).await?;
             tail.unacknowledged.push(sent);
             tail.unacknowledged_bytes += chunk.len();
@@ -233,34 +245,39 @@ impl Publisher {
         Ok(())
     }
 
-    async fn settle(&self, tail: &mut Tail, memory: &mut Memory) -> Result<(), Interruption> {
+    /// Waits for the broker's acknowledgements, and for our own subscriber if it is far behind.
+    async fn flush(&mut self, tail: &mut Tail, progress: &mut Progress) -> Result<(), BusError> {
         tail.await_acknowledgements().await?;
         self.published.send_replace(tail.seq);
         if tail.id.is_some() {
-            (memory.acknowledged, memory.snapshot) = (Some(tail.position), tail.snapshot);
-            if std::mem::take(&mut memory.in_trouble) {
+            progress.acknowledged = Some(tail.position);
+            progress.snapshot = tail.snapshot;
+            if std::mem::take(&mut progress.is_failing) {
                 tracing::info!("the NATS stream takes events again");
             }
         }
+        // What the subscriber has not read waits in memory. It cannot hold us up for long, because
+        // it turns to the journal when it gets nothing.
+        self.received.wait_for(|&seq| seq + WINDOW as u64 >= tail.seq).await.ok();
         Ok(())
     }
 }
 
 impl Tail {
-    async fn await_acknowledgements(&mut self) -> Result<(), Interruption> {
+    async fn await_acknowledgements(&mut self) -> Result<(), BusError> {
         self.unacknowledged_bytes = 0;
         for sent in self.unacknowledged.drain(..) {
-            let answer = tokio::time::timeout(TIMEOUT, sent).await.map_err(Interruption::broker)?;
-            // A message that the broker only remembers having had is not at the stream's end.
+            let answer = tokio::time::timeout(TIMEOUT, sent).await.map_err(BusError::broker)?;
+            // The broker did not store a duplicate, so the stream does not end where we think.
             if answer?.duplicate {
-                return Err(Interruption::Overtaken);
+                return Err(BusError::Overtaken);
             }
         }
         Ok(())
     }
 }
 
-impl From<PublishError> for Interruption {
+impl From<PublishError> for BusError {
     fn from(error: PublishError) -> Self {
         match error.kind() {
             PublishErrorKind::WrongLastMessageId | PublishErrorKind::WrongLastSequence => {

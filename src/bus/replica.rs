@@ -39,7 +39,8 @@ impl Replica {
         let record = envelope.record()?;
         if !follows(tip, &envelope) {
             self.commit()?;
-            let (reader, before) = (self.reader(), envelope.seq.saturating_sub(1));
+            let reader = self.reader();
+            let before = envelope.seq.saturating_sub(1);
             if term <= self.state.started
                 || reader.contains(&envelope.head())?
                 || !reader.head_at(before)?.is_some_and(|head| follows(head, &envelope))
@@ -74,7 +75,8 @@ impl Replica {
         if let Some(aside) = aside {
             tracing::warn!("the leader's history replaces ours, which is in {}", aside.display());
         }
-        (self.journal, self.state) = (Some(journal), snapshot.state);
+        self.journal = Some(journal);
+        self.state = snapshot.state;
         Ok(())
     }
 
@@ -103,13 +105,13 @@ fn follows(mut head: Head, envelope: &Envelope) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tempfile::TempDir;
-
-    use super::*;
     use plimsoll_config::Runtime;
     use plimsoll_event::{Actor, Basis, Decider, Event};
     use plimsoll_journal::Retention;
     use plimsoll_state::Input;
+    use tempfile::TempDir;
+
+    use super::*;
 
     /// A leader that started at `term`, and went on from `from`.
     fn lead(from: &Snapshot, term: i64, decided: usize) -> (Snapshot, Vec<Envelope>) {
@@ -138,7 +140,8 @@ mod tests {
 
     #[test]
     fn half_a_decision_is_never_committed() {
-        let (dir, start) = (TempDir::new().unwrap(), Snapshot::empty());
+        let dir = TempDir::new().unwrap();
+        let start = Snapshot::empty();
         let mut replica = replica(&dir, &start);
         let (_, first) = lead(&start, 10, 3);
         assert_eq!(feed(&mut replica, &first[..3], 10), first[0].head());
@@ -149,7 +152,8 @@ mod tests {
 
     #[test]
     fn only_a_later_leader_displaces_a_forked_tail() {
-        let (dir, start) = (TempDir::new().unwrap(), Snapshot::empty());
+        let dir = TempDir::new().unwrap();
+        let start = Snapshot::empty();
         let mut replica = replica(&dir, &start);
         let (fork, shared) = lead(&start, 10, 1);
         let [early, ours, late] = [20, 30, 40].map(|term| lead(&fork, term, 2));

@@ -2,10 +2,9 @@
 
 use std::str::FromStr;
 
-use async_nats::{HeaderMap, header::NATS_MESSAGE_ID};
+use async_nats::{HeaderMap, Message, header::NATS_MESSAGE_ID};
 use bytes::Bytes;
 use plimsoll_config::{Config, PayloadFormat};
-
 use plimsoll_journal::{Envelope, FORMAT, Head, JournalError};
 use plimsoll_model::Timestamp;
 use serde::Deserialize;
@@ -47,7 +46,7 @@ pub(super) struct Item {
 }
 
 /// What the headers of one message say.
-pub(super) struct Label {
+pub(super) struct MessageHeaders {
     pub head: Head,
     /// When the leader that published it started.
     pub term: Timestamp,
@@ -60,7 +59,7 @@ pub(super) struct Label {
     is_json: bool,
 }
 
-/// The bytes that the hash covers, in hexadecimal. A standby cannot get them back from the JSON.
+/// The bytes that the hash covers, in hexadecimal. They cannot be recovered from the JSON fields.
 #[derive(Deserialize)]
 struct Sealed {
     sealed: String,
@@ -89,16 +88,15 @@ impl Wire {
     }
 
     pub fn event(&self, envelope: Envelope) -> Result<Item, JournalError> {
-        let (record, head) = (envelope.record()?, envelope.head());
+        let record = envelope.record()?;
+        let head = envelope.head();
         let Envelope { format, continues, body, .. } = envelope;
         let (content_type, payload) = match self.payload {
             PayloadFormat::Msgpack => (MSGPACK, body),
             PayloadFormat::Json => {
                 let mut json = record.to_json();
                 json["format"] = format.into();
-                if self.is_signed() {
-                    json["sealed"] = hex::encode(&body).into();
-                }
+                json["sealed"] = hex::encode(&body).into();
                 (JSON, json.to_string().into_bytes())
             }
         };
@@ -152,27 +150,31 @@ impl Wire {
         headers
     }
 
-    /// The label of the message at `position`, unless it is a stranger's. A copy of one of ours
-    /// is a stranger's too, for it is not at the position that it was made for.
+    /// The headers of the stream's message at `position`, if a leader published it there. A copy of
+    /// a leader's message fails too, because its id and signature name another position.
     pub fn verify(
         &self,
         position: u64,
         subject: &str,
         headers: &HeaderMap,
         payload: &[u8],
-    ) -> Option<Label> {
-        let label = self.label(subject, headers)?;
-        let placed = headers.get(NATS_MESSAGE_ID)?.as_str() == message_id(&label.head, position);
+    ) -> Option<MessageHeaders> {
+        let parsed = self.parse(subject, headers)?;
+        let placed = headers.get(NATS_MESSAGE_ID)?.as_str() == message_id(&parsed.head, position);
         // `blake3::Hash` compares in constant time.
         let authentic = (self.signature(position, subject, headers, payload))
             .is_none_or(|signature| header::<blake3::Hash>(headers, SIGNATURE) == Some(signature));
-        (placed && authentic).then_some(label)
+        (placed && authentic).then_some(parsed)
     }
 
-    /// What the headers claim, unchecked.
-    pub fn label(&self, subject: &str, headers: &HeaderMap) -> Option<Label> {
+    /// What a message's headers claim, unchecked.
+    pub fn headers_of(&self, message: &Message) -> Option<MessageHeaders> {
+        self.parse(&message.subject, message.headers.as_ref()?)
+    }
+
+    fn parse(&self, subject: &str, headers: &HeaderMap) -> Option<MessageHeaders> {
         let (chunk, chunks) = text(headers, CHUNK).unwrap_or("1/1").split_once('/')?;
-        Some(Label {
+        Some(MessageHeaders {
             head: Head {
                 journal: text(headers, JOURNAL)?.into(),
                 epoch: header(headers, EPOCH)?,
@@ -205,19 +207,20 @@ impl Wire {
     }
 }
 
-impl Label {
+impl MessageHeaders {
     pub fn is_last_chunk(&self) -> bool {
         self.chunk == self.chunks
     }
 
     /// The event as its journal stored it, from the payloads of all its chunks.
     pub fn envelope(&self, payload: Vec<u8>) -> Option<Envelope> {
-        let body = match self.is_json {
-            true => hex::decode(serde_json::from_slice::<Sealed>(&payload).ok()?.sealed).ok()?,
-            false => payload,
+        let body = if self.is_json {
+            hex::decode(serde_json::from_slice::<Sealed>(&payload).ok()?.sealed).ok()?
+        } else {
+            payload
         };
         let Head { journal, epoch, seq, hash } = self.head.clone();
-        let (format, continues) = (self.format, self.continues);
+        let Self { format, continues, .. } = *self;
         Some(Envelope { format, journal, epoch, seq, continues, hash, body })
     }
 }
@@ -242,9 +245,10 @@ fn header<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use plimsoll_event::{Actor, Event};
     use plimsoll_state::{Input, State};
+
+    use super::*;
 
     fn wire(payload: PayloadFormat, secret: &str) -> Wire {
         let mut config = Config::default();
@@ -276,8 +280,8 @@ mod tests {
             let item = wire.event(tick()).unwrap();
             assert_eq!(item.subject, "plimsoll.default.daemon.tick");
             let headers = wire.headers(&item, Timestamp(1), (1, 1), 7, &item.payload);
-            let label = wire.verify(7, &item.subject, &headers, &item.payload).unwrap();
-            assert_eq!(label.envelope(item.payload.to_vec()), Some(tick()));
+            let parsed = wire.verify(7, &item.subject, &headers, &item.payload).unwrap();
+            assert_eq!(parsed.envelope(item.payload.to_vec()), Some(tick()));
         }
     }
 
@@ -285,7 +289,7 @@ mod tests {
     fn a_signature_covers_the_key_the_place_the_headers_and_the_payload() {
         let ours = wire(PayloadFormat::Msgpack, "secret");
         let item = ours.event(tick()).unwrap();
-        let (subject, payload) = (&item.subject, &item.payload);
+        let Item { subject, payload, .. } = &item;
         let headers = ours.headers(&item, Timestamp(1), (1, 1), 7, payload);
         let changed = |name, value: &str| {
             let mut headers = headers.clone();
@@ -293,7 +297,7 @@ mod tests {
             headers
         };
         let moved = changed("Nats-Msg-Id", &message_id(&item.head, 8));
-        for (case, label) in [
+        for (case, verified) in [
             ("key", wire(PayloadFormat::Msgpack, "other").verify(7, subject, &headers, payload)),
             ("place", ours.verify(8, subject, &moved, payload)),
             ("subject", ours.verify(7, &ours.snapshot_subject, &headers, payload)),
@@ -301,7 +305,7 @@ mod tests {
             ("no signature", ours.verify(7, subject, &changed(SIGNATURE, ""), payload)),
             ("payload", ours.verify(7, subject, &headers, b"other")),
         ] {
-            assert!(label.is_none(), "{case}");
+            assert!(verified.is_none(), "{case}");
         }
     }
 }

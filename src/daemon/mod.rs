@@ -1,16 +1,16 @@
 //! Wiring and shutdown.
 
-mod campaign;
+mod election;
 mod own_node;
 mod reload;
 mod storage;
 mod systemd;
 mod term;
 
-use std::{fmt, io, panic, path::PathBuf, process, sync::Arc, time::Duration};
+use std::{fmt, io, path::PathBuf, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use plimsoll_actors::Health;
+use plimsoll_actors::{Health, exit_on_unsupervised_panic};
 use plimsoll_bus::Broker;
 use plimsoll_cloud as cloud;
 use plimsoll_cluster as cluster;
@@ -65,7 +65,7 @@ pub struct Launch {
 /// What the process has, whether it leads or stands by.
 struct Daemon {
     config: Config,
-    pulse: Health,
+    health: Health,
     telemetry: Telemetry,
     cluster: kube::Client,
     broker: Option<Broker>,
@@ -99,25 +99,25 @@ async fn serve(launch: Launch) -> Result<(), DaemonError> {
     let telemetry = Telemetry::start(&config.runtime).map_err(DaemonError::invalid)?;
     let (journal, state, _scratch) = storage::open(&mut config.runtime)?;
     // Not before: sled may panic on a damaged journal, which is no reason to stop.
-    exit_on_panic();
+    exit_on_unsupervised_panic();
 
-    let daemon = Daemon { config, pulse: Health::default(), telemetry, cluster, broker, stopping };
+    let daemon = Daemon { config, health: Health::default(), telemetry, cluster, broker, stopping };
     check_api(&daemon.config.runtime)?;
     serve_health(&daemon).await?;
-    systemd::ready(daemon.pulse.clone());
+    systemd::ready(daemon.health.clone());
 
     let prepared = async {
         let provider = connect_cloud(&daemon.config).await?;
         let own_node = own_node::find(&daemon.cluster, &daemon.config).await;
-        Ok((provider, own_node, campaign::win(&daemon, journal, state).await?))
+        Ok((provider, own_node, election::win(&daemon, journal, state).await?))
     };
     let result = tokio::select! {
         () = daemon.stop_requested() => None,
         prepared = prepared => Some(prepared),
     };
     let result = match result {
-        Some(Ok((provider, own_node, office))) => {
-            term::Term { daemon: &daemon, provider, own_node, settings }.serve(office).await
+        Some(Ok((provider, own_node, leader))) => {
+            term::Term { daemon: &daemon, provider, own_node, settings }.serve(leader).await
         }
         Some(Err(error)) => Err(error),
         None => Ok(()),
@@ -148,15 +148,6 @@ fn listen_for_stop() -> io::Result<watch::Receiver<bool>> {
     Ok(stopping)
 }
 
-/// An actor that panics is not restarted, and the process would live on without it.
-fn exit_on_panic() {
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        process::exit(1);
-    }));
-}
-
 async fn serve_health(daemon: &Daemon) -> Result<(), DaemonError> {
     let runtime = &daemon.config.runtime;
     let listener = health::bind(&runtime.address).await.map_err(|error| {
@@ -166,7 +157,7 @@ async fn serve_health(daemon: &Daemon) -> Result<(), DaemonError> {
             _ => DaemonError::Failed(message),
         }
     })?;
-    let router = health::router(runtime, daemon.pulse.clone(), daemon.telemetry.clone());
+    let router = health::router(runtime, daemon.health.clone(), daemon.telemetry.clone());
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
 }

@@ -25,13 +25,14 @@ pub(super) fn start(
     let mut hangups = signal(SignalKind::hangup())?;
     let (current, settings) = watch::channel(config.settings.clone());
     let read = move || file.as_ref().and_then(|file| read_text(file, CONFIG_BYTES_MAX).ok());
-    let (launched, mut loaded) = (config.clone(), read());
+    let launched = config.clone();
+    let mut loaded = read();
     tokio::spawn(async move {
         let mut previous = loaded.clone();
         loop {
             let asked = timeout(POLL, hangups.recv()).await.is_ok();
             let text = block_in_place(&read);
-            // A file that is half written can be valid, and say something quite different.
+            // A half-written file can be valid, so a change counts once two reads agree.
             if asked || (text != loaded && text == previous) {
                 loaded.clone_from(&text);
                 block_in_place(|| systemd::reloading(|| apply(&launched, reload(), &current)));
@@ -68,6 +69,7 @@ fn changes_that_need_a_restart(launched: &Config, reloaded: &Config) -> Vec<Stri
         keys["dry_run"] = config.settings.dry_run.into();
         keys
     };
-    let (old, Value::Object(new)) = (keys(launched), keys(reloaded)) else { return Vec::new() };
+    let old = keys(launched);
+    let Value::Object(new) = keys(reloaded) else { return Vec::new() };
     new.into_iter().filter(|(key, value)| old[key] != *value).map(|(key, _)| key).collect()
 }

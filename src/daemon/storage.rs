@@ -1,4 +1,4 @@
-//! Finds the journal a home, and gets past one that is damaged.
+//! Opens the journal in the data directory or a temporary one, and sets a damaged journal aside.
 
 use std::{
     env, fs,

@@ -6,13 +6,13 @@ use plimsoll_actors::Health;
 use sd_notify::NotifyState;
 
 /// Also feeds the watchdog from now on, for as long as the daemon makes progress.
-pub(super) fn ready(pulse: Health) {
+pub(super) fn ready(health: Health) {
     notify(&[NotifyState::Ready]);
     let Some(period) = sd_notify::watchdog_enabled() else { return };
     tokio::spawn(async move {
         loop {
-            // A restart mends neither a cloud nor an API server that is away.
-            if pulse.fault(period, Duration::MAX).is_none() {
+            // Being unsynced does not count: a restart would not bring the cloud or cluster back.
+            if health.fault(period, Duration::MAX).is_none() {
                 notify(&[NotifyState::Watchdog]);
             }
             tokio::time::sleep(period / 4).await;

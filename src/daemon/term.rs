@@ -3,9 +3,8 @@
 use std::{future, sync::Arc, time::Duration};
 
 use plimsoll_actors as actors;
-use plimsoll_actors::{Clock, JournalHandle, Links, Writer};
-use plimsoll_bus as bus;
-use plimsoll_bus::{Broker, Live, Publisher};
+use plimsoll_actors::{Clients, Clock, Context, JournalHandle, Writer};
+use plimsoll_bus::{Broker, Deliveries, Publisher, StateReceiver, Subscriber, in_process};
 use plimsoll_cluster::{Leadership, Permit};
 use plimsoll_config::Settings;
 use plimsoll_event::{Actor, Event};
@@ -16,7 +15,7 @@ use plimsoll_state::Input;
 use plimsoll_telemetry::Reporter;
 use tokio::{sync::watch, task::JoinHandle, time::timeout};
 
-use super::{Daemon, DaemonError, campaign::LeaderState};
+use super::{Daemon, DaemonError, election::LeaderState};
 use crate::http::api;
 
 /// How long a clean stop waits for the calls that are under way.
@@ -39,52 +38,42 @@ enum End {
 }
 
 impl Term<'_> {
-    pub async fn serve(mut self, office: LeaderState) -> Result<(), DaemonError> {
-        let (LeaderState { journal, state, leadership }, daemon) = (office, self.daemon);
+    pub async fn serve(mut self, leader: LeaderState) -> Result<(), DaemonError> {
+        let LeaderState { journal, state, leadership } = leader;
+        let daemon = self.daemon;
         let permit = leadership.as_ref().map_or_else(Permit::always, Leadership::permit);
-        let (reader, clock) = (journal.reader(), Clock::starting_at(state.now));
-        let (runtime, started) = (&daemon.config.runtime, state.seq + 1);
+        let reader = journal.reader();
+        let clock = Clock::starting_at(state.now);
+        let runtime = &daemon.config.runtime;
+        let started = state.seq + 1;
         let reporter = (!daemon.config.settings.dry_run)
             .then(|| Arc::new(Reporter::start(daemon.cluster.clone(), runtime, permit.clone())));
-        let (scribe, committed) = Writer {
+        let (journal, committed) = Writer {
             journal,
             state,
             checkpointer: Checkpointer::new(Retention::of(runtime)),
             clock: clock.clone(),
-            pulse: daemon.pulse.clone(),
+            health: daemon.health.clone(),
             telemetry: daemon.telemetry.clone(),
             reporter: reporter.clone(),
         }
         .start();
+        let (deliveries, received) = self.subscribe(&reader, &committed);
         let opening =
             vec![Event::Started { version: env!("CARGO_PKG_VERSION").into() }, self.configure()];
-        scribe.commit(Input::Events(Actor::Daemon, opening)).await.map_err(DaemonError::failed)?;
+        journal.commit(Input::Events(Actor::Daemon, opening)).await.map_err(DaemonError::failed)?;
 
-        let (live, publisher) = match &daemon.broker {
-            Some(broker) => (
-                bus::deliver(broker, reader.clone(), committed.clone()),
-                Some(self.publish(broker, &reader, &committed, started, &permit)),
-            ),
-            None => (committed.clone(), None),
-        };
+        let publisher = daemon.broker.as_ref().zip(received).map(|(broker, received)| {
+            self.publish(broker, &reader, &committed, received, started, &permit)
+        });
         self.serve_api(reader, committed.clone());
         daemon.telemetry.set_leader(true);
-        let links = Links {
-            scribe: scribe.clone(),
-            live,
-            clock,
-            pulse: daemon.pulse.clone(),
-            permit,
-            telemetry: daemon.telemetry.clone(),
-            cluster: daemon.cluster.clone(),
-            provider: self.provider.clone(),
-            stopping: daemon.stopping.clone(),
-        };
-        actors::start(&links, &daemon.config);
+        self.start_actors(&journal, clock, permit, deliveries);
+        actix::spawn(actors::tick(journal.clone(), committed.clone()));
 
-        let end = self.await_end(&scribe, leadership.as_ref()).await;
+        let end = self.await_end(&journal, leadership.as_ref()).await;
         if matches!(end, End::Stop) {
-            self.wind_down(&scribe, committed, publisher).await;
+            self.wind_down(&journal, committed, publisher).await;
             if let Some(reporter) = reporter.and_then(Arc::into_inner) {
                 reporter.stop().await;
             }
@@ -100,7 +89,7 @@ impl Term<'_> {
         Event::Configured { settings: Arc::new(settings) }
     }
 
-    fn serve_api(&self, reader: Reader, committed: Live) {
+    fn serve_api(&self, reader: Reader, committed: StateReceiver) {
         let runtime = &self.daemon.config.runtime;
         match api::bind(&runtime.api_address, runtime.api_token_file.as_deref()) {
             Ok(listener) => {
@@ -111,16 +100,52 @@ impl Term<'_> {
         }
     }
 
+    /// Opens the bus to the actors. With a broker, it also returns how far the subscriber has read.
+    fn subscribe(
+        &self,
+        reader: &Reader,
+        committed: &StateReceiver,
+    ) -> (Deliveries, Option<watch::Receiver<Seq>>) {
+        let Some(broker) = &self.daemon.broker else {
+            return (in_process(committed.clone()), None);
+        };
+        let subscriber = Subscriber::new(broker, reader.clone(), committed.clone());
+        let received = subscriber.received();
+        (subscriber.start(), Some(received))
+    }
+
+    fn start_actors(
+        &self,
+        journal: &JournalHandle,
+        clock: Clock,
+        permit: Permit,
+        deliveries: Deliveries,
+    ) {
+        let daemon = self.daemon;
+        let context = Context {
+            journal: journal.clone(),
+            clock,
+            health: daemon.health.clone(),
+            telemetry: daemon.telemetry.clone(),
+            stopping: daemon.stopping.clone(),
+        };
+        let clients =
+            Clients { cluster: daemon.cluster.clone(), provider: self.provider.clone(), permit };
+        actors::start(context, clients, &daemon.config, deliveries);
+    }
+
     fn publish(
         &self,
         broker: &Broker,
         reader: &Reader,
-        committed: &Live,
+        committed: &StateReceiver,
+        received: watch::Receiver<Seq>,
         started: Seq,
         permit: &Permit,
     ) -> JoinHandle<()> {
         let (published, mut progress) = watch::channel(started - 1);
-        let (telemetry, mut head) = (self.daemon.telemetry.clone(), committed.clone());
+        let telemetry = self.daemon.telemetry.clone();
+        let mut head = committed.clone();
         telemetry.set_bus_lag(head.borrow().seq - (started - 1));
         tokio::spawn(async move {
             while tokio::select! {
@@ -130,7 +155,8 @@ impl Term<'_> {
                 telemetry.set_bus_lag(head.borrow().seq.saturating_sub(*progress.borrow()));
             }
         });
-        let (permit, telemetry) = (permit.clone(), self.daemon.telemetry.clone());
+        let permit = permit.clone();
+        let telemetry = self.daemon.telemetry.clone();
         let publisher = Publisher {
             broker: broker.clone(),
             reader: reader.clone(),
@@ -139,12 +165,13 @@ impl Term<'_> {
             is_leader: Box::new(move || permit.is_valid()),
             traceparent: Box::new(move |seq| telemetry.traceparent(seq)),
             published,
+            received,
         };
         tokio::spawn(publisher.run())
     }
 
-    /// Journals each reload meanwhile.
-    async fn await_end(&mut self, scribe: &JournalHandle, leadership: Option<&Leadership>) -> End {
+    /// Waits for the term to end, and journals each reload meanwhile.
+    async fn await_end(&mut self, journal: &JournalHandle, leadership: Option<&Leadership>) -> End {
         let daemon = self.daemon;
         let deposed = async {
             match leadership {
@@ -154,33 +181,34 @@ impl Term<'_> {
         };
         let reloads = async {
             while self.settings.changed().await.is_ok() {
-                scribe.commit(Input::Events(Actor::Daemon, vec![self.configure()])).await.ok();
+                journal.commit(Input::Events(Actor::Daemon, vec![self.configure()])).await.ok();
             }
             future::pending().await
         };
         tokio::select! {
             biased;
             () = deposed => End::Deposed,
-            () = scribe.closed() => End::JournalFailed,
+            () = journal.closed() => End::JournalFailed,
             () = daemon.stop_requested() => End::Stop,
             never = reloads => never,
         }
     }
 
-    /// The deciders have stopped. Outcomes that are journalled now need not be guessed later.
+    /// Lets the calls under way finish, so that the next leader knows their outcomes, and then closes
+    /// the journal, the stream and the provider. The deciders have already stopped.
     async fn wind_down(
         &self,
-        scribe: &JournalHandle,
-        mut committed: Live,
+        journal: &JournalHandle,
+        mut committed: StateReceiver,
         publisher: Option<JoinHandle<()>>,
     ) {
         let answered = async {
-            // Whatever was decided last is in the queue before this.
-            scribe.commit(Input::Events(Actor::Daemon, Vec::new())).await.ok();
+            // The last decisions may still be in the queue, and may hold intents.
+            journal.flush().await.ok();
             committed.wait_for(|state| state.work.intents.is_empty()).await.ok();
         };
         timeout(CALLS_GRACE, answered).await.ok();
-        timeout(CLOSE_GRACE, scribe.close()).await.ok();
+        timeout(CLOSE_GRACE, journal.close()).await.ok();
         if let Some(mut publisher) = publisher
             && timeout(CLOSE_GRACE, &mut publisher).await.is_err()
         {
@@ -193,7 +221,9 @@ impl Term<'_> {
 
     async fn resign(&self, end: End, leadership: Option<Leadership>) -> Result<(), DaemonError> {
         self.daemon.telemetry.set_leader(false);
-        if let Some(leadership) = leadership.filter(|_| !matches!(end, End::Deposed)) {
+        if let Some(leadership) = leadership
+            && !matches!(end, End::Deposed)
+        {
             leadership.release().await;
         }
         match end {

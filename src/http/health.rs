@@ -16,8 +16,8 @@ use plimsoll_telemetry::Telemetry;
 use tokio::net::TcpListener;
 
 #[derive(Clone)]
-struct Endpoints {
-    pulse: Health,
+struct Probe {
+    health: Health,
     max_inactivity: Span,
     max_failing_time: Span,
 }
@@ -35,16 +35,16 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
     }
 }
 
-pub fn router(runtime: &Runtime, pulse: Health, telemetry: Telemetry) -> Router {
+pub fn router(runtime: &Runtime, health: Health, telemetry: Telemetry) -> Router {
     let Runtime { max_inactivity, max_failing_time, .. } = *runtime;
-    let health = Endpoints { pulse, max_inactivity, max_failing_time };
+    let probe = Probe { health, max_inactivity, max_failing_time };
     Router::new()
-        .route("/health-check", get(check).with_state(health))
+        .route("/health-check", get(check).with_state(probe))
         .route("/metrics", get(metrics).with_state(telemetry))
 }
 
-async fn check(State(health): State<Endpoints>) -> (StatusCode, String) {
-    match health.pulse.fault(health.max_inactivity.0, health.max_failing_time.0) {
+async fn check(State(probe): State<Probe>) -> (StatusCode, String) {
+    match probe.health.fault(probe.max_inactivity.0, probe.max_failing_time.0) {
         None => (StatusCode::OK, "OK".into()),
         Some(fault) => (StatusCode::INTERNAL_SERVER_ERROR, format!("Error: {fault}")),
     }

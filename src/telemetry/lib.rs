@@ -1,5 +1,6 @@
 //! Logs, metrics, traces and Kubernetes Events. All are derived from the journal's records.
 
+mod actors;
 mod counters;
 mod gauges;
 mod logs;
@@ -12,13 +13,14 @@ use std::{
     time::Duration,
 };
 
+use actors::ActorCounters;
 use counters::{Counters, Timings};
 use gauges::Readings;
 pub use logs::init_logs;
 use opentelemetry::{metrics::MeterProvider, trace::TracerProvider};
 use opentelemetry_sdk::{metrics::SdkMeterProvider, trace::SdkTracerProvider};
 use plimsoll_config::Runtime;
-use plimsoll_event::{Decider, Record};
+use plimsoll_event::{Actor, Decider, Record};
 use plimsoll_model::Seq;
 use plimsoll_state::State;
 pub use report::Reporter;
@@ -39,6 +41,7 @@ struct Inner {
     readings: Arc<Mutex<Readings>>,
     counters: Mutex<Counters>,
     timings: Timings,
+    actors: ActorCounters,
     tracing: Option<(SdkTracerProvider, Mutex<Traces>)>,
 }
 
@@ -74,6 +77,7 @@ impl Telemetry {
             readings: gauges::register(&meter, runtime.emit_per_nodegroup_metrics),
             counters: Mutex::new(Counters::new(&meter)),
             timings: Timings::new(&meter),
+            actors: ActorCounters::new(&meter),
             meters,
             tracing,
         })))
@@ -124,6 +128,16 @@ impl Telemetry {
     /// The journal committed a batch, which took this long.
     pub fn committed(&self, took: Duration) {
         self.0.timings.committed(took);
+    }
+
+    /// The bus delivered this many records to the actors.
+    pub fn delivered(&self, source: &'static str, records: u64) {
+        self.0.actors.delivered(source, records);
+    }
+
+    /// An actor failed, and is being restarted.
+    pub fn restarted(&self, actor: Actor) {
+        self.0.actors.restarted(actor);
     }
 
     /// Sends what is still buffered, but does not wait long for a dead collector.

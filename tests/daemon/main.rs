@@ -1,6 +1,8 @@
 //! The daemon as a process: its life, its stream in a real NATS server, and its standbys.
 
 mod credentials;
+mod delivery;
+mod large_cluster;
 mod lifecycle;
 mod standby;
 mod stream;

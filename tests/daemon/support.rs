@@ -10,10 +10,15 @@ use testbed::{Cloud, CloudOptions, Daemon, port, until_async};
 
 /// A daemon whose API server never answers. It still leads, journals and publishes.
 pub async fn lone_daemon() -> (Daemon, Cloud) {
+    daemon_at(port()).await
+}
+
+/// A daemon whose API server is at this loopback port.
+pub async fn daemon_at(port: u16) -> (Daemon, Cloud) {
     let cloud = Cloud::start(CloudOptions::default()).await;
     let mut daemon = Daemon::new(crate::PLIMSOLL);
     let kubeconfig = json!({
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{}", port())}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
         "users": [{"name": "u", "user": {}}],
         "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
         "current-context": "x",

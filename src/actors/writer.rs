@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, thread, time::Instant};
 
-use plimsoll_bus::Live;
-use plimsoll_event::Record;
+use plimsoll_bus::StateReceiver;
+use plimsoll_event::{Actor, Record};
 use plimsoll_journal::{Checkpointer, Journal, JournalError};
 use plimsoll_model::Seq;
 use plimsoll_state::{Input, State};
@@ -24,7 +24,10 @@ enum Request {
 
 /// Hands inputs to the writer, which takes them in order.
 #[derive(Clone)]
-pub struct JournalHandle(mpsc::Sender<Request>);
+pub struct JournalHandle {
+    requests: mpsc::Sender<Request>,
+    committed: StateReceiver,
+}
 
 /// The journal takes no more: the daemon is stopping, or a write has failed.
 #[derive(Debug, thiserror::Error)]
@@ -35,27 +38,37 @@ impl JournalHandle {
     /// Returns once the input is on disk, with the journal's last record.
     pub async fn commit(&self, input: Input) -> Result<Seq, Closed> {
         let (done, durable) = oneshot::channel();
-        self.0.send(Request::Append(input, done)).await.map_err(|_| Closed)?;
+        self.requests.send(Request::Append(input, done)).await.map_err(|_| Closed)?;
         durable.await.map_err(|_| Closed)
+    }
+
+    /// Returns once all that was queued before is on disk, with the journal's last record.
+    pub async fn flush(&self) -> Result<Seq, Closed> {
+        self.commit(Input::Events(Actor::Daemon, Vec::new())).await
     }
 
     /// Returns once the input has its place in the queue.
     pub(super) async fn enqueue(&self, input: Input) -> Result<(), Closed> {
-        self.0.send(Request::Append(input, oneshot::channel().0)).await.map_err(|_| Closed)
+        self.requests.send(Request::Append(input, oneshot::channel().0)).await.map_err(|_| Closed)
+    }
+
+    /// The last record that is on disk.
+    pub(super) fn seq(&self) -> Seq {
+        self.committed.borrow().seq
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.0.is_closed()
+        !self.requests.is_closed()
     }
 
     pub async fn closed(&self) {
-        self.0.closed().await;
+        self.requests.closed().await;
     }
 
     /// Commits what is queued, and lets go of the journal.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
-        if self.0.send(Request::Close(done)).await.is_ok() {
+        if self.requests.send(Request::Close(done)).await.is_ok() {
             closed.await.ok();
         }
     }
@@ -67,7 +80,7 @@ pub struct Writer {
     pub state: State,
     pub checkpointer: Checkpointer,
     pub clock: Clock,
-    pub pulse: Health,
+    pub health: Health,
     pub telemetry: Telemetry,
     /// `None` in a dry run.
     pub reporter: Option<Arc<Reporter>>,
@@ -75,12 +88,12 @@ pub struct Writer {
 
 impl Writer {
     /// Also returns the state after the newest durable commit.
-    pub fn start(self) -> (JournalHandle, Live) {
+    pub fn start(self) -> (JournalHandle, StateReceiver) {
         self.telemetry.observe(&[], &self.state);
-        let (scribe, requests) = mpsc::channel(QUEUE);
-        let (committed, live) = watch::channel(Arc::new(self.state.clone()));
+        let (sender, requests) = mpsc::channel(QUEUE);
+        let (committed, states) = watch::channel(Arc::new(self.state.clone()));
         thread::spawn(move || self.serve(requests, &committed));
-        (JournalHandle(scribe), live)
+        (JournalHandle { requests: sender, committed: states.clone() }, states)
     }
 
     fn serve(
@@ -92,7 +105,8 @@ impl Writer {
         while closer.is_none()
             && let Some(first) = requests.blocking_recv()
         {
-            let (mut records, mut waiting) = (Vec::new(), Vec::new());
+            let mut records = Vec::new();
+            let mut waiting = Vec::new();
             let mut next = Some(first);
             while let Some(request) = next.take() {
                 match request {
@@ -110,12 +124,13 @@ impl Writer {
             if let Err(error) = self.commit(&records, committed) {
                 requests.close();
                 tracing::error!("taking no further action until restarted: {error}");
-                return self.pulse.break_down(error.to_string());
+                return self.health.journal_failed(error.to_string());
             }
             for done in waiting {
                 done.send(self.state.seq).ok();
             }
         }
+        // The closer is told by the drop of its channel, and must find the journal unlocked.
         drop((requests, self));
         drop(closer);
     }
@@ -132,13 +147,13 @@ impl Writer {
         self.journal.append(records)?;
         self.telemetry.committed(began.elapsed());
         self.telemetry.set_journal_bytes(self.journal.bytes());
-        // Before the bus has the commit, whose messages carry its trace context.
+        // This comes first, because the publisher asks for each record's trace context.
         self.telemetry.observe(records, &self.state);
         committed.send_replace(Arc::new(self.state.clone()));
         if let Some(reporter) = &self.reporter {
             reporter.observe(records, &self.state);
         }
-        self.pulse.committed(&self.state);
+        self.health.committed(&self.state);
         self.checkpointer.tend(&self.journal, &self.state);
         Ok(())
     }

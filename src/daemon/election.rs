@@ -22,13 +22,14 @@ pub(super) async fn win(
     journal: Journal,
     state: State,
 ) -> Result<LeaderState, DaemonError> {
-    let (client, runtime) = (daemon.cluster.clone(), daemon.config.runtime.clone());
+    let client = daemon.cluster.clone();
+    let runtime = daemon.config.runtime.clone();
     let checkpointer = Checkpointer::new(Retention::of(&runtime));
     let is_elected = runtime.leader_elect && !daemon.config.settings.dry_run;
     if is_elected {
-        daemon.pulse.stand_by();
+        daemon.health.stand_by();
     }
-    // A task of its own, so that neither it nor the follower waits for the other.
+    // The follower blocks on the journal, so the election runs in a task of its own.
     let mut task = JoinSet::new();
     let election = task.spawn(async move {
         if is_elected { cluster::lead(client, &runtime).await.map(Some) } else { Ok(None) }

@@ -1,0 +1,137 @@
+//! Asks one decider, again and again, about the newest state.
+
+use std::{future, sync::Arc, time::Instant};
+
+use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
+use futures::FutureExt;
+use plimsoll_decide::{Decision, View, decide, pace};
+use plimsoll_event::{Basis, Decider};
+use plimsoll_model::{Seq, Span, Timestamp};
+use plimsoll_state::Input;
+use tokio::time::sleep;
+
+use super::{
+    Context,
+    clock::tick_input,
+    dispatch::{ViewReceiver, ViewSender},
+    panics::{Panic, catch},
+    supervision::{Task, TaskError, TaskResult},
+};
+
+/// Keeps a decider whose time has already come from filling the journal with ticks.
+const OVERDUE_WAKE: Span = Span::millis(100);
+
+pub(super) type DecideFn = fn(Decider, &View) -> Decision;
+
+/// A decider's own thread, so that a long decision blocks nothing else.
+struct Planner {
+    decider: Decider,
+    decide: DecideFn,
+    context: Context,
+}
+
+struct Decide(Arc<View>);
+
+impl Message for Decide {
+    type Result = Result<Decision, Panic>;
+}
+
+impl Actor for Planner {
+    type Context = SyncContext<Self>;
+}
+
+impl Handler<Decide> for Planner {
+    type Result = Result<Decision, Panic>;
+
+    fn handle(&mut self, Decide(view): Decide, _: &mut SyncContext<Self>) -> Self::Result {
+        let began = Instant::now();
+        self.context.health.decision_began(self.decider);
+        let decision = catch(|| (self.decide)(self.decider, &view));
+        self.context.health.decision_ended(self.decider);
+        self.context.telemetry.decided(self.decider, began.elapsed());
+        decision
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct DeciderRunner {
+    decider: Decider,
+    planner: Addr<Planner>,
+    context: Context,
+    views: ViewReceiver,
+}
+
+impl DeciderRunner {
+    pub fn new(decider: Decider, context: &Context, views: &ViewSender) -> Self {
+        Self::with(decide, decider, context, views)
+    }
+
+    pub fn with(decide: DecideFn, decider: Decider, context: &Context, views: &ViewSender) -> Self {
+        let shared = context.clone();
+        let planner =
+            SyncArbiter::start(1, move || Planner { decider, decide, context: shared.clone() });
+        Self { decider, planner, context: context.clone(), views: views.subscribe() }
+    }
+
+    /// Decides until the daemon stops.
+    pub fn task(&self) -> Task {
+        let runner = self.clone();
+        let mut stopping = self.context.stopping.clone();
+        let task = async move {
+            tokio::select! {
+                biased;
+                _ = stopping.wait_for(|&stopping| stopping) => {}
+                error = runner.run_decider() => return error,
+            }
+            future::pending().await
+        };
+        task.boxed_local()
+    }
+
+    async fn run_decider(mut self) -> TaskResult {
+        // After a restart, the last decision may still be on its way through the journal and the
+        // bus. Deciding on a state without it would make the same decision twice.
+        let journalled = self.context.journal.flush().await?;
+        self.await_record(journalled, None).await?;
+        loop {
+            let view = self.views.borrow_and_update().clone();
+            let state = view.state();
+            let read = state.seq;
+            let now = state.now;
+            // Until cluster and cloud are read a decision costs nothing, so none is put off.
+            let pause = if state.is_synced() { pace(self.decider, state) } else { Span::ZERO };
+
+            let answer = self.planner.send(Decide(view)).await;
+            let Decision { events, wake } = answer.map_err(|_| TaskError::Ended("planner"))??;
+
+            let mut awaited = read + 1;
+            if !events.is_empty() {
+                let input = Input::Decided(Basis { decider: self.decider, read }, events);
+                awaited = awaited.max(self.context.journal.commit(input).await?);
+            }
+            if pause > Span::ZERO {
+                sleep(pause.0).await;
+            }
+            let wake = wake.map(|wake| if wake > now { wake } else { now + OVERDUE_WAKE });
+            self.await_record(awaited, wake).await?;
+        }
+    }
+
+    /// Waits for a record to be delivered, and journals a tick if `wake` comes first.
+    async fn await_record(&mut self, seq: Seq, wake: Option<Timestamp>) -> Result<(), TaskError> {
+        let alarm = async {
+            if let Some(wake) = wake {
+                self.context.clock.reach(wake).await;
+                self.context.journal.enqueue(tick_input()).await.ok();
+            }
+            future::pending().await
+        };
+        tokio::select! {
+            biased;
+            delivered = self.views.wait_for(|view| view.state().seq >= seq) => {
+                Ok(delivered.map(drop)?)
+            }
+            never = alarm => never,
+        }
+    }
+}
