@@ -117,7 +117,8 @@ impl Hands<'_> {
         };
         let on_node =
             Collection::everywhere(Kind::Pod, format!("spec.nodeName={name},{LIVE_PODS}"));
-        let (mut pods, mut next) = (Vec::new(), String::new());
+        let mut pods = Vec::new();
+        let mut next = String::new();
         loop {
             let text = on_node.page(self.client, &next).await?;
             let page: Page = serde_json::from_str(&text)?;

@@ -113,7 +113,8 @@ impl Watcher {
         if kind == Kind::Priorities && !self.needs_priorities && !self.may_read_priorities().await {
             return self.do_without(kind).await;
         }
-        let (mut progress, mut pause) = (Progress::default(), PAUSE_MIN);
+        let mut progress = Progress::default();
+        let mut pause = PAUSE_MIN;
         loop {
             let began = Instant::now();
             let Err(error) = self.list_and_watch(kind, &mut progress).await;
@@ -172,7 +173,8 @@ impl Watcher {
     }
 
     async fn list(&self, kind: Kind, collection: &Collection) -> Result<String, ApiError> {
-        let (mut present, mut next) = (BTreeSet::new(), String::new());
+        let mut present = BTreeSet::new();
+        let mut next = String::new();
         loop {
             let text = collection.page(&self.client, &next).await?;
             let page: Page = serde_json::from_str(&text)?;
@@ -200,7 +202,8 @@ impl Watcher {
     ) -> Result<(), ApiError> {
         let mut batches = pin!(changes.lines().ready_chunks(PAGE_ITEMS));
         while let Ok(Some(lines)) = time::timeout(SILENCE_MAX, batches.next()).await {
-            let (mut events, mut cut_off) = (Vec::new(), false);
+            let mut events = Vec::new();
+            let mut cut_off = false;
             for line in lines {
                 match line.as_deref().map(serde_json::from_str::<Change>) {
                     Ok(Ok(change)) => events.extend(self.change(kind, &change, version)?),
@@ -271,7 +274,8 @@ impl Watcher {
     /// The table is followed whenever it may be, so that a reload can turn the expander on.
     async fn may_read_priorities(&self) -> bool {
         let requests = ["list", "watch"].map(|verb| {
-            let (namespace, name) = (&self.namespace, PRIORITIES_NAME);
+            let namespace = &self.namespace;
+            let name = PRIORITIES_NAME;
             json!({"verb": verb, "resource": "configmaps", "namespace": namespace, "name": name})
         });
         !self.dry_run && rights::all_allowed(&self.client, &requests).await.unwrap_or(false)

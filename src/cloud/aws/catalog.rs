@@ -133,7 +133,7 @@ impl Aws {
                 zone: Some(zone.into()),
                 spot,
                 custom: false,
-                price: spot_price.filter(|_| spot),
+                price: if spot { spot_price } else { None },
                 template: template.clone(),
             }));
         }

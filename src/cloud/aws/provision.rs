@@ -49,7 +49,8 @@ impl Aws {
 
     /// The name must agree with the tags, so that someone's copy of our group is not ours.
     pub(super) fn created_as<'a>(&self, asg: &'a Asg) -> Option<&'a str> {
-        let (cluster, name) = (asg.tag(CLUSTER_TAG)?, asg.tag(CREATED_AS_TAG)?);
+        let cluster = asg.tag(CLUSTER_TAG)?;
+        let name = asg.tag(CREATED_AS_TAG)?;
         (self.cluster() == Ok(cluster) && asg.name == group_name(name, cluster)).then_some(name)
     }
 
@@ -178,7 +179,8 @@ fn tags(base: &Asg, spec: &GroupSpec, shape: &Shape, cluster: &str) -> Result<Ve
             tags.insert(key.to_owned(), (value, tag.propagate_at_launch() == Some(true)));
         }
     }
-    let (mut labels, mut taints) = (vec![], vec![]);
+    let mut labels = vec![];
+    let mut taints = vec![];
     let gpu = shape.gpu.iter().map(|gpu| (GPU_LABEL, gpu.label()));
     for (key, value) in spec.labels.with(gpu).iter() {
         tags.insert(format!("{TAG_PREFIX}label/{key}"), (value.to_string(), false));

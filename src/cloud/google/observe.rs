@@ -191,7 +191,8 @@ impl Google {
             return Ok(known.machines.clone());
         }
         self.rosters.lock().remove(id);
-        let (read, machines) = (Instant::now(), id.machines(&self.api, mig).await?);
+        let read = Instant::now();
+        let machines = id.machines(&self.api, mig).await?;
         let at_rest = mig.status.is_stable
             && machines.len() == mig.target_size as usize
             && machines.iter().all(|machine| machine.state == MachineState::Running);

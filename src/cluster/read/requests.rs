@@ -105,7 +105,8 @@ fn total_in(view: View, spec: &Spec, status: &Status) -> Result<Resources, Quant
             }
         }
     };
-    let (mut total, mut peak) = (Resources::default(), Resources::default());
+    let mut total = Resources::default();
+    let mut peak = Resources::default();
     for container in &spec.init_containers {
         if container.is_sidecar() {
             total += &requests(container, &status.init_container_statuses)?;

@@ -121,7 +121,7 @@ impl NodeSelectorTerm {
 
 impl Expression {
     fn on_label(&self) -> Option<Requirement> {
-        self.read().filter(|_| self.values.iter().all(|value| is_label_value(value)))
+        if self.values.iter().all(|value| is_label_value(value)) { self.read() } else { None }
     }
 
     fn on_name(&self) -> Option<Requirement> {

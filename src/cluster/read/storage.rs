@@ -93,9 +93,13 @@ pub fn claim(Wire { metadata, spec, .. }: Wire<ClaimSpec, Nothing>) -> Result<Cl
     let awaits_named_volume = !bound && !spec.volume_name.is_empty();
     let selected_node = metadata.annotation("volume.kubernetes.io/selected-node");
     Ok(Claim {
-        volume: non_empty(&spec.volume_name).filter(|_| bound),
-        class: class_name(&metadata, &spec.storage_class_name).filter(|_| !awaits_named_volume),
-        selected_node: selected_node.filter(|_| !bound).map(NodeName::from),
+        volume: if bound { non_empty(&spec.volume_name) } else { None },
+        class: if awaits_named_volume {
+            None
+        } else {
+            class_name(&metadata, &spec.storage_class_name)
+        },
+        selected_node: if bound { None } else { selected_node.map(NodeName::from) },
         bytes: resources(&spec.resources.requests)?.get("storage"),
         access_modes: spec.access_modes,
         block: spec.volume_mode == "Block",
