@@ -224,7 +224,9 @@ async fn a_restarted_decider_waits_for_its_last_decision_to_be_delivered() {
     first.abort();
 
     let mut second = runner.task();
-    // The first poll runs it up to its first wait, with only the stale state delivered.
+    // Let it get as far as it can with only the stale state: the journal answers in order.
+    assert!(futures::poll!(&mut second).is_pending());
+    fixture.context.journal.flush().await.unwrap();
     assert!(futures::poll!(&mut second).is_pending());
     views.send_replace(newest());
     actix::spawn(second);
