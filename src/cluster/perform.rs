@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use http::Method;
 use kube::Client;
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{Action, Event, Marking, Outcome, PodRef};
+use plimsoll_model::{Kind, NodeName, ObjectKey, Text};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 

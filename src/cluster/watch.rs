@@ -6,7 +6,7 @@ use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, future::join_all};
 use kube::Client;
 use plimsoll_config::{Config, Expander};
 use plimsoll_event::{Actor, Event};
-use plimsoll_model::*;
+use plimsoll_model::{Kind, ObjectKey, Rights};
 use plimsoll_state::Input;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};

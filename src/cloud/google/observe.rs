@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use plimsoll_model::*;
+use plimsoll_model::{Group, GroupStatus, Machine, MachineState, Observation};
 use tokio::time::Instant;
 
 use super::{

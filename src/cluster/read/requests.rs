@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::*;
+use plimsoll_model::{QuantityError, Resources, Text, parse_millis};
 use serde::Deserialize;
 
 use super::{

@@ -1,6 +1,9 @@
 //! Selectors, affinity, spread and tolerations.
 
-use plimsoll_model::*;
+use plimsoll_model::{
+    AffinityTerm, NodeTerm, Operator, Pod, PodSpec, Requirement, Selector, Shared, Spread, Text,
+    Tolerated, Toleration, is_label_value,
+};
 
 use super::{
     meta::{TextMap, count},

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::*;
+use plimsoll_model::{
+    Claim, NodeName, Operator, Requirement, Selector, StorageClass, Text, Volume,
+};
 use serde::de::IgnoredAny;
 
 use super::{
