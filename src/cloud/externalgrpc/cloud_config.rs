@@ -122,7 +122,7 @@ mod tests {
             ("address: p:1\ngrpc_timeout: 0s", "above zero"),
             ("address: p:1\ncacert: ca.crt", "all of key, cert and cacert"),
             ("address: p:1\nkey: gone\ncert: gone\ncacert: gone", "cannot read gone"),
-            ("address: p:1\nkey: LICENSE\ncert: LICENSE\ncacert: LICENSE", "no certificate"),
+            ("address: p:1\nkey: lib.rs\ncert: lib.rs\ncacert: lib.rs", "no certificate"),
         ] {
             let error = read_bytes(text.as_bytes()).unwrap_err();
             assert!(error.contains(fault), "{text}: {error}");
