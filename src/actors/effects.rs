@@ -7,7 +7,7 @@ use std::{collections::HashMap, future, pin::pin, rc::Rc, task::Poll, time::Dura
 
 use futures::FutureExt;
 use plimsoll_cluster::Permit;
-use plimsoll_event::{Action, Actor, Event, Marking, Outcome};
+use plimsoll_event::{Action, Actor, Event, Outcome};
 use plimsoll_model::{GroupId, NodeName, Seq};
 use plimsoll_provider::CloudError;
 use plimsoll_state::{Input, State};
@@ -96,7 +96,7 @@ impl<E: Executor> Effects<E> {
     pub fn start_new(&mut self, state: &State) {
         self.lanes.retain(|_, last| last.try_recv() == Err(TryRecvError::Empty));
         for (&intent, action) in state.work.intents.range(self.started + 1..) {
-            if owner(action) == E::ACTOR {
+            if action.actor() == E::ACTOR {
                 self.start(intent, action.clone(), state.settings.dry_run);
             }
         }
@@ -147,17 +147,6 @@ impl<E: Executor> Caller<E> {
             self.panic.send_replace(Some(panic));
             Outcome::Unknown { message }
         })
-    }
-}
-
-/// The evictor drains. The nodegroup manager calls the cloud, and holds and binds.
-fn owner(action: &Action) -> Actor {
-    match action {
-        Action::Bind { .. } | Action::Mark { marking: Marking::Hold | Marking::Release, .. } => {
-            Actor::NodegroupManager
-        }
-        _ if action.node().is_some() => Actor::Evictor,
-        _ => Actor::NodegroupManager,
     }
 }
 

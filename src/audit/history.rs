@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, path::Path, sync::Arc};
 
-use plimsoll_event::{Record, Subject};
+use plimsoll_event::{Event, Record, Subject};
 use plimsoll_journal::{Envelope, Head, JournalError, Reader, Snapshot};
 use plimsoll_model::{Seq, Span, Timestamp};
 use plimsoll_state::State;
@@ -54,7 +54,23 @@ impl dyn History + '_ {
     }
 
     pub fn records(&self, range: RangeInclusive<Seq>) -> impl Iterator<Item = Result<Record>> {
-        self.envelopes(range).map(|envelope| Ok(envelope?.record()?))
+        self.envelopes(range).map(|envelope| self.decode(&envelope?))
+    }
+
+    /// A body that makes no sense is a newer version's if its hash is sound, and else is damaged.
+    pub fn decode(&self, envelope: &Envelope) -> Result<Record> {
+        let record = envelope.record()?;
+        if let Event::Unknown(_) = record.event {
+            let before = envelope.seq - 1;
+            let mut head = self.base().head;
+            if before > head.seq
+                && let Some(previous) = self.envelopes(before..=before).next()
+            {
+                head = previous?.head();
+            }
+            head.admit(envelope)?;
+        }
+        Ok(record)
     }
 
     /// `None` if it is no longer kept, or still to come.

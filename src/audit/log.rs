@@ -64,7 +64,9 @@ impl LogEntry {
 
 impl LogQuery {
     fn admits(&self, record: &Record) -> bool {
-        let decided = record.basis.is_some() || matches!(record.event, Event::Outcome { .. });
+        // An unknown record may be a decision, so it is not hidden.
+        let decided = record.basis.is_some()
+            || matches!(record.event, Event::Outcome { .. } | Event::Unknown(_));
         (decided || !self.decisions)
             && self.actor.is_none_or(|actor| actor == record.actor)
             && self.object.as_ref().is_none_or(|object| object.is_in(record))

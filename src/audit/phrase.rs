@@ -43,6 +43,10 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
         }
     });
     let modes = [
+        (
+            state.has_gaps,
+            "This may be incomplete: part of the journal can only be read by a newer version.",
+        ),
         (state.halted, "Scaling has halted: too many nodes are unready."),
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
         (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),

@@ -51,7 +51,7 @@ impl<'a> Search<'a> {
         };
         (parts.into_iter().flat_map(|part| self.history.envelopes(part)))
             .filter(move |found| found.as_ref().map_or(true, |found| needle.is_match(&found.body)))
-            .map(|envelope| Ok(envelope?.record()?))
+            .map(|envelope| self.history.decode(&envelope?))
             .filter(|record| record.as_ref().map_or(true, &self.wanted))
     }
 

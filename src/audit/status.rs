@@ -165,7 +165,7 @@ impl Status {
                 .map(|(node, drain)| DrainRow {
                     node: node.clone(),
                     proposal: drain.proposal,
-                    kind: drain.kind,
+                    kind: drain.reason.clone(),
                     stage: drain.stage,
                 })
                 .collect(),
@@ -207,7 +207,7 @@ impl NodeRow {
         };
         let text = match (view.condition, state.work.drains.get(&node.name), &view.state.kept) {
             (Condition::Leaving, ..) => "leaving".into(),
-            (_, Some(drain), _) => format!("draining ({})", drain.kind),
+            (_, Some(drain), _) => format!("draining ({})", drain.reason),
             (Condition::Starting, ..) => "starting".into(),
             (Condition::Unready, ..) => "not ready".into(),
             (Condition::Suspended, ..) => "suspended".into(),

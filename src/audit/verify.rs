@@ -21,7 +21,14 @@ pub struct Verification {
     pub decisions: u64,
     /// Decisions that read a state from before the oldest snapshot, and so cannot be recomputed.
     pub decisions_skipped: u64,
+    /// Decisions that another version's logic made, or that rest on its records. This one may
+    /// rightly decide otherwise.
+    pub decisions_of_other_logic: u64,
     pub snapshots: u64,
+    /// Snapshots that cannot be compared, since another logic folded them or they cannot be read.
+    pub snapshots_skipped: u64,
+    /// Records that are sound, and that only a newer version can read.
+    pub records_unknown: u64,
     /// The versions that wrote it, other than this one.
     pub other_versions: BTreeSet<Text>,
     pub difference: Option<Difference>,
@@ -132,8 +139,8 @@ struct Replay<'a> {
     waypoints: VecDeque<Waypoint>,
     /// The decisions that are still to be recomputed.
     readings: BTreeSet<(Seq, Decider)>,
-    /// What has been recomputed, and not yet met in the journal.
-    expected: BTreeMap<(Seq, Decider), VecDeque<Event>>,
+    /// What has been recomputed, and not yet met in the journal. `None` for another logic's decision.
+    expected: BTreeMap<(Seq, Decider), Option<VecDeque<Event>>>,
     report: Verification,
 }
 
@@ -148,15 +155,17 @@ impl Replay<'_> {
             if let Some(cause) = misplaced(&record, head.seq, time) {
                 return Err(broken(head.seq, cause));
             }
-            time = record.at;
-            if let Event::Started { version } = &record.event {
+            time = time.max(record.at);
+            if let Event::Started { version, .. } = &record.event {
                 self.note_version(version);
             }
             match record.basis {
                 Some(basis) if basis.read >= base => {
                     self.readings.insert((basis.read, basis.decider));
                 }
-                Some(_) if !envelope.continues => self.report.decisions_skipped += 1,
+                Some(_) if envelope.continues => {}
+                Some(_) if self.state.is_exact() => self.report.decisions_skipped += 1,
+                Some(_) => self.report.decisions_of_other_logic += 1,
                 _ => {}
             }
         }
@@ -172,15 +181,7 @@ impl Replay<'_> {
     fn recompute(&mut self, last: Seq) -> Result<(), Stop> {
         let base = self.state.seq;
         for envelope in self.history.envelopes(base + 1..=last) {
-            while let Some(&reading) = self.readings.first()
-                && reading.0 == self.state.seq
-            {
-                self.readings.remove(&reading);
-                self.expected.insert(
-                    reading,
-                    decide(reading.1, &View::new(self.state.clone())).events.into(),
-                );
-            }
+            self.ask_deciders();
             let envelope = envelope?;
             let record = envelope.record()?;
             if let Some(basis) = record.basis.filter(|basis| basis.read >= base) {
@@ -188,6 +189,7 @@ impl Replay<'_> {
             }
             self.state.apply(&record);
             self.report.records += 1;
+            self.report.records_unknown += u64::from(matches!(record.event, Event::Unknown(_)));
             if self.waypoints.pop_front_if(|next| next.head.seq == record.seq).is_some() {
                 self.check_snapshot(&envelope.head())?;
             }
@@ -195,21 +197,43 @@ impl Replay<'_> {
         Ok(())
     }
 
+    /// Recomputes the decisions that read the present state, if this logic made them.
+    fn ask_deciders(&mut self) {
+        let mut view = None;
+        while let Some(&(read, decider)) = self.readings.first()
+            && read == self.state.seq
+        {
+            self.readings.pop_first();
+            let events = self.state.is_exact().then(|| {
+                let view = view.get_or_insert_with(|| View::new(self.state.clone()));
+                decide(decider, view).events.into()
+            });
+            self.expected.insert((read, decider), events);
+        }
+    }
+
     fn compare(&mut self, record: &Record, basis: Basis, continues: bool) -> Result<(), Stop> {
         let differs = |recorded: Option<&Event>, recomputed: Option<Event>| {
-            let (recorded, recomputed) =
-                (recorded.cloned().map(Box::new), recomputed.map(Box::new));
+            let recorded = recorded.cloned().map(Box::new);
+            let recomputed = recomputed.map(Box::new);
             let fault = Fault::Decision { basis, recorded, recomputed };
             Err(Stop::Differs(Difference { seq: record.seq, fault }))
         };
         let reading = (basis.read, basis.decider);
-        let mut rest = self.expected.remove(&reading).unwrap_or_default();
+        let Some(mut rest) = self.expected.remove(&reading).unwrap_or(Some(VecDeque::new())) else {
+            if continues {
+                self.expected.insert(reading, None);
+            } else {
+                self.report.decisions_of_other_logic += 1;
+            }
+            return Ok(());
+        };
         let recomputed = rest.pop_front();
         if recomputed.as_ref() != Some(&record.event) {
             return differs(Some(&record.event), recomputed);
         }
         if continues {
-            self.expected.insert(reading, rest);
+            self.expected.insert(reading, Some(rest));
         } else if let Some(missing) = rest.pop_front() {
             return differs(None, Some(missing));
         } else {
@@ -224,6 +248,16 @@ impl Replay<'_> {
             state.encode(&mut hasher).ok().map(|()| hasher.finalize())
         };
         let stored = self.history.snapshot(head.seq)?;
+        if stored.head.seq != head.seq || !stored.state.is_exact() {
+            self.report.snapshots_skipped += 1;
+            return Ok(());
+        }
+        if stored.head == *head && !self.state.is_exact() {
+            // A leader of this logic started from it, after records that another one wrote.
+            self.state = stored.state;
+            self.report.snapshots_skipped += 1;
+            return Ok(());
+        }
         if stored.head != *head || digest(&stored.state) != digest(&self.state) {
             return Err(Stop::Differs(Difference { seq: head.seq, fault: Fault::Snapshot {} }));
         }
@@ -234,6 +268,7 @@ impl Replay<'_> {
 
 fn misplaced(record: &Record, seq: Seq, time: plimsoll_model::Timestamp) -> Option<&'static str> {
     match record.basis {
+        _ if matches!(record.event, Event::Unknown(_)) => None,
         _ if record.seq != seq => Some("it holds another number"),
         _ if record.at < time => Some("it is earlier than the record before"),
         Some(basis) if basis.read >= seq => Some("its decider read a record that comes later"),

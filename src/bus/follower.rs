@@ -150,7 +150,11 @@ impl Follower {
         let Some(payload) = self.chunks.push(&headers, &message.payload) else { return Ok(()) };
         match self.apply(&headers, payload) {
             // A newer version may have written it.
-            Err(error @ (JournalError::Damaged { .. } | JournalError::NewerFormat { .. })) => {
+            Err(
+                error @ (JournalError::Damaged { .. }
+                | JournalError::NewerFormat { .. }
+                | JournalError::ForeignSnapshot { .. }),
+            ) => {
                 self.warn_once(format!("passing over what cannot be read: {error}"));
                 Ok(())
             }

@@ -116,7 +116,7 @@ mod tests {
     /// A leader that started at `term`, and went on from `from`.
     fn lead(from: &Snapshot, term: i64, decided: usize) -> (Snapshot, Vec<Envelope>) {
         let mut end = from.clone();
-        let started = Input::Events(Actor::Daemon, vec![Event::Started { version: "1".into() }]);
+        let started = Input::Events(Actor::Daemon, vec![Event::started()]);
         let mut records = end.state.accept(started, Timestamp(term));
         let basis = Basis { decider: Decider::Manager, read: end.state.seq };
         let decision = Input::Decided(basis, vec![Event::Tick {}; decided]);

@@ -13,7 +13,9 @@ macro_rules! block {
     ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $key:ident: $kind:ty $(= $default:expr)?,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-        #[serde(default, deny_unknown_fields)]
+        // The file loader refuses unknown keys. A journal may have those of a newer version.
+        #[serde(default)]
+        #[schemars(deny_unknown_fields)]
         pub struct $name { $($(#[$about])* pub $key: $kind,)* }
 
         impl Default for $name {
@@ -134,6 +136,8 @@ block!(SpotInterruptionPredictions {
     enabled: bool,
     /// Where predictions come from.
     spot_interruption_predictions_type: PredictionSource,
+    /// For predictions from history: two reclaims in one group within this time put the rest at risk.
+    reclaim_window: Span = Span::minutes(10),
 });
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -154,6 +158,12 @@ block!(NodeDownscaler {
     empty_nodes: EmptyNodes,
     /// Compaction.
     evictor: Evictor,
+    /// How long a node's pods stay after a move whose pods missed their planned places. Also the longest cooldown after failed drains.
+    cooldown_after_miss: Span = Span::minutes(24 * 60),
+    /// How long an evicted pod's successor may be without a node before the move counts as a miss.
+    successor_timeout: Span = Span::secs(45),
+    /// How long a rollout that has stopped moving still keeps its pods' nodes, and how long a surged replica gets to become ready.
+    rollout_timeout: Span = Span::minutes(10),
 });
 
 block!(EmptyNodes {
@@ -176,6 +186,8 @@ block!(Evictor {
     cycle_interval: Span = Span::minutes(1),
     /// How old a node must be before it is compacted.
     node_grace_period_minutes: u32 = 5,
+    /// How long a node is not compacted after it was bought for a move, or took a replacement's pods.
+    cooldown_after_move: Span = Span::minutes(30),
     /// The wait before a refused eviction is tried again; 10s if left out.
     pod_eviction_failure_back_off_interval: Option<Span>,
     /// Try to evict pods whose budget allows no disruption. A refusal still stands.

@@ -228,7 +228,7 @@ impl Default for Settings {
 
 /// A floor for scale-down and a ceiling for scale-up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct Bounds {
     pub min: u32,
     pub max: u32,
@@ -255,7 +255,8 @@ pub enum Expander {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Prices {
     /// The price of one machine, by group id, pool name or instance type.
     pub machines: BTreeMap<String, f64>,

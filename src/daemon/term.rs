@@ -39,12 +39,13 @@ enum End {
 
 impl Term<'_> {
     pub async fn serve(mut self, leader: LeaderState) -> Result<(), DaemonError> {
-        let LeaderState { journal, state, leadership } = leader;
+        let LeaderState { journal, mut state, leadership } = leader;
         let daemon = self.daemon;
         let permit = leadership.as_ref().map_or_else(Permit::always, Leadership::permit);
         let reader = journal.reader();
         let clock = Clock::starting_at(state.now);
         let runtime = &daemon.config.runtime;
+        journal.adopt(&mut state, Retention::of(runtime));
         let started = state.seq + 1;
         let reporter = (!daemon.config.settings.dry_run)
             .then(|| Arc::new(Reporter::start(daemon.cluster.clone(), runtime, permit.clone())));
@@ -59,8 +60,7 @@ impl Term<'_> {
         }
         .start();
         let (deliveries, received) = self.subscribe(&reader, &committed);
-        let opening =
-            vec![Event::Started { version: env!("CARGO_PKG_VERSION").into() }, self.configure()];
+        let opening = vec![Event::started(), self.configure()];
         journal.commit(Input::Events(Actor::Daemon, opening)).await.map_err(DaemonError::failed)?;
 
         let publisher = daemon.broker.as_ref().zip(received).map(|(broker, received)| {

@@ -4,12 +4,17 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::State;
 
-use super::Output;
+use crate::{Output, status::limits::live_members};
 
 /// Throttling passes quickly, so its backoff starts here and ends where the others start.
 const THROTTLED_DELAY: Span = Span::secs(10);
 
-pub(super) fn decide(state: &State, out: &mut Output) {
+pub(crate) fn decide(state: &State, out: &mut Output) {
+    for (scope, backoff) in &state.backoffs {
+        if out.due_or_requeue(backoff.until.max(remembered_until(state, backoff))) {
+            out.emit(Event::BackoffForgotten { scope: scope.clone() });
+        }
+    }
     for (&cause, (group, failure)) in &state.failures {
         let server_group =
             state.cloud.groups.get(group).and_then(|group| group.group.server_group.as_ref());
@@ -41,18 +46,14 @@ fn next_delay(state: &State, class: FailureClass, before: Option<&Backoff>) -> S
         FailureClass::Throttled => (THROTTLED_DELAY.min(initial), initial),
         _ => (initial, settings.max_node_group_backoff_duration),
     };
-    let remembered = before
-        .filter(|before| state.now < before.failed_at + settings.node_group_backoff_reset_timeout);
+    let remembered = before.filter(|before| state.now < remembered_until(state, before));
     // Several machines of one order fail one after another; that is one failure, not several.
     let grown =
         remembered.map(|before| before.delay.times(if state.now < before.until { 1 } else { 2 }));
     grown.unwrap_or(least).min(most).max(least)
 }
 
-pub(super) fn live_members(state: &State, server_group: &Text) -> u32 {
-    let groups = state.cloud.groups.values();
-    let inside = groups
-        .filter(|group| group.group.server_group.as_ref().is_some_and(|s| s.id == *server_group));
-    inside.flat_map(|group| group.members()).filter(|(_, machine)| !machine.is_dead()).count()
-        as u32
+/// Until then, a scope's next backoff builds on its last.
+fn remembered_until(state: &State, backoff: &Backoff) -> Timestamp {
+    backoff.failed_at + state.settings.node_group_backoff_reset_timeout
 }

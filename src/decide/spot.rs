@@ -2,9 +2,9 @@
 
 use plimsoll_config::PredictionSource;
 use plimsoll_model::*;
-use plimsoll_state::{GroupState, MachineRecord, State};
+use plimsoll_state::{GroupState, RECLAIM_HISTORY, State};
 
-use super::expansion::ExpansionOption;
+use crate::{ClusterStatus, NodeView};
 
 /// A pod opts in by tolerating this key, and insists by selecting it as a label.
 pub const SPOT_KEY: &str = "scheduling.cast.ai/spot";
@@ -13,9 +13,8 @@ pub const FALLBACK_LABEL: &str = "scheduling.cast.ai/spot-fallback";
 
 /// Fewer launches than this say nothing about a rate.
 const LAUNCHES_MIN: usize = 5;
-/// Reclaims come in waves: this many in one group within this time put the rest at risk.
-const WAVE: (usize, Span) = (2, Span::minutes(10));
-const MONTH: Span = Span::minutes(30 * 24 * 60);
+/// Reclaims come in waves: this many in one group within `reclaim_window` put the rest at risk.
+const WAVE: usize = 2;
 
 pub fn wants_spot(state: &State, spec: &PodSpec) -> bool {
     state.settings.policy.spot_instances.enabled == Some(true)
@@ -26,19 +25,25 @@ pub fn may_use_spot(state: &State, spec: &PodSpec) -> bool {
     state.settings.policy.spot_instances.enabled.is_none() || wants_spot(state, spec)
 }
 
-/// The policy key that rules an offer out for every pod.
-pub fn unavailable(state: &State, option: &ExpansionOption<'_>) -> Option<&'static str> {
+/// The policy key that rules a kind of machine out for every pod. `group` is `None` for a group
+/// that would have to be created.
+pub fn ruled_out_by(
+    state: &State,
+    id: &GroupId,
+    labels: &Labels,
+    spot: bool,
+    group: Option<&GroupState>,
+) -> Option<&'static str> {
     let policy = &state.settings.policy.spot_instances;
-    let is_fallback = option.template_node.node.labels.get(FALLBACK_LABEL).is_some();
-    let group = option.group().map(|group| group.state);
+    let is_fallback = labels.get(FALLBACK_LABEL).is_some();
     if is_fallback && policy.enabled.is_some() && !policy.spot_backups.enabled {
         Some("spot_instances.spot_backups")
-    } else if !option.spot {
+    } else if !spot {
         None
     } else if policy.enabled == Some(false) {
         Some("spot_instances.enabled")
     } else if policy.max_reclaim_rate > 0
-        && reclaim_rate(state, option) >= Some(policy.max_reclaim_rate)
+        && reclaim_rate(state, id, labels, group) >= Some(policy.max_reclaim_rate)
     {
         Some("spot_instances.max_reclaim_rate")
     } else if group.is_some_and(|group| in_reclaim_wave(state, group)) {
@@ -49,14 +54,19 @@ pub fn unavailable(state: &State, option: &ExpansionOption<'_>) -> Option<&'stat
 }
 
 /// The percentage reclaimed in a month: as configured, else as seen.
-fn reclaim_rate(state: &State, option: &ExpansionOption<'_>) -> Option<u32> {
+fn reclaim_rate(
+    state: &State,
+    id: &GroupId,
+    labels: &Labels,
+    group: Option<&GroupState>,
+) -> Option<u32> {
     let rates = &state.settings.policy.spot_instances.reclaim_rates;
-    let names = [Some(&option.id.0), option.template_node.node.labels.get(INSTANCE_TYPE_LABEL)];
+    let names = [Some(&id.0), labels.get(INSTANCE_TYPE_LABEL)];
     names.into_iter().flatten().find_map(|name| rates.get(name.as_str()).copied()).or_else(|| {
-        let group = option.group()?.state;
-        let launches = within(state, &group.launches, MONTH);
+        let group = group?;
+        let launches = within(state, &group.launches, RECLAIM_HISTORY);
         (launches >= LAUNCHES_MIN)
-            .then(|| (within(state, &group.reclaims, MONTH) * 100 / launches) as u32)
+            .then(|| (within(state, &group.reclaims, RECLAIM_HISTORY) * 100 / launches) as u32)
     })
 }
 
@@ -70,12 +80,16 @@ fn predicts_from(state: &State, source: PredictionSource) -> bool {
 }
 
 fn in_reclaim_wave(state: &State, group: &GroupState) -> bool {
+    let window = state.settings.policy.spot_instances.spot_interruption_predictions.reclaim_window;
     predicts_from(state, PredictionSource::History)
-        && within(state, &group.reclaims, WAVE.1) >= WAVE.0
+        && within(state, &group.reclaims, window) >= WAVE
 }
 
-pub fn is_at_risk(state: &State, group: &GroupState, machine: &MachineRecord) -> bool {
-    let advised = machine.notice == Some(NoticeKind::Rebalance)
-        && predicts_from(state, PredictionSource::Rebalance);
+pub fn is_node_at_risk(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> bool {
+    let state = status.state;
+    let Some(group) = status.group_of(view).map(|group| group.state) else { return false };
+    let machine = &view.node.machine;
+    let advised = predicts_from(state, PredictionSource::Rebalance)
+        && group.machines.get(machine).is_some_and(|m| m.notice == Some(NoticeKind::Rebalance));
     advised || in_reclaim_wave(state, group)
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
+use crate::Actor;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -59,6 +61,17 @@ pub enum Action {
 }
 
 impl Action {
+    /// Who carries it out. The evictor drains; the nodegroup manager calls the cloud, holds and binds.
+    pub fn actor(&self) -> Actor {
+        match self {
+            Self::Bind { .. } | Self::Mark { marking: Marking::Hold | Marking::Release, .. } => {
+                Actor::NodegroupManager
+            }
+            _ if self.node().is_some() => Actor::Evictor,
+            _ => Actor::NodegroupManager,
+        }
+    }
+
     /// The existing group that it writes to.
     pub fn group(&self) -> Option<&GroupId> {
         match self {

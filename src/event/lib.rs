@@ -1,9 +1,12 @@
 //! What the journal holds: facts, decisions, intents and outcomes.
 //!
-//! Names and fields are public. A new field needs `#[serde(default)]`, so that old journals open.
+//! Names and fields are public, so a Rust name that changes keeps its wire name by a `rename`. A new
+//! field needs `#[serde(default)]`, so that old journals open.
 
 mod action;
 mod codec;
+mod cooldown;
+mod disruption;
 mod plan;
 mod reason;
 mod subject;
@@ -12,7 +15,9 @@ mod wording;
 use std::sync::Arc;
 
 pub use action::*;
-pub use codec::DecodeError;
+pub use codec::UnknownEvent;
+pub use cooldown::*;
+pub use disruption::*;
 pub use plan::*;
 use plimsoll_config::Settings;
 use plimsoll_model::*;
@@ -20,6 +25,10 @@ pub use reason::*;
 use serde::{Deserialize, Serialize};
 pub use subject::Subject;
 pub use subject::{answered, subjects};
+
+/// The version of the fold and the deciders. `replay --verify` recomputes only decisions that this
+/// logic made, so it rises with any change that decides otherwise on the same records.
+pub const LOGIC: u32 = 1;
 
 /// An event at its place in the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,12 +125,17 @@ pub enum Event {
     /// A process began to lead. What it knew is stale until cluster and cloud are read again.
     Started {
         version: Text,
+        /// Its [`LOGIC`]. Journals from before that was recorded have 0.
+        #[serde(default)]
+        logic: u32,
     },
     Configured {
         settings: Arc<Settings>,
     },
     /// Only time has passed.
     Tick {},
+    /// The clock jumped or the process was frozen, so writes in flight get their settling time anew.
+    TimeLeapt {},
 
     PodSeen {
         pod: Arc<Pod>,
@@ -183,11 +197,11 @@ pub enum Event {
         message: Text,
     },
 
-    /// A claim on machines.
+    /// A proposal to buy machines.
     Planned {
         plan: Arc<Plan>,
     },
-    /// A claim on a new group.
+    /// A proposal to create a group.
     GroupWanted {
         spec: Arc<GroupSpec>,
     },
@@ -206,7 +220,22 @@ pub enum Event {
         node: NodeName,
         reason: KeepReason,
     },
-    /// A claim on nodes, and on room for their pods.
+    /// A method leaves these nodes, for a new reason. With none, the last reason no longer holds.
+    NodesPassedOver {
+        method: DisruptionReason,
+        nodes: Vec<NodeName>,
+        reason: Option<KeepReason>,
+    },
+    /// A method looks at no node, for a new reason. With none, it looks again.
+    MethodHeld {
+        method: DisruptionReason,
+        reason: Option<KeepReason>,
+    },
+    CooldownSet {
+        subject: CooldownSubject,
+        cooldown: Cooldown,
+    },
+    /// A proposal to remove nodes, and to reserve room for their pods.
     #[serde(rename = "move_proposed")]
     #[strum(serialize = "move_proposed")]
     DisruptionProposed {
@@ -221,7 +250,11 @@ pub enum Event {
         disruption: Arc<Disruption>,
     },
     /// A pass of compaction found nothing new to do.
-    CompactionPassed {},
+    CompactionPassed {
+        /// Unless something changes, no pass before this time can find more.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until: Option<Timestamp>,
+    },
     /// A fresh read found nothing on the node that must not be lost.
     NodeDrained {
         node: NodeName,
@@ -245,7 +278,7 @@ pub enum Event {
         proposal: Seq,
         reason: Refusal,
     },
-    /// The room that a plan or a move set aside is free again.
+    /// The room that a plan or a disruption reserved is free again.
     #[serde(rename = "slot_closed")]
     #[strum(serialize = "slot_closed")]
     ReservationClosed {
@@ -267,6 +300,15 @@ pub enum Event {
     RemovalLapsed {
         group: GroupId,
         machines: Vec<MachineId>,
+    },
+    /// The cloud took a request to create the group, and has not shown it in time.
+    GroupCreationLapsed {
+        name: Text,
+    },
+    /// The world moved on while the decision in record `cause` was made, so it has no effect.
+    Overtaken {
+        cause: Seq,
+        reason: Overtaking,
     },
     /// Too many nodes are unready: nothing is added or removed.
     Halted {
@@ -298,12 +340,28 @@ pub enum Event {
         scope: Scope,
         backoff: Backoff,
     },
+    /// The scope has not failed for so long that its next backoff starts from the shortest.
+    BackoffForgotten {
+        scope: Scope,
+    },
+
+    /// A record that a newer version wrote. It is never written by this one.
+    #[serde(skip)]
+    Unknown(Arc<UnknownEvent>),
 }
 
 impl Event {
+    /// This version's start.
+    pub fn started() -> Self {
+        Self::Started { version: env!("CARGO_PKG_VERSION").into(), logic: LOGIC }
+    }
+
     /// The last part of its NATS subject.
-    pub fn name(&self) -> &'static str {
-        self.into()
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Unknown(unknown) => &unknown.name,
+            _ => self.into(),
+        }
     }
 }
 

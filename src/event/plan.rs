@@ -1,4 +1,4 @@
-//! What the estimator and the evictor ask the nodegroup manager for.
+//! The machines that the estimator asks the nodegroup manager for.
 
 use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
@@ -56,59 +56,7 @@ pub enum Verdict {
     RuledOut(Exclusion),
 }
 
-/// Nodes to drain and remove, and where their pods are to go.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Disruption {
-    pub kind: DisruptionReason,
-    pub nodes: Vec<NodeName>,
-    /// Machines that must be ready before the first eviction.
-    #[serde(rename = "purchases")]
-    pub new_nodes: Vec<NewNode>,
-    /// Room on nodes that stay.
-    pub transfers: Vec<Transfer>,
-    pub saving: Price,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Transfer {
-    pub node: NodeName,
-    pub pods: Vec<ObjectKey>,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum DisruptionReason {
-    Empty,
-    Underutilized,
-    Unready,
-    Compaction,
-    Replacement,
-    /// From an on-demand backup to spot.
-    SpotRestore,
-    /// It was bought, and never became ready.
-    NeverReady,
-    /// The machine is predicted to be reclaimed.
-    AtRisk,
-    /// The machine is about to be reclaimed, so the drain waits for nothing.
-    Interruption,
-}
-
-impl DisruptionReason {
-    /// Whether it goes on even while scaling has halted.
-    pub fn is_urgent(self) -> bool {
-        matches!(self, Self::NeverReady | Self::Interruption)
-    }
-
-    /// Whether it is the evictor's own, as opposed to one that Cluster Autoscaler would make.
-    pub fn is_steered(self) -> bool {
-        matches!(self, Self::Compaction | Self::Replacement | Self::SpotRestore | Self::AtRisk)
-    }
-}
-
-/// Room set aside on one node. A claim's purchases come first, then its transfers.
+/// Room set aside on one node. A proposal's new nodes come first, then its transfers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ReservationId {
     #[serde(rename = "claim")]

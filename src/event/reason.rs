@@ -3,6 +3,8 @@
 use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
+use crate::CooldownCause;
+
 macro_rules! reason {
     ($(#[$doc:meta])* $name:ident $variants:tt) => {
         $(#[$doc])*
@@ -39,7 +41,7 @@ reason!(
         GroupSize { size: u32 },
         PoolSize { pool: Text, size: u32 },
         Nodes { count: u32 },
-        NodesPerScaleUp { count: u32 },
+
         Cores { count: u32 },
         Memory { gib: u32 },
         Gpus { kind: Text, count: u32 },
@@ -126,10 +128,31 @@ reason!(
         NoRoom { pod: ObjectKey, #[serde(rename = "misfit")] failure: Option<FilterFailure> },
         AtMinimum(Limit),
         Headroom {},
-        /// A drain was given up lately.
+        /// Records of logic 0 have no cause.
         #[serde(rename = "resting")]
         #[strum(serialize = "resting")]
-        Cooldown { until: Timestamp },
+        Cooldown {
+            until: Timestamp,
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            cause: Option<CooldownCause>,
+        },
+        /// The named setting pauses scale-down after a change of size.
+        ScaleDownDelay { key: Text },
+        /// It is within `node_grace_period_minutes`.
+        TooYoung { until: Timestamp },
+        /// Its group is either empty or at its maximum.
+        SoldWhole {},
+        /// As many nodes are being disrupted as may be at once.
+        DisruptionBudget { nodes: u32 },
+        /// Consolidation is moving pods, or waits to.
+        Consolidating {},
+        /// Another disruption saves more, or disturbs less.
+        BetterChoice {},
+        /// No machine that can be bought now takes the pod.
+        NoReplacement { pod: ObjectKey },
+        NoSaving { percent: u32 },
+        /// Its replacement would be of its own size, and cost no less.
+        LikeForLike {},
     }
 );
 
@@ -159,7 +182,19 @@ reason!(
 );
 
 reason!(
-    /// Why the nodegroup manager turned a claim down.
+    /// What happened between a decider's reading the state and its decision's being folded.
+    Overtaking {
+        /// The machine to remove has a node that is not drained, or no longer is.
+        NotDrained { node: NodeName },
+        /// The drain to give up had got as far as the removal.
+        RemovalUnderWay { node: NodeName },
+        /// The template was learned from nodes of an earlier definition.
+        GroupRedefined { group: GroupId },
+    }
+);
+
+reason!(
+    /// Why the nodegroup manager turned a proposal down.
     Refusal {
         Group { group: GroupId, exclusion: Box<Exclusion> },
         Limit(Limit),

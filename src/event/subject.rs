@@ -90,7 +90,7 @@ pub fn answered(event: &Event) -> Option<Seq> {
         }
         Event::ReservationClosed { reservation, .. } => Some(reservation.proposal),
         Event::Outcome { intent, .. } | Event::Settled { intent, .. } => Some(*intent),
-        Event::BackedOff { cause, .. } => Some(*cause),
+        Event::BackedOff { cause, .. } | Event::Overtaken { cause, .. } => Some(*cause),
         _ => None,
     }
 }
@@ -165,7 +165,14 @@ impl Named {
             | Event::ProposalRefused { reason: Refusal::NodeTaken { node }, .. } => {
                 self.nodes([node])
             }
-            Event::Halted { unready, .. } => self.nodes(unready),
+            Event::Halted { unready: nodes, .. } | Event::NodesPassedOver { nodes, .. } => {
+                self.nodes(nodes)
+            }
+            Event::CooldownSet { subject: CooldownSubject::Node(node), .. }
+            | Event::Overtaken {
+                reason: Overtaking::NotDrained { node } | Overtaking::RemovalUnderWay { node },
+                ..
+            } => self.nodes([node]),
             Event::GroupSeen { group } => self.groups([&group.id]),
             Event::GroupGone { group }
             | Event::GroupUnreadable { group, .. }
@@ -173,6 +180,9 @@ impl Named {
             | Event::TemplateLearned { group, .. }
             | Event::ScaleUpTimedOut { group, .. }
             | Event::Settled { group, .. }
+            | Event::CooldownSet { subject: CooldownSubject::Group(group), .. }
+            | Event::Overtaken { reason: Overtaking::GroupRedefined { group }, .. }
+            | Event::BackoffForgotten { scope: Scope::Group(group) }
             | Event::BackedOff { scope: Scope::Group(group), .. }
             | Event::ProposalRefused {
                 reason: Refusal::Group { group, .. } | Refusal::GroupGone { group },

@@ -87,9 +87,11 @@ impl Head {
 }
 
 impl Envelope {
+    /// A body that makes no sense gives an [`Event::Unknown`]. It is damage only if the chain does
+    /// not admit the envelope.
     pub fn record(&self) -> Result<Record> {
         check_format(self.format)?;
-        Record::decode(&self.body).map_err(|error| JournalError::damaged_at(self.seq, error))
+        Ok(Record::decode(self.seq, &self.body))
     }
 
     /// The chain that ends in this envelope.

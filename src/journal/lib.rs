@@ -42,6 +42,8 @@ pub enum JournalError {
     NewerFormat { found: u32 },
     #[error("the journal is damaged{}: {cause}", seq.map(|seq| format!(" at record {seq}")).unwrap_or_default())]
     Damaged { seq: Option<Seq>, cause: String },
+    #[error("the snapshot at record {seq} can only be read by another version: {cause}")]
+    ForeignSnapshot { seq: Seq, cause: String },
     #[error("record {seq} is older than what the journal keeps")]
     Pruned { seq: Seq },
     #[error("cannot read or write the journal: {0}")]

@@ -6,8 +6,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use plimsoll_event::Record;
+use plimsoll_event::{Event, Record};
 use plimsoll_model::{Seq, Timestamp};
+use plimsoll_state::State;
 
 use super::{
     DataDir, Envelope, Head, JournalError, Result, Snapshot, SnapshotInfo,
@@ -107,7 +108,18 @@ impl Reader {
     }
 
     pub fn records(&self, from: Seq) -> impl Iterator<Item = Result<Record>> + Send + use<> {
-        self.envelopes(from).map(|envelope| envelope?.record())
+        let reader = self.clone();
+        self.envelopes(from).map(move |envelope| {
+            let envelope = envelope?;
+            let record = envelope.record()?;
+            // Only its hash tells a newer version's record from a damaged one.
+            if let Event::Unknown(_) = record.event
+                && let Some(mut head) = reader.head_at(envelope.seq - 1)?
+            {
+                head.admit(&envelope)?;
+            }
+            Ok(record)
+        })
     }
 
     /// The chain as it was at `seq`, if the journal reaches that far either way.
@@ -151,19 +163,26 @@ impl Reader {
         Ok((snapshot, offset))
     }
 
+    /// Snapshots are a cache: one that cannot be read gives way to an older one.
     fn newest_snapshot(&self, seq: Seq) -> Result<(u64, Snapshot)> {
-        let mut failure = JournalError::Pruned { seq };
+        let mut fallback = Err(JournalError::Pruned { seq });
         for info in self.snapshots().iter().rev().filter(|info| info.head.seq <= seq) {
-            match info.load() {
+            let error = match info.load() {
                 Ok(snapshot) => return Ok((info.offset, snapshot)),
-                Err(error @ JournalError::Damaged { .. }) => {
-                    tracing::warn!(file = %info.path.display(), "passing over a snapshot: {error}");
-                    failure = error;
+                Err(error) => error,
+            };
+            tracing::warn!(file = %info.path.display(), "passing over a snapshot: {error}");
+            match error {
+                // With none older, the records after it are all that is known.
+                JournalError::ForeignSnapshot { .. } => {
+                    let state = State::blank(info.head.seq, info.at);
+                    fallback = Ok((info.offset, Snapshot { head: info.head.clone(), state }));
                 }
-                Err(error) => return Err(error),
+                JournalError::Damaged { .. } => fallback = fallback.or(Err(error)),
+                _ => return Err(error),
             }
         }
-        Err(failure)
+        fallback
     }
 
     pub(super) fn extent(&self) -> MutexGuard<'_, Extent> {

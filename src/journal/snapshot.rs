@@ -107,7 +107,10 @@ impl Snapshot {
 
         let mut bytes = vec![];
         rest.read_to_end(&mut bytes).map_err(JournalError::of_reading)?;
-        let state = State::decode(&bytes).map_err(unreadable)?;
+        // The frame's checksum has held, so bytes that make no sense are as they were written.
+        let seq = header.head.seq;
+        let state = State::decode(&bytes)
+            .map_err(|error| JournalError::ForeignSnapshot { seq, cause: error.to_string() })?;
         if state.seq != header.head.seq {
             return Err(JournalError::damaged("a snapshot does not match its header"));
         }

@@ -23,7 +23,10 @@ impl Writer {
     /// Commits one record of about this size, a second after the last.
     fn write(&mut self, bytes: usize) -> Record {
         let version = (0..bytes).map(|_| fastrand::alphanumeric()).collect::<String>().into();
-        let input = Input::Events(Actor::Daemon, vec![Event::Started { version }]);
+        let input = Input::Events(
+            Actor::Daemon,
+            vec![Event::Started { version, logic: plimsoll_event::LOGIC }],
+        );
         let mut records = self.state.accept(input, self.state.now + Span::secs(1));
         self.journal.append(&records).unwrap();
         records.remove(0)

@@ -114,6 +114,21 @@ impl Journal {
         Checkpoint { reader: self.reader(), snapshot, offset: self.offset }
     }
 
+    /// Called before this version leads. If another logic wrote the last records, nobody could work
+    /// out later what state it started from, so that is kept as a snapshot.
+    pub fn adopt(&self, state: &mut State, retention: Retention) {
+        if state.seq == 0 || state.is_exact() {
+            return;
+        }
+        let adopted = State::clone(state).adopted();
+        match self.checkpoint(&adopted).run(retention) {
+            Ok(()) => *state = adopted,
+            Err(error) => {
+                tracing::warn!("replay will not recompute this leader's decisions: {error}")
+            }
+        }
+    }
+
     /// Moves the records after `seq` to a file of their own, for another history to take their
     /// place. Returns the state at `seq`, and the file.
     pub fn rewind(&mut self, seq: Seq) -> Result<(State, PathBuf)> {

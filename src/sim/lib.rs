@@ -15,11 +15,11 @@ mod world;
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
 
-pub use check::{Invariant, Violation};
+pub use check::{Invariant, Violation, Wiring};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
-pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload};
+pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload, marked};
 pub use demo::{Day, play_a_day};
-pub use driver::{Conditions, Recovery, Wiring};
+pub use driver::{Call, Conditions, Driver, Environment, Recovery, Store};
 use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Record};
 use plimsoll_journal::{Journal, JournalError, Snapshot};
@@ -28,7 +28,10 @@ use plimsoll_state::State;
 pub use trial::{Fault, Trial};
 pub use world::{Totals, World};
 
-use self::{cluster::key_of, driver::Driver};
+use self::{
+    check::{Checker, Watched},
+    cluster::key_of,
+};
 
 const SPOT_TOLERATION: &str = "scheduling.cast.ai/spot";
 
@@ -38,9 +41,10 @@ pub const START: Timestamp = Timestamp(1_767_571_200_000);
 pub struct Sim {
     pub world: World,
     driver: Driver,
+    checker: Checker,
 }
 
-/// Setting the scene.
+/// Setting a scenario up.
 impl Sim {
     /// The daemon starts when time first passes.
     pub fn new(settings: Settings) -> Self {
@@ -48,7 +52,11 @@ impl Sim {
     }
 
     pub fn starting_at(now: Timestamp, settings: Settings, seed: u64) -> Self {
-        Self { world: World::starting_at(now), driver: Driver::new(settings, seed) }
+        Self {
+            world: World::starting_at(now),
+            driver: Driver::new(settings, seed),
+            checker: Checker::default(),
+        }
     }
 
     pub fn add_group(&mut self, group: SimGroup) {
@@ -111,12 +119,21 @@ impl Sim {
     }
 
     pub fn rewire(&mut self, wiring: Wiring) {
-        self.driver.checker.wiring = wiring;
+        self.driver.decide = wiring.decide;
+        self.checker.wiring = wiring;
     }
 
     /// The daemon stays down until [`Self::start`]. Calls that it has made still take effect.
     pub fn crash(&mut self, recovery: Recovery) {
-        self.driver.crash(recovery, self.now());
+        // Records that are about to be lost are checked first.
+        if recovery != Recovery::Whole {
+            self.checker.replay(&self.driver.store.records);
+        }
+        if let Err(error) = self.driver.crash(recovery) {
+            let detail = format!("a snapshot does not read back: {error}");
+            self.checker.report(Invariant::Journal, self.now(), detail);
+        }
+        self.checker.forget_after(self.driver.store.durable);
     }
 
     pub fn start(&mut self) {
@@ -144,13 +161,14 @@ impl Sim {
 
     /// Moves the daemon's clock, and nobody else's.
     pub fn shift_clock(&mut self, millis: i64) {
-        self.driver.shift_clock(millis, self.now());
+        self.driver.skew += millis;
+        self.checker.note_clock_jump(self.now());
     }
 
     /// Someone else sets a group's size.
     pub fn resize(&mut self, group: &str, target: u32) {
         self.world.cloud.resize(group, target);
-        self.driver.checker.note_foreign_resize(self.world.now());
+        self.checker.note_foreign_resize(self.world.now());
     }
 }
 
@@ -182,16 +200,13 @@ impl Sim {
             self.world.cluster.control();
             self.start();
         }
-        let Self { world, driver } = self;
-        driver.sense(world);
-        let (now, worlds_turn, drivers_turn) = (world.now(), world.next(), driver.next());
-        let next = worlds_turn.min(drivers_turn);
-        if next > now || worlds_turn <= now {
-            world.advance_to(next.min(end).max(now));
-        } else {
-            driver.step(world);
+        let Self { world, driver, checker } = self;
+        let was_due = driver.step(&mut Watched { world, checker }, end);
+        if let Some(last) = driver.runaway.take() {
+            let detail = format!("the deciders do not come to rest: {last}");
+            checker.report(Invariant::Settles, world.now(), detail);
         }
-        next <= end
+        was_due
     }
 }
 
@@ -224,8 +239,8 @@ impl Sim {
 
     /// The first breach of an invariant, once every decision so far has been recomputed.
     pub fn verify(&mut self) -> Result<(), Violation> {
-        self.driver.checker.replay(&self.driver.store.records);
-        self.driver.checker.violation.clone().map_or(Ok(()), Err)
+        self.checker.replay(&self.driver.store.records);
+        self.checker.violation.clone().map_or(Ok(()), Err)
     }
 
     /// The journal without its ticks, a record to a line.

@@ -17,7 +17,7 @@ impl Sim {
         let deadline = self.now() + SETTLING_MAX;
         let mut still_since = self.now();
         while self.now() < still_since + STILLNESS {
-            if self.driver.checker.violation.is_some() {
+            if self.checker.violation.is_some() {
                 return;
             }
             let known = self.records().len();
@@ -40,7 +40,7 @@ impl Sim {
     /// What the autoscaler still has to do before the world is at rest.
     pub fn unfinished_business(&self) -> Option<String> {
         let (world, settings) = (&self.world, &self.driver.settings);
-        if check::looks_like_an_outage(world, settings, self.driver.first_read) {
+        if check::looks_like_an_outage(world, settings, self.checker.first_read) {
             check::leftovers(world, settings)
         } else {
             check::unfinished_business(world, settings)
@@ -48,6 +48,6 @@ impl Sim {
     }
 
     fn fail(&mut self, detail: String) {
-        self.driver.checker.report(Invariant::Settles, self.world.now(), detail);
+        self.checker.report(Invariant::Settles, self.world.now(), detail);
     }
 }

@@ -1,4 +1,4 @@
-//! What is known of the cloud, and the writes to it that are under way.
+//! What is known of the cloud.
 
 use std::sync::Arc;
 
@@ -7,7 +7,10 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Index, Link};
+use crate::{Index, Link, Rejections, Write};
+
+/// How long a spot group's launches and reclaims are remembered.
+pub const RECLAIM_HISTORY: Span = Span::minutes(30 * 24 * 60);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, remote = "Self")]
@@ -37,11 +40,7 @@ pub struct GroupState {
     #[serde(rename = "unnamed_written_off")]
     pub unnamed_timed_out: bool,
     pub write: Option<Write>,
-    /// No write starts before this, so that one that failed is not repeated at once.
-    pub rest_until: Timestamp,
-    /// The same, for removals alone and for cancellations alone.
-    pub remove_after: Timestamp,
-    pub cancel_after: Timestamp,
+    pub rejected: Rejections,
     pub empty_since: Option<Timestamp>,
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
@@ -78,26 +77,6 @@ impl MachineRecord {
     }
 }
 
-/// The one write to a group that is in flight.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Write {
-    pub intent: Seq,
-    pub action: Action,
-    pub answer: Option<(Answer, Timestamp)>,
-    /// The cloud has been seen to have done it.
-    pub confirmed: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Answer {
-    Accepted,
-    /// The call timed out, or its reply made no sense.
-    Lost,
-    /// The process that made the call is gone.
-    Orphaned,
-}
-
 impl GroupState {
     /// Machines that count towards the target.
     pub fn members(&self) -> impl Iterator<Item = (&MachineId, &MachineRecord)> {
@@ -126,10 +105,26 @@ impl GroupState {
         }
     }
 
+    /// Notes when the cloud took a request to remove these machines, or that it has lapsed.
+    pub(crate) fn set_removed(
+        &mut self,
+        machines: &[MachineId],
+        at: Option<Timestamp>,
+        now: Timestamp,
+    ) {
+        for machine in machines {
+            if let Some(machine) = self.machines.get_mut(machine) {
+                machine.removed = at;
+            }
+        }
+        self.reconcile(now);
+    }
+
     /// Brings what follows from the target and the machines up to date.
     pub(super) fn reconcile(&mut self, now: Timestamp) {
         if self.unnamed() == 0 {
-            (self.unnamed_since, self.unnamed_timed_out) = (None, false);
+            self.unnamed_since = None;
+            self.unnamed_timed_out = false;
         } else {
             self.unnamed_since.get_or_insert(now);
         }
@@ -172,9 +167,11 @@ impl Cloud {
             return;
         };
         if known.group.revision != group.revision {
-            (known.redefined, known.learned) = (seq, None);
+            known.redefined = seq;
+            known.learned = None;
         }
-        (known.group, known.unreadable) = (group.clone(), None);
+        known.group = group.clone();
+        known.unreadable = None;
     }
 
     pub(super) fn drop_group(&mut self, group: &GroupId) {

@@ -23,10 +23,10 @@ pub struct Cluster {
     pub objects: OrdMap<ObjectRef, ObjectState>,
     /// Pods without a node.
     pub unbound: OrdMap<ObjectKey, Unbound>,
-    /// Owners whose desired replicas rose lately, and when.
+    /// ReplicaSets that are short of pods since their desired replicas rose, and when that was.
     pub growing: OrdMap<ObjectRef, Timestamp>,
-    /// When a pod last became unschedulable.
-    pub stirred: Timestamp,
+    /// When, by our clock, each pod that is being deleted was first seen to be.
+    terminating: OrdMap<ObjectKey, Timestamp>,
     /// When an unschedulable pod last got a node.
     pub relieved: Timestamp,
 
@@ -51,20 +51,18 @@ pub struct NodeState {
     pub seen: Seq,
     /// When, by our clock, the watch showed it being created. Zero for a node that a list found.
     pub appeared: Timestamp,
-    /// The purchase that it answered.
+    /// The reservation that it was bought for.
     pub bought: Option<(ReservationId, Purpose)>,
     pub unneeded_since: Option<Timestamp>,
     pub kept: Option<KeepReason>,
-    /// When a drain of it was last given up, and how many have been.
-    pub abandoned: Option<(Timestamp, u32)>,
-    /// No drain of it starts before this.
-    pub rest_until: Timestamp,
-    /// A move did not work out with it, so until then its pods are left where they are.
-    pub undisturbed_until: Timestamp,
+    /// Why each disruption method that applies to it leaves it, where `kept` does not say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<(DisruptionReason, KeepReason)>,
+    /// When a drain of it was last given up.
+    pub drain_abandoned: Option<Timestamp>,
     /// It came after the journal began, and has not been seen ready.
     pub never_ready: bool,
-    /// When a replacement last sent pods to it.
-    pub received: Option<Timestamp>,
+
     /// The last change asked for, which is not asked for again before the watch can have shown it.
     pub marked: Option<(Marking, Timestamp)>,
     /// When our hold was seen, if the scheduler could use the node until then.
@@ -133,6 +131,32 @@ impl Cluster {
         self.by_machine.contains_key(machine)
     }
 
+    /// When the watch first showed that the pod is being deleted, if it has yet.
+    pub fn terminating_since(&self, pod: &Pod) -> Option<Timestamp> {
+        let watched = self.pods.get(&pod.key)?;
+        // Snapshots of logic 0 do not have these times.
+        (watched.uid == pod.uid && watched.deleting.is_some())
+            .then(|| self.terminating.get(&pod.key).copied().unwrap_or_default())
+    }
+
+    /// Whether an owner wants more pods than it has. `None` if it has not been seen.
+    pub fn wants_more(&self, namespace: &Text, owner: &OwnerRef) -> Option<bool> {
+        let key = ObjectKey::new(namespace.clone(), owner.name.clone());
+        Some(match self.object(owner.kind.watched()?, key)? {
+            Object::Owner(seen) => seen.desired > self.replicas(namespace, owner),
+            _ => false,
+        })
+    }
+
+    pub(super) fn forget_finished_growth(&mut self) {
+        for id in self.growing.clone().keys() {
+            let owner = OwnerRef { kind: OwnerKind::ReplicaSet, name: id.key.name.clone() };
+            if self.wants_more(&id.key.namespace, &owner) != Some(true) {
+                self.growing.remove(id);
+            }
+        }
+    }
+
     /// How many pods an owner has that are not being deleted.
     pub fn replicas(&self, namespace: &Text, owner: &OwnerRef) -> u32 {
         self.replicas.get(&(namespace.clone(), owner.clone())).copied().unwrap_or(0)
@@ -172,9 +196,15 @@ impl Cluster {
             }
         }
         let same = old.as_ref().is_some_and(|old| old.uid == pod.uid);
-        let waited =
-            old.and_then(|old| old.node().is_none().then(|| self.unbound.remove(&old.key))?);
-        let waited = waited.filter(|_| same);
+        let was_deleting = old.as_ref().is_some_and(|old| old.deleting.is_some());
+        if pod.deleting.is_some() && !(same && was_deleting) {
+            self.terminating.insert(pod.key.clone(), now);
+        } else if pod.deleting.is_none() && was_deleting {
+            self.terminating.remove(&pod.key);
+        }
+        let was_unbound = old.is_some_and(|old| old.node().is_none());
+        let waited = if was_unbound { self.unbound.remove(&pod.key) } else { None };
+        let waited = waited.filter(|was| was.pod.uid == pod.uid);
         if let Some(node) = pod.node() {
             if waited.as_ref().is_some_and(|was| was.assumed.is_some())
                 && let Some(entry) = self.node_mut(node)
@@ -197,9 +227,6 @@ impl Cluster {
         let mut entry = Unbound { pod: pod.clone(), ..waited.unwrap_or_else(fresh) };
         if moved {
             entry.since = now;
-            if pod.placement == Placement::Unschedulable {
-                self.stirred = now;
-            }
         }
         self.unbound.insert(pod.key.clone(), entry);
         !same
@@ -209,6 +236,7 @@ impl Cluster {
         if let Some(old) = self.pods.remove(key) {
             self.unindex(&old);
             self.unbound.remove(key);
+            self.terminating.remove(key);
         }
     }
 
@@ -257,8 +285,8 @@ impl Cluster {
             self.objects.insert(id.clone(), ObjectState { object: object.clone(), changed: now });
         let desired =
             |object: &Object| if let Object::Owner(owner) = object { owner.desired } else { 0 };
-        if self.link == Link::Synced && desired(object) > old.map_or(0, |old| desired(&old.object))
-        {
+        let rose = desired(object) > old.map_or(0, |old| desired(&old.object));
+        if rose && id.kind == Kind::ReplicaSet && self.link == Link::Synced {
             self.growing.insert(id.clone(), now);
         }
     }
@@ -319,8 +347,10 @@ fn is_indexed_alike(old: &Pod, new: &Pod) -> bool {
 }
 
 fn counted_under(pod: &Pod) -> Option<(Text, OwnerRef)> {
-    let owner = pod.owner.as_ref().filter(|_| pod.deleting.is_none())?;
-    Some((pod.key.namespace.clone(), owner.clone()))
+    if pod.deleting.is_some() {
+        return None;
+    }
+    Some((pod.key.namespace.clone(), pod.owner.clone()?))
 }
 
 impl Serialize for Cluster {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use plimsoll_event::DecodeError;
+use plimsoll_model::{Seq, Timestamp};
 
 use crate::State;
 
@@ -17,7 +17,17 @@ impl State {
     }
 
     #[inline(never)]
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        rmp_serde::from_slice(bytes)
+    pub fn decode(bytes: &[u8]) -> Result<Self, rmp_serde::decode::Error> {
+        let mut state: Self = rmp_serde::from_slice(bytes)?;
+        // Or it would pass for exact once this version has written it out again.
+        if !state.is_exact() {
+            state.logic = 0;
+        }
+        Ok(state)
+    }
+
+    /// Stands in for a snapshot that only another version can decode.
+    pub fn blank(seq: Seq, now: Timestamp) -> Self {
+        Self { seq, now, has_gaps: seq > 0, ..Self::default() }
     }
 }

@@ -28,16 +28,40 @@ impl State {
             Input::Observed(seen) => (Actor::NodegroupManager, None, self.differences(seen)),
             Input::Decided(basis, events) => (basis.decider.actor(), Some(basis), events),
         };
+        let has_leapt = self.is_leap(clock);
         let mut records = Vec::with_capacity(events.len());
         for event in events {
             if self.is_news(&event) {
-                let record =
-                    Record { seq: self.seq + 1, at: clock.max(self.now), actor, basis, event };
-                self.apply(&record);
-                records.push(record);
+                records.push(self.append(actor, basis, event, clock));
             }
         }
+        if has_leapt && !records.is_empty() {
+            records.push(self.append(Actor::Daemon, None, Event::TimeLeapt {}, clock));
+        }
         records
+    }
+
+    fn append(
+        &mut self,
+        actor: Actor,
+        basis: Option<Basis>,
+        event: Event,
+        clock: Timestamp,
+    ) -> Record {
+        let record = Record { seq: self.seq + 1, at: clock.max(self.now), actor, basis, event };
+        self.apply(&record);
+        record
+    }
+
+    /// While a write settles, time is journalled in small steps. A longer step gave the cloud no
+    /// chance to be seen, and so must not count against the write.
+    fn is_leap(&self, clock: Timestamp) -> bool {
+        clock.since(self.now) > self.settings.settling_step().times(2)
+            && self
+                .cloud
+                .groups
+                .values()
+                .any(|group| group.write.as_ref().is_some_and(|w| w.answer.is_some()))
     }
 
     fn is_news(&self, event: &Event) -> bool {

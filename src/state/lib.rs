@@ -5,21 +5,29 @@
 mod cloud;
 mod cluster;
 mod codec;
+mod cooldowns;
+mod drains;
 mod fold;
 mod input;
+mod reservations;
 mod work;
+mod writes;
 
 use std::sync::Arc;
 
 pub use cloud::*;
 pub use cluster::*;
+pub use cooldowns::Cooldowns;
+pub use drains::{Drain, Eviction, EvictionStatus, Found, Inspection, Stage};
 use imbl::OrdMap;
 pub use input::Input;
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
+pub use reservations::{PlannedPod, Reservation};
 use serde::{Deserialize, Serialize};
 pub use work::*;
+pub use writes::{Answer, Rejections, Write};
 
 /// For look-ups only: nothing may depend on its order.
 type Index<K, V> =
@@ -36,10 +44,15 @@ pub struct State {
     pub started: Timestamp,
     /// Its version.
     pub version: Text,
+    /// [`LOGIC`] while [`Self::is_exact`] holds, and otherwise 0.
+    pub logic: u32,
+    /// Since the leader started, something was left out that only a newer version can read.
+    pub has_gaps: bool,
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub cloud: Cloud,
     pub work: Work,
+    pub cooldowns: Cooldowns,
     pub backoffs: OrdMap<Scope, Backoff>,
     /// Failures that the backoff tracker has yet to answer, by the record that showed each.
     pub failures: OrdMap<Seq, (GroupId, Failure)>,
@@ -47,13 +60,25 @@ pub struct State {
 }
 
 impl State {
+    /// Whether this is exactly the state that a leader of this version's logic decided on, so that
+    /// its decisions can be recomputed. That holds from an empty journal on, or from the snapshot
+    /// that a leader takes when it follows another logic.
+    pub fn is_exact(&self) -> bool {
+        self.logic == LOGIC
+    }
+
+    /// The state as a leader of this logic starts from it.
+    pub fn adopted(self) -> Self {
+        Self { logic: LOGIC, ..self }
+    }
+
     /// Whether cluster and cloud have both been read whole. Nothing is decided otherwise.
     pub fn is_synced(&self) -> bool {
         self.cluster.link == Link::Synced && self.cloud.link == Link::Synced
     }
 
     pub fn group_of(&self, node: &Node) -> Option<&Arc<GroupState>> {
-        self.cloud.group_of(&node.machine).filter(|_| !node.is_control_plane())
+        if node.is_control_plane() { None } else { self.cloud.group_of(&node.machine) }
     }
 
     /// Brings [`NodeState::group`] up to date.
@@ -78,6 +103,12 @@ impl State {
             || self.work.reservations.values().any(|reservation| reservation.node.is_none())
             || self.cloud.groups.values().any(|group| group.write.is_some())
             || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
+    }
+}
+
+fn retain<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, keep: impl Fn(&V) -> bool) {
+    for (key, _) in map.clone().iter().filter(|(_, value)| !keep(value)) {
+        map.remove(key);
     }
 }
 

@@ -242,7 +242,7 @@ impl Counters {
                     .find(|d| d.machine == *machine)
                 {
                     Some(drain) => {
-                        (self.scaled_down.clone(), 1, devices(group, Some(drain.kind.into())))
+                        (self.scaled_down.clone(), 1, devices(group, Some(&drain.reason.0)))
                     }
                     None => (self.unregistered_removed.clone(), 1, vec![]),
                 };
@@ -292,7 +292,7 @@ impl Counters {
 }
 
 /// The labels by which Cluster Autoscaler tells GPU nodes apart, and perhaps a reason.
-fn devices(group: Option<(&State, &GroupId)>, reason: Option<&'static str>) -> Attributes {
+fn devices(group: Option<(&State, &GroupId)>, reason: Option<&str>) -> Attributes {
     let gpu = group.and_then(|(state, id)| {
         let group = state.cloud.groups.get(id)?;
         let template = group.learned.as_deref().or(group.group.template.as_ref())?;
@@ -306,6 +306,6 @@ fn devices(group: Option<(&State, &GroupId)>, reason: Option<&'static str>) -> A
         KeyValue::new("gpu_name", name),
         label("dra_drivers", ""),
     ];
-    labels.extend(reason.map(|reason| label("reason", reason)));
+    labels.extend(reason.map(|reason| KeyValue::new("reason", reason.to_owned())));
     labels
 }

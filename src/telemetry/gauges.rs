@@ -67,7 +67,7 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("cluster_autoscaler_memory_limits_bytes", "Bounds on the cluster's memory.", |c| limits(c.state.settings.memory_total, GIB as f64)),
     ("cluster_autoscaler_unneeded_nodes_count", "Nodes whose unneeded clock is running.", |c| one(NodeCounts::of(c, None).unneeded)),
     ("cluster_autoscaler_unremovable_nodes_count", "Nodes that stay, by reason.", unremovable),
-    ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(c.cooldown(None).is_some())),
+    ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(c.groups.iter().any(|group| plimsoll_decide::scale_down_delay(c, Some(group)).is_some()))),
     ("cluster_autoscaler_pending_node_deletions", "Nodes that are being drained or removed.", |c| one(c.state.work.drains.len() as f64)),
     ("plimsoll_synced", "Whether the view of each source is whole and current.", synced),
     ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),

@@ -96,6 +96,8 @@ fn level(event: &Event) -> Level {
         | NoticeSeen { .. }
         | DrainAbandoned { .. }
         | ScaleUpTimedOut { .. }
+        | GroupCreationLapsed { .. }
+        | TimeLeapt {}
         | Halted { .. }
         | BackedOff { .. }
         | Settled { confirmed: false, .. }
@@ -116,6 +118,10 @@ fn level(event: &Event) -> Level {
         | ProposalGranted { .. }
         | ReservationClosed { .. }
         | NodeKept { .. }
+        | NodesPassedOver { .. }
+        | MethodHeld { .. }
+        | CooldownSet { .. }
+        | BackoffForgotten { .. }
         | NodeSeen { .. }
         | NodeGone { .. }
         | MachinesSeen { .. }

@@ -38,7 +38,7 @@ fn a_swap_that_hangs_on_one_placement(may_bind: bool) -> Case {
 #[test]
 fn a_swap_that_the_scheduler_may_spoil_is_attempted_at_most_once() {
     let case = a_swap_that_hangs_on_one_placement(false);
-    let attempts = case.moves(DisruptionReason::Replacement);
+    let attempts = case.moves("replacement");
     assert!(attempts <= 1 && case.bought("w") == 0, "{attempts} attempts");
     let is_miss = |event: &Event| {
         matches!(event, Event::DrainAbandoned { reason: AbandonReason::PlanMissed { .. }, .. })
@@ -50,7 +50,7 @@ fn a_swap_that_the_scheduler_may_spoil_is_attempted_at_most_once() {
 #[test]
 fn the_same_swap_succeeds_when_pods_can_be_pinned() {
     let case = a_swap_that_hangs_on_one_placement(true);
-    assert_eq!(case.moves(DisruptionReason::Replacement), 1);
+    assert_eq!(case.moves("replacement"), 1);
     assert_eq!((case.size("w"), case.size("larger"), case.pending()), (0, 1, 0));
 }
 

@@ -133,5 +133,5 @@ fn a_node_that_is_left_alone_after_a_miss_is_still_drained_on_an_interruption() 
     let machine = case.state().cluster.nodes[&node].node.machine.clone();
     case.world.cloud.reclaim(&machine);
     case.run_for(Span::secs(15));
-    assert_eq!(case.moves(DisruptionReason::Interruption), 1);
+    assert_eq!(case.moves("interruption"), 1);
 }

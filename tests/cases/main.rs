@@ -4,16 +4,25 @@
 
 mod behaviour;
 mod capacity;
+mod checker;
 mod churn;
+mod cooldowns;
+mod faults;
 mod harm;
 mod money;
+mod passed_over;
 mod policy;
 mod scale;
 mod templates;
 
 use std::ops::{Deref, DerefMut};
 
-use plimsoll::{config::Settings, event::*, model::*, sim::*};
+use plimsoll::{
+    config::{Headroom, Settings},
+    event::*,
+    model::*,
+    sim::*,
+};
 
 /// A simulation that checks the invariants when its test ends, and tells its story if that fails.
 struct Case(Sim);
@@ -82,8 +91,8 @@ impl Case {
         self.orders().iter().filter(|order| order.1 == group).map(|order| order.2).sum()
     }
 
-    fn moves(&self, kind: DisruptionReason) -> usize {
-        let is_such = |e: &&Event| matches!(e, Event::DisruptionProposed { disruption } if disruption.kind == kind);
+    fn moves(&self, reason: &str) -> usize {
+        let is_such = |e: &&Event| matches!(e, Event::DisruptionProposed { disruption } if disruption.reason == *reason);
         self.events().filter(is_such).count()
     }
 
@@ -143,6 +152,25 @@ impl Drop for Case {
 fn eager_evictor(settings: &mut Settings) {
     let evictor = &mut settings.policy.node_downscaler.evictor;
     (evictor.enabled, evictor.aggressive_mode, evictor.replace_nodes) = (true, true, true);
+}
+
+/// Spare on-demand room for this share of the requested CPU.
+fn headroom(cpu_percentage: u32) -> impl Fn(&mut Settings) {
+    move |settings| {
+        let headroom = Headroom { enabled: true, cpu_percentage, memory_percentage: 0 };
+        settings.policy.unschedulable_pods.headroom = headroom;
+    }
+}
+
+/// Reclaims the group's first machine. Its replacement is ordered, and then its drain's calls fail.
+fn interrupt_and_fail_the_drain(case: &mut Case, group: &str) {
+    let interrupted = case.world.cloud.machines(group).next().unwrap().id.clone();
+    case.world.cloud.reclaim(&interrupted);
+    case.run_to_intent(Span::secs(15), |action| matches!(action, Action::Grow { .. }));
+    case.run_for(Span::secs(1));
+    case.conditions().throttling = 100;
+    case.run_for(Span::secs(20));
+    case.conditions().throttling = 0;
 }
 
 /// The gaps between the times.

@@ -1,7 +1,5 @@
 //! Nodes that cost more than they should, and spare room that is paid for on purpose.
 
-use plimsoll::config::Headroom;
-
 use super::*;
 
 fn one_pod_on_a_large_node(change: impl Fn(&mut Settings)) -> Case {

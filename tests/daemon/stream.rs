@@ -31,7 +31,10 @@ async fn assert_stream_is_journal(client: &Client, cluster: &str, daemon: &mut D
     let parse = |(_, record): (u64, Value)| serde_json::from_value::<Record>(record).unwrap();
     let streamed: Vec<_> = lines.into_iter().map(parse).collect();
     let outline = |records: &[Record]| -> Vec<_> {
-        records.iter().map(|record| (record.seq, record.at, record.event.name())).collect()
+        records
+            .iter()
+            .map(|record| (record.seq, record.at, record.event.name().to_owned()))
+            .collect()
     };
     assert_eq!(outline(&streamed), outline(&journal(daemon)[..streamed.len()]));
 }

@@ -186,16 +186,19 @@ impl History for Export {
     }
 
     fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
-        let newest = self.snapshots.iter().rfind(|(waypoint, _)| waypoint.head.seq <= seq);
-        let (Waypoint { head, .. }, bytes) = newest.ok_or(JournalError::Pruned { seq })?;
-        let cause = match State::decode(bytes) {
-            Ok(state) if state.seq == head.seq => {
-                return Ok(Snapshot { head: head.clone(), state });
+        let earlier =
+            &self.snapshots[..self.snapshots.partition_point(|(at, _)| at.head.seq <= seq)];
+        let (base, _) = earlier.first().ok_or(JournalError::Pruned { seq })?;
+        // Snapshots are a cache: one that only another version can decode gives way to an older one.
+        for (Waypoint { head, .. }, bytes) in earlier.iter().rev() {
+            let Ok(state) = State::decode(bytes) else { continue };
+            if state.seq != head.seq {
+                let cause = "its snapshot is of another record".into();
+                return Err(JournalError::Damaged { seq: Some(head.seq), cause }.into());
             }
-            Ok(_) => "its snapshot is of another record".into(),
-            Err(error) => format!("its snapshot cannot be read: {error}"),
-        };
-        Err(JournalError::Damaged { seq: Some(head.seq), cause }.into())
+            return Ok(Snapshot { head: head.clone(), state });
+        }
+        Ok(Snapshot { head: base.head.clone(), state: State::blank(base.head.seq, base.at) })
     }
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {

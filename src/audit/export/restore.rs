@@ -44,6 +44,13 @@ fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<(
             journal.append_sealed(&std::mem::take(&mut batch))?;
         }
         if wants_snapshot {
+            // Only the leader's own snapshot says what it made of another logic's records.
+            if !state.is_exact() {
+                let stored = history.snapshot(state.seq)?.state;
+                if stored.is_exact() && stored.seq == state.seq {
+                    state = stored;
+                }
+            }
             journal.checkpoint(&state).run(KEEP_ALL)?;
         }
     }

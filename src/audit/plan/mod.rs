@@ -4,7 +4,8 @@ mod files;
 mod groups;
 mod live;
 mod manifests;
-mod rehearsal;
+mod run;
+mod world;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -68,8 +69,7 @@ pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
     let PlanOptions { config, files, groups, now } = input;
     let mut given = PlanInput { state: State { now: *now, ..State::default() }, notes: vec![] };
     let settings = Arc::new(Settings { dry_run: false, ..config.settings.clone() });
-    let version = env!("CARGO_PKG_VERSION").into();
-    given.assume([Event::Started { version }, Event::Configured { settings }]);
+    given.assume([Event::Configured { settings }]);
 
     let objects = files::read(files)?;
     let runtime = &config.runtime;
@@ -87,10 +87,7 @@ pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
         let remedy = "give a --cloud-provider, nodes, or --group NAME:cpu=4,memory=16Gi";
         return Err(Error::Invalid(format!("there is no node group to plan with: {remedy}")));
     }
-    given.state.accept(Input::Observed(cloud), *now);
-    let rights = Rights { bind_pods: true, restart_deployments: true };
-    given.assume([Event::RightsSeen { rights }, Event::ClusterSynced {}]);
-    Ok(rehearsal::rehearse(given))
+    Ok(run::run(given, cloud))
 }
 
 /// A state that no journal stands behind.
@@ -103,10 +100,5 @@ impl PlanInput {
     fn assume(&mut self, events: impl IntoIterator<Item = Event>) {
         self.state
             .accept(Input::Events(Actor::Daemon, events.into_iter().collect()), self.state.now);
-    }
-
-    fn place(&mut self, pod: &Pod, placement: Placement) {
-        let ready = matches!(placement, Placement::Bound(_));
-        self.assume([Event::PodSeen { pod: Arc::new(Pod { placement, ready, ..pod.clone() }) }]);
     }
 }

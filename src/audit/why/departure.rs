@@ -55,7 +55,7 @@ impl Inquiry<'_> {
             drain.as_ref().map(|&(_, (proposal, disruption))| chosen(proposal, disruption)),
         );
         findings.push(match removal {
-            Some(at) => {
+            Some((_, at)) => {
                 let text = format!("Plimsoll asked the cloud to remove its machine at {at}.");
                 Finding::new("removed", text, json!({"at": at}))
             }
@@ -117,8 +117,13 @@ impl Inquiry<'_> {
                 Event::ProposalGranted { proposal: granted } if *granted == proposal => {
                     drain.granted = true
                 }
-                Event::Intent { action } => drain.intend(&state, node, action, record.at),
+                Event::Intent { action } => drain.intend(&state, node, action, &record),
                 Event::Outcome { action, outcome, .. } => drain.conclude(node, action, outcome),
+                Event::Overtaken { cause, .. }
+                    if drain.removed.is_some_and(|(seq, _)| seq == *cause) =>
+                {
+                    drain.removed = None
+                }
                 Event::PodSeen { pod } => drain.see(&state, pod),
                 _ => {}
             }
@@ -129,7 +134,8 @@ impl Inquiry<'_> {
 }
 
 fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
-    let (at, motive) = (proposal.at, node::motive(disruption.kind));
+    let at = proposal.at;
+    let motive = node::motive(&disruption.reason);
     let saving = phrase::monthly(disruption.saving);
     let text = match disruption.nodes.len() {
         1 => format!("It was chosen to go at {at}, as {motive}. That saves {saving}."),
@@ -139,7 +145,7 @@ fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
         ),
     };
     let data = json!({
-        "claim": proposal.seq, "at": at, "move": disruption.kind,
+        "claim": proposal.seq, "at": at, "move": disruption.reason,
         "nodes": disruption.nodes, "saving": disruption.saving,
     });
     Finding::new("chosen", text, data).related([Subject::Record(proposal.seq)])
@@ -148,7 +154,8 @@ fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
 #[derive(Default)]
 struct Drain {
     granted: bool,
-    removed: Option<Timestamp>,
+    /// The intent to remove its machine, and its time.
+    removed: Option<(Seq, Timestamp)>,
     moved: Vec<Moved>,
 }
 
@@ -174,10 +181,10 @@ fn family(state: &State, pod: &Pod) -> Option<Family> {
 
 impl Drain {
     /// A successor may be seen before the eviction's outcome, so a pod counts from the intent.
-    fn intend(&mut self, state: &State, own: &Node, action: &Action, at: Timestamp) {
+    fn intend(&mut self, state: &State, own: &Node, action: &Action, record: &Record) {
         match action {
             Action::Remove { machines, .. } if machines.contains(&own.machine) => {
-                self.removed = Some(at);
+                self.removed = Some((record.seq, record.at));
             }
             Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. }
                 if *node == own.name && !self.moved.iter().any(|moved| moved.pod == pod.key) =>

@@ -1,6 +1,6 @@
 //! Why a node was bought, and why it is still here.
 
-use plimsoll_decide::{ClusterStatus, group_price};
+use plimsoll_decide::{ClusterStatus, group_price, removal_due};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{NodeState, Stage, State};
@@ -19,7 +19,13 @@ fn tells_of(name: &NodeName, event: &Event) -> bool {
         Event::DisruptionProposed { disruption } | Event::DisruptionSuggested { disruption } => {
             disruption.nodes.contains(name)
         }
+        Event::NodesPassedOver { nodes, reason: Some(_), .. } => nodes.contains(name),
         Event::NodeGone { node }
+        | Event::CooldownSet { subject: CooldownSubject::Node(node), .. }
+        | Event::Overtaken {
+            reason: Overtaking::NotDrained { node } | Overtaking::RemovalUnderWay { node },
+            ..
+        }
         | Event::NodeUnneeded { node }
         | Event::NodeKept { node, .. }
         | Event::NodeDrained { node }
@@ -71,11 +77,13 @@ impl Inquiry<'_> {
         findings.extend(self.new_node(entry)?);
         if state.work.drains.contains_key(name) || entry.deleting {
             findings.extend(self.departure_under_way(name, &state, records)?);
-        } else if let Some(reason) = &entry.kept {
-            findings.extend(kept(&state, entry, reason, "It"));
-        } else {
-            findings.push(undecided(&state, entry));
+            return Ok(findings);
         }
+        match &entry.kept {
+            Some(reason) => findings.extend(kept(&state, entry, reason, "It")),
+            None => findings.push(undecided(&state, entry)),
+        }
+        findings.extend(passed_over(&state, entry));
         Ok(findings)
     }
 
@@ -161,6 +169,7 @@ fn remedy(reason: &KeepReason) -> Option<String> {
         KeepReason::NotInGroup {} => {
             "Name its group in --nodes or --node-group-auto-discovery to have it scaled.".into()
         }
+
         KeepReason::Busy { .. } => {
             "To pack busier nodes, raise --scale-down-utilization-threshold or turn on \
              policy.node_downscaler.evictor."
@@ -175,8 +184,52 @@ fn remedy(reason: &KeepReason) -> Option<String> {
         | KeepReason::RemovalRefused { .. }
         | KeepReason::Starting {}
         | KeepReason::Reserved {}
-        | KeepReason::Cooldown { .. } => return None,
+        | KeepReason::Cooldown { .. }
+        | KeepReason::ScaleDownDelay { .. }
+        | KeepReason::TooYoung { .. }
+        | KeepReason::SoldWhole {}
+        | KeepReason::DisruptionBudget { .. }
+        | KeepReason::Consolidating {}
+        | KeepReason::BetterChoice {}
+        | KeepReason::NoReplacement { .. }
+        | KeepReason::LikeForLike {} => return None,
+        KeepReason::NoSaving { .. } => {
+            "Offer cheaper groups, or lower policy.node_downscaler.evictor.min_saving_percentage."
+                .into()
+        }
     })
+}
+
+/// Why each other method leaves the node, such as why it is not compacted.
+fn passed_over(state: &State, entry: &NodeState) -> Vec<Finding> {
+    let mut findings = vec![];
+    for (method, reason) in &entry.passed_over {
+        if entry.kept.as_ref() == Some(reason) {
+            continue;
+        }
+        let text = format!(
+            "The {method} method passes over it: {}.",
+            reason.to_string().trim_end_matches('.')
+        );
+        let finding =
+            Finding::new("passed_over", text, json!({"method": method, "reason": reason}));
+        findings.push(
+            finding
+                .details(remedy(reason).into_iter().collect())
+                .related(culprit(reason).cloned().map(Subject::Pod)),
+        );
+    }
+    if entry.group.is_some() {
+        for (method, reason) in &state.work.methods_held {
+            let text = format!("The {method} method looks at no node for now: {reason}.");
+            findings.push(Finding::new(
+                "method_held",
+                text,
+                json!({"method": method, "reason": reason}),
+            ));
+        }
+    }
+    findings
 }
 
 fn undecided(state: &State, entry: &NodeState) -> Finding {
@@ -184,7 +237,8 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
         return Finding::new("unexamined", "It has not been examined for removal yet.", json!({}));
     };
     let status = ClusterStatus::of(state);
-    let (due, setting) = status.node(&entry.node.name).and_then(|view| status.due(view)).unzip();
+    let (due, setting) =
+        status.node(&entry.node.name).and_then(|view| removal_due(&status, view)).unzip();
     let outlook = match due.zip(setting) {
         Some((due, setting)) if state.now < due => format!("By {setting}, it may go at {due}."),
         _ => "It is due to go, as soon as the limits on parallel drains allow.".into(),
@@ -193,19 +247,10 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
     Finding::new("unneeded", text, json!({"since": since, "due": due, "setting": setting}))
 }
 
-/// Why a move of this kind takes a node.
-pub(super) fn motive(kind: DisruptionReason) -> &'static str {
-    match kind {
-        DisruptionReason::Empty => "it was empty",
-        DisruptionReason::Underutilized => "it was under-used and its pods fitted elsewhere",
-        DisruptionReason::Unready => "it was not ready",
-        DisruptionReason::NeverReady => "it never became ready",
-        DisruptionReason::Compaction => "its pods could be packed onto other nodes",
-        DisruptionReason::Replacement => "cheaper machines could hold its pods",
-        DisruptionReason::SpotRestore => "its pods could go back to spot machines",
-        DisruptionReason::AtRisk => "it was likely to be reclaimed",
-        DisruptionReason::Interruption => "the cloud was about to reclaim it",
-    }
+/// Why a disruption takes a node.
+pub(super) fn motive(reason: &DisruptionReason) -> String {
+    plimsoll_decide::motive(reason)
+        .map_or_else(|| format!("the method {reason} chose it"), String::from)
 }
 
 pub(super) fn progress(stage: Stage) -> &'static str {

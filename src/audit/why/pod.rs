@@ -83,7 +83,7 @@ fn eviction(pod: &Pod, records: &[Record]) -> Option<Finding> {
         Event::DisruptionProposed { disruption }
             if record.at <= at && disruption.nodes.contains(node) =>
         {
-            Some((record.seq, disruption.kind))
+            Some((record.seq, &disruption.reason))
         }
         _ => None,
     });

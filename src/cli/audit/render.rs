@@ -119,12 +119,27 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
         let skipped = count(report.decisions_skipped, "decision");
         screen.line(format!("Not recomputed, as what was read is no longer kept: {skipped}."));
     }
+    for (number, noun, text) in [
+        (
+            report.decisions_of_other_logic,
+            "decision",
+            "Not recomputed, as another version's logic decided",
+        ),
+        (report.snapshots_skipped, "snapshot", "Not compared, as another version's logic folded"),
+        (report.records_unknown, "record", "Sound, but only a newer version can read"),
+    ] {
+        if number > 0 {
+            screen.line(format!("{text}: {}.", count(number, noun)));
+        }
+    }
     for version in &report.other_versions {
         screen.line(format!(
-            "Plimsoll {version} wrote some or all of this journal, and this is {}. Versions may \
-             decide differently: verify it with {version}.",
+            "Plimsoll {version} wrote some or all of this journal, and this is {}.",
             env!("CARGO_PKG_VERSION")
         ));
+    }
+    if report.decisions_of_other_logic > 0 {
+        screen.line("To recompute those decisions, verify it with the build that made them.");
     }
     if let Some(Difference { seq, fault: Fault::Decision { recorded, recomputed, .. } }) =
         &report.difference

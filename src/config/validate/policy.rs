@@ -7,8 +7,8 @@ use regex::Regex;
 
 use super::Rules;
 use crate::{
-    ClusterAutoscaling, Evictor, NodePool, NodeTemplate, Policy, PredictionSource, SpotInstances,
-    UnschedulablePods,
+    ClusterAutoscaling, Evictor, NodeDownscaler, NodePool, NodeTemplate, Policy, PredictionSource,
+    SpotInstances, UnschedulablePods,
 };
 
 impl Rules {
@@ -17,7 +17,7 @@ impl Rules {
         self.ordered("policy.cluster_limits.cpu", cpu.min_cores, cpu.max_cores);
         self.unschedulable_pods(&policy.unschedulable_pods, provider);
         self.spot(&policy.spot_instances, provider);
-        self.evictor(&policy.node_downscaler.evictor);
+        self.downscaler(&policy.node_downscaler);
         self.provisioning(&policy.cluster_autoscaling);
         self.gke_pools(&policy.cluster_autoscaling, provider);
         self.named("policy.node_templates", "name", policy.node_templates.iter().map(|t| &t.name));
@@ -68,10 +68,20 @@ impl Rules {
         let restore = spot.spot_backups.spot_backup_restore_rate_seconds;
         self.at_least(&at("spot_backups.spot_backup_restore_rate_seconds"), restore, 1);
         let predictions = &spot.spot_interruption_predictions;
+        let window = at("spot_interruption_predictions.reclaim_window");
+        self.at_least(&window, predictions.reclaim_window, Span::secs(1));
         let from_aws =
             predictions.spot_interruption_predictions_type == PredictionSource::Rebalance;
         let key = at("spot_interruption_predictions.spot_interruption_predictions_type");
         self.only_with(&key, predictions.enabled && from_aws, "aws", provider);
+    }
+
+    fn downscaler(&mut self, downscaler: &NodeDownscaler) {
+        let at = |key: &str| format!("policy.node_downscaler.{key}");
+        // At zero, every drain that moves a pod would be given up.
+        self.at_least(&at("successor_timeout"), downscaler.successor_timeout, Span::millis(100));
+        self.at_least(&at("rollout_timeout"), downscaler.rollout_timeout, Span::secs(1));
+        self.evictor(&downscaler.evictor);
     }
 
     fn evictor(&mut self, evictor: &Evictor) {

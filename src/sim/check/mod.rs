@@ -8,8 +8,10 @@ mod orders;
 mod replay;
 mod rest;
 mod surplus;
+mod watched;
+mod wiring;
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use plimsoll_config::Settings;
 use plimsoll_event::*;
@@ -17,7 +19,10 @@ use plimsoll_model::*;
 pub(super) use rest::{leftovers, looks_like_an_outage, unfinished_business};
 use serde::Serialize;
 
-use super::{Wiring, World, driver::Store};
+pub(super) use watched::Watched;
+pub use wiring::Wiring;
+
+use super::{Call, Store, World};
 
 /// How long a change that the autoscaler did not make can go unseen under the worst conditions.
 const BLIND_SPELL: Span = Span::secs(90);
@@ -53,10 +58,9 @@ impl fmt::Display for Violation {
     }
 }
 
-/// A call on its way to the world.
-pub(super) struct Effect {
-    pub intent: Seq,
-    pub action: Action,
+/// How things stood when a call was sent.
+struct Effect {
+    intent: Seq,
     history: u32,
     clock_jumps: u32,
     stated: orders::Stated,
@@ -67,6 +71,10 @@ pub(super) struct Checker {
     /// The first, since the rest may follow from it.
     pub violation: Option<Violation>,
     pub wiring: Wiring,
+    /// When the cluster was first listed into the present journal.
+    pub first_read: Timestamp,
+    /// By the id of their call.
+    in_flight: BTreeMap<u64, Effect>,
     orders: orders::Orders,
     /// Until then, a limit may be passed because of what the autoscaler cannot know.
     blind_until: Timestamp,
@@ -103,43 +111,39 @@ impl Checker {
         self.replayed = self.replayed.min(seq);
     }
 
-    /// A call is about to be made.
-    pub fn intended(
-        &mut self,
-        intent: Seq,
-        action: &Action,
-        store: &Store,
-        now: Timestamp,
-    ) -> Effect {
+    fn note_call(&mut self, call: &Call, store: &Store, now: Timestamp) {
+        let Call { id, intent, ref action, .. } = *call;
         let on_disk = &store.records[..store.durable as usize];
         let record = on_disk.get(intent as usize - 1).map(|record| &record.event);
         if !matches!(record, Some(Event::Intent { action: intended }) if intended == action) {
             self.report(Invariant::Journal, now, format!("no intent on disk to {action}"));
         }
 
-        Effect {
+        let effect = Effect {
             intent,
-            action: action.clone(),
             history: store.history,
             clock_jumps: self.clock_jumps,
             stated: orders::Stated::of(intent, store),
-        }
+        };
+        self.in_flight.insert(id, effect);
     }
 
     /// Lets a call take effect, and judges what it did.
-    pub fn watch(
+    fn watch(
         &mut self,
-        effect: &Effect,
+        call: &Call,
         world: &mut World,
         settings: &Settings,
         history: u32,
     ) -> Outcome {
-        let (action, now) = (&effect.action, world.now());
+        let effect = &self.in_flight.remove(&call.id).expect("a call is sent before it lands");
+        let action = &call.action;
+        let now = world.now();
         let harm = harm::of(action, world, settings, self.last_clock_jump);
         let size = action.group().map(|group| world.cloud.target(group));
         let takes_capacity = limits::takes_capacity(action, world);
         let outcome = (self.wiring.perform)(world, action);
-        let mut found = harm.filter(|_| outcome == Outcome::Done {});
+        let mut found = if outcome == (Outcome::Done {}) { harm } else { None };
         if let Some((group, size)) = action.group().zip(size)
             && size != world.cloud.target(group)
         {
@@ -154,17 +158,22 @@ impl Checker {
                 ),
                 _ => {
                     self.orders.forget(group);
-                    (limits::floor_passed(group, world, settings).filter(|_| takes_capacity), None)
+                    (
+                        takes_capacity
+                            .then(|| limits::floor_passed(group, world, settings))
+                            .flatten(),
+                        None,
+                    )
                 }
             };
             if effect.clock_jumps != self.clock_jumps {
                 // By the daemon's clock, it may be overdue already.
                 self.orders.clear();
             }
-            let unknowable = now < self.blind_until;
-            let fault = limit.map(|detail| (Invariant::Limits, detail));
-            let fault = fault.or(repeat.map(|detail| (Invariant::Orders, detail)));
-            found = found.or(fault.filter(|_| !unknowable));
+            if self.blind_until <= now {
+                let fault = limit.map(|detail| (Invariant::Limits, detail));
+                found = found.or(fault).or(repeat.map(|detail| (Invariant::Orders, detail)));
+            }
         }
         if let Some((invariant, detail)) = found {
             self.report(invariant, now, format!("#{} ({action}): {detail}", effect.intent));

@@ -7,7 +7,7 @@ use plimsoll_event::{Event, Purpose, Record};
 use plimsoll_model::*;
 
 use super::{Effect, headroom, limits};
-use crate::{Life, World, driver::Store};
+use crate::{Life, Store, World};
 
 /// What the daemon says that an order is for. Whether it was needed is judged by the world.
 #[derive(Clone, Default)]
@@ -106,6 +106,9 @@ impl Orders {
 
     fn repeats_pods(&self, effect: &Effect, world: &World) -> Option<String> {
         let pods: BTreeSet<_> = effect.stated.pods.iter().collect();
+        if pods.len() < effect.stated.pods.len() {
+            return Some("it holds two machines for one pod".into());
+        }
         let shares_a_pod = |order: &&Order| order.stated.pods.iter().any(|pod| pods.contains(pod));
         let order = self.0.iter().find(shares_a_pod)?;
         // Without the journal the packing is not known, so only buying all of it again is a fault.

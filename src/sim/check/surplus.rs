@@ -62,9 +62,14 @@ fn why_it_is_wanted_gone(
 }
 
 fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
-    host.pods.iter().filter(|pod| !pod.is_node_local()).all(|pod| {
+    let evicted = || host.pods.iter().filter(|pod| !pod.is_node_local());
+    evicted().all(|pod| {
+        // An expendable pod's successor may never run, and so never give its disruption back.
+        let is_expendable = pod.spec.priority < settings.expendable_pods_priority_cutoff;
+        let siblings = evicted().filter(|other| other.labels == pod.labels).count() as i64;
+        let needed = if is_expendable { siblings } else { 1 };
         harm::must_stay(pod, world, settings).is_none()
-            && world.cluster.budgets_of(pod).all(|(_, spare)| spare > 0)
+            && world.cluster.budgets_of(pod).all(|(_, spare)| spare >= needed)
     })
 }
 

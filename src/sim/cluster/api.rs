@@ -13,6 +13,26 @@ fn conflict(message: String) -> Outcome {
     Outcome::Conflict { message: message.into() }
 }
 
+/// The node with a marking's taints and notes. Its cordon is left as it is.
+pub fn marked(node: &Node, marking: Marking, now: Timestamp) -> Node {
+    let mut node = node.clone();
+    let stamp = (now.0 / 1000).to_string();
+    match marking {
+        Marking::Hold | Marking::Release => node.marks.held = marking == Marking::Hold,
+        Marking::Taint { .. } | Marking::Untaint => {
+            let is_draining = marking != Marking::Untaint;
+            set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), is_draining);
+            node.marks.draining = is_draining;
+        }
+        Marking::SoftTaint | Marking::SoftUntaint => {
+            let hard = Taint::no_schedule(CANDIDATE_TAINT, stamp);
+            let taint = Taint { effect: Effect::PreferNoSchedule, ..hard };
+            set_taint(&mut node, taint, marking == Marking::SoftTaint);
+        }
+    }
+    node
+}
+
 impl Cluster {
     /// What listing each kind gives, one kind at a time.
     pub(crate) fn lists(&self) -> impl Iterator<Item = (Kind, [Input; 2])> {
@@ -48,26 +68,14 @@ impl Cluster {
                 _ => conflict(format!("node {name} is gone")),
             };
         };
-        let mut node = Node::clone(&host.node);
-        let is_foreign_cordon = node.cordoned && !node.marks.held && !host.drain_cordon;
-        let stamp = (self.now.0 / 1000).to_string();
+        let is_foreign_cordon = host.node.cordoned && !host.node.marks.held && !host.drain_cordon;
         match marking {
             Marking::Hold if is_foreign_cordon => return conflict(format!("{name} is cordoned")),
-            Marking::Hold | Marking::Release => node.marks.held = marking == Marking::Hold,
-            Marking::Taint { cordon } => {
-                set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), true);
-                (node.marks.draining, host.drain_cordon) = (true, cordon && !is_foreign_cordon);
-            }
-            Marking::Untaint => {
-                set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), false);
-                (node.marks.draining, host.drain_cordon) = (false, false);
-            }
-            Marking::SoftTaint | Marking::SoftUntaint => {
-                let hard = Taint::no_schedule(CANDIDATE_TAINT, stamp);
-                let taint = Taint { effect: Effect::PreferNoSchedule, ..hard };
-                set_taint(&mut node, taint, marking == Marking::SoftTaint);
-            }
+            Marking::Taint { cordon } => host.drain_cordon = cordon && !is_foreign_cordon,
+            Marking::Untaint => host.drain_cordon = false,
+            _ => {}
         }
+        let mut node = marked(&host.node, marking, self.now);
         node.cordoned = is_foreign_cordon || node.marks.held || host.drain_cordon;
         self.edit_node(name, |old| *old = node);
         Outcome::Done {}

@@ -11,6 +11,7 @@ use std::{
     sync::Arc,
 };
 
+pub use api::marked;
 pub use budgets::Availability;
 use controllers::Managed;
 use plimsoll_event::Event;

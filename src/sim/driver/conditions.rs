@@ -24,6 +24,20 @@ pub struct Conditions {
     pub throttling: u8,
 }
 
+impl Conditions {
+    /// Nothing takes time, and nothing is lost.
+    pub const IDEAL: Self = Self {
+        watch_lag: Span::ZERO,
+        decision_lag: Span::ZERO,
+        sync_lag: Span::ZERO,
+        call_lag: Span::ZERO,
+        reply_lag: Span::ZERO,
+        observation_lag: Span::ZERO,
+        timeouts: 0,
+        throttling: 0,
+    };
+}
+
 impl Default for Conditions {
     fn default() -> Self {
         Self {

@@ -1,52 +1,48 @@
-//! Stands in for the daemon: it feeds the real fold and the real deciders, and makes their calls.
+//! Stands in for the actors on a virtual clock: it feeds the real fold and the real deciders, and
+//! makes their calls. The simulator and `plan` both run on it.
 
 mod calls;
 mod conditions;
+mod environment;
 mod senses;
 mod store;
-mod wiring;
 
 use std::sync::Arc;
 
-use calls::Call;
 pub use conditions::Conditions;
 pub(super) use conditions::up_to;
+pub use environment::{Call, Environment};
 use fastrand::Rng;
 use plimsoll_config::Settings;
-use plimsoll_decide::pace;
+use plimsoll_decide::{Decision, View, decide, pace};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::Input;
-pub use store::Recovery;
-pub(super) use store::Store;
+pub use store::{Recovery, Store};
 use strum::IntoEnumIterator;
-pub use wiring::Wiring;
 
-use super::{
-    World,
-    check::{Checker, Invariant},
-    timers::Timers,
-};
+use super::timers::Timers;
 
 /// From a record's being folded to a decider's seeing it.
 const DELIVERY: Span = Span::millis(2);
 /// More ticks and decisions than this in a minute mean that the deciders are going round in circles.
 const TURNS_MAX: u32 = 5000;
 
-pub(super) struct Driver {
+pub struct Driver {
     pub settings: Arc<Settings>,
     pub store: Store,
-    pub checker: Checker,
     pub conditions: Conditions,
-    /// When the cluster was first listed into the present journal, by the world's clock.
-    pub first_read: Timestamp,
+    /// The last event, if the deciders went round in circles and the process was stopped for it.
+    pub runaway: Option<String>,
+    pub(crate) decide: fn(Decider, &View) -> Decision,
     /// How many milliseconds the daemon's clock is ahead of the world's.
-    skew: i64,
+    pub(crate) skew: i64,
     process: Option<Process>,
     /// Counts the processes that have run.
     epoch: u32,
     /// These outlive the process that made them.
     calls: Timers<Call>,
+    calls_made: u64,
     rng: Rng,
 }
 
@@ -87,9 +83,11 @@ impl Driver {
         Self {
             settings: Arc::new(settings),
             store: Store::default(),
-            checker: Checker::default(),
+            runaway: None,
+            decide,
+            calls_made: 0,
             conditions: Conditions::default(),
-            first_read: Timestamp::default(),
+
             skew: 0,
             process: None,
             epoch: 0,
@@ -100,6 +98,10 @@ impl Driver {
 
     pub fn has_ever_run(&self) -> bool {
         self.epoch > 0
+    }
+
+    pub fn calls_made(&self) -> usize {
+        self.calls_made as usize
     }
 
     pub fn is_running(&self) -> bool {
@@ -115,22 +117,16 @@ impl Driver {
         self.epoch += 1;
         self.process =
             Some(Process { minds: Decider::iter().map(mind).collect(), ..Default::default() });
-        let started = Event::Started { version: env!("CARGO_PKG_VERSION").into() };
+        let started = Event::started();
         let configured = Event::Configured { settings: self.settings.clone() };
         self.fold(Input::Events(Actor::Daemon, vec![started, configured]), now);
         self.set(now, Task::List);
     }
 
-    pub fn crash(&mut self, recovery: Recovery, now: Timestamp) {
+    /// Fails if a snapshot does not read back.
+    pub(crate) fn crash(&mut self, recovery: Recovery) -> Result<(), String> {
         self.process = None;
-        if recovery != Recovery::Whole {
-            self.checker.replay(&self.store.records);
-        }
-        if let Err(error) = self.store.recover(recovery, &mut self.rng) {
-            let detail = format!("a snapshot does not read back: {error}");
-            self.checker.report(Invariant::Journal, now, detail);
-        }
-        self.checker.forget_after(self.store.durable);
+        self.store.recover(recovery, &mut self.rng)
     }
 
     pub fn configure(&mut self, settings: Settings, now: Timestamp) {
@@ -139,11 +135,7 @@ impl Driver {
         self.fold(Input::Events(Actor::Daemon, vec![configured]), now);
     }
 
-    pub fn shift_clock(&mut self, millis: i64, now: Timestamp) {
-        self.skew += millis;
-        self.checker.note_clock_jump(now);
-    }
-
+    /// When it next has something to do. [`Timestamp::NEVER`] if it only waits for news.
     pub fn next(&self) -> Timestamp {
         let process = self.process.as_ref().map(|p| p.tasks.next().min(self.next_tick(p)));
         process.unwrap_or(Timestamp::NEVER).min(self.calls.next())
@@ -156,11 +148,24 @@ impl Driver {
         }
     }
 
-    /// Does one thing that is due, so that a crash can come between any two.
-    pub fn step(&mut self, world: &mut World) {
-        let now = world.now();
+    /// Does the next thing that is due by `end`, and says whether there was one. With none, it moves
+    /// the clock there. It does one thing only, so that a crash can come between any two.
+    pub fn step(&mut self, environment: &mut dyn Environment, end: Timestamp) -> bool {
+        self.sense(environment);
+        let now = environment.now();
+        let next = environment.next().min(self.next());
+        if next > now || environment.next() <= now {
+            environment.advance_to(next.min(end).max(now));
+        } else {
+            self.do_task(environment);
+        }
+        next <= end
+    }
+
+    fn do_task(&mut self, environment: &mut dyn Environment) {
+        let now = environment.now();
         if let Some(call) = self.calls.pop(now) {
-            return self.land(call, world);
+            return self.land(call, environment);
         }
         let Some(process) = &mut self.process else { return };
         match process.tasks.pop(now) {
@@ -174,10 +179,10 @@ impl Driver {
             Some(Task::Sync) => {
                 process.is_syncing = false;
                 self.store.sync();
-                self.dispatch(world);
+                self.dispatch(now, environment);
             }
-            Some(Task::List) => self.list(world),
-            Some(Task::Poll) => self.poll(world),
+            Some(Task::List) => self.list(environment),
+            Some(Task::Poll) => self.poll(environment),
             None => self.tick(now),
         }
     }
@@ -213,7 +218,7 @@ impl Driver {
         let mind = &mut process.minds[index];
         let view = self.store.view();
         let state = view.state();
-        let decision = (self.checker.wiring.decide)(mind.decider, view);
+        let decision = (self.decide)(mind.decider, view);
         mind.rests_until = now + pace(mind.decider, state);
         mind.wake = decision.wake.unwrap_or(Timestamp::NEVER);
         mind.is_busy = !decision.events.is_empty();
@@ -243,9 +248,7 @@ impl Driver {
         let minute = now.0 / 60_000;
         *turns = (minute, if turns.0 == minute { turns.1 + 1 } else { 1 });
         if turns.1 > TURNS_MAX {
-            let last = self.store.records.last().map(|record| record.event.to_string());
-            let detail = format!("the deciders do not come to rest: {}", last.unwrap_or_default());
-            self.checker.report(Invariant::Settles, now, detail);
+            self.runaway = self.store.records.last().map(|record| record.event.to_string());
             self.process = None;
         }
     }

@@ -4,8 +4,7 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::Input;
 
-use super::{Driver, Task, up_to};
-use crate::World;
+use super::{Driver, Environment, Task, up_to};
 
 const BRISK_POLL: Span = Span::secs(1);
 
@@ -41,12 +40,12 @@ fn watch_for(fact: &Event) -> usize {
 
 impl Driver {
     /// Takes up what has changed in the world since the last step.
-    pub fn sense(&mut self, world: &mut World) {
-        let (now, facts) = (world.now(), std::mem::take(&mut world.cluster.facts));
+    pub(super) fn sense(&mut self, environment: &mut dyn Environment) {
+        let now = environment.now();
+        let facts = environment.take_facts(&self.store);
         let Some(process) = &mut self.process else { return };
-        let senses = &process.senses;
-        let (is_watching, is_current) =
-            (senses.is_watching, senses.observed == Some(world.cloud.version));
+        let is_watching = process.senses.is_watching;
+        let is_current = process.senses.observed == Some(environment.cloud_version());
         if is_watching && !facts.is_empty() {
             let mut watches = [vec![], vec![], vec![]];
             facts.into_iter().for_each(|fact| watches[watch_for(&fact)].push(fact));
@@ -83,14 +82,12 @@ impl Driver {
         self.set(lost.max(now) + outage, Task::List);
     }
 
-    pub(super) fn list(&mut self, world: &World) {
-        if !self.store.state.cluster.was_read {
-            self.first_read = world.now();
+    pub(super) fn list(&mut self, environment: &mut dyn Environment) {
+        let now = environment.now();
+        for (kind, inputs) in environment.list(&self.store) {
+            inputs.into_iter().for_each(|input| self.deliver(watch_of(kind), input, now));
         }
-        for (kind, inputs) in world.cluster.lists() {
-            inputs.into_iter().for_each(|input| self.deliver(watch_of(kind), input, world.now()));
-        }
-        self.after_every_watch(Event::RightsSeen { rights: world.cluster.rights });
+        self.after_every_watch(Event::RightsSeen { rights: environment.rights() });
         self.after_every_watch(Event::ClusterSynced {});
         self.process.iter_mut().for_each(|process| process.senses.is_watching = true);
     }
@@ -105,7 +102,8 @@ impl Driver {
     pub fn lose_cloud(&mut self, now: Timestamp, outage: Span) {
         let Some(process) = &mut self.process else { return };
         let senses = &mut process.senses;
-        (senses.observed, senses.cloud_back) = (None, senses.cloud_back.max(now + outage));
+        senses.observed = None;
+        senses.cloud_back = senses.cloud_back.max(now + outage);
         let lost = vec![Event::CloudLost { message: "service unavailable".into() }];
         let input = Input::Events(Actor::NodegroupManager, lost);
         process.tasks.set(senses.last_arrival.max(now), Task::Fold(input));
@@ -124,18 +122,20 @@ impl Driver {
         }
     }
 
-    pub(super) fn poll(&mut self, world: &World) {
+    pub(super) fn poll(&mut self, environment: &dyn Environment) {
         let Some(process) = &mut self.process else { return };
-        let (senses, now) = (&mut process.senses, world.now());
+        let senses = &mut process.senses;
+        let now = environment.now();
         if senses.next_poll.take_if(|next| *next <= now).is_none() || now < senses.cloud_back {
             return;
         }
-        (senses.observed, senses.last_poll) = (Some(world.cloud.version), now);
+        senses.observed = Some(environment.cloud_version());
+        senses.last_poll = now;
         let arrival = now + up_to(&mut self.rng, self.conditions.observation_lag);
         senses.last_arrival = senses.last_arrival.max(arrival);
-        let notices = world.cloud.notices().iter().cloned();
-        let notices = notices.map(|notice| Event::NoticeSeen { notice }).collect();
-        let seen = Input::Observed(world.cloud.observe());
+        let (seen, notices) = environment.observe();
+        let notices = notices.into_iter().map(|notice| Event::NoticeSeen { notice }).collect();
+        let seen = Input::Observed(seen);
         for input in [seen, Input::Events(Actor::NodegroupManager, notices)] {
             process.tasks.set(senses.last_arrival, Task::Fold(input));
         }

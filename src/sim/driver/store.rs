@@ -19,7 +19,7 @@ pub enum Recovery {
 }
 
 #[derive(Default)]
-pub(crate) struct Store {
+pub struct Store {
     pub state: State,
     pub records: Vec<Record>,
     /// The last record that is on disk.

@@ -45,7 +45,7 @@ impl Trial {
     }
 
     fn has_failed(&self) -> bool {
-        self.sim.driver.checker.violation.is_some()
+        self.sim.checker.violation.is_some()
     }
 
     /// Each seed has only some kinds of fault, so that the harsh ones do not hide the subtle.

@@ -2,30 +2,26 @@
 
 use std::sync::Arc;
 
-use plimsoll_model::*;
+use plimsoll_event::CooldownSubject;
+use plimsoll_model::{
+    Failure, GroupId, Machine, MachineId, Node, NodeName, Notice, NoticeKind, Timestamp,
+};
 
-use crate::{Answer, EvictionStatus, Link, Stage, State};
-
-const RECLAIM_MEMORY: Span = Span::minutes(30 * 24 * 60);
+use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step};
 
 impl State {
     /// The calls of the last leader may or may not have been made.
     pub(super) fn restart(&mut self) {
-        let now = self.now;
-        self.started = now;
-        (self.cluster.link, self.cloud.link) = (Link::Unread, Link::Unread);
+        self.started = self.now;
+        self.has_gaps = false;
+        self.cluster.link = Link::Unread;
+        self.cloud.link = Link::Unread;
         self.work.intents.clear();
         // A standby's copy can end before an order that was placed, so what was only planned or
         // granted is planned again from what the cloud shows.
         self.work.proposals.clear();
-        self.work.drop_reservations(|_, reservation| {
-            reservation.group.is_some() && reservation.order.is_none()
-        });
-        for id in self.cloud.groups.clone().keys() {
-            if let Some(write) = self.cloud.group_mut(id).and_then(|group| group.write.as_mut()) {
-                write.answer.get_or_insert((Answer::Orphaned, now));
-            }
-        }
+        self.drop_reservations(|r| r.group.is_some() && r.order.is_none());
+        self.restamp_writes(|write| write.answer.is_none().then_some(Answer::Orphaned));
         for name in self.work.creations.clone().keys() {
             if let Some(creation) = self.work.creations.get_mut(name) {
                 creation.asked = None;
@@ -38,14 +34,7 @@ impl State {
             }
         }
         for node in self.work.drains.clone().keys() {
-            let Some(drain) = self.work.drain_mut(node) else { continue };
-            super::retain(&mut drain.evictions, |eviction| {
-                eviction.status != EvictionStatus::Asked
-            });
-            (drain.inspection, drain.progressed) = (None, now);
-            if drain.stage == Stage::Drained {
-                drain.stage = Stage::Evicting;
-            }
+            self.step_drain(node, Step::LeaderChanged);
         }
     }
 
@@ -61,11 +50,7 @@ impl State {
             (old.ready, &old.taints, &old.allocatable)
                 != (node.ready, &node.taints, &node.allocatable)
         }) {
-            let now = self.now;
-            self.work.update_reservations(
-                |_, reservation| reservation.node.as_ref() == Some(&node.name),
-                |reservation| reservation.progressed = now,
-            );
+            self.work.note_progress(&node.name, self.now);
         }
     }
 
@@ -76,11 +61,12 @@ impl State {
         if let Some(machine) = group.and_then(|group| group.machines.get_mut(&old.node.machine)) {
             machine.since = now;
         }
-        self.work.drains.remove(name);
-        self.work.drop_reservations(|_, reservation| reservation.node.as_ref() == Some(name));
+        self.end_drain(name);
+        self.drop_reservations(|reservation| reservation.node.as_ref() == Some(name));
+        self.cooldowns.forget(&CooldownSubject::Node(name.clone()));
     }
 
-    /// Once a machine and its node are both known, the node answers the oldest order still open.
+    /// Links a machine and its node, once both are known.
     fn join(&mut self, machine: &MachineId) {
         let Some(node) = self.cluster.node_of(machine).cloned() else { return };
         if self.cloud.machine(machine).is_none_or(|machine| machine.joined) {
@@ -89,31 +75,14 @@ impl State {
         let now = self.now;
         let Some(group) = self.cloud.group_of_mut(machine) else { return };
         if let Some(machine) = group.machines.get_mut(machine) {
-            (machine.joined, machine.timed_out) = (true, false);
+            machine.joined = true;
+            machine.timed_out = false;
         }
         if group.group.spot {
             remember(&mut group.launches, now);
         }
-        let group = Some(&group.group.id);
-        let open = self.work.reservations.iter().find(|(_, reservation)| {
-            reservation.node.is_none()
-                && reservation.group.as_ref() == group
-                && reservation.order.is_some_and(|order| order < node.seen)
-        });
-        let Some((id, purpose)) = open.map(|(id, reservation)| (*id, reservation.purpose)) else {
-            return;
-        };
-        if let Some(node) =
-            self.cluster.node_mut(&node.node.name).filter(|node| node.bought.is_none())
-            && let Some(reservation) = self.work.reservation_mut(&id)
-        {
-            node.bought = Some((id, purpose));
-            // Emptying it again would only start the same round anew.
-            if reservation.makes_up {
-                node.undisturbed_until = now + super::decisions::REST_MAX;
-            }
-            (reservation.node, reservation.progressed) = (Some(node.node.name.clone()), now);
-        }
+        let id = group.group.id.clone();
+        self.assign_node(&id, &node);
     }
 
     pub(super) fn see_machines(
@@ -131,25 +100,31 @@ impl State {
         for machine in gone {
             self.cloud.drop_machine(id, machine);
             self.note_group_of(machine);
-            if let Some(node) = self.cluster.node_of(machine) {
-                self.work.drains.remove(&node.node.name);
+            if let Some(entry) = self.cluster.node_of(machine).cloned() {
+                self.end_drain(&entry.node.name);
             }
         }
         for machine in changed {
             let failure = self.cloud.put_machine(id, machine, now);
             self.note_group_of(&machine.id);
             self.join(&machine.id);
-            if let Some(failure) = failure.filter(|_| !self.cluster.has_node(&machine.id)) {
+            if let Some(failure) = failure
+                && !self.cluster.has_node(&machine.id)
+            {
                 self.fail(id, failure);
             }
         }
         let Some(group) = self.cloud.group_mut(id) else { return };
         if target > group.target {
-            (group.unnamed_since, group.unnamed_timed_out) = (None, false);
+            group.unnamed_since = None;
+            group.unnamed_timed_out = false;
         }
-        (group.target, group.shortfall) = (target, shortfall.cloned());
+        group.target = target;
+        group.shortfall = shortfall.cloned();
         group.reconcile(now);
-        if let Some(failure) = shortfall.filter(|_| group.unnamed() > 0 && !group.unnamed_timed_out)
+        if let Some(failure) = shortfall
+            && group.unnamed() > 0
+            && !group.unnamed_timed_out
         {
             group.unnamed_timed_out = true;
             self.fail(id, failure.clone());
@@ -163,11 +138,9 @@ impl State {
             .values()
             .filter(|entry| entry.group.as_ref() == Some(id))
             .for_each(|entry| self.note_group(&entry.node));
-        self.work.missed.remove(id);
-        self.work.drop_reservations(|_, reservation| {
-            reservation.group.as_ref() == Some(id) && reservation.node.is_none()
-        });
-        super::retain(&mut self.work.drains, |drain| drain.group != *id);
+        self.cooldowns.forget(&CooldownSubject::Group(id.clone()));
+        self.drop_reservations(|r| r.group.as_ref() == Some(id) && r.node.is_none());
+        self.end_drains_of(id);
     }
 
     pub(super) fn see_notice(&mut self, notice: &Notice) {
@@ -182,7 +155,7 @@ impl State {
 }
 
 fn remember(times: &mut imbl::Vector<Timestamp>, now: Timestamp) {
-    while times.front().is_some_and(|&first| first + RECLAIM_MEMORY < now) {
+    while times.front().is_some_and(|&first| first + RECLAIM_HISTORY < now) {
         times.pop_front();
     }
     times.push_back(now);

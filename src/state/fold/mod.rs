@@ -1,5 +1,8 @@
-//! Applies one record. A decision may be folded after the world has moved on, so whatever it names
-//! may be gone by then.
+//! Applies one record.
+//!
+//! The fold only records. It reads no setting and holds no policy, so a change of policy never
+//! changes what an old journal means. A decision may be folded after the world has moved on: what it
+//! names may be gone by then, and if it would now do harm it is noted as overtaken.
 
 mod decisions;
 mod effects;
@@ -7,25 +10,31 @@ mod facts;
 
 use std::sync::Arc;
 
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{DisruptionClass, Event, LOGIC, Overtaking, Record};
+use plimsoll_model::{Failure, Group, GroupId};
 
-use super::{Link, Proposal, State};
+use crate::{GroupState, Link, Proposal, State, drains::Step};
 
 impl State {
     pub fn apply(&mut self, record: &Record) {
-        if record.at.since(self.now) > self.settings.settling_step().times(2) {
-            self.restart_settling(record.at);
-        }
-        (self.seq, self.now) = (record.seq, record.at);
-        let (seq, now) = (self.seq, self.now);
+        let is_first = self.seq == 0;
+        let Record { seq, at: now, .. } = *record;
+        self.seq = seq;
+        self.now = self.now.max(now);
         match &record.event {
-            Event::Started { version } => {
+            Event::Started { version, logic } => {
+                let is_exact = *logic == LOGIC && (is_first || self.is_exact());
+                self.logic = if is_exact { LOGIC } else { 0 };
                 self.version = version.clone();
                 self.restart();
             }
             Event::Configured { settings } => self.settings = settings.clone(),
-            Event::Tick {} => self.forget_the_old(),
+            Event::Tick {} => self.cluster.forget_finished_growth(),
+            Event::TimeLeapt {} => self.restamp_writes(|write| Some(write.answer?.0)),
+            Event::Unknown(_) => {
+                self.logic = 0;
+                self.has_gaps = true;
+            }
 
             Event::PodSeen { pod } => {
                 if self.cluster.put_pod(pod, now) {
@@ -39,22 +48,23 @@ impl State {
             Event::ObjectGone { id } => drop(self.cluster.objects.remove(id)),
             Event::RightsSeen { rights } => self.cluster.rights = *rights,
             Event::ClusterSynced {} => {
-                (self.cluster.link, self.cluster.was_read) = (Link::Synced, true)
+                self.cluster.link = Link::Synced;
+                self.cluster.was_read = true;
             }
             Event::ClusterLost { message } => self.cluster.link = Link::Lost(message.clone()),
-
             Event::GroupSeen { group } => {
-                self.cloud.put_group(group, seq, now);
-                group.created_as.as_ref().map(|name| self.work.creations.remove(name));
+                self.cloud.put_group(group, self.seq, now);
+                if let Some(name) = &group.created_as {
+                    self.work.creations.remove(name);
+                }
             }
             Event::GroupGone { group } => self.lose_group(group),
             Event::GroupUnreadable { group, message } => {
-                let unknown = || super::GroupState {
-                    group: Arc::new(Group { id: group.clone(), ..Default::default() }),
-                    ..Default::default()
+                let unknown = || {
+                    let group = Arc::new(Group { id: group.clone(), ..Default::default() });
+                    Arc::new(GroupState { group, ..Default::default() })
                 };
-                let entry =
-                    self.cloud.groups.entry(group.clone()).or_insert_with(|| Arc::new(unknown()));
+                let entry = self.cloud.groups.entry(group.clone()).or_insert_with(unknown);
                 Arc::make_mut(entry).unreadable = Some(message.clone());
             }
             Event::MachinesSeen { group, target, changed, gone, shortfall } => {
@@ -66,12 +76,8 @@ impl State {
             Event::CloudSynced {} => self.cloud.link = Link::Synced,
             Event::CloudLost { message } => self.cloud.link = Link::Lost(message.clone()),
 
-            Event::Planned { plan } => {
-                drop(self.work.proposals.insert(seq, Proposal::Plan(plan.clone())))
-            }
-            Event::GroupWanted { spec } => {
-                drop(self.work.proposals.insert(seq, Proposal::Group(spec.clone())))
-            }
+            Event::Planned { plan } => self.propose(Proposal::Plan(plan.clone())),
+            Event::GroupWanted { spec } => self.propose(Proposal::Group(spec.clone())),
             Event::PodsWaiting { pods, reason } => self.explain(pods, Some(reason)),
 
             Event::NodeUnneeded { node } => {
@@ -82,26 +88,32 @@ impl State {
             }
             Event::NodeKept { node, reason } => {
                 if let Some(node) = self.cluster.node_mut(node) {
-                    (node.unneeded_since, node.kept) = (None, Some(reason.clone()));
+                    node.unneeded_since = None;
+                    node.kept = Some(reason.clone());
                 }
             }
+            Event::NodesPassedOver { method, nodes, reason } => {
+                self.pass_over(method, nodes, reason.as_ref());
+            }
+            Event::MethodHeld { method, reason: Some(reason) } => {
+                self.work.methods_held.insert(method.clone(), reason.clone());
+            }
+            Event::MethodHeld { method, reason: None } => {
+                self.work.methods_held.remove(method);
+            }
+            Event::CooldownSet { subject, cooldown } => self.set_cooldown(subject, *cooldown),
             Event::DisruptionProposed { disruption } => {
-                self.work.proposals.insert(seq, Proposal::Disruption(disruption.clone()));
-                if matches!(
-                    disruption.kind,
-                    DisruptionReason::Compaction | DisruptionReason::Replacement
-                ) {
-                    (self.work.compacted, self.work.compacting) = (Some(now), true);
+                self.propose(Proposal::Disruption(disruption.clone()));
+                if disruption.terms.class == DisruptionClass::Consolidation {
+                    self.note_consolidation(true, None);
                 }
             }
             Event::DisruptionSuggested { disruption } => {
-                (self.work.compacted, self.work.compacting) = (Some(now), false);
+                self.note_consolidation(false, Some(now));
                 self.work.suggested.clone_from(&disruption.nodes);
             }
-            Event::CompactionPassed {} => {
-                (self.work.compacted, self.work.compacting) = (Some(now), false)
-            }
-            Event::NodeDrained { node } => self.advance_drain(node, super::Stage::Drained),
+            Event::CompactionPassed { until } => self.note_consolidation(false, *until),
+            Event::NodeDrained { node } => self.step_drain(node, Step::Drained),
             Event::DrainAbandoned { node, reason } => self.abandon_drain(node, reason),
 
             Event::ProposalGranted { proposal } => self.grant(*proposal),
@@ -110,53 +122,44 @@ impl State {
                 self.work.refused = Some(now);
             }
             Event::ReservationClosed { reservation, reason } => {
-                self.close_reservation(reservation, reason)
+                self.close_reservation(reservation, reason);
             }
             Event::TemplateLearned { group, template } => {
-                let read = record.basis.map_or(seq, |basis| basis.read);
-                if let Some(group) =
-                    self.cloud.group_mut(group).filter(|group| group.redefined <= read)
-                {
-                    group.learned = Some(template.clone());
-                }
+                self.learn(group, template, record.basis.map_or(seq, |basis| basis.read));
             }
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
-                self.time_out_machines(group, machines, *unnamed)
+                self.time_out_machines(group, machines, *unnamed);
             }
-            Event::RemovalLapsed { group, machines } => self.lapse(group, machines),
+            Event::RemovalLapsed { group, machines } => self.lapse_removal(group, machines),
+            Event::GroupCreationLapsed { name } => drop(self.work.creations.remove(name)),
+            Event::Overtaken { cause, .. } => drop(self.work.overtaken.remove(cause)),
             Event::Halted { .. } => self.halt(),
             Event::Resumed {} => self.halted = false,
 
             Event::Intent { action } => self.intend(action),
             Event::Outcome { intent, outcome, .. } => self.conclude(*intent, outcome),
-            Event::Settled { intent, group, confirmed } => self.settle(*intent, group, *confirmed),
-
+            Event::Settled { intent, group, confirmed } => {
+                self.settle_write(*intent, group, *confirmed);
+            }
             Event::BackedOff { cause, scope, backoff } => {
                 self.failures.remove(cause);
                 self.backoffs.insert(scope.clone(), backoff.clone());
             }
+            Event::BackoffForgotten { scope } => drop(self.backoffs.remove(scope)),
         }
     }
 
-    fn fail(&mut self, group: &GroupId, failure: Failure) {
+    fn propose(&mut self, proposal: Proposal) {
+        self.work.proposals.insert(self.seq, proposal);
+    }
+
+    /// Leaves a failure for the backoff tracker to answer.
+    pub(crate) fn fail(&mut self, group: &GroupId, failure: Failure) {
         self.failures.entry(self.seq).or_insert((group.clone(), failure));
     }
 
-    /// Keeps the state bounded.
-    fn forget_the_old(&mut self) {
-        const GROWTH_MEMORY: Span = Span::minutes(1);
-        let (now, reset) = (self.now, self.settings.node_group_backoff_reset_timeout);
-        retain(&mut self.cluster.growing, |&rose| now < rose + GROWTH_MEMORY);
-        retain(&mut self.backoffs, |backoff| now < backoff.until.max(backoff.failed_at + reset));
-        let settling = self.settings.max_node_provision_time;
-        retain(&mut self.work.creations, |creation| {
-            creation.asked.is_none_or(|asked| now < asked + settling)
-        });
-    }
-}
-
-fn retain<K: Ord + Clone, V: Clone>(map: &mut imbl::OrdMap<K, V>, keep: impl Fn(&V) -> bool) {
-    for (key, _) in map.clone().iter().filter(|(_, value)| !keep(value)) {
-        map.remove(key);
+    /// Notes that the present record has no effect, for the nodegroup manager to journal.
+    pub(crate) fn overtake(&mut self, reason: Overtaking) {
+        self.work.overtaken.insert(self.seq, reason);
     }
 }

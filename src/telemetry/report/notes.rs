@@ -88,7 +88,7 @@ impl Notes {
                 );
                 self.on_cluster(Normal, "ScaledUpGroup", &message);
                 let reservations = state.work.reservations.values().filter(|reservation| {
-                    reservation.order == Some(intent) && reservation.serves.is_none()
+                    reservation.order == Some(intent) && reservation.terms().is_none()
                 });
                 let pods = reservations
                     .flat_map(|reservation| &reservation.planned_pods)
@@ -104,18 +104,18 @@ impl Notes {
                     "ScaleDown",
                     "marked the node as toBeDeleted/unschedulable",
                 );
-                match state.work.drains.get(node).map(|drain| drain.kind) {
-                    Some(DisruptionReason::Empty) => {
+                match state.work.drains.get(node).map(|drain| &drain.reason) {
+                    Some(reason) if reason == "empty" => {
                         self.on_cluster(
                             Normal,
                             "ScaleDownEmpty",
                             &format!("Scale-down: removing empty node {node}"),
                         );
                     }
-                    Some(kind) => self.on_cluster(
+                    Some(reason) => self.on_cluster(
                         Normal,
                         "ScaleDown",
-                        &format!("Scale-down: removing node {node} ({kind})"),
+                        &format!("Scale-down: removing node {node} ({reason})"),
                     ),
                     None => {}
                 }

@@ -126,16 +126,7 @@ fn an_interrupted_node_whose_drain_fails_is_tried_again_without_another_purchase
     let mut case = Case::with([slow], spot("enabled: true"));
     case.fill("spot", 1, 1, &big("batch", 0).tolerate(SPOT));
     case.run_minutes(1);
-    let interrupted = case.world.cloud.machines("spot").next().unwrap().id.clone();
-    case.world.cloud.reclaim(&interrupted);
-    case.run_to_intent(Span::secs(15), |action| matches!(action, Action::Grow { .. }));
-    case.run_for(Span::secs(1));
-    case.conditions().throttling = 100;
-    case.run_for(Span::secs(20));
-    case.conditions().throttling = 0;
+    interrupt_and_fail_the_drain(&mut case, "spot");
     case.run_minutes(10);
-    assert_eq!(
-        (case.moves(DisruptionReason::Interruption), case.bought("spot"), case.pending()),
-        (2, 1, 0)
-    );
+    assert_eq!((case.moves("interruption"), case.bought("spot"), case.pending()), (2, 1, 0));
 }

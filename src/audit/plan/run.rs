@@ -1,0 +1,97 @@
+//! Runs the deciders until they rest, and reports the net change.
+
+use plimsoll_config::Settings;
+use plimsoll_decide::{ClusterStatus, group_price};
+use plimsoll_event::Event;
+use plimsoll_model::{NodeName, Observation, Span};
+use plimsoll_sim::{Conditions, Driver, Environment};
+use plimsoll_state::{Input, State};
+
+use super::{Addition, PlanInput, PlanResult, Relocation, Removal, world::PlanWorld};
+use crate::{Detail, Status, phrase};
+
+/// A plan is over once nothing has been done for this long. Some timers, such as those of a
+/// budget's window, never end.
+const STILLNESS: Span = Span::minutes(25 * 60);
+/// Moves that undo each other would otherwise go on for ever.
+const CALLS_MAX_PER_OBJECT: usize = 100;
+
+pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
+    let PlanInput { state: mut before, mut notes } = given;
+    before.accept(Input::Observed(cloud.clone()), before.now);
+    let mut world = PlanWorld::new(&before, cloud);
+    let mut driver = Driver::new(Settings::clone(&before.settings), 0);
+    driver.conditions = Conditions::IDEAL;
+    driver.store.state = before.clone();
+    for input in world.take_opening() {
+        driver.store.state.accept(input, before.now);
+    }
+    driver.start(before.now);
+
+    let objects =
+        before.cluster.pods.len() + before.cluster.nodes.len() + before.cloud.groups.len();
+    let mut calls = 0;
+    let mut end = before.now + STILLNESS;
+    while driver.step(&mut world, end) && calls <= objects * CALLS_MAX_PER_OBJECT {
+        if driver.calls_made() > calls {
+            calls = driver.calls_made();
+            end = world.now() + STILLNESS;
+        }
+    }
+    if driver.runaway.is_some() || world.now() < end {
+        notes.push("The deciders did not come to rest, so the plan is not whole.".into());
+    }
+    notes.append(&mut world.notes);
+    for record in &driver.store.records {
+        if let Event::DisruptionSuggested { .. } = &record.event {
+            notes.push(format!("Out of its dry run, {}.", record.event));
+        }
+    }
+    result(&before, driver.store.state, world, notes)
+}
+
+/// Only the net change counts: a pod that is moved twice is moved once.
+fn result(
+    before: &State,
+    mut after: State,
+    world: PlanWorld,
+    mut notes: Vec<String>,
+) -> PlanResult {
+    after.now = before.now;
+    let priced = |state: &State, name: &NodeName| {
+        let group = state.group_of(&state.cluster.nodes.get(name)?.node)?;
+        Some((group.group.id.clone(), group_price(state, group)))
+    };
+    let add = world.added.into_iter().filter_map(|node| {
+        let (group, price) = priced(&after, &node)?;
+        let pods = after.cluster.pods_on(&node).iter().filter(|pod| !pod.is_node_local());
+        Some(Addition { group, price, pods: pods.map(|pod| pod.key.clone()).collect(), node })
+    });
+    let remove = world.removed.into_iter().filter_map(|(node, kind)| {
+        priced(before, &node).map(|(group, price)| Removal { node, group, price, kind })
+    });
+    let moved = before.cluster.pods.values().filter_map(|pod| {
+        let from = pod.node()?;
+        let to = after.cluster.pods.get(&pod.key)?.node()?;
+        (from != to).then(|| Relocation {
+            pod: pod.key.clone(),
+            from: from.clone(),
+            to: to.clone(),
+        })
+    });
+    let unpriced = after.cloud.groups.values().filter(|group| group.group.price.is_none()).count();
+    if unpriced > 0 {
+        notes.push(format!("The prices setting prices {}.", phrase::count(unpriced, "group")));
+    }
+    notes.dedup();
+    let status = Status::of(&after, Detail::Nodes);
+    PlanResult {
+        cost_before: ClusterStatus::of(before).hourly_cost(),
+        cost_after: status.cost,
+        add: add.collect(),
+        r#move: moved.collect(),
+        remove: remove.collect(),
+        after: status,
+        notes,
+    }
+}

@@ -1,0 +1,358 @@
+//! Takes each drain a step further: taint, read afresh, evict, read afresh again.
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+
+use plimsoll_event::{AbandonReason, Action, Event, Marking, Pinning, PodRef};
+use plimsoll_model::{DRAIN_TAINT, Node, NodeName, Pod, Span};
+use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State, Unbound};
+
+use super::{
+    budget::DrainCap,
+    candidate::disabled_by,
+    cooldown,
+    drainability::{Role, blocker, grace, overdue_at, role},
+    eviction::Evictions,
+};
+use crate::{
+    ClusterStatus, NodeView, Output,
+    simulation::planned_pod::{PlannedPodStatus, new_nodes_are_ready},
+};
+
+/// A machine is removed only on a read of its node that is younger than this.
+pub const INSPECTION_LIFE: Span = Span::secs(10);
+const INSPECTION_GAP: Span = Span::millis(200);
+
+/// `Break(None)` waits, and `Break(Some(_))` gives the drain up.
+type Step = ControlFlow<Option<AbandonReason>>;
+const GO_ON: Step = ControlFlow::Continue(());
+const WAIT: Step = ControlFlow::Break(None);
+
+fn give_up(reason: AbandonReason) -> Step {
+    ControlFlow::Break(Some(reason))
+}
+
+fn wait_unless(done: bool) -> Step {
+    if done { GO_ON } else { WAIT }
+}
+
+pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
+    if state.work.drains.is_empty() {
+        return;
+    }
+    let drains = state.work.drains.iter().filter(|(_, drain)| drain.stage < Stage::Removing);
+    let evicting = drains.clone().filter(|(_, drain)| {
+        needs_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained
+    });
+    let mut drainer = Drainer {
+        state,
+        status,
+        evictions: Evictions::new(state),
+        cap: DrainCap::now(state, out).nodes,
+        evicting: evicting.count(),
+    };
+    for (name, drain) in drains {
+        let Some(view) = status.node(name) else { continue };
+        if let ControlFlow::Break(Some(reason)) = drainer.advance(view, drain, out) {
+            abandon(state, name, drain, reason, out);
+        }
+    }
+}
+
+pub fn abandon(
+    state: &State,
+    node: &NodeName,
+    drain: &Drain,
+    reason: AbandonReason,
+    out: &mut Output,
+) {
+    out.emit(Event::DrainAbandoned { node: node.clone(), reason: reason.clone() });
+    cooldown::after_abandoning(state, node, drain, &reason, out);
+}
+
+/// Whether it must wait until few enough nodes are having their pods evicted.
+fn needs_a_turn(drain: &Drain) -> bool {
+    !drain.planned.is_empty() && drain.terms().counts_against_budget
+}
+
+fn has_begun(drain: &Drain) -> bool {
+    drain.stage > Stage::Tainted || drain.inspection.is_some()
+}
+
+/// Whether both the last read and the watch show nothing on the node that must not be lost.
+pub fn is_vacant(state: &State, name: &NodeName, drain: &Drain) -> bool {
+    let Some(Found { node: Some(node), pods }) =
+        drain.inspection.as_ref().and_then(|read| read.found.as_ref())
+    else {
+        return false;
+    };
+    let is_lost_safely = |pod: &Arc<Pod>| {
+        role(state, pod) == Role::Stays && blocker(state, pod, drain.terms()).is_none()
+    };
+    let watched = state.cluster.nodes.get(name).map(|entry| &entry.node);
+    node.has_taint(DRAIN_TAINT)
+        && [node].into_iter().chain(watched).all(|node| node.marks.protected_by.is_none())
+        && pods.iter().chain(state.cluster.pods_on(name)).all(is_lost_safely)
+}
+
+struct Drainer<'a> {
+    state: &'a State,
+    status: &'a ClusterStatus<'a>,
+    evictions: Evictions<'a>,
+    /// How many nodes may have their pods evicted at once.
+    cap: usize,
+    /// How many do.
+    evicting: usize,
+}
+
+impl<'a> Drainer<'a> {
+    fn advance(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Output) -> Step {
+        let state = self.state;
+        let name = &view.node.name;
+        self.check_may_go_on(drain)?;
+        check_as_planned(state, drain, view.node, state.cluster.pods_on(name))?;
+        if drain.stage == Stage::Waiting {
+            if !drain.terms().replacement_first || new_nodes_are_ready(self.status, drain.proposal)
+            {
+                let cordon = state.settings.cordon_node_before_terminating;
+                out.mark(state, view.state, Marking::Taint { cordon });
+            }
+            return WAIT;
+        }
+        self.check_successors(drain, out)?;
+        if !has_begun(drain) {
+            self.check_new_nodes(drain)?;
+            self.await_turn(drain, out)?;
+        }
+
+        let Some(inspection) = &drain.inspection else { return inspect(name, out) };
+        let Some(Found { node: Some(node), pods }) = &inspection.found else { return WAIT };
+        if !node.has_taint(DRAIN_TAINT) {
+            return give_up(AbandonReason::TaintLost {});
+        }
+        check_as_planned(state, drain, node, pods)?;
+        self.evict_workload(name, drain, pods, out)?;
+        wait_unless(self.successors(drain).iter().all(|(source, _)| *source != Some(name)))?;
+        self.evict_daemons(name, drain, out)?;
+        if view.node.marks.delay_deletion && drain.stage < Stage::Drained {
+            let timeout = state.settings.node_deletion_delay_timeout;
+            wait_unless(out.due_or_requeue(drain.progressed + timeout))?;
+        }
+
+        let predates_evictions = drain.evictions.values().any(|last| inspection.asked < last.at);
+        let is_stale = predates_evictions || inspection.asked + INSPECTION_LIFE <= state.now;
+        if is_stale || !is_vacant(state, name, drain) {
+            wait_unless(out.due_or_requeue(inspection.asked + INSPECTION_GAP))?;
+            return inspect(name, out);
+        }
+        out.requeue_at(inspection.asked + INSPECTION_LIFE);
+        if drain.stage < Stage::Drained {
+            out.emit(Event::NodeDrained { node: name.clone() });
+        }
+        WAIT
+    }
+
+    fn check_may_go_on(&self, drain: &Drain) -> Step {
+        let state = self.state;
+        if let Some(failure) = &drain.failure {
+            return give_up(failure.clone());
+        }
+        let is_stopped = state.halted
+            || disabled_by(state).is_some()
+            || (needs_a_turn(drain) && !has_begun(drain) && self.cap == 0);
+        if !state.settings.policy.enabled || (is_stopped && !drain.terms().urgent) {
+            return give_up(AbandonReason::Stopped {});
+        }
+        GO_ON
+    }
+
+    /// The drains of the same disruption, this one included.
+    fn siblings(&self, drain: &Drain) -> impl Iterator<Item = &'a Arc<Drain>> + use<'a> {
+        let proposal = drain.proposal;
+        self.state.work.drains.values().filter(move |other| other.proposal == proposal)
+    }
+
+    /// The successors of the disruption's pods that have no node yet, each with the node that its
+    /// predecessor was on.
+    fn successors(&self, drain: &Drain) -> Vec<(Option<&'a NodeName>, &'a Unbound)> {
+        let mut successors = vec![];
+        if !drain.terms().replacement_first {
+            return successors;
+        }
+        for (&id, reservation) in self.state.work.reservations_of(drain.proposal) {
+            for (index, planned) in reservation.planned_pods.iter().enumerate() {
+                if let Some(PlannedPodStatus::Waiting(waiting)) =
+                    PlannedPodStatus::of(self.state, id, reservation, index)
+                {
+                    successors.push((planned.pod.node(), waiting));
+                }
+            }
+        }
+        successors
+    }
+
+    /// A successor that finds no node gets the drained ones back, which is quicker than a new one.
+    fn check_successors(&self, drain: &Drain, out: &mut Output) -> Step {
+        let timeout = self.state.settings.policy.node_downscaler.successor_timeout;
+        for (_, waiting) in self.successors(drain) {
+            if out.due_or_requeue(waiting.since + timeout) {
+                return give_up(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() });
+            }
+        }
+        GO_ON
+    }
+
+    /// Other pods may have taken a machine that the disruption bought, while it was not held.
+    fn check_new_nodes(&self, drain: &Drain) -> Step {
+        let state = self.state;
+        // Once pods move they may take each other's places, and the sums no longer hold.
+        if !needs_a_turn(drain) || self.siblings(drain).any(|other| has_begun(other)) {
+            return GO_ON;
+        }
+        for (&id, reservation) in state.work.reservations_of(drain.proposal) {
+            let (Some(_), Some(node)) = (&reservation.group, &reservation.node) else { continue };
+            let Some(entry) = state.cluster.nodes.get(node) else { continue };
+            let mut free = entry.node.allocatable.clone();
+            free -= &entry.requested;
+            for planned in PlannedPodStatus::all(state, id, reservation) {
+                let pod = planned.pod();
+                if !free.holds(&pod.spec.requests) {
+                    return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
+                }
+                free -= &pod.spec.requests;
+            }
+        }
+        GO_ON
+    }
+
+    fn await_turn(&mut self, drain: &Drain, out: &mut Output) -> Step {
+        let state = self.state;
+        let terms = drain.terms();
+        let delay = state.settings.node_delete_delay_after_taint;
+        wait_unless(out.due_or_requeue(drain.progressed + delay))?;
+        // Until every node of the disruption is tainted or held, a successor could land on one.
+        wait_unless(
+            terms.urgent || self.siblings(drain).all(|other| other.stage > Stage::Waiting),
+        )?;
+        if terms.pinning == Pinning::All && self.status.can_pin() {
+            let is_being_held = |node: &NodeName| {
+                state.cluster.nodes.get(node).is_some_and(|entry| {
+                    matches!(entry.marked, Some((Marking::Hold, _))) && !entry.node.marks.held
+                })
+            };
+            let mut reservations = state.work.reservations_of(drain.proposal);
+            wait_unless(
+                !reservations
+                    .any(|(_, r)| !r.unpinned && r.node.as_ref().is_some_and(is_being_held)),
+            )?;
+        }
+        if needs_a_turn(drain) {
+            wait_unless(self.evicting < self.cap)?;
+            self.evicting += 1;
+        }
+        GO_ON
+    }
+
+    /// `read` are the pods that the last inspection found.
+    fn evict_workload(
+        &mut self,
+        name: &NodeName,
+        drain: &'a Drain,
+        read: &'a [Arc<Pod>],
+        out: &mut Output,
+    ) -> Step {
+        let state = self.state;
+        let settings = &state.settings;
+        let not_yet_evicted =
+            read.iter().filter(|pod| pod.deleting.is_none() && !drain.has_evicted(&pod.uid));
+        // Where both have a pod, the watch's version is the later.
+        let pods = not_yet_evicted.chain(state.cluster.pods_on(name));
+        let pods: BTreeMap<_, _> = pods.map(|pod| ((&pod.key, &pod.uid), pod)).collect();
+        let mut is_clear = true;
+        for pod in pods.into_values() {
+            let may_go = blocker(state, pod, drain.terms()).is_none();
+            let mut reason = AbandonReason::PodLingered { pod: pod.key.clone() };
+            let timeout = match role(state, pod) {
+                Role::Stays if may_go => continue,
+                Role::Terminating(overdue) => {
+                    out.requeue_at(overdue);
+                    Span::secs(u64::from(settings.max_graceful_termination_sec) * 2 + 60)
+                }
+                // Its Deployment is being rolled, and the new pod is not ready yet.
+                _ if drain.has_evicted(&pod.uid) => {
+                    settings.policy.node_downscaler.rollout_timeout.max(INSPECTION_LIFE)
+                }
+                _ => {
+                    if may_go {
+                        self.evictions.ask(name, drain, pod, out);
+                    }
+                    let last = drain.evictions.get(&pod.uid).map(|last| last.status.clone());
+                    if let Some(EvictionStatus::Refused(message)) = last {
+                        reason = AbandonReason::EvictionRefused { pod: pod.key.clone(), message };
+                    }
+                    settings.max_pod_eviction_time.max(INSPECTION_LIFE)
+                }
+            };
+            if out.due_or_requeue(drain.progressed + timeout) {
+                return give_up(reason);
+            }
+            is_clear = false;
+        }
+        wait_unless(is_clear)
+    }
+
+    /// DaemonSets' pods go last, since the others may need them. One try each is enough.
+    fn evict_daemons(&mut self, name: &NodeName, drain: &Drain, out: &mut Output) -> Step {
+        let state = self.state;
+        if drain.stage >= Stage::Drained {
+            return GO_ON;
+        }
+        let by_default = if drain.planned.is_empty() {
+            state.settings.daemonset_eviction_for_empty_nodes
+        } else {
+            state.settings.daemonset_eviction_for_occupied_nodes
+        };
+        let is_to_go = |pod: &&Arc<Pod>| {
+            drain.daemons.contains(&pod.uid) && pod.spec.marks.evict_daemon.unwrap_or(by_default)
+        };
+        let mut is_clear = true;
+        for pod in state.cluster.pods_on(name).iter().filter(is_to_go) {
+            is_clear &= match (drain.evictions.get(&pod.uid), overdue_at(state, pod)) {
+                (_, Some(overdue)) => out.due_or_requeue(overdue),
+                (Some(last), None) if matches!(last.status, EvictionStatus::Refused(_)) => true,
+                (Some(last), None) => out.due_or_requeue(last.at + INSPECTION_LIFE),
+                (None, None) => {
+                    let grace_seconds = grace(state, pod).0.as_secs() as u32;
+                    let pod = PodRef::from(&**pod);
+                    out.emit(Action::Evict { node: name.clone(), pod, grace_seconds });
+                    false
+                }
+            };
+        }
+        wait_unless(is_clear)
+    }
+}
+
+fn inspect(node: &NodeName, out: &mut Output) -> Step {
+    out.emit(Action::Inspect { node: node.clone() });
+    WAIT
+}
+
+/// Gives up if the node or one of its pods is not what the disruption was planned for.
+fn check_as_planned(state: &State, drain: &Drain, node: &Node, pods: &[Arc<Pod>]) -> Step {
+    if let Some(mark) = node.marks.protected_by.clone() {
+        return give_up(AbandonReason::Protected { mark });
+    }
+    if drain.terms().best_effort {
+        return GO_ON;
+    }
+    for pod in pods.iter().filter(|pod| !drain.has_evicted(&pod.uid)) {
+        if let Some(blocker) = blocker(state, pod, drain.terms()) {
+            return give_up(AbandonReason::Blocked { pod: pod.key.clone(), blocker });
+        }
+        if role(state, pod) == Role::Mover && !drain.planned.contains(&pod.uid) {
+            return give_up(AbandonReason::PodArrived { pod: pod.key.clone() });
+        }
+    }
+    GO_ON
+}

@@ -1,0 +1,324 @@
+//! Empties nodes whatever their utilisation: onto the others, or onto a cheaper set of machines.
+
+use std::sync::Arc;
+
+use plimsoll_config::Evictor;
+use plimsoll_event::{
+    Blocker, CooldownCause, CooldownSubject, Disruption, DisruptionClass, DisruptionReason, Event,
+    KeepReason, Terms,
+};
+use plimsoll_model::{Kind, Owner, Pod, Price, Span, Timestamp};
+use plimsoll_state::State;
+
+use crate::{
+    ClusterStatus, Condition, GroupView, NodeView, Output,
+    disruption::{
+        budget::{DrainCap, pinned_drains},
+        candidate::{Candidate, disabled, is_empty},
+        cooldown,
+        delay::scale_down_delay,
+        drainability::{as_owner, is_replicated, owner_of, surged_by},
+        method::{Method, Motive, Turn},
+        relocation::{Relocator, disruption},
+        replacement::Replacement,
+        round::Round,
+    },
+};
+
+const COMPACTION: &str = "compaction";
+const REPLACEMENT: &str = "replacement";
+const TERMS: Terms = Terms { class: DisruptionClass::Consolidation, ..Terms::PINNED };
+
+/// All nodes of a compaction are tainted at its start and then drained a few at a time. This bounds
+/// how many such batches there are, and so how long a node stands tainted.
+const BATCHES_MAX: usize = 5;
+const REPLACED_MAX: usize = 50;
+/// Besides sets of nodes, this many are tried for a replacement on their own.
+const SINGLES: usize = 5;
+
+pub struct Consolidation;
+
+impl Method for Consolidation {
+    fn motives(&self) -> &'static [Motive] {
+        &[
+            Motive { reason: COMPACTION, because: "its pods could be packed onto other nodes" },
+            Motive { reason: REPLACEMENT, because: "cheaper machines could hold its pods" },
+        ]
+    }
+
+    fn terms(&self) -> Terms {
+        TERMS
+    }
+
+    fn turn(&self, round: &mut Round<'_>, out: &mut Output) -> Turn {
+        let status = round.status;
+        let state = status.state;
+        if !policy(state).enabled {
+            return Turn::Off;
+        }
+        let cap = DrainCap::now(state, out);
+        let held = if free_drains(state, cap) == 0 {
+            Err(cap.reached())
+        } else {
+            check_steady(state, out)
+        };
+        // A plain drain would take the room that the next pass could use better.
+        if pinned_drains(state) > 0 || (held.is_err() && !policy(state).dry_run) {
+            round.moves_held = Some(KeepReason::Consolidating {});
+        }
+        match held.and_then(|()| check_delay(status, None, out)) {
+            Err(reason) => Turn::Held(reason),
+            Ok(()) if pass_is_due(status, out) => Turn::Now,
+            Ok(()) => Turn::Later,
+        }
+    }
+
+    fn applies_to(&self, view: &NodeView<'_>, status: &ClusterStatus<'_>, _: &mut Output) -> bool {
+        view.condition == Condition::Ready && view.group.is_some() && !is_empty(status.state, view)
+    }
+
+    fn check_node(&self, candidate: &Candidate<'_>, out: &mut Output) -> Result<(), KeepReason> {
+        let policy = policy(candidate.state);
+        let group = &candidate.group.state.group;
+        if group.options.all_or_nothing {
+            return Err(KeepReason::SoldWhole {});
+        }
+        if policy.scoped_mode && group.created_as.is_none() {
+            return disabled("policy.node_downscaler.evictor.scoped_mode");
+        }
+        let grace = Span::minutes(policy.node_grace_period_minutes.into());
+        let until = candidate.view.state.born() + grace;
+        if !out.due_or_requeue(until) {
+            return Err(KeepReason::TooYoung { until });
+        }
+        check_delay(candidate.status, Some(candidate.group), out)
+    }
+
+    /// A pod is moved only to save money, so another replica should be serving meanwhile.
+    fn check_pod(&self, state: &State, pod: &Pod, owner: Option<&Owner>) -> Result<(), Blocker> {
+        let has_replicas = is_replicated(pod) && owner.is_some_and(|owner| owner.desired > 1);
+        if has_replicas || pod.spec.marks.disposable || surged_by(state, pod, TERMS).is_some() {
+            Ok(())
+        } else if pod.owner.is_none() {
+            Err(Blocker::NotReplicated {})
+        } else if !policy(state).aggressive_mode {
+            Err(Blocker::NeedsAggressiveMode {})
+        } else if !pod.claims.is_empty() {
+            Err(Blocker::HasVolumeClaim {})
+        } else {
+            Ok(())
+        }
+    }
+
+    fn plan<'a>(
+        &self,
+        mut candidates: Vec<Candidate<'a>>,
+        round: &mut Round<'a>,
+        out: &mut Output,
+    ) -> Vec<Disruption> {
+        let state = round.status.state;
+        candidates.retain(|candidate| {
+            let settled = check_settled(candidate, out);
+            settled.map_err(|reason| round.pass_over(&self.name(), candidate.host, reason)).is_ok()
+        });
+        if candidates.is_empty() {
+            return vec![];
+        }
+        let mut ranked: Vec<_> = candidates.iter().map(|c| (cost_efficiency(c), c)).collect();
+        ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let worst_first: Vec<_> = ranked.into_iter().map(|(_, candidate)| candidate).collect();
+
+        let cap = DrainCap::now(state, out);
+        let mut best = compact(&worst_first, cap, round);
+        if policy(state).replace_nodes
+            && let Some(swap) = replace(&worst_first, free_drains(state, cap), round, out)
+            && best.as_ref().is_none_or(|best| swap.saving > best.saving)
+        {
+            best = Some(swap);
+        }
+        let chosen =
+            |candidate: &&&Candidate<'_>| best.iter().any(|d| d.nodes.contains(candidate.name()));
+        for candidate in worst_first.iter().filter(chosen) {
+            for motive in self.motives() {
+                let key = "policy.node_downscaler.evictor.dry_run".into();
+                let reason = policy(state).dry_run.then_some(KeepReason::Disabled { key });
+                round.set_passed_over(
+                    &DisruptionReason::new(motive.reason),
+                    candidate.host,
+                    reason,
+                );
+            }
+        }
+
+        out.requeue_after_backoffs(state);
+        match best {
+            Some(best) if !policy(state).dry_run => return vec![best],
+            Some(best) if best.nodes != state.work.suggested => {
+                out.emit(Event::DisruptionSuggested { disruption: Arc::new(best) });
+            }
+            _ => out.emit(Event::CompactionPassed { until: out.next_look() }),
+        }
+        vec![]
+    }
+}
+
+fn policy(state: &State) -> &Evictor {
+    &state.settings.policy.node_downscaler.evictor
+}
+
+/// How many more nodes may be taken. With no budget, one disruption runs at a time.
+fn free_drains(state: &State, cap: DrainCap) -> usize {
+    match pinned_drains(state) {
+        moving if cap.is_budget => cap.nodes.saturating_sub(moving),
+        0 => usize::MAX,
+        _ => 0,
+    }
+}
+
+/// A pass follows each cycle, and at once after a disruption that worked.
+fn pass_is_due(status: &ClusterStatus<'_>, out: &mut Output) -> bool {
+    let state = status.state;
+    let Some(last) = state.work.last_consolidation else { return true };
+    let has_worked = |group: &GroupView<'_>| group.state.last_removed > Some(last.at);
+    let next = last.at + policy(state).cycle_interval;
+    if next <= state.now || (last.proposed && status.groups.iter().any(has_worked)) {
+        return true;
+    }
+    // If nothing at all has happened, the next pass would find the same, and needs no timer.
+    let is_idle = !last.proposed && state.seq == last.seq;
+    out.requeue_at(if is_idle { next.max(last.until.unwrap_or(Timestamp::NEVER)) } else { next });
+    false
+}
+
+fn check_delay(
+    status: &ClusterStatus<'_>,
+    group: Option<&GroupView<'_>>,
+    out: &mut Output,
+) -> Result<(), KeepReason> {
+    let Some((until, key)) = scale_down_delay(status, group) else { return Ok(()) };
+    out.requeue_at(until);
+    Err(KeepReason::ScaleDownDelay { key: key.into() })
+}
+
+/// While a quarter of the workloads are being rescaled, a plan would rest on half the change.
+fn check_steady(state: &State, out: &mut Output) -> Result<(), KeepReason> {
+    cooldown::check(state, &CooldownSubject::Cluster, TERMS.class, out)?;
+    let cycle = policy(state).cycle_interval;
+    let objects = state.cluster.objects.iter().filter(|(id, _)| id.kind != Kind::Job);
+    let owners = objects.filter_map(|(_, entry)| as_owner(entry));
+    let changes: Vec<_> =
+        owners.filter(|(o, _)| o.desired > 0).map(|(_, changed)| changed).collect();
+    let recent = changes.iter().filter(|&&changed| state.now < changed + cycle.times(5)).count();
+    let until = changes.iter().copied().fold(state.cluster.relieved, Timestamp::max) + cycle;
+    if recent * 4 <= changes.len() || until <= state.now {
+        return Ok(());
+    }
+    let cause = CooldownCause::WorkloadsRescaling;
+    Err(cooldown::hold_consolidation(state, CooldownSubject::Cluster, cause, until, out))
+}
+
+/// A pod stays until it and its owner have been unchanged for a cycle.
+fn check_settled(candidate: &Candidate<'_>, out: &mut Output) -> Result<(), KeepReason> {
+    let state = candidate.state;
+    let changed =
+        |pod: &Pod| owner_of(state, pod).map_or(pod.created, |(_, at)| at.max(pod.created));
+    let Some(last) = candidate.movers.iter().map(|pod| changed(pod)).max() else { return Ok(()) };
+    let until = last + policy(state).cycle_interval;
+    if until <= state.now {
+        return Ok(());
+    }
+    let node = CooldownSubject::Node(candidate.name().clone());
+    Err(cooldown::hold_consolidation(state, node, CooldownCause::WorkloadChanged, until, out))
+}
+
+/// What a node's pods are worth at list rates, for each unit of its price.
+fn cost_efficiency(candidate: &Candidate<'_>) -> f64 {
+    let prices = &candidate.state.settings.prices;
+    let worth: f64 = candidate.movers.iter().map(|pod| prices.at_rates(&pod.spec.requests)).sum();
+    worth / candidate.group.price.0.max(1) as f64
+}
+
+/// Empties as many nodes onto the others as it may.
+fn compact<'a>(
+    worst_first: &[&Candidate<'a>],
+    cap: DrainCap,
+    round: &mut Round<'a>,
+) -> Option<Disruption> {
+    let status = round.status;
+    let reason = DisruptionReason::new(COMPACTION);
+    let most = free_drains(status.state, cap).min(cap.nodes * BATCHES_MAX);
+    let mut floors = round.floors().clone();
+    let mut relocator = Relocator::new(round.space());
+    let mut sources = vec![];
+    let mut placed = vec![];
+    for &candidate in worst_first {
+        let relocated = if sources.len() >= most {
+            Err(KeepReason::BetterChoice {})
+        } else if let Some(limit) = floors.passed_by_node(status, candidate.view) {
+            Err(KeepReason::AtMinimum(limit))
+        } else {
+            relocator.relocate(candidate, TERMS)
+        };
+        let why_not = match relocated {
+            Ok(more) => {
+                drop(floors.take_node(status, candidate.view));
+                sources.push(candidate);
+                placed.extend(more);
+                // It stands only if a replacement saves more.
+                KeepReason::BetterChoice {}
+            }
+            Err(why) => why,
+        };
+        round.pass_over(&reason, candidate.host, why_not);
+    }
+    let simulation = &round.space().simulation;
+    (!sources.is_empty()).then(|| disruption(reason, TERMS, simulation, &sources, &placed))
+}
+
+/// Tries replacing sets of the most wasteful nodes, and returns the best.
+fn replace<'a>(
+    worst_first: &[&Candidate<'a>],
+    most: usize,
+    round: &mut Round<'a>,
+    out: &mut Output,
+) -> Option<Disruption> {
+    let replacement = Replacement {
+        reason: DisruptionReason::new(REPLACEMENT),
+        terms: Terms { cools_destinations: true, ..TERMS },
+        onto_spot: false,
+        saving_min: Some(policy(round.status.state).min_saving_percentage),
+    };
+    let mut floors = round.floors().clone();
+    let mut worst = vec![];
+    for &candidate in worst_first {
+        let mut why_not = KeepReason::BetterChoice {};
+        if worst.len() < REPLACED_MAX {
+            match floors.take_node(round.status, candidate.view) {
+                Ok(()) => worst.push(candidate),
+                Err(limit) => why_not = KeepReason::AtMinimum(limit),
+            }
+        }
+        round.pass_over(&replacement.reason, candidate.host, why_not);
+    }
+
+    let all = worst.len().min(most);
+    let eighths = [1, 2, 4, 6, 7, 8].map(|eighths| all * eighths / 8);
+    let sizes = (2..=all).filter(|size| *size <= 3 || eighths.contains(size));
+    let sets = sizes.map(|size| &worst[..size]).chain(worst.chunks(1).take(SINGLES));
+    let mut options = vec![];
+    for sources in sets {
+        match replacement.plan(round.space().simulation.clone(), sources, round, out) {
+            Ok(planned) => {
+                // Of two savings that are nearly equal, the one that disturbs less wins.
+                let price: Price = sources.iter().map(|source| source.group.price).sum();
+                options.push((planned.saving.saturating_sub(Price(price.0 / 200)), planned));
+            }
+            Err(why) => {
+                for source in sources {
+                    round.pass_over(&replacement.reason, source.host, why.clone());
+                }
+            }
+        }
+    }
+    options.into_iter().max_by_key(|(merit, _)| *merit).map(|(_, planned)| planned)
+}

@@ -1,0 +1,58 @@
+//! Removes at once the nodes that we bought and have given up waiting for.
+
+use plimsoll_event::{Disruption, DisruptionClass, KeepReason, Terms};
+
+use crate::{
+    ClusterStatus, NodeView, Output,
+    disruption::{
+        candidate::{Candidate, disabled, disabled_by, is_empty},
+        method::{Method, Motive},
+        round::Round,
+    },
+};
+
+pub struct NeverReady;
+
+impl Method for NeverReady {
+    fn motives(&self) -> &'static [Motive] {
+        &[Motive { reason: "never_ready", because: "it never became ready" }]
+    }
+
+    fn terms(&self) -> Terms {
+        Terms { class: DisruptionClass::Cleanup, urgent: true, ..Terms::GRACEFUL }
+    }
+
+    fn applies_to(&self, view: &NodeView<'_>, status: &ClusterStatus<'_>, _: &mut Output) -> bool {
+        view.startup_timed_out && !view.interrupted && is_empty(status.state, view)
+    }
+
+    fn check_node(&self, candidate: &Candidate<'_>, _: &mut Output) -> Result<(), KeepReason> {
+        disabled_by(candidate.state).map_or(Ok(()), disabled)
+    }
+
+    fn plan<'a>(
+        &self,
+        candidates: Vec<Candidate<'a>>,
+        round: &mut Round<'a>,
+        _: &mut Output,
+    ) -> Vec<Disruption> {
+        let mut floors = round.floors().clone();
+        let mut chosen = vec![];
+        for candidate in &candidates {
+            match floors.take_node(round.status, candidate.view) {
+                Ok(()) => chosen.push(candidate),
+                Err(limit) => {
+                    round.pass_over(&self.name(), candidate.host, KeepReason::AtMinimum(limit))
+                }
+            }
+        }
+        vec![Disruption {
+            reason: self.name(),
+            terms: self.terms(),
+            nodes: chosen.iter().map(|node| node.name().clone()).collect(),
+            new_nodes: vec![],
+            transfers: vec![],
+            saving: chosen.iter().map(|node| node.group.price).sum(),
+        }]
+    }
+}

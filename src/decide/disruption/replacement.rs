@@ -1,0 +1,181 @@
+//! Plans a disruption for which machines may be bought.
+
+use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
+use plimsoll_model::Price;
+
+use super::{
+    budget::{DrainCap, pinned_drains},
+    candidate::Candidate,
+    cooldown,
+    method::Method,
+    relocation::{disruption, unsteered},
+    round::Round,
+};
+use crate::{
+    Output,
+    demand::Source,
+    scale_up::plan::{ScaleUpPlan, Suitability},
+    simulation::{SchedulingSimulation, by_host, real_pods, tainted},
+    spot,
+};
+
+pub struct Replacement {
+    pub reason: DisruptionReason,
+    pub terms: Terms,
+    /// Pods that want spot must get it.
+    pub onto_spot: bool,
+    /// Set when saving is the point: the share of the sources' price, in percent, to save more
+    /// than. Without it any price will do.
+    pub saving_min: Option<u32>,
+}
+
+impl Replacement {
+    pub fn for_method(method: &dyn Method) -> Self {
+        Self { reason: method.name(), terms: method.terms(), onto_spot: false, saving_min: None }
+    }
+
+    /// Replaces the first of the candidates that can be, as far as the disruption budget allows.
+    /// None of them takes another's pods.
+    pub fn first_of<'a>(
+        &self,
+        candidates: &[Candidate<'a>],
+        round: &mut Round<'a>,
+        out: &mut Output,
+    ) -> Vec<Disruption> {
+        let state = round.status.state;
+        let cap = DrainCap::now(state, out);
+        let mut rest = (pinned_drains(state) >= cap.nodes).then(|| cap.reached());
+        out.requeue_after_backoffs(state);
+        let mut simulation = round.space().simulation.clone();
+        simulation.open.retain(|&host| {
+            !spot::is_node_at_risk(round.status, &round.status.nodes[host.0])
+                && !candidates.iter().any(|candidate| candidate.host == host)
+        });
+        let mut chosen = vec![];
+        for candidate in candidates {
+            let planned = match &rest {
+                Some(reason) => Err(reason.clone()),
+                None => self.plan(simulation.clone(), &[candidate], round, out),
+            };
+            match planned {
+                Ok(disruption) => {
+                    chosen.push(disruption);
+                    rest = Some(KeepReason::BetterChoice {});
+                }
+                Err(reason) => round.pass_over(&self.reason, candidate.host, reason),
+            }
+        }
+        chosen
+    }
+
+    /// Moves the sources' pods to open hosts, and buys the cheapest machines for the rest.
+    pub fn plan<'a>(
+        &self,
+        simulation: SchedulingSimulation<'a>,
+        sources: &[&Candidate<'a>],
+        round: &Round<'a>,
+        out: &mut Output,
+    ) -> Result<Disruption, KeepReason> {
+        let state = round.status.state;
+        let mut plan = self.unmet(simulation, sources, round, out);
+        let on_existing = std::mem::take(&mut plan.placed);
+        let suits = Suitability::new(&mut plan);
+        // The lower bound is cheap, and rules most sets out without a search.
+        if self.saving_min.is_some() {
+            self.check_saving(plan.least_price(&suits), sources)?;
+        }
+        let plan = plan.solve(&suits);
+        if !self.terms.best_effort
+            && let Some((left, pod)) =
+                plan.pod_groups.iter().find_map(|g| Some((g, g.pods.first()?)))
+        {
+            return Err(match left.source {
+                Source::Pods => KeepReason::NoReplacement { pod: pod.key.clone() },
+                other => other.keep_reason(),
+            });
+        }
+        self.check_saving(plan.price(), sources)?;
+        if self.saving_min.is_some() && is_like_for_like(&plan, sources) {
+            return Err(KeepReason::LikeForLike {});
+        }
+
+        let placed = [on_existing, plan.placed.clone()].concat();
+        let mut planned =
+            disruption(self.reason.clone(), self.terms, &plan.simulation, sources, &placed);
+        for (host, placed) in by_host(&placed) {
+            if let Some(option) = plan.option_of(host) {
+                planned.new_nodes.push(option.new_node(
+                    state,
+                    Purpose::Replacement,
+                    &real_pods(placed),
+                ));
+            }
+        }
+        planned.saving = planned.saving.saturating_sub(plan.price());
+        Ok(planned)
+    }
+
+    /// A plan in which what fits on open hosts is placed, and the rest is still to be bought for.
+    fn unmet<'a>(
+        &self,
+        mut simulation: SchedulingSimulation<'a>,
+        sources: &[&Candidate<'a>],
+        round: &Round<'a>,
+        out: &mut Output,
+    ) -> ScaleUpPlan<'a> {
+        let state = round.status.state;
+        simulation.open.retain(|host| !sources.iter().any(|source| source.host == *host));
+        for source in sources {
+            simulation.snapshot.retaint(source.host, tainted(source.view.node));
+            source.movers.iter().for_each(|pod| simulation.put(pod, source.host, -1));
+        }
+        // A saving is real only if the spare room does not have to be bought back.
+        let spare_room = match self.saving_min {
+            Some(_) => {
+                round.space().spare_room.needed(&simulation, &unsteered(sources, self.terms))
+            }
+            None => vec![],
+        };
+        let movers = sources.iter().flat_map(|source| source.movers.iter().copied());
+        let mut pod_groups = simulation.pod_groups(movers);
+        for pod_group in &mut pod_groups {
+            let spec = simulation.snapshot.class(pod_group.class).spec();
+            if self.onto_spot && spot::wants_spot(state, spec) {
+                pod_group.spot = Some(true);
+            } else if !spot::may_use_spot(state, spec) {
+                pod_group.spot = Some(false);
+            }
+        }
+        let mut placed = vec![];
+        simulation.place_all(&mut pod_groups, &mut placed);
+        for (source, room) in spare_room {
+            pod_groups.push(simulation.place_room(source, &room, &mut placed));
+        }
+
+        let mut expansion = round.options().clone();
+        expansion.options.retain(|option| {
+            let group = CooldownSubject::Group(option.id.clone());
+            option.lot() == 1 && cooldown::check(state, &group, self.terms.class, out).is_ok()
+        });
+        ScaleUpPlan { placed, ..ScaleUpPlan::new(simulation, expansion, pod_groups) }
+    }
+
+    fn check_saving(&self, price: Price, sources: &[&Candidate<'_>]) -> Result<(), KeepReason> {
+        let Some(percent) = self.saving_min else { return Ok(()) };
+        let present: Price = sources.iter().map(|source| source.group.price).sum();
+        let limit = Price(present.0 / 100 * u64::from(100 - percent.min(100)));
+        if price < limit { Ok(()) } else { Err(KeepReason::NoSaving { percent }) }
+    }
+}
+
+/// Buying fewer of the very machines that go would move every pod for the sake of a repacking.
+fn is_like_for_like(plan: &ScaleUpPlan<'_>, sources: &[&Candidate<'_>]) -> bool {
+    let mut bought = plan.machines.values().map(|&option| &plan.expansion.options[option]);
+    !plan.machines.is_empty()
+        && bought.all(|option| {
+            sources.iter().all(|source| {
+                option.price >= source.group.price
+                    && option.template_node.node.capacity == source.view.node.capacity
+            })
+        })
+}

@@ -1,0 +1,83 @@
+//! Tells which pods are part of a rollout, whose surge would make a drain's plan wrong.
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use plimsoll_model::{ObjectKey, Owner, Pod, Timestamp};
+use plimsoll_state::State;
+
+use super::drainability::as_owner;
+
+pub struct Rollouts<'a> {
+    state: &'a State,
+    deployments: OnceCell<BTreeMap<ObjectKey, Revisions>>,
+    /// The owners that have a pod which is not ready yet.
+    warming: OnceCell<BTreeSet<ObjectKey>>,
+}
+
+/// A Deployment's ReplicaSets.
+#[derive(Default)]
+struct Revisions {
+    /// How many want pods.
+    live: u32,
+    changed: Timestamp,
+    /// When one last came to want none.
+    retired: Option<Timestamp>,
+}
+
+impl<'a> Rollouts<'a> {
+    pub fn new(state: &'a State) -> Self {
+        Self { state, deployments: OnceCell::new(), warming: OnceCell::new() }
+    }
+
+    /// When the pod's rollout counts as stuck, unless it moves again. `changed` is when its owner did.
+    pub fn protects_until(
+        &self,
+        pod: &Pod,
+        owner: &Owner,
+        changed: Timestamp,
+    ) -> Option<Timestamp> {
+        let timeout = self.state.settings.policy.node_downscaler.rollout_timeout;
+        let Some(deployment) = &owner.deployment else {
+            return owner.updating.then_some(changed + timeout);
+        };
+        let revisions = self.deployments().get(&pod.key.sibling(deployment))?;
+        if revisions.live > 1 {
+            return Some(revisions.changed + timeout);
+        }
+        // The old revision is gone before the last pods of the new one are ready.
+        let until = revisions.retired? + timeout;
+        (self.state.now < until && self.is_warming(pod)).then_some(until)
+    }
+
+    fn deployments(&self) -> &BTreeMap<ObjectKey, Revisions> {
+        self.deployments.get_or_init(|| {
+            let mut all = BTreeMap::<_, Revisions>::new();
+            for (id, entry) in &self.state.cluster.objects {
+                if let Some((Owner { deployment: Some(name), desired, .. }, changed)) =
+                    as_owner(entry)
+                {
+                    let revisions = all.entry(id.key.sibling(name)).or_default();
+                    revisions.changed = revisions.changed.max(changed);
+                    if *desired > 0 {
+                        revisions.live += 1;
+                    } else {
+                        revisions.retired = revisions.retired.max(Some(changed));
+                    }
+                }
+            }
+            all
+        })
+    }
+
+    fn is_warming(&self, pod: &Pod) -> bool {
+        let owners = self.warming.get_or_init(|| {
+            let pods = self.state.cluster.pods.values();
+            let unready = pods.filter(|pod| !pod.ready && pod.deleting.is_none());
+            unready.filter_map(|pod| Some(pod.key.sibling(&pod.owner.as_ref()?.name))).collect()
+        });
+        pod.owner.as_ref().is_some_and(|owner| owners.contains(&pod.key.sibling(&owner.name)))
+    }
+}

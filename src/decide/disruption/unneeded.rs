@@ -1,0 +1,159 @@
+//! Plans as Cluster Autoscaler does: a node goes once it has been unneeded for long enough.
+
+use std::cmp::Reverse;
+
+use plimsoll_event::{Disruption, Event, KeepReason};
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::Timestamp;
+use plimsoll_state::Stage;
+
+use super::{
+    budget::DrainCap,
+    candidate::{Candidate, is_empty},
+    delay::removal_due,
+    drainability::PdbTracker,
+    method::Method,
+    pipeline::keep,
+    relocation::{Relocator, disruption},
+    round::Round,
+};
+use crate::{
+    Condition, GroupView, Output,
+    simulation::{Placed, bulk},
+    status::limits::ResourceLimits,
+};
+
+/// What the nodes found unneeded so far have used up. They must all be able to go together,
+/// whichever method found them.
+pub struct Unneeded<'a> {
+    relocator: Relocator<'a>,
+    budgets: PdbTracker<'a>,
+    floors: ResourceLimits,
+    /// How many of them are proposed in this round, and have pods to evict.
+    drains_proposed: usize,
+}
+
+pub fn plan<'a>(
+    method: &dyn Method,
+    mut candidates: Vec<Candidate<'a>>,
+    round: &mut Round<'a>,
+    out: &mut Output,
+) -> Vec<Disruption> {
+    let mut all = round.unneeded.take().unwrap_or_else(|| Unneeded {
+        relocator: Relocator::new(round.space()),
+        budgets: PdbTracker::default(),
+        floors: round.floors().clone(),
+        drains_proposed: 0,
+    });
+    // Nodes whose clock is running come first, so that it keeps running.
+    candidates.sort_by_cached_key(|candidate| {
+        let sizes = candidate.movers.iter().map(|pod| bulk(&pod.spec.requests));
+        let since = candidate.view.state.unneeded_since.unwrap_or(Timestamp::NEVER);
+        (
+            !candidate.is_empty(),
+            since,
+            sizes.fold(0, i64::saturating_add),
+            Reverse(candidate.group.price),
+        )
+    });
+    let mut unneeded = vec![];
+    for candidate in &candidates {
+        match all.add(candidate, method) {
+            Ok(placed) => unneeded.push((candidate, placed)),
+            Err(reason) => keep(candidate.view, reason, out),
+        }
+    }
+    let mut disruptions = vec![];
+    for (candidate, placed) in &unneeded {
+        let Some((due, _)) = removal_due(round.status, candidate.view) else {
+            out.emit(Event::NodeUnneeded { node: candidate.name().clone() });
+            continue;
+        };
+        if !out.due_or_requeue(due) {
+            continue;
+        }
+        match all.check_limits(candidate, disruptions.len(), round, out) {
+            Ok(()) => {
+                all.drains_proposed += usize::from(!candidate.is_empty());
+                let simulation = &round.space().simulation;
+                disruptions.push(disruption(
+                    method.name(),
+                    method.terms(),
+                    simulation,
+                    &[candidate],
+                    placed,
+                ));
+            }
+            Err(reason) => round.pass_over(&method.name(), candidate.host, reason),
+        }
+    }
+    let empty = unneeded.iter().map(|(candidate, _)| *candidate).filter(|c| c.is_empty());
+    round.expect_gone(&empty.collect::<Vec<_>>());
+    round.unneeded = Some(all);
+    disruptions
+}
+
+impl<'a> Unneeded<'a> {
+    /// Returns where its pods would go.
+    fn add(
+        &mut self,
+        candidate: &Candidate<'a>,
+        method: &dyn Method,
+    ) -> Result<Vec<Placed>, KeepReason> {
+        self.budgets.check(candidate, method.terms())?;
+        if let Some(limit) = self.floors.passed_by_node(candidate.status, candidate.view) {
+            return Err(KeepReason::AtMinimum(limit));
+        }
+        let placed = self.relocator.relocate(candidate, method.terms())?;
+        drop(self.floors.take_node(candidate.status, candidate.view));
+        self.budgets.spend(candidate);
+        Ok(placed)
+    }
+
+    /// Fails if a node that is due has to wait for others. `chosen` have just been.
+    fn check_limits(
+        &self,
+        candidate: &Candidate<'_>,
+        chosen: usize,
+        round: &Round<'_>,
+        out: &mut Output,
+    ) -> Result<(), KeepReason> {
+        let state = candidate.state;
+        let active = state.work.drains.values();
+        let active: Vec<_> = active.filter(|drain| drain.stage < Stage::Removing).collect();
+        let nodes = state.settings.max_scale_down_parallelism;
+        if active.len() + round.proposed.len() + chosen >= nodes as usize {
+            return Err(KeepReason::DisruptionBudget { nodes });
+        }
+        if !candidate.is_empty() {
+            if let Some(reason) = &round.moves_held {
+                return Err(reason.clone());
+            }
+            let cap = DrainCap::now(state, out);
+            let evicting = active.iter().filter(|drain| !drain.planned.is_empty()).count();
+            if evicting + self.drains_proposed >= cap.nodes {
+                return Err(cap.reached());
+            }
+        }
+        if candidate.group.state.group.options.all_or_nothing && !is_all_due(candidate.group, round)
+        {
+            return Err(KeepReason::SoldWhole {});
+        }
+        Ok(())
+    }
+}
+
+/// Whether each of a group's nodes is being drained, or is empty and due to go.
+fn is_all_due(group: &GroupView<'_>, round: &Round<'_>) -> bool {
+    let status = round.status;
+    let state = status.state;
+    let is_due = |&&index: &&usize| {
+        let view = &status.nodes[index];
+        view.condition != Condition::Leaving
+            && !state.work.drains.contains_key(&view.node.name)
+            && !round.space().reserved.contains(&NodeIndex(index))
+            && is_empty(state, view)
+            && removal_due(status, view).is_some_and(|(due, _)| due <= state.now)
+    };
+    group.nodes.iter().filter(is_due).count() as u32 + status.draining(group) >= group.members
+}

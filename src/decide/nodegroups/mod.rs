@@ -1,0 +1,43 @@
+//! The nodegroup manager: the arbiter of proposals, and the only source of writes to the cloud.
+
+mod arbiter;
+mod pinner;
+mod reservations;
+mod writes;
+
+use plimsoll_event::Event;
+
+use crate::{ClusterStatus, Output};
+
+pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
+    for (&cause, reason) in &state.work.overtaken {
+        out.emit(Event::Overtaken { cause, reason: reason.clone() });
+    }
+    let outage = status.outage();
+    let stopped = outage.is_some() || !state.settings.policy.enabled;
+    match (outage, state.halted) {
+        (Some(unready), false) => out.emit(Event::Halted {
+            unready,
+            nodes: status.nodes.len() as u32,
+            percentage_max: state.settings.max_total_unready_percentage,
+        }),
+        (None, true) => out.emit(Event::Resumed {}),
+        _ => {}
+    }
+    for group in &status.groups {
+        if group.sampled
+            && group.template != group.state.learned
+            && let Some(template) = group.template.clone()
+        {
+            out.emit(Event::TemplateLearned { group: group.id.clone(), template });
+        }
+    }
+    reservations::close_unanswered(status, out);
+    pinner::advance_all(status, out);
+    // A failure that has no backoff yet would not stop an order to the same group.
+    if state.failures.is_empty() {
+        writes::advance_all(status, stopped, out);
+        arbiter::answer_all(status, stopped, out);
+    }
+}

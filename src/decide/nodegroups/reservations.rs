@@ -1,0 +1,130 @@
+//! When a reservation ends, and why.
+
+use plimsoll_event::{Event, FilterFailure, Purpose, ReservationEnd, ReservationId};
+use plimsoll_model::{Pod, Span};
+use plimsoll_state::{Reservation, Stage, State};
+
+use crate::{
+    ClusterStatus, Condition, NodeView, Output, disruption::cooldown,
+    simulation::planned_pod::PlannedPodStatus, status::template_node::spans_zones,
+};
+
+/// How long a ready node's room stays reserved with nothing happening.
+const IDLE_MAX: Span = Span::minutes(1);
+
+pub fn close(state: &State, id: ReservationId, reason: ReservationEnd, out: &mut Output) {
+    out.emit(Event::ReservationClosed { reservation: id, reason });
+    // Until now, the reservation itself has kept its node.
+    if let Some(reservation) = state.work.reservations.get(&id)
+        && reservation.purpose == Purpose::Replacement
+        && let Some(entry) =
+            reservation.node.as_ref().and_then(|node| state.cluster.nodes.get(node))
+    {
+        cooldown::after_receiving_pods(state, &entry.node.name, entry.born(), out);
+    }
+}
+
+/// Closes the reservations for which no machine is on its way any more. The oldest get the machines
+/// that still are.
+pub fn close_unanswered(status: &ClusterStatus<'_>, out: &mut Output) {
+    let state = status.state;
+    let mut coming: Vec<u32> = status.groups.iter().map(|g| g.upcoming - g.unordered).collect();
+    for (&id, reservation) in &state.work.reservations {
+        if reservation.node.is_some() || reservation.order.is_none() {
+            continue;
+        }
+        let Some(group) = reservation.group.as_ref().and_then(|id| status.group_index(id)) else {
+            continue;
+        };
+        // The machine of a dry run never comes, so it is pretended for as long as a real one is
+        // waited for, and only while a pod wants it.
+        let is_outlived = reservation.dry_run && {
+            let is_wanted = reservation.planned_pods.is_empty()
+                || PlannedPodStatus::all(state, id, reservation).next().is_some();
+            let timeout = status.groups[group].provision_time(&state.settings);
+            !is_wanted || out.due_or_requeue(reservation.progressed + timeout)
+        };
+        if is_outlived || coming[group] == 0 {
+            close(state, id, ReservationEnd::NoMachine {}, out);
+        }
+        coming[group] = coming[group].saturating_sub(1);
+    }
+}
+
+/// Whether the node may still take the reservation's pods. One that never became ready times out.
+pub fn is_viable(
+    status: &ClusterStatus<'_>,
+    reservation: &Reservation,
+    view: &NodeView<'_>,
+    out: &mut Output,
+) -> bool {
+    if status.is_draining(view.node) {
+        return false;
+    }
+    match view.condition {
+        Condition::Ready => true,
+        Condition::Starting => !out.due_or_requeue(status.startup_deadline(view)),
+        Condition::Unready if !view.startup_timed_out && view.is_unused(status.state) => {
+            if let Some(group) = reservation.group.clone() {
+                let machines = vec![view.node.machine.clone()];
+                out.emit(Event::ScaleUpTimedOut { group, machines, unnamed: 0 });
+            }
+            false
+        }
+        _ => false,
+    }
+}
+
+/// Why the reservation of a ready node is over, if it is. `wanted` pods still need their room, and
+/// `failures` are those of them that wait and do not fit the node.
+pub fn end(
+    status: &ClusterStatus<'_>,
+    (id, reservation): (ReservationId, &Reservation),
+    view: &NodeView<'_>,
+    wanted: usize,
+    failures: &[(&Pod, FilterFailure)],
+    out: &mut Output,
+) -> Option<ReservationEnd> {
+    if wanted == 0 {
+        return Some(ReservationEnd::Filled {});
+    }
+    let drains = || status.state.work.drains.values().filter(|drain| drain.proposal == id.proposal);
+    let is_moving = drains().next().is_some();
+    // A drain that can still give its node back needs the reservation to see a stranded successor.
+    if drains().any(|drain| drain.stage < Stage::Removing && drain.terms().replacement_first) {
+        return None;
+    }
+    // Labels, taints, devices and other pods may yet change, but the node will not grow.
+    let is_too_small = |(_, failure): &(_, FilterFailure)| matches!(failure, FilterFailure::Insufficient { resource } if !resource.contains('/'));
+    let is_hopeless = failures.len() == wanted && failures.iter().all(is_too_small);
+    if !is_hopeless && (is_moving || !out.due_or_requeue(reservation.progressed + IDLE_MAX)) {
+        return None;
+    }
+    let blamed =
+        failures.iter().filter(|(pod, failure)| is_groups_fault(status, view, pod, failure));
+    let pods: Vec<_> = blamed.map(|(pod, _)| pod.key.clone()).collect();
+    if pods.is_empty() || reservation.group.is_none() {
+        Some(ReservationEnd::Expired {})
+    } else {
+        Some(ReservationEnd::DidNotHelp { pods })
+    }
+}
+
+/// Whether another machine of the node's group would fail the pod as well.
+fn is_groups_fault(
+    status: &ClusterStatus<'_>,
+    view: &NodeView<'_>,
+    pod: &Pod,
+    failure: &FilterFailure,
+) -> bool {
+    use FilterFailure::*;
+    match failure {
+        Insufficient { .. } => !view.node.allocatable.holds(&pod.spec.requests),
+        Taint { .. } | NodeLabel { .. } | NodeAffinity {} | VolumeTopology { .. } => true,
+        // The cloud picks the zone of such a group's next machine.
+        Spread { .. } | PodAffinity { .. } | AntiAffinity { .. } => {
+            status.group_of(view).is_some_and(|group| spans_zones(status, group))
+        }
+        _ => false,
+    }
+}

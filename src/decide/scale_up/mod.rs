@@ -1,0 +1,91 @@
+//! The estimator: the cheapest machines for all demand, and why a pod gets none.
+
+mod answers;
+mod batch;
+pub mod options;
+mod order;
+mod packing;
+pub mod plan;
+pub mod provisioning;
+
+use answers::Answers;
+use options::ExpansionOptions;
+use plan::ScaleUpPlan;
+use plimsoll_event::WaitReason;
+use plimsoll_state::{Proposal, Unbound};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    ClusterStatus, Condition, Output, View,
+    demand::{self, Demand, Want, pods},
+    simulation::{SchedulingSimulation, planned_pod::PlannedPodStatus},
+};
+
+pub fn decide(view: &View, out: &mut Output) {
+    let state = &**view.state();
+    // A plan builds on the last one's answer, and on the backoffs that failures lead to.
+    let awaits_answer = !state.failures.is_empty()
+        || state.work.proposals.values().any(|open| !matches!(open, Proposal::Disruption(_)));
+    if state.halted || awaits_answer || !out.may_propose_or_requeue(state) {
+        return;
+    }
+    let mut reserved_for = FxHashSet::default();
+    for (&id, reservation) in &state.work.reservations {
+        let planned = PlannedPodStatus::all(state, id, reservation);
+        reserved_for.extend(planned.map(|planned| &planned.pod().key));
+    }
+    let lacks_room = |waiting: &&Unbound| !reserved_for.contains(&waiting.pod.key);
+
+    let mut answers = Answers::default();
+    let mut asking = vec![];
+    for waiting in
+        state.cluster.unbound.values().filter(|w| pods::is_pending(state, w)).filter(lacks_room)
+    {
+        match pods::skip_reason(state, waiting, out) {
+            Some(reason) => answers.give(state, [&*waiting.pod], reason),
+            None => asking.push(waiting),
+        }
+    }
+    if (!asking.is_empty() || demand::may_be_standing(&state.settings))
+        && let Some(backlog) = batch::close(state, &asking, out)
+    {
+        asking.extend(backlog.into_iter().filter(lacks_room));
+        plan(view.status(), &asking, &mut answers, out);
+        out.requeue_after_backoffs(state);
+    }
+    answers.emit(out);
+}
+
+fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, out: &mut Output) {
+    if let Some(key) = disabled_by(status) {
+        let pods = asking.iter().map(|waiting| &*waiting.pod);
+        return answers.give(status.state, pods, WaitReason::Disabled { key: key.into() });
+    }
+    if status.outage().is_some() {
+        return;
+    }
+    // A pod group hands out its last pod first.
+    let demands = demand::all(status, asking.iter().rev().map(|w| w.pod.clone()).collect());
+    let mut simulation = SchedulingSimulation::new(status, []);
+    let (unmet, placed) = simulation.place_demands(&demands);
+    answers.fitting(&simulation, &placed);
+    let wants_nodes = |demand: &Demand| matches!(demand.want, Want::Nodes { .. });
+    if !unmet.is_empty() || demands.iter().any(wants_nodes) {
+        let plan = ScaleUpPlan::new(simulation, ExpansionOptions::new(status), unmet);
+        order::propose(plan, &demands, answers, out);
+    }
+}
+
+/// The setting that turns all scale-up off.
+fn disabled_by(status: &ClusterStatus<'_>) -> Option<&'static str> {
+    let settings = &status.state.settings;
+    if !settings.policy.enabled {
+        Some("policy.enabled")
+    } else if !settings.policy.unschedulable_pods.enabled {
+        Some("policy.unschedulable_pods.enabled")
+    } else if !settings.scale_up_from_zero && status.count(None, Condition::Ready) == 0 {
+        Some("scale_up_from_zero")
+    } else {
+        None
+    }
+}

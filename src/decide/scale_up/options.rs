@@ -1,0 +1,184 @@
+//! The kinds of machine that can be bought now, and why others cannot.
+
+use std::sync::Arc;
+
+use plimsoll_config::{Expander, NodeConstraints, NodeTemplate};
+use plimsoll_event::*;
+use plimsoll_model::*;
+use plimsoll_state::State;
+
+use crate::{
+    ClusterStatus, GroupView, spot,
+    status::{
+        limits::{LimitUsage, NodeCapacity, ResourceLimits},
+        template_node::TemplateNode,
+    },
+};
+
+#[derive(Clone)]
+pub struct ExpansionOption<'a> {
+    pub id: GroupId,
+    pub origin: Origin<'a>,
+    pub template_node: TemplateNode,
+    pub price: Price,
+    pub spot: bool,
+    pub usage: LimitUsage,
+    /// Why nothing may be bought from it, whatever the pod.
+    pub unavailable: Option<Exclusion>,
+    /// The priority expander's, or the lowest possible.
+    pub priority: i64,
+}
+
+#[derive(Clone)]
+pub enum Origin<'a> {
+    Group(&'a GroupView<'a>),
+    /// A group that would have to be created first.
+    New(Arc<GroupSpec>, &'a NodeTemplate),
+}
+
+impl<'a> ExpansionOption<'a> {
+    pub fn group(&self) -> Option<&'a GroupView<'a>> {
+        match self.origin {
+            Origin::Group(group) => Some(group),
+            Origin::New(..) => None,
+        }
+    }
+
+    /// One machine for these pods. An on-demand one for pods that want spot is always a backup.
+    pub fn new_node(&self, state: &State, purpose: Purpose, pods: &[&Pod]) -> NewNode {
+        let is_backup = !self.spot && pods.iter().any(|pod| spot::wants_spot(state, &pod.spec));
+        NewNode {
+            group: self.id.clone(),
+            price: self.price,
+            purpose: if is_backup { Purpose::SpotBackup } else { purpose },
+            pods: pods.iter().map(|pod| pod.key.clone()).collect(),
+        }
+    }
+
+    /// How many machines must be bought at once.
+    pub fn lot(&self) -> u32 {
+        let whole = self.group().filter(|group| group.state.group.options.all_or_nothing);
+        whole.map_or(1, |group| group.max.saturating_sub(group.size).max(1))
+    }
+}
+
+#[derive(Clone)]
+pub struct ExpansionOptions<'a> {
+    pub options: Vec<ExpansionOption<'a>>,
+    pub limits: ResourceLimits,
+    /// Groups of whose nodes nothing is known.
+    pub unknown: Vec<(GroupId, Exclusion)>,
+}
+
+impl<'a> ExpansionOptions<'a> {
+    pub fn new(status: &'a ClusterStatus<'a>) -> Self {
+        let mut expansion =
+            Self { options: vec![], limits: ResourceLimits::ceilings(status), unknown: vec![] };
+        let tiers = priority_tiers(status.state);
+        for group in &status.groups {
+            let (Some(template), Some(template_node)) =
+                (&group.template, TemplateNode::of_group(status, group))
+            else {
+                expansion.unknown.push((
+                    group.id.clone(),
+                    unavailable(status, group).unwrap_or(Exclusion::NoTemplate {}),
+                ));
+                continue;
+            };
+            let definition = &group.state.group;
+            let usage =
+                expansion.limits.usage(NodeCapacity::of_template(Some(definition), template));
+            let tier = tiers
+                .iter()
+                .filter(|(_, patterns)| patterns.is_match(group.id))
+                .map(|(tier, _)| *tier)
+                .max();
+            let mut option = ExpansionOption {
+                id: group.id.clone(),
+                origin: Origin::Group(group),
+                template_node,
+                price: group.price,
+                spot: definition.spot,
+                usage,
+                unavailable: unavailable(status, group),
+                priority: tier.filter(|&tier| tier >= -1).unwrap_or(i64::MIN),
+            };
+            option.unavailable = (option.unavailable.take())
+                .or_else(|| ruled_out_by_policy(status.state, &option))
+                .or_else(|| {
+                    expansion.limits.passed_by(&option.usage, option.lot()).map(Exclusion::Limit)
+                });
+            expansion.options.push(option);
+        }
+        expansion
+    }
+}
+
+/// Why a group may not grow, limits aside.
+pub fn unavailable(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Exclusion> {
+    if let Some(message) = group.state.unreadable.clone() {
+        return Some(Exclusion::Unreadable { message });
+    }
+    if !group.is_autoscaled() {
+        return Some(Exclusion::Policy { key: "node_pools.autoscaling".into() });
+    }
+    backed_off(status.state, status.scopes(group))
+        .or_else(|| status.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }))
+}
+
+/// The backoff in force on one of these scopes, or on the whole project.
+pub fn backed_off(state: &State, scopes: Vec<Scope>) -> Option<Exclusion> {
+    scopes.into_iter().chain([Scope::Project]).find_map(|scope| {
+        // One with a ceiling acts as a limit, so that room which scale-down frees can be used again.
+        let backoff =
+            state.backoffs.get(&scope).filter(|b| state.now < b.until && b.ceiling.is_none())?;
+        Some(Exclusion::BackedOff { scope, failure: backoff.failure.clone(), until: backoff.until })
+    })
+}
+
+pub fn ruled_out_by_policy(state: &State, option: &ExpansionOption<'_>) -> Option<Exclusion> {
+    let NodeConstraints { enabled, min_cpu_cores, max_cpu_cores, min_ram_mib, max_ram_mib } =
+        state.settings.policy.unschedulable_pods.node_constraints;
+    let sized = is_sized(
+        &option.template_node.node.capacity,
+        (min_cpu_cores, max_cpu_cores),
+        (min_ram_mib, max_ram_mib),
+    );
+    let key =
+        (enabled && !sized).then_some("unschedulable_pods.node_constraints").or_else(|| {
+            let group = option.group().map(|group| group.state);
+            spot::ruled_out_by(
+                state,
+                &option.id,
+                &option.template_node.node.labels,
+                option.spot,
+                group,
+            )
+        })?;
+    Some(Exclusion::Policy { key: key.into() })
+}
+
+type Range = (Option<u32>, Option<u32>);
+
+/// The kernel keeps a little memory for itself, so a node passes as the size that it was sold as.
+pub fn is_sized(capacity: &Resources, cores: Range, mib: Range) -> bool {
+    let within = |low: i64, high: i64, (min, max): Range, unit: i64| {
+        min.is_none_or(|min| high >= i64::from(min) * unit)
+            && max.is_none_or(|max| low <= i64::from(max) * unit)
+    };
+    within(capacity.cpu, capacity.cpu, cores, 1000)
+        && within(capacity.memory, capacity.memory.saturating_add(capacity.memory / 16), mib, MIB)
+}
+
+/// A table with a bad pattern counts as missing, as in Cluster Autoscaler.
+fn priority_tiers(state: &State) -> Vec<(i64, regex::RegexSet)> {
+    let table = state.cluster.objects_of(Kind::Priorities, None).next();
+    let (Some((_, Object::Priorities(table))), true) =
+        (table, state.settings.expander.contains(&Expander::Priority))
+    else {
+        return vec![];
+    };
+    let compile =
+        |(tier, patterns): &(i64, Vec<Text>)| Some((*tier, regex::RegexSet::new(patterns).ok()?));
+    table.tiers.iter().map(compile).collect::<Option<_>>().unwrap_or_default()
+}

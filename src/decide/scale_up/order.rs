@@ -1,0 +1,197 @@
+//! Turns the demand that fits nowhere into a proposal, and gives a reason to the pods left out.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use plimsoll_event::{Alternative, Event, NewNode, Plan, Verdict, WaitReason};
+use plimsoll_model::Price;
+
+use super::{
+    Answers,
+    options::{ExpansionOption, Origin},
+    plan::{ScaleUpPlan, Suitability},
+    provisioning,
+};
+use crate::{
+    Output,
+    demand::{Demand, Source, Want},
+    simulation::{PodGroup, by_host, real_pods},
+};
+
+/// New groups are made for price alone only if the order then costs at most this share, in percent.
+const CLEARLY_CHEAPER: u64 = 85;
+/// Each group is a lasting thing to look after, so one order makes few.
+const NEW_GROUPS_MAX: usize = 3;
+
+pub fn propose(
+    wanted: ScaleUpPlan<'_>,
+    demands: &[Demand],
+    answers: &mut Answers,
+    out: &mut Output,
+) {
+    let state = wanted.simulation.status.state;
+    let pod_groups = wanted.pod_groups.clone();
+    let (mut plan, suits) = cheapest(wanted);
+    let mut new_nodes = new_nodes(&plan, answers, out);
+    top_up(&mut plan, demands, &mut new_nodes);
+    if !new_nodes.is_empty() {
+        let price = new_nodes.iter().map(|new_node| new_node.price).sum();
+        // A plan that was cut short keeps the share of the bound that it pays for.
+        let share = Price::min(price, plan.price()).per_hour() / plan.price().per_hour();
+        let lower_bound =
+            Price::hourly(plan.lower_bound(&suits, &pod_groups).per_hour() * share).min(price);
+        let alternatives = alternatives(&mut plan, &suits, &pod_groups);
+        out.emit(Event::Planned {
+            plan: Arc::new(Plan { new_nodes, price, lower_bound, alternatives }),
+        });
+    }
+    answers.fitting(
+        &plan.simulation,
+        plan.placed.iter().filter(|placed| !plan.machines.contains_key(&placed.host)),
+    );
+    for index in 0..plan.pod_groups.len() {
+        if plan.pod_groups[index].pods.is_empty() || plan.pod_groups[index].source != Source::Pods {
+            continue;
+        }
+        let unplaceable =
+            plan.simulation.snapshot.class(plan.pod_groups[index].class).unplaceable();
+        let reason = unplaceable.map_or_else(
+            || WaitReason::NoGroup { groups: plan.exclusions(&suits, index) },
+            WaitReason::Unplaceable,
+        );
+        answers.give(state, plan.pod_groups[index].pods.iter().map(|pod| &**pod), reason);
+    }
+}
+
+/// Chooses among the groups that exist and, where that clearly pays, those that could.
+fn cheapest(wanted: ScaleUpPlan<'_>) -> (ScaleUpPlan<'_>, Suitability) {
+    fn solve<'a>(
+        mut plan: ScaleUpPlan<'a>,
+        more: Vec<ExpansionOption<'a>>,
+    ) -> (ScaleUpPlan<'a>, Suitability) {
+        plan.expansion.options.extend(more);
+        let suits = Suitability::new(&mut plan);
+        (plan.solve(&suits), suits)
+    }
+    let status = wanted.simulation.status;
+    let existing = wanted.expansion.options.len();
+    let creatable = provisioning::options(status, &wanted.expansion);
+    if creatable.is_empty() || wanted.pod_groups.is_empty() {
+        return solve(wanted, vec![]);
+    }
+    let plain = solve(wanted.clone(), vec![]);
+    let mut wide = solve(wanted.clone(), creatable);
+    let mut spent = BTreeMap::<usize, u64>::new();
+    for &option in wide.0.machines.values().filter(|&&option| option >= existing) {
+        *spent.entry(option).or_default() += wide.0.expansion.options[option].price.0;
+    }
+    let allowed =
+        (provisioning::room(status.state) + status.state.work.creations.len()).min(NEW_GROUPS_MAX);
+    if spent.len() > allowed {
+        let mut by_spend: Vec<_> = spent.into_iter().collect();
+        by_spend.sort_by_key(|&(_, spent)| Reverse(spent));
+        wide = solve(
+            wanted,
+            by_spend[..allowed]
+                .iter()
+                .map(|&(option, _)| wide.0.expansion.options[option].clone())
+                .collect(),
+        );
+    }
+    let pays =
+        wide.0.price().0.saturating_mul(100) <= plain.0.price().0.saturating_mul(CLEARLY_CHEAPER);
+    let left = wide.0.unplaced();
+    let left_without = plain.0.unplaced();
+    if left < left_without || (left == left_without && pays) { wide } else { plain }
+}
+
+/// The machines to buy now. Groups that do not exist yet are proposed first.
+fn new_nodes(plan: &ScaleUpPlan<'_>, answers: &mut Answers, out: &mut Output) -> Vec<NewNode> {
+    let state = plan.simulation.status.state;
+    let most = match state.settings.max_nodes_per_scaleup {
+        0 => usize::MAX,
+        most => most as usize,
+    };
+    let mut new_nodes = vec![];
+    let mut new_groups = BTreeMap::new();
+    for (host, placed) in by_host(&plan.placed) {
+        let Some(option) = plan.option_of(host) else { continue };
+        let source = placed.iter().map(|placed| placed.source).min().unwrap_or(Source::Pods);
+        let pods = real_pods(placed);
+        if let Origin::New(spec, _) = &option.origin {
+            answers.give(state, pods, WaitReason::AwaitingGroup { name: spec.name.clone() });
+            new_groups.insert(&spec.name, spec);
+        } else if new_nodes.len() < most {
+            new_nodes.push(option.new_node(state, source.purpose(), &pods));
+        }
+    }
+    for (name, spec) in new_groups {
+        if !state.work.creations.contains_key(name) {
+            out.emit(Event::GroupWanted { spec: spec.clone() });
+        }
+    }
+    new_nodes
+}
+
+/// Adds the machines that are wanted for their number, and fills up groups that are sold whole.
+fn top_up(plan: &mut ScaleUpPlan<'_>, demands: &[Demand], new_nodes: &mut Vec<NewNode>) {
+    let state = plan.simulation.status.state;
+    let mut bought = BTreeMap::<_, u32>::new();
+    new_nodes.iter().for_each(|new| *bought.entry(new.group.clone()).or_default() += 1);
+    let mut wanted = BTreeMap::new();
+    for Demand { source, want } in demands {
+        if let Want::Nodes { group, count } = want {
+            wanted.insert(group, (*source, *count));
+        }
+    }
+    for option in plan.expansion.options.iter().filter(|option| option.unavailable.is_none()) {
+        let bought = bought.get(&option.id).copied().unwrap_or(0);
+        let (source, count) = wanted.get(&option.id).copied().unwrap_or((Source::GroupMinimum, 0));
+        if bought + count == 0 {
+            continue;
+        }
+        for _ in bought..count.max(option.lot()) {
+            if plan.expansion.limits.take(&option.usage).is_err() {
+                break;
+            }
+            new_nodes.push(option.new_node(state, source.purpose(), &[]));
+        }
+    }
+}
+
+/// How each group compares for the pod group of which most pods were placed.
+fn alternatives(
+    plan: &mut ScaleUpPlan<'_>,
+    suits: &Suitability,
+    wanted: &[PodGroup],
+) -> Vec<Alternative> {
+    let placed = |index: &usize| wanted[*index].pods.len() - plan.pod_groups[*index].pods.len();
+    let Some(index) = (0..wanted.len()).rev().max_by_key(placed) else { return vec![] };
+    let requests = &plan.simulation.snapshot.class(wanted[index].class).spec().requests;
+    let unknown =
+        plan.expansion.unknown.iter().map(|(group, why)| (group, Verdict::RuledOut(why.clone())));
+    let known = plan
+        .expansion
+        .options
+        .iter()
+        .enumerate()
+        .filter(|(_, option)| option.group().is_some())
+        .map(|(number, option)| {
+            let held = requests
+                .iter()
+                .map(|(name, amount)| suits.room[number].get(name) / amount)
+                .min()
+                .unwrap_or(0);
+            let usable = |_| Verdict::Usable {
+                price: option.price,
+                pods: held.try_into().unwrap_or(u32::MAX),
+            };
+            (
+                &option.id,
+                suits.verdict(index, number).clone().map_or_else(Verdict::RuledOut, usable),
+            )
+        });
+    known
+        .chain(unknown)
+        .map(|(group, verdict)| Alternative { group: group.clone(), verdict })
+        .collect()
+}

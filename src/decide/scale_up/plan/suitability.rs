@@ -1,0 +1,148 @@
+//! Which offers each demand can use, and which it would rather.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use plimsoll_event::*;
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::*;
+
+use super::ScaleUpPlan;
+use crate::{
+    scale_up::{
+        options::{ExpansionOption, ExpansionOptions, Origin},
+        provisioning,
+    },
+    simulation::{PodGroup, SchedulingSimulation},
+    spot,
+    status::template_node::spans_zones,
+};
+
+/// Lower is better, and outranks price.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// It has already failed while these pods waited, so every other group gets its turn first.
+    failed_them: bool,
+    not_the_spot_wanted: bool,
+    priority: Reverse<i64>,
+    sold_whole: bool,
+}
+
+pub struct Suitability {
+    /// By demand, then by offer.
+    verdicts: Vec<Vec<Result<Rank, Exclusion>>>,
+    /// What each offer's machine has left for pods.
+    pub room: Vec<Resources>,
+}
+
+/// What has happened to a demand's pods so far.
+struct History {
+    waiting_since: Timestamp,
+    failed_groups: BTreeSet<GroupId>,
+}
+
+impl Suitability {
+    pub fn new(plan: &mut ScaleUpPlan<'_>) -> Self {
+        let ScaleUpPlan { simulation, expansion, pod_groups, .. } = plan;
+        let histories: Vec<_> =
+            pod_groups.iter().map(|pod_group| History::of(simulation, pod_group)).collect();
+        let mut all = Self {
+            verdicts: vec![Vec::with_capacity(expansion.options.len()); pod_groups.len()],
+            room: vec![],
+        };
+        for option in &expansion.options {
+            let host = option.template_node.add_node(&mut simulation.snapshot);
+            all.room.push(simulation.snapshot.free(host).clone());
+            for ((pod_group, history), verdicts) in
+                pod_groups.iter().zip(&histories).zip(&mut all.verdicts)
+            {
+                verdicts.push(judge(simulation, host, option, pod_group, history));
+            }
+            simulation.snapshot.pop_host();
+        }
+        all
+    }
+
+    pub fn verdict(&self, pod_group: usize, option: usize) -> &Result<Rank, Exclusion> {
+        &self.verdicts[pod_group][option]
+    }
+
+    /// The offers that suit a demand and have not run out.
+    pub fn usable(
+        &self,
+        pod_group: usize,
+        expansion: &ExpansionOptions<'_>,
+    ) -> impl Iterator<Item = (usize, Rank)> {
+        let suited = self.verdicts[pod_group]
+            .iter()
+            .enumerate()
+            .filter_map(|(option, verdict)| Some((option, *verdict.as_ref().ok()?)));
+        suited.filter(|&(option, _)| {
+            expansion.limits.passed_by(&expansion.options[option].usage, 1).is_none()
+        })
+    }
+
+    /// How many different ranks there are.
+    pub fn ranks(&self) -> usize {
+        self.verdicts.iter().flatten().flatten().collect::<BTreeSet<_>>().len()
+    }
+}
+
+impl History {
+    fn of(simulation: &SchedulingSimulation<'_>, pod_group: &PodGroup) -> Self {
+        let state = simulation.status.state;
+        let mut history = Self { waiting_since: state.now, failed_groups: BTreeSet::new() };
+        for waiting in pod_group.pods.iter().filter_map(|pod| state.cluster.unbound.get(&pod.key)) {
+            history.waiting_since = history.waiting_since.min(waiting.since);
+            history.failed_groups.extend(waiting.failed_groups.iter().cloned());
+        }
+        history
+    }
+}
+
+fn judge(
+    simulation: &SchedulingSimulation<'_>,
+    host: NodeIndex,
+    option: &ExpansionOption<'_>,
+    pod_group: &PodGroup,
+    history: &History,
+) -> Result<Rank, Exclusion> {
+    let (status, spec) = (simulation.status, simulation.snapshot.class(pod_group.class).spec());
+    let (state, by_policy) =
+        (status.state, |key: &'static str| Err(Exclusion::Policy { key: Text::new_static(key) }));
+    simulation.snapshot.check_for_good(pod_group.class, host).map_err(Exclusion::FilterFailure)?;
+    if let Some(rule) = spec
+        .spread
+        .iter()
+        .find(|rule| option.template_node.node.labels.get(&rule.topology_key).is_none())
+    {
+        return Err(Exclusion::FilterFailure(FilterFailure::NodeLabel {
+            key: rule.topology_key.clone(),
+        }));
+    }
+    if history.failed_groups.contains(&option.id) {
+        return Err(Exclusion::DidNotHelp {
+            spans_zones: option.group().is_some_and(|group| spans_zones(status, group)),
+        });
+    }
+    option.unavailable.clone().map_or(Ok(()), Err)?;
+    if pod_group
+        .spot
+        .map_or(option.spot && !spot::may_use_spot(state, spec), |spot| spot != option.spot)
+    {
+        return by_policy("spot_instances.enabled");
+    }
+    if matches!(option.origin, Origin::New(_, template) if !provisioning::is_picked(&state.settings.policy, template, spec))
+    {
+        return by_policy("node_templates");
+    }
+    let backoff = state.backoffs.get(&Scope::Group(option.id.clone()));
+    Ok(Rank {
+        failed_them: backoff.is_some_and(|backoff| {
+            backoff.failed_at >= history.waiting_since
+                && backoff.failure.class != FailureClass::Throttled
+        }),
+        not_the_spot_wanted: !option.spot && spot::wants_spot(state, spec),
+        priority: Reverse(option.priority),
+        sold_whole: option.lot() > 1,
+    })
+}

@@ -1,0 +1,221 @@
+//! The cluster as it will be once what is under way has finished.
+
+mod placing;
+pub mod planned_pod;
+
+use std::{borrow::Cow, sync::Arc};
+
+pub use placing::{Placed, PodGroup, by_host, real_pods};
+use planned_pod::{PlannedPodStatus, is_running};
+use plimsoll_event::Pinning;
+use plimsoll_fit::{ClusterSnapshot, NodeIndex};
+use plimsoll_model::{
+    CORDON_TAINT, DRAIN_TAINT, MIB, Node, ObjectKey, Pod, PodSpec, Resources, Taint,
+};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    ClusterStatus, Condition, NodeView, spot,
+    status::{
+        template::is_passing,
+        template_node::{TemplateNode, reserve_daemons},
+    },
+};
+
+/// A target far beyond any real cluster must not exhaust memory.
+const UPCOMING_MAX: u32 = 20_000;
+
+/// A snapshot in which starting nodes are ready, ordered machines have come, drained nodes are
+/// tainted, and each reservation's pods are in their places. Every plan is made on one of these.
+#[derive(Clone)]
+pub struct SchedulingSimulation<'a> {
+    pub status: &'a ClusterStatus<'a>,
+    pub snapshot: ClusterSnapshot<'a>,
+    /// The hosts that may take more pods, in the order in which they are tried.
+    pub open: Vec<NodeIndex>,
+    /// Hosts that would be open, were they not held for a disruption's pods.
+    pub held: Vec<NodeIndex>,
+    /// Unbound pods that already have their room.
+    pub reserved_for: FxHashSet<&'a ObjectKey>,
+    spot: Vec<bool>,
+}
+
+impl<'a> SchedulingSimulation<'a> {
+    /// Bound pods that may be placed anew must be among `movers`.
+    pub fn new(status: &'a ClusterStatus<'a>, movers: impl IntoIterator<Item = &'a Pod>) -> Self {
+        let state = status.state;
+        let planned_pods = state
+            .work
+            .reservations
+            .values()
+            .flat_map(|reservation| &reservation.planned_pods)
+            .map(|planned| &*planned.pod);
+        let nodes = status.nodes.iter().map(|view| outlook(status, view));
+        let snapshot =
+            ClusterSnapshot::new(&state.cluster, nodes, movers.into_iter().chain(planned_pods));
+        let mut simulation = Self {
+            status,
+            snapshot,
+            open: vec![],
+            held: vec![],
+            reserved_for: FxHashSet::default(),
+            spot: vec![],
+        };
+        for (host, view) in simulation.snapshot.hosts().zip(&status.nodes) {
+            simulation.spot.push(status.is_spot(view));
+            if matches!(view.condition, Condition::Ready | Condition::Starting)
+                && !status.is_draining(view.node)
+                && !view.interrupted
+            {
+                simulation.open.push(host);
+            }
+            if is_new(status, view) {
+                let template = status.group_of(view).and_then(|group| group.template.as_deref());
+                reserve_daemons(state, &mut simulation.snapshot, host, template);
+                if let Some(template) = template {
+                    simulation
+                        .snapshot
+                        .assume_attach_limits(host, Arc::new(template.attach_limits.clone()));
+                }
+            }
+        }
+        simulation.place_assumed();
+        simulation.place_planned();
+        simulation
+    }
+
+    fn place_assumed(&mut self) {
+        for (key, waiting) in &self.status.state.cluster.unbound {
+            if let Some(host) = waiting.assumed.as_ref().and_then(|node| self.snapshot.find(node)) {
+                self.put(&waiting.pod, host, 1);
+                self.reserved_for.insert(key);
+            }
+        }
+    }
+
+    /// Adds the machines on their way, and gives planned pods the room that was bought for them.
+    fn place_planned(&mut self) {
+        let status = self.status;
+        let mut upcoming = vec![Vec::new().into_iter(); status.groups.len()];
+        for (group, hosts) in
+            status.groups.iter().zip(&mut upcoming).filter(|(group, _)| group.upcoming > 0)
+        {
+            if let Some(template_node) = TemplateNode::of_group(status, group) {
+                let add_node = |_| self.add_node(&template_node, group.state.group.spot);
+                *hosts = (0..group.upcoming.min(UPCOMING_MAX))
+                    .map(add_node)
+                    .collect::<Vec<_>>()
+                    .into_iter();
+            }
+        }
+        for (&id, reservation) in &status.state.work.reservations {
+            let host = match (&reservation.node, &reservation.group) {
+                (Some(node), _) => self.snapshot.find(node),
+                (None, group) => {
+                    group.as_ref().and_then(|id| upcoming[status.group_index(id)?].next())
+                }
+            };
+            let Some(host) = host else { continue };
+            if reservation.terms().is_some_and(|terms| terms.pinning == Pinning::All) {
+                self.held.extend(self.open.extract_if(.., |open| *open == host));
+            }
+            PlannedPodStatus::all(status.state, id, reservation)
+                .for_each(|pod| self.reserve(&pod, host));
+        }
+    }
+
+    fn reserve(&mut self, planned: &PlannedPodStatus<'a>, host: NodeIndex) {
+        match *planned {
+            PlannedPodStatus::Waiting(waiting) => {
+                if !self.reserved_for.insert(&waiting.pod.key) {
+                    return;
+                }
+            }
+            PlannedPodStatus::Moving(pod) => {
+                if is_running(self.status.state, pod)
+                    && let Some(source) = pod.node().and_then(|node| self.snapshot.find(node))
+                {
+                    self.put(pod, source, -1);
+                }
+            }
+        }
+        self.put(planned.pod(), host, 1);
+    }
+
+    /// Places a pod without asking whether it fits, or with -1 lifts it.
+    pub fn put(&mut self, pod: &Arc<Pod>, host: NodeIndex, count: i32) {
+        let class = self.snapshot.class_of(pod);
+        self.snapshot.place(class, host, count);
+    }
+
+    /// Adds an open host.
+    pub fn add_node(&mut self, template_node: &TemplateNode, spot: bool) -> NodeIndex {
+        let host = template_node.add_node(&mut self.snapshot);
+        self.open.push(host);
+        self.spot.push(spot);
+        host
+    }
+
+    /// The node that a host stands for, unless it is one that is still to come.
+    pub fn view(&self, host: NodeIndex) -> Option<&'a NodeView<'a>> {
+        self.status.nodes.get(host.0)
+    }
+
+    pub fn is_spot(&self, host: NodeIndex) -> bool {
+        self.spot[host.0]
+    }
+
+    /// Whether the spot policy lets a pod be moved to a host.
+    pub fn may_host(&self, host: NodeIndex, spec: &PodSpec) -> bool {
+        !self.is_spot(host) || spot::may_use_spot(self.status.state, spec)
+    }
+}
+
+/// One number for a size, at the usual four GiB to a core.
+pub fn bulk(resources: &Resources) -> i64 {
+    resources.cpu.saturating_add(resources.memory / (4 * MIB))
+}
+
+fn is_new(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> bool {
+    let awaited =
+        |(reservation, _): &(_, _)| status.state.work.reservations.contains_key(reservation);
+    view.condition == Condition::Starting || view.state.bought.as_ref().is_some_and(awaited)
+}
+
+/// A node as it will be once it has started, or once its drain has begun.
+fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<Node>> {
+    if status.state.work.drains.contains_key(&view.node.name) {
+        return Cow::Owned(tainted(view.node));
+    }
+    if view.condition != Condition::Starting {
+        return released(view.node);
+    }
+    let mut node = Node::clone(&released(view.node));
+    node.taints.retain(|taint| !is_passing(&taint.key, &status.state.settings));
+    if let Some(template) = status.group_of(view).and_then(|group| group.template.as_ref()) {
+        node.labels = template
+            .labels
+            .with(node.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
+        for (resource, amount) in template.allocatable.iter() {
+            if node.allocatable.get(resource) == 0 {
+                node.allocatable.set(resource, amount);
+            }
+        }
+    }
+    Cow::Owned(Arc::new(node))
+}
+
+/// The node without our hold, or the taint that outlasts a cordon by a moment.
+pub fn released(node: &Arc<Node>) -> Cow<'_, Arc<Node>> {
+    if !node.marks.held && (node.cordoned || !node.has_taint(CORDON_TAINT)) {
+        return Cow::Borrowed(node);
+    }
+    let taints = node.taints.iter().filter(|taint| taint.key != CORDON_TAINT).cloned().collect();
+    Cow::Owned(Arc::new(Node { cordoned: false, taints, ..Node::clone(node) }))
+}
+
+pub fn tainted(node: &Node) -> Arc<Node> {
+    let mut node = node.clone();
+    node.taints.push(Taint::no_schedule(DRAIN_TAINT, ""));
+    Arc::new(node)
+}

@@ -1,0 +1,72 @@
+//! How each pod of a reservation stands.
+
+use std::sync::Arc;
+
+use plimsoll_event::ReservationId;
+use plimsoll_model::*;
+use plimsoll_state::{PlannedPod, Reservation, State, Unbound};
+
+use crate::{ClusterStatus, Condition};
+
+pub enum PlannedPodStatus<'a> {
+    /// A pod that has no node.
+    Waiting(&'a Unbound),
+    /// A pod that is yet to be evicted, or whose successor is yet to appear.
+    Moving(&'a Arc<Pod>),
+}
+
+impl<'a> PlannedPodStatus<'a> {
+    /// The reservation's pods that still need their room.
+    pub fn all(
+        state: &'a State,
+        id: ReservationId,
+        reservation: &'a Reservation,
+    ) -> impl Iterator<Item = Self> {
+        (0..reservation.planned_pods.len())
+            .filter_map(move |index| Self::of(state, id, reservation, index))
+    }
+
+    /// `None` once the place is no longer needed.
+    pub fn of(
+        state: &'a State,
+        id: ReservationId,
+        reservation: &'a Reservation,
+        index: usize,
+    ) -> Option<Self> {
+        let PlannedPod { pod, taken_by } = &reservation.planned_pods[index];
+        if let Some(key) = taken_by {
+            let waiting = state.cluster.unbound.get(key)?;
+            return waiting.pod.deleting.is_none().then_some(Self::Waiting(waiting));
+        }
+        let is_expected = if is_running(state, pod) {
+            state.work.drains.get(pod.node()?).is_some_and(|drain| drain.proposal == id.proposal)
+        } else {
+            let owner = (pod.key.namespace.clone(), pod.owner.clone()?);
+            state.work.vacated.get(&owner)?.contains(&(id, index))
+        };
+        is_expected.then_some(Self::Moving(pod))
+    }
+
+    pub fn pod(&self) -> &'a Arc<Pod> {
+        match self {
+            Self::Waiting(waiting) => &waiting.pod,
+            Self::Moving(pod) => pod,
+        }
+    }
+}
+
+/// Whether this very pod is still there, and not being deleted.
+pub fn is_running(state: &State, pod: &Pod) -> bool {
+    state.cluster.pods.get(&pod.key).is_some_and(|now| now.uid == pod.uid && now.deleting.is_none())
+}
+
+/// Whether every machine that a proposal bought is a ready node.
+pub fn new_nodes_are_ready(status: &ClusterStatus<'_>, proposal: Seq) -> bool {
+    let is_ready = |name| status.node(name).is_some_and(|view| view.condition == Condition::Ready);
+    let mut bought = status
+        .state
+        .work
+        .reservations_of(proposal)
+        .filter(|(_, reservation)| reservation.group.is_some());
+    bought.all(|(_, reservation)| reservation.node.as_ref().is_some_and(is_ready))
+}

@@ -1,0 +1,299 @@
+//! The bounds on what may be bought and removed, as amounts that each machine draws on.
+
+use std::collections::BTreeSet;
+
+use plimsoll_config::Bounds;
+use plimsoll_event::Limit;
+use plimsoll_model::*;
+use plimsoll_state::{Stage, State};
+
+use crate::{ClusterStatus, Condition, GroupView, NodeView};
+
+/// What one machine counts for.
+#[derive(Clone, Copy)]
+pub struct NodeCapacity<'a> {
+    group: Option<&'a Group>,
+    labels: &'a Labels,
+    capacity: &'a Resources,
+    is_worker: bool,
+}
+
+impl<'a> NodeCapacity<'a> {
+    pub fn of_template(group: Option<&'a Group>, template: &'a Template) -> Self {
+        Self { group, labels: &template.labels, capacity: &template.capacity, is_worker: true }
+    }
+
+    pub fn of_node(status: &ClusterStatus<'a>, view: &NodeView<'a>) -> Self {
+        let group = view.group.map(|group| &*status.groups[group].state.group);
+        let is_worker = group.is_some() || !view.node.is_control_plane();
+        Self { group, labels: &view.node.labels, capacity: &view.node.capacity, is_worker }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Measure {
+    Group(GroupId),
+    Pool(Text),
+    ServerGroup(Text),
+    Nodes,
+    Millicores,
+    WorkerMillicores,
+    Bytes,
+    /// GPUs on nodes that have this label with this value.
+    Gpus(Option<Text>, Text),
+}
+
+impl Measure {
+    fn of(&self, machine: NodeCapacity<'_>) -> i64 {
+        let in_group = |test: &dyn Fn(&Group) -> bool| machine.group.is_some_and(test).into();
+        match self {
+            Self::Group(id) => in_group(&|group| group.id == *id),
+            Self::Pool(name) => {
+                in_group(&|group| group.pool.as_ref().is_some_and(|p| p.name == *name))
+            }
+            Self::ServerGroup(id) => {
+                in_group(&|group| group.server_group.as_ref().is_some_and(|s| s.id == *id))
+            }
+            Self::Nodes => 1,
+            Self::Millicores => machine.capacity.cpu,
+            Self::WorkerMillicores => machine.capacity.cpu * i64::from(machine.is_worker),
+            Self::Bytes => machine.capacity.memory,
+            Self::Gpus(label, kind) => {
+                match label.as_ref().and_then(|label| machine.labels.get(label)) {
+                    Some(own) if own == kind => machine.capacity.gpus(),
+                    _ => machine.capacity.get(kind),
+                }
+            }
+        }
+    }
+}
+
+/// Which bounds a machine draws on, and by how much.
+pub type LimitUsage = Vec<(usize, i64)>;
+
+/// How far each bound is from being reached.
+#[derive(Clone, Default)]
+pub struct ResourceLimits {
+    bounds: Vec<(Measure, Limit)>,
+    pub left: Vec<i64>,
+}
+
+impl ResourceLimits {
+    /// What may still be bought, counting machines on their way.
+    pub fn ceilings(status: &ClusterStatus<'_>) -> Self {
+        let mut all = Self::default();
+        // A removal frees nothing until the cloud has taken it, for it may yet fail.
+        let nodes = status.nodes.iter().filter(|view| {
+            let machine = || status.state.cloud.machine(&view.node.machine);
+            view.condition != Condition::Leaving || machine().is_some_and(|m| !m.is_leaving())
+        });
+        let mut stock: Vec<_> =
+            nodes.map(|view| (NodeCapacity::of_node(status, view), 1)).collect();
+        let (unknown, mut unnamed) = (Template::default(), vec![]);
+        for group in &status.groups {
+            let machine = NodeCapacity::of_template(
+                Some(&group.state.group),
+                group.template.as_deref().unwrap_or(&unknown),
+            );
+            let registered = group.members - group.unregistered - group.long_unregistered;
+            stock.push((machine, group.size - registered));
+            unnamed.push((machine, group.size - group.members));
+            let left = i64::from(group.max) - i64::from(group.size);
+            all.add(Measure::Group(group.id.clone()), Limit::GroupSize { size: group.max }, left);
+        }
+        for (measure, limit, most) in
+            shared_bounds(status, Side::Ceiling).into_iter().chain(server_groups(status))
+        {
+            let left = most.saturating_sub(total(&measure, &stock));
+            all.add(measure, limit, left);
+        }
+        let quota = status.state.cloud.info.quota;
+        for (measure, resource, left) in [
+            (Measure::Nodes, "instances", quota.machines),
+            (Measure::Millicores, "cores", quota.cores.map(|cores| cores.saturating_mul(1000))),
+            (Measure::Bytes, "memory", quota.memory),
+        ] {
+            if let Some(left) = left.map(|left| left.saturating_sub(total(&measure, &unnamed))) {
+                all.add(measure, Limit::Quota { resource: resource.into() }, left);
+            }
+        }
+        all
+    }
+
+    /// What may still be removed, if the nodes of drains that have reached `gone_from` go.
+    pub fn floors(status: &ClusterStatus<'_>, gone_from: Stage) -> Self {
+        let mut all = Self::default();
+        let drains = &status.state.work.drains;
+        let stays = |view: &&NodeView<'_>| {
+            view.condition != Condition::Leaving
+                && drains.get(&view.node.name).is_none_or(|d| d.stage < gone_from)
+        };
+        let stock: Vec<_> = status
+            .nodes
+            .iter()
+            .filter(stays)
+            .map(|v| (NodeCapacity::of_node(status, v), 1))
+            .collect();
+        for group in &status.groups {
+            let staying =
+                group.nodes.iter().map(|&node| &status.nodes[node]).filter(stays).count() as i64;
+            let left = staying.min(group.state.target.into()) - i64::from(group.min);
+            all.add(Measure::Group(group.id.clone()), Limit::GroupSize { size: group.min }, left);
+        }
+        for (measure, limit, least) in
+            shared_bounds(status, Side::Floor).into_iter().filter(|bound| bound.2 > 0)
+        {
+            let left = total(&measure, &stock).saturating_sub(least);
+            all.add(measure, limit, left);
+        }
+        all
+    }
+
+    fn add(&mut self, measure: Measure, limit: Limit, left: i64) {
+        self.bounds.push((measure, limit));
+        self.left.push(left);
+    }
+
+    pub fn usage(&self, machine: NodeCapacity<'_>) -> LimitUsage {
+        let amounts = self.bounds.iter().map(|(measure, _)| measure.of(machine));
+        amounts.enumerate().filter(|&(_, amount)| amount > 0).collect()
+    }
+
+    /// The bound that this many more such machines would pass.
+    pub fn passed_by(&self, usage: &LimitUsage, machines: u32) -> Option<Limit> {
+        let short = usage
+            .iter()
+            .find(|&&(bound, amount)| self.left[bound] < amount.saturating_mul(machines.into()));
+        short.map(|&(bound, _)| self.bounds[bound].1.clone())
+    }
+
+    pub fn take(&mut self, usage: &LimitUsage) -> Result<(), Limit> {
+        self.passed_by(usage, 1).map_or(Ok(()), Err)?;
+        usage.iter().for_each(|&(bound, amount)| self.left[bound] -= amount);
+        Ok(())
+    }
+
+    /// The bound that one more or one less such node would pass.
+    pub fn passed_by_node(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Limit> {
+        self.passed_by(&self.usage(NodeCapacity::of_node(status, view)), 1)
+    }
+
+    pub fn take_node(
+        &mut self,
+        status: &ClusterStatus<'_>,
+        view: &NodeView<'_>,
+    ) -> Result<(), Limit> {
+        self.take(&self.usage(NodeCapacity::of_node(status, view)))
+    }
+
+    pub fn give_back(&mut self, usage: &LimitUsage) {
+        usage.iter().for_each(|&(bound, amount)| self.left[bound] += amount);
+    }
+}
+
+fn total(measure: &Measure, stock: &[(NodeCapacity<'_>, u32)]) -> i64 {
+    let amounts =
+        stock.iter().map(|&(machine, count)| measure.of(machine).saturating_mul(count.into()));
+    amounts.fold(0, i64::saturating_add)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Floor,
+    Ceiling,
+}
+
+impl Side {
+    fn pick<T>(self, min: T, max: T) -> T {
+        if self == Self::Floor { min } else { max }
+    }
+}
+
+/// The bounds on the cluster and on pools. Where a flag and a policy key both give one, both hold.
+fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit, i64)> {
+    let (settings, mut all) = (&status.state.settings, vec![]);
+    let (limits, gke) = (&settings.policy.cluster_limits, &settings.policy.cluster_autoscaling);
+    let flag = |bounds: Bounds| Some(side.pick(bounds.min, bounds.max));
+    let of_gke = |min: Option<u32>, max| side.pick(min, max).filter(|_| gke.enabled);
+
+    if let count @ 1.. = side.pick(0, settings.max_nodes_total) {
+        all.push((Measure::Nodes, Limit::Nodes { count }, count.into()));
+    }
+    for (measure, count) in [
+        (Measure::Millicores, flag(settings.cores_total)),
+        (Measure::Millicores, of_gke(gke.min_cpu_cores, gke.max_cpu_cores)),
+        (
+            Measure::WorkerMillicores,
+            side.pick(limits.cpu.min_cores, limits.cpu.max_cores).filter(|_| limits.enabled),
+        ),
+    ] {
+        all.extend(count.map(|count| (measure, Limit::Cores { count }, i64::from(count) * 1000)));
+    }
+    for gib in [flag(settings.memory_total), of_gke(gke.min_memory_gb, gke.max_memory_gb)]
+        .into_iter()
+        .flatten()
+    {
+        all.push((Measure::Bytes, Limit::Memory { gib }, i64::from(gib) * GIB));
+    }
+    let flagged = settings.gpu_total.iter().map(|(kind, &bounds)| (kind, flag(bounds)));
+    let keyed = gke
+        .gpu_resources
+        .iter()
+        .map(|gpu| (&gpu.resource_type, of_gke(Some(gpu.minimum), Some(gpu.maximum))));
+    for (kind, count) in
+        flagged.chain(keyed).filter_map(|(kind, count)| Some((Text::from(kind), count?)))
+    {
+        let measure = Measure::Gpus(status.state.cloud.info.gpu_label.clone(), kind.clone());
+        all.push((measure, Limit::Gpus { kind, count }, count.into()));
+    }
+    for bound in status.groups.iter().filter_map(|group| pool_bound(group, side)) {
+        if !all.contains(&bound) {
+            all.push(bound);
+        }
+    }
+    all
+}
+
+fn pool_bound(group: &GroupView<'_>, side: Side) -> Option<(Measure, Limit, i64)> {
+    let pool = group.state.group.pool.as_ref();
+    let keyed =
+        group.policy.and_then(|entry| side.pick(entry.total_min_count, entry.total_max_count));
+    let size = keyed.or_else(|| pool.and_then(|pool| side.pick(pool.total_min, pool.total_max)))?;
+    Some(match pool {
+        Some(Pool { name, .. }) => {
+            (Measure::Pool(name.clone()), Limit::PoolSize { pool: name.clone(), size }, size.into())
+        }
+        None => (Measure::Group(group.id.clone()), Limit::GroupSize { size }, size.into()),
+    })
+}
+
+/// How many machines in a server group are, or may yet be, of use.
+pub fn live_members(state: &State, server_group: &Text) -> u32 {
+    let is_inside =
+        |group: &Group| group.server_group.as_ref().is_some_and(|s| s.id == *server_group);
+    let inside = state.cloud.groups.values().filter(|group| is_inside(&group.group));
+    inside.flat_map(|group| group.members()).filter(|(_, machine)| !machine.is_dead()).count()
+        as u32
+}
+
+/// Each server group's member quota, and what its hosts have been found to hold.
+fn server_groups(status: &ClusterStatus<'_>) -> Vec<(Measure, Limit, i64)> {
+    let (state, mut seen) = (status.state, BTreeSet::new());
+    let all = status.groups.iter().filter_map(|group| group.state.group.server_group.as_ref());
+    let bound = |ServerGroup { id, name, policy, members_max }: &ServerGroup| {
+        let learned = state.backoffs.get(&Scope::ServerGroup(id.clone())).and_then(|backoff| {
+            let (ceiling, probing) = (backoff.ceiling?, state.now >= backoff.until);
+            // Once the backoff ends one more machine is tried, and if it works the ceiling is gone.
+            let joined = status.nodes.iter().filter(|view| {
+                Measure::ServerGroup(id.clone()).of(NodeCapacity::of_node(status, view)) > 0
+            });
+            let disproved =
+                probing && (joined.count() as u32).min(live_members(state, id)) > ceiling;
+            (!disproved).then_some(ceiling + u32::from(probing))
+        });
+        let members = learned.into_iter().chain(*members_max).min()?;
+        let limit = Limit::ServerGroup { name: name.clone(), policy: *policy, members };
+        Some((Measure::ServerGroup(id.clone()), limit, members.into()))
+    };
+    all.filter(|server_group| seen.insert(&server_group.id)).filter_map(bound).collect()
+}

@@ -1,0 +1,377 @@
+//! How each node and group stands, worked out from the state.
+
+pub mod limits;
+pub mod price;
+pub mod template;
+pub mod template_node;
+
+use std::sync::Arc;
+
+use plimsoll_config::{NodePool, Settings};
+use plimsoll_event::Backoff;
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::*;
+use plimsoll_state::{GroupState, MachineRecord, NodeState, State};
+use rustc_hash::FxHashMap;
+
+use self::{price::group_price, template_node::spans_zones};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Ready,
+    /// Not ready yet, and young: capacity on its way.
+    Starting,
+    Unready,
+    Suspended,
+    /// Its machine is being removed, or is gone.
+    Leaving,
+}
+
+pub struct NodeView<'a> {
+    pub state: &'a NodeState,
+    pub node: &'a Arc<Node>,
+    /// An index into the status's groups.
+    pub group: Option<usize>,
+    pub condition: Condition,
+    /// We bought it, and have given up waiting for it to become ready.
+    pub startup_timed_out: bool,
+    /// The cloud has said that it is about to take the machine away.
+    pub interrupted: bool,
+}
+
+pub struct GroupView<'a> {
+    pub state: &'a GroupState,
+    pub id: &'a GroupId,
+    /// The policy's entry for it.
+    pub policy: Option<&'a NodePool>,
+    pub min: u32,
+    pub max: u32,
+    /// What a new node is believed to be like.
+    pub template: Option<Arc<Template>>,
+    /// The template comes from a node that the group has now.
+    pub sampled: bool,
+    /// Of one machine.
+    pub price: Price,
+    /// Indexes into the status's nodes.
+    pub nodes: Vec<usize>,
+    /// Every machine that it has or is to have: what counts against its maximum.
+    pub size: u32,
+    /// Machines that it has, named by the cloud.
+    pub members: u32,
+    /// Machines without a node that are still expected to bring one.
+    pub upcoming: u32,
+    /// Of those, the ones that are granted but not yet ordered.
+    pub unordered: u32,
+    /// Named machines without a node that are still waited for, and those that are not.
+    pub unregistered: u32,
+    pub long_unregistered: u32,
+    /// Machines that a dry run pretends to have ordered.
+    dry_run_orders: u32,
+    /// Each of its machines has had a node.
+    all_joined: bool,
+}
+
+/// What Cluster Autoscaler keeps in its cluster state registry. Deciders get it from a
+/// [`crate::View`], so that it is built once for each state.
+pub struct ClusterStatus<'a> {
+    pub state: &'a State,
+    /// In the order of their names.
+    pub nodes: Vec<NodeView<'a>>,
+    /// In the order of their ids.
+    pub groups: Vec<GroupView<'a>>,
+}
+
+impl<'a> ClusterStatus<'a> {
+    pub fn of(state: &'a State) -> Self {
+        let groups =
+            state.cloud.groups.values().map(|group| GroupView::new(group, &state.settings));
+        let mut status = Self {
+            state,
+            nodes: Vec::with_capacity(state.cluster.nodes.len()),
+            groups: groups.collect(),
+        };
+        // Nearly all machines have nothing to say of their node, and are not looked up for it.
+        let mut troubled = FxHashMap::default();
+        for group in &mut status.groups {
+            for (id, machine) in &group.state.machines {
+                group.members += u32::from(!machine.is_leaving());
+                group.all_joined &= machine.joined;
+                if machine.is_leaving() || machine.is_dead() || machine.notice.is_some() {
+                    troubled.insert(id, machine);
+                }
+            }
+        }
+        for entry in state.cluster.nodes.values() {
+            status.add_node(entry, troubled.get(&entry.node.machine).copied());
+        }
+        for reservation in
+            state.work.reservations.values().filter(|reservation| reservation.node.is_none())
+        {
+            if let Some(group) = reservation.group.as_ref().and_then(|id| status.group_index(id)) {
+                status.groups[group].unordered += u32::from(reservation.order.is_none());
+                status.groups[group].dry_run_orders += u32::from(reservation.dry_run);
+            }
+        }
+        for group in &mut status.groups {
+            group.count_machines(state);
+            let sample = template::sample(state, group, &status.nodes);
+            group.sampled = sample.is_some();
+            let known = || {
+                group
+                    .state
+                    .learned
+                    .clone()
+                    .or_else(|| group.state.group.template.clone().map(Arc::new))
+            };
+            group.template = sample.map(Arc::new).or_else(known);
+            group.price = group_price(state, group.state);
+        }
+        status
+    }
+
+    fn add_node(&mut self, entry: &'a NodeState, machine: Option<&MachineRecord>) {
+        let state = self.state;
+        let node = &entry.node;
+        debug_assert_eq!(entry.group.as_ref(), state.group_of(node).map(|group| &group.group.id));
+        let group = entry.group.as_ref().and_then(|id| self.group_index(id));
+        let owner = group.map(|index| self.groups[index].state);
+        let young =
+            state.now < entry.born() + startup_time(&state.settings, owner.map(|g| &*g.group));
+        let condition = if entry.deleting || machine.is_some_and(|machine| machine.is_leaving()) {
+            Condition::Leaving
+        } else if node.marks.suspended {
+            Condition::Suspended
+        } else if is_schedulable(node, &state.settings)
+            && !lacks_devices(state, node, if young { owner } else { None })
+        {
+            Condition::Ready
+        } else if young && !machine.is_some_and(|machine| machine.is_dead()) {
+            Condition::Starting
+        } else {
+            Condition::Unready
+        };
+        if let Some(group) = group {
+            self.groups[group].nodes.push(self.nodes.len());
+        }
+        let startup_timed_out =
+            condition == Condition::Unready && machine.is_some_and(|machine| machine.timed_out);
+        let interrupted =
+            machine.is_some_and(|machine| machine.notice == Some(NoticeKind::Interruption));
+        self.nodes.push(NodeView {
+            state: entry,
+            node,
+            group,
+            condition,
+            startup_timed_out,
+            interrupted,
+        });
+    }
+
+    pub fn group_index(&self, id: &GroupId) -> Option<usize> {
+        self.groups.binary_search_by(|group| group.id.cmp(id)).ok()
+    }
+
+    pub fn group(&self, id: &GroupId) -> Option<&GroupView<'a>> {
+        self.group_index(id).map(|index| &self.groups[index])
+    }
+
+    pub fn group_of(&self, node: &NodeView<'_>) -> Option<&GroupView<'a>> {
+        node.group.map(|index| &self.groups[index])
+    }
+
+    /// Whether a host of a simulation is a real node, and ready.
+    pub fn is_ready(&self, host: NodeIndex) -> bool {
+        self.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
+    }
+
+    /// When a node that is starting counts as unready.
+    pub fn startup_deadline(&self, view: &NodeView<'_>) -> Timestamp {
+        let group = self.group_of(view).map(|group| &*group.state.group);
+        view.state.born() + startup_time(&self.state.settings, group)
+    }
+
+    /// Whether pods can be bound to their planned nodes.
+    pub fn can_pin(&self) -> bool {
+        let settings = &self.state.settings;
+        settings.policy.unschedulable_pods.pod_pinner.enabled
+            && self.state.cluster.rights.bind_pods
+            && !settings.dry_run
+    }
+
+    pub fn is_spot(&self, node: &NodeView<'_>) -> bool {
+        self.group_of(node).is_some_and(|group| group.state.group.spot)
+    }
+
+    pub fn node(&self, name: &NodeName) -> Option<&NodeView<'a>> {
+        let index = self.nodes.binary_search_by(|view| view.node.name.cmp(name)).ok()?;
+        Some(&self.nodes[index])
+    }
+
+    /// How many of a group's nodes, or of all, are in this condition.
+    pub fn count(&self, group: Option<&GroupView<'_>>, condition: Condition) -> u32 {
+        let count = match group {
+            Some(group) => {
+                group.nodes.iter().filter(|&&node| self.nodes[node].condition == condition).count()
+            }
+            None => self.nodes.iter().filter(|view| view.condition == condition).count(),
+        };
+        count as u32
+    }
+
+    /// The price of every machine in every group, booting ones included.
+    pub fn hourly_cost(&self) -> Price {
+        self.groups.iter().map(|group| group.price.times(group.state.billed())).sum()
+    }
+
+    /// The unready nodes, if they are so many that nothing should be added or removed.
+    pub fn outage(&self) -> Option<Vec<NodeName>> {
+        let unready = self.nodes.iter().filter(|view| view.is_failing(self.state));
+        self.too_many(unready.clone().count(), self.nodes.len())
+            .then(|| unready.map(|view| view.node.name.clone()).collect())
+    }
+
+    /// How many of a group's nodes are unready, if they are so many that it should not grow.
+    pub fn group_outage(&self, group: &GroupView<'_>) -> Option<u32> {
+        let unready =
+            group.nodes.iter().filter(|&&node| self.nodes[node].is_failing(self.state)).count();
+        self.too_many(unready, group.nodes.len()).then_some(unready as u32)
+    }
+
+    fn too_many(&self, unready: usize, all: usize) -> bool {
+        let settings = &self.state.settings;
+        unready > settings.ok_total_unready_count as usize
+            && unready as f64 * 100.0 > settings.max_total_unready_percentage * all as f64
+    }
+
+    /// The scopes below the whole project whose backoffs cover a group.
+    pub fn scopes(&self, group: &GroupView<'_>) -> Vec<Scope> {
+        let mut scopes = vec![Scope::Group(group.id.clone())];
+        if let Some(server_group) = &group.state.group.server_group {
+            scopes.push(Scope::ServerGroup(server_group.id.clone()));
+        }
+        let zone = group.template.as_ref().and_then(|template| template.labels.get(ZONE_LABEL));
+        if let Some(zone) = zone.cloned().map(Scope::Zone)
+            && self.state.backoffs.contains_key(&zone)
+            && !spans_zones(self, group)
+        {
+            scopes.push(zone);
+        }
+        scopes
+    }
+
+    /// The backoff in force on a group, or on a wider scope that covers it.
+    pub fn backoff(&self, group: &GroupView<'_>) -> Option<(Scope, &'a Backoff)> {
+        self.scopes(group).into_iter().chain([Scope::Project]).find_map(|scope| {
+            let backoff =
+                self.state.backoffs.get(&scope).filter(|backoff| self.state.now < backoff.until)?;
+            Some((scope, backoff))
+        })
+    }
+
+    /// Whether a drain, ours or another's, keeps new pods off the node.
+    pub fn is_draining(&self, node: &Node) -> bool {
+        node.has_taint(DRAIN_TAINT) || self.state.work.drains.contains_key(&node.name)
+    }
+
+    /// How many of a group's machines are being drained, and not yet leaving.
+    pub fn draining(&self, group: &GroupView<'_>) -> u32 {
+        let drains = self.state.work.drains.values().filter(|drain| drain.group == *group.id);
+        drains
+            .filter(|drain| {
+                group.state.machines.get(&drain.machine).is_some_and(|m| !m.is_leaving())
+            })
+            .count() as u32
+    }
+}
+
+impl NodeView<'_> {
+    /// Whether it runs only pods that come with the node.
+    pub fn is_unused(&self, state: &State) -> bool {
+        state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_node_local())
+    }
+
+    /// Whether it counts towards a halt. A node that never worked is no sign of an outage, and a
+    /// halt would stop its removal.
+    fn is_failing(&self, state: &State) -> bool {
+        self.condition == Condition::Unready
+            && !self.startup_timed_out
+            && !(self.state.never_ready && self.is_unused(state))
+    }
+}
+
+impl<'a> GroupView<'a> {
+    fn new(state: &'a GroupState, settings: &'a Settings) -> Self {
+        let group = &state.group;
+        let names = |entry: &&NodePool| {
+            entry.name == *group.id
+                || group.pool.as_ref().is_some_and(|pool| pool.name == entry.name)
+        };
+        let policy = settings.policy.node_pools.iter().find(names);
+        Self {
+            state,
+            id: &group.id,
+            policy,
+            min: policy.and_then(|entry| entry.min_count).unwrap_or(group.min),
+            max: policy.and_then(|entry| entry.max_count).unwrap_or(group.max),
+            template: None,
+            sampled: false,
+            price: Price::default(),
+            nodes: vec![],
+            size: 0,
+            members: 0,
+            upcoming: 0,
+            unordered: 0,
+            unregistered: 0,
+            long_unregistered: 0,
+            dry_run_orders: 0,
+            all_joined: true,
+        }
+    }
+
+    fn count_machines(&mut self, state: &State) {
+        // Most groups have a node for each machine, which spares a look-up for every one.
+        let all_have_nodes = self.all_joined && self.nodes.len() == self.state.machines.len();
+        if !all_have_nodes {
+            for (_, machine) in self.state.members().filter(|(id, _)| !state.cluster.has_node(id)) {
+                if machine.is_dead() || machine.joined {
+                    self.long_unregistered += 1;
+                } else {
+                    self.unregistered += 1;
+                }
+            }
+        }
+        let unnamed = self.state.target.saturating_sub(self.members);
+        let ordered = self.state.unconfirmed().saturating_add(self.unordered + self.dry_run_orders);
+        self.size = self.members.saturating_add(unnamed).saturating_add(ordered);
+        let awaited = if self.state.unnamed_timed_out { 0 } else { unnamed };
+        self.upcoming = self.unregistered.saturating_add(awaited).saturating_add(ordered);
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.policy.is_none_or(|entry| entry.autoscaling)
+    }
+
+    pub fn provision_time(&self, settings: &Settings) -> Span {
+        self.state.group.options.provision_time.unwrap_or(settings.max_node_provision_time)
+    }
+}
+
+fn startup_time(settings: &Settings, group: Option<&Group>) -> Span {
+    group.and_then(|group| group.options.startup_time).unwrap_or(settings.max_node_startup_time)
+}
+
+/// Whether the node is ready, and no taint says otherwise.
+pub(crate) fn is_schedulable(node: &Node, settings: &Settings) -> bool {
+    node.ready && !node.taints.iter().any(|taint| template::means_not_ready(&taint.key, settings))
+}
+
+/// Whether a device plug-in has yet to advertise what the node's label or its group promises.
+fn lacks_devices(state: &State, node: &Node, group: Option<&GroupState>) -> bool {
+    let labelled =
+        state.cloud.info.gpu_label.as_ref().is_some_and(|key| node.labels.get(key).is_some());
+    let expected =
+        group.and_then(|group| group.learned.as_deref().or(group.group.template.as_ref()));
+    let mut devices = expected.iter().flat_map(|template| template.allocatable.extended.keys());
+    (labelled && node.allocatable.extended.keys().all(|name| !name.contains('/')))
+        || devices.any(|name| name.contains('/') && node.allocatable.get(name) == 0)
+}

@@ -1,0 +1,156 @@
+//! A node that does not exist yet, with the pods that it will be born with.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use plimsoll_fit as fit;
+use plimsoll_fit::{ClusterSnapshot, NodeIndex};
+use plimsoll_model::*;
+use plimsoll_state::State;
+
+use crate::{ClusterStatus, GroupView, status::template::daemon_set_of};
+
+#[derive(Clone)]
+pub struct TemplateNode {
+    pub node: Node,
+    node_local_pods: Vec<Arc<Pod>>,
+    attach_limits: Arc<BTreeMap<Text, u32>>,
+}
+
+impl TemplateNode {
+    pub fn of_group(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Self> {
+        let mut template_node = Self::new(status.state, group.template.as_ref()?);
+        if let (Some(next), Some(sampled)) =
+            (next_zone(status, group), template_node.node.labels.get(ZONE_LABEL))
+        {
+            // CSI drivers repeat the zone under keys of their own.
+            let zonal = template_node
+                .node
+                .labels
+                .iter()
+                .filter(|(key, value)| *value == sampled && key.ends_with("zone"));
+            template_node.node.labels =
+                template_node.node.labels.with(zonal.map(|(key, _)| (key.clone(), next.clone())));
+        }
+        Some(template_node)
+    }
+
+    pub fn new(state: &State, template: &Template) -> Self {
+        let node = Node {
+            labels: template.labels.with([(HOSTNAME_LABEL, "")]),
+            taints: template.taints.clone(),
+            ready: true,
+            capacity: template.capacity.clone(),
+            allocatable: template.allocatable.clone(),
+            ..Default::default()
+        };
+        let statics =
+            template.node_local_pods.iter().filter(|seen| seen.daemon_set.is_none()).map(|seen| {
+                let spec = PodSpec {
+                    requests: seen.requests.clone(),
+                    host_ports: seen.host_ports.clone(),
+                    ..Default::default()
+                };
+                Arc::new(Pod { spec: spec.into(), ..Default::default() })
+            });
+        let node_local_pods =
+            statics.chain(daemons(state, &node, &template.node_local_pods)).collect();
+        Self { node, node_local_pods, attach_limits: Arc::new(template.attach_limits.clone()) }
+    }
+
+    pub fn attach_limit(&self, driver: &Text) -> Option<u32> {
+        self.attach_limits.get(driver).copied()
+    }
+
+    /// What its residents leave.
+    pub fn free(&self) -> Resources {
+        let mut free = self.node.allocatable.clone();
+        self.node_local_pods.iter().for_each(|pod| free -= &pod.spec.requests);
+        free
+    }
+
+    pub fn add_node(&self, snapshot: &mut ClusterSnapshot<'_>) -> NodeIndex {
+        // No real node has a space in its name.
+        let name = format!("new {}", snapshot.hosts().next_back().map_or(0, |last| last.0 + 1));
+        let labels = self.node.labels.with([(HOSTNAME_LABEL, name.as_str())]);
+        let host =
+            snapshot.add_host(Arc::new(Node { name: name.into(), labels, ..self.node.clone() }));
+        snapshot.assume_attach_limits(host, self.attach_limits.clone());
+        self.node_local_pods.iter().for_each(|pod| add_daemon_pod(snapshot, host, pod));
+        host
+    }
+}
+
+/// A group's next node, and the pods that it will be born with.
+pub fn next_node(
+    status: &ClusterStatus<'_>,
+    group: &GroupView<'_>,
+) -> Option<(Node, Vec<Arc<Pod>>)> {
+    TemplateNode::of_group(status, group)
+        .map(|template_node| (template_node.node, template_node.node_local_pods))
+}
+
+/// Sets room aside on a new node for the DaemonSets' pods that have not reached it yet.
+pub fn reserve_daemons(
+    state: &State,
+    snapshot: &mut ClusterSnapshot<'_>,
+    host: NodeIndex,
+    template: Option<&Template>,
+) {
+    let node = snapshot.node(host).clone();
+    let present: Vec<_> =
+        state.cluster.pods_on(&node.name).iter().filter_map(|pod| daemon_set_of(pod)).collect();
+    let seen = template.map_or(&[][..], |template| &template.node_local_pods);
+    for pod in daemons(state, &node, seen).filter(|pod| !present.contains(&pod.key)) {
+        add_daemon_pod(snapshot, host, &pod);
+    }
+}
+
+fn add_daemon_pod(snapshot: &mut ClusterSnapshot<'_>, host: NodeIndex, pod: &Arc<Pod>) {
+    let class = snapshot.class_of(pod);
+    if snapshot.has_room(class, host) {
+        snapshot.place(class, host, 1);
+    }
+}
+
+/// A pod for each DaemonSet that runs on such a node, as large as its real pods have been seen to be.
+fn daemons<'a>(
+    state: &'a State,
+    node: &'a Node,
+    seen: &'a [NodeLocalPod],
+) -> impl Iterator<Item = Arc<Pod>> {
+    state.cluster.objects_of(Kind::DaemonSet, None).filter_map(|(key, object)| {
+        let Object::DaemonSet(set) = object else { return None };
+        let mut spec = fit::admits(node, &set.spec).then(|| set.spec.clone())?;
+        let real = seen.iter().find(|pod| pod.daemon_set.as_ref() == Some(key));
+        if let Some(real) = real.filter(|real| !spec.requests.holds(&real.requests)) {
+            let mut larger = PodSpec::clone(&spec);
+            larger.requests.raise_to(&real.requests);
+            spec = larger.into();
+        }
+        Some(Arc::new(Pod {
+            key: key.clone(),
+            labels: set.labels.clone(),
+            spec,
+            ..Default::default()
+        }))
+    })
+}
+
+/// Clouds even out a group that spans zones, so its next machine lands in the emptiest.
+fn next_zone(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Text> {
+    let zones = Some(&group.state.group.zones).filter(|zones| zones.len() > 1)?;
+    let nodes_in = |zone: &&Text| {
+        group
+            .nodes
+            .iter()
+            .filter(|&&node| status.nodes[node].node.labels.get(ZONE_LABEL) == Some(zone))
+            .count()
+    };
+    zones.iter().min_by_key(nodes_in).cloned()
+}
+
+pub fn spans_zones(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
+    let mut zones = group.nodes.iter().map(|&node| status.nodes[node].node.labels.get(ZONE_LABEL));
+    let first = zones.next();
+    group.state.group.zones.len() > 1 || zones.any(|zone| Some(zone) != first)
+}

@@ -1,0 +1,230 @@
+//! What was done and what happened.
+
+use std::fmt::{self, Display, Formatter};
+
+use plimsoll_model::Placement;
+
+use crate::*;
+
+impl Display for Action {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Grow { group, from, to } => write!(f, "grow {group} from {from} to {to}"),
+            Self::Cancel { group, from, to } => {
+                write!(f, "cut {group}'s order from {from} to {to}")
+            }
+            Self::Remove { group, machines } => {
+                let names: Vec<&str> = machines.iter().map(|id| &**id).collect();
+                write!(f, "remove {} from {group}", names.join(", "))
+            }
+            Self::CreateGroup { spec } => {
+                write!(f, "create group {} of {}", spec.name, spec.machine_type)
+            }
+            Self::DeleteGroup { group } => write!(f, "delete group {group}"),
+            Self::Mark { node, marking } => match marking {
+                Marking::Hold => write!(f, "hold {node} for its pods"),
+                Marking::Release => write!(f, "release {node}"),
+                Marking::Taint { .. } => write!(f, "taint {node} for a drain"),
+                Marking::Untaint => write!(f, "lift the drain taint from {node}"),
+                Marking::SoftTaint => write!(f, "mark {node} as a candidate for removal"),
+                Marking::SoftUntaint => write!(f, "lift the candidate mark from {node}"),
+            },
+            Self::Bind { node, pods } => write!(f, "bind {} pods to {node}", pods.len()),
+            Self::Inspect { node } => write!(f, "read {node} afresh"),
+            Self::Evict { node, pod, .. } => write!(f, "evict {} from {node}", pod.key),
+            Self::Restart { node, deployment, .. } => {
+                write!(f, "roll deployment {deployment} off {node}")
+            }
+        }
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Done {} => write!(f, "done"),
+            Self::DryRun {} => write!(f, "not done, as this is a dry run"),
+            Self::Inspected { node: None, .. } => write!(f, "the node is gone"),
+            Self::Inspected { pods, .. } => write!(f, "found {} pods", pods.len()),
+            Self::Conflict { message } => write!(f, "not done: {message}"),
+            Self::Failed { failure } => write!(f, "failed ({failure})"),
+            Self::Unknown { message } => write!(f, "no answer: {message}"),
+        }
+    }
+}
+
+impl Display for Disruption {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let nodes: Vec<&str> = self.nodes.iter().map(|node| &**node).collect();
+        write!(f, "remove {} ({})", nodes.join(", "), self.reason)?;
+        if !self.new_nodes.is_empty() {
+            write!(f, " for {}", machines(&self.new_nodes))?;
+        }
+        write!(f, ", saving {}", self.saving)
+    }
+}
+
+fn machines(new_nodes: &[NewNode]) -> String {
+    let mut counts = std::collections::BTreeMap::<_, u32>::new();
+    for new_node in new_nodes {
+        *counts.entry(&new_node.group).or_default() += 1;
+    }
+    let counts = counts.iter().map(|(group, count)| format!("{count} x {group}"));
+    counts.collect::<Vec<_>>().join(", ")
+}
+
+/// Text from the cluster is not escaped: that is up to whoever shows it.
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Started { version, .. } => write!(f, "Plimsoll {version} started"),
+            Self::Configured { .. } => write!(f, "settings were loaded"),
+            Self::Tick {} => write!(f, "time passed"),
+            Self::PodSeen { pod } => match &pod.placement {
+                _ if pod.deleting.is_some() => write!(f, "pod {} is being deleted", pod.key),
+                Placement::Untried => write!(f, "pod {} awaits the scheduler", pod.key),
+                Placement::Gated => write!(f, "pod {} is gated", pod.key),
+                Placement::Unschedulable => write!(f, "pod {} is unschedulable", pod.key),
+                Placement::Nominated(node) => write!(f, "pod {} is nominated for {node}", pod.key),
+                Placement::Bound(node) => write!(f, "pod {} is on {node}", pod.key),
+            },
+            Self::PodGone { pod } => write!(f, "pod {pod} is gone"),
+            Self::NodeSeen { node } => {
+                let ready = if node.ready { "ready" } else { "not ready" };
+                write!(
+                    f,
+                    "node {} is {ready}{}",
+                    node.name,
+                    if node.cordoned { " and cordoned" } else { "" }
+                )
+            }
+            Self::NodeGone { node } => write!(f, "node {node} is gone"),
+            Self::ObjectSeen { id, .. } => write!(f, "{} {} changed", id.kind, id.key),
+            Self::ObjectGone { id } => write!(f, "{} {} is gone", id.kind, id.key),
+            Self::RightsSeen { rights } if rights.bind_pods => write!(f, "pods may be bound"),
+            Self::RightsSeen { .. } => write!(f, "pods may not be bound, so the pod pinner is off"),
+            Self::ClusterSynced {} => write!(f, "the cluster has been read"),
+            Self::ClusterLost { message } => write!(f, "the cluster cannot be read: {message}"),
+            Self::GroupSeen { group } => {
+                write!(f, "group {} may have {} to {} machines", group.id, group.min, group.max)
+            }
+            Self::GroupGone { group } => write!(f, "group {group} is gone"),
+            Self::GroupUnreadable { group, message } => {
+                write!(f, "group {group} cannot be read: {message}")
+            }
+            Self::MachinesSeen { group, target, changed, gone, .. } => {
+                write!(
+                    f,
+                    "group {group} has a target of {target}; {} machines changed and {} went",
+                    changed.len(),
+                    gone.len()
+                )
+            }
+            Self::CloudSeen { .. } => write!(f, "the cloud's quota or GPU label changed"),
+            Self::CatalogSeen { catalog } => {
+                write!(f, "the cloud offers {} kinds of machine", catalog.len())
+            }
+            Self::NoticeSeen { notice } => {
+                write!(f, "{} notice for machine {}", notice.kind, notice.machine)
+            }
+            Self::CloudSynced {} => write!(f, "the cloud has been read"),
+            Self::CloudLost { message } => write!(f, "the cloud cannot be read: {message}"),
+            Self::Planned { plan } => {
+                let pods: usize = plan.new_nodes.iter().map(|new_node| new_node.pods.len()).sum();
+                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.new_nodes), plan.price)
+            }
+            Self::GroupWanted { spec } => {
+                write!(f, "a new group of {} is wanted", spec.machine_type)
+            }
+            Self::PodsWaiting { pods, reason } => match pods.as_slice() {
+                [pod] => write!(f, "pod {pod} waits: {reason}"),
+                [pod, rest @ ..] => write!(f, "pod {pod} and {} more wait: {reason}", rest.len()),
+                [] => write!(f, "no pod waits"),
+            },
+            Self::NodeUnneeded { node } => write!(f, "node {node} is unneeded"),
+            Self::NodeKept { node, reason } => write!(f, "node {node} stays: {reason}"),
+            Self::DisruptionProposed { disruption } => write!(f, "plan: {disruption}"),
+            Self::DisruptionSuggested { disruption } => write!(f, "the evictor would {disruption}"),
+            Self::NodeDrained { node } => write!(f, "node {node} is drained"),
+            Self::DrainAbandoned { node, reason } => {
+                write!(f, "the drain of {node} is given up: {reason}")
+            }
+            Self::ProposalGranted { proposal } => write!(f, "claim #{proposal} is granted"),
+            Self::ProposalRefused { proposal, reason } => {
+                write!(f, "claim #{proposal} is refused: {reason}")
+            }
+            Self::ReservationClosed { reservation, reason } => {
+                write!(f, "place {} of claim #{} ", reservation.index, reservation.proposal)?;
+                match reason {
+                    ReservationEnd::Filled {} => write!(f, "is filled"),
+                    ReservationEnd::NoMachine {} => write!(f, "gets no machine"),
+                    ReservationEnd::DidNotHelp { pods } => {
+                        write!(f, "is of no use to {} of its pods", pods.len())
+                    }
+                    ReservationEnd::Expired {} => write!(f, "is left to the scheduler"),
+                }
+            }
+            Self::TemplateLearned { group, .. } => {
+                write!(f, "group {group}'s template was learned from its nodes")
+            }
+            Self::ScaleUpTimedOut { group, machines, unnamed } => {
+                write!(
+                    f,
+                    "{} machines of group {group} were not ready in time",
+                    machines.len() + *unnamed as usize
+                )
+            }
+            Self::Halted { unready, nodes, percentage_max } => {
+                let names: Vec<&str> = unready.iter().map(|node| &**node).collect();
+                write!(
+                    f,
+                    "scaling halts: {} of {nodes} nodes are unready, over the limit of {percentage_max}%: {}",
+                    names.len(),
+                    names.join(", ")
+                )
+            }
+            Self::TimeLeapt {} => write!(f, "time passed in one leap"),
+            Self::NodesPassedOver { method, nodes, reason } => {
+                let nodes = match nodes.as_slice() {
+                    [node] => format!("node {node}"),
+                    all => format!("{} nodes", all.len()),
+                };
+                match reason {
+                    Some(reason) => write!(f, "{method} passes over {nodes}: {reason}"),
+                    None => write!(f, "{method} no longer passes over {nodes}"),
+                }
+            }
+            Self::MethodHeld { method, reason: Some(reason) } => {
+                write!(f, "{method} waits: {reason}")
+            }
+            Self::MethodHeld { method, reason: None } => write!(f, "{method} no longer waits"),
+            Self::CooldownSet { subject, cooldown: Cooldown { cause, until, .. } } => {
+                write!(f, "{subject} has a cooldown until {until}: {cause}")
+            }
+            Self::GroupCreationLapsed { name } => write!(f, "group {name} was not created in time"),
+            Self::Overtaken { cause, reason } => write!(f, "#{cause} has no effect: {reason}"),
+            Self::BackoffForgotten { scope } => write!(f, "the failures of {scope} are forgotten"),
+            Self::Unknown(unknown) => {
+                write!(f, "{}, which only a newer version can read", unknown.name)
+            }
+            Self::CompactionPassed { .. } => write!(f, "compaction found nothing to do"),
+            Self::RemovalLapsed { group, machines } => write!(
+                f,
+                "group {group} still has {} machines that it agreed to remove",
+                machines.len()
+            ),
+            Self::Resumed {} => write!(f, "scaling resumes"),
+            Self::Intent { action } => write!(f, "about to {action}"),
+            Self::Outcome { action, outcome, .. } => write!(f, "{action}: {outcome}"),
+            Self::Settled { intent, group, confirmed: true } => {
+                write!(f, "group {group} shows intent #{intent}")
+            }
+            Self::Settled { intent, group, .. } => {
+                write!(f, "group {group} never showed intent #{intent}")
+            }
+            Self::BackedOff { scope, backoff, .. } => {
+                write!(f, "{scope} is backed off for {} ({})", backoff.delay, backoff.failure)
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Each reason, action and event as a short plain phrase.
+
+mod events;
+mod reasons;

@@ -1,0 +1,287 @@
+//! Why things were or were not done.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::*;
+
+impl Display for FilterFailure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cordoned {} => write!(f, "the node is cordoned"),
+            Self::Taint { key } => write!(f, "the pod does not tolerate the taint {key}"),
+            Self::NodeLabel { key } => write!(f, "the label {key} is missing or has another value"),
+            Self::NodeAffinity {} => write!(f, "no term of the pod's node affinity matches"),
+            Self::Insufficient { resource } => write!(f, "not enough {resource}"),
+            Self::HostPort { port } => write!(f, "host port {port} is taken"),
+            Self::PodAffinity { topology_key } => {
+                write!(f, "pod affinity on {topology_key} is not met")
+            }
+            Self::AntiAffinity { topology_key } => {
+                write!(f, "anti-affinity on {topology_key} forbids it")
+            }
+            Self::Spread { topology_key } => write!(f, "the spread over {topology_key} forbids it"),
+            Self::VolumeTopology { key } => {
+                write!(f, "a volume of the pod needs another {key}")
+            }
+            Self::AttachLimit { driver } => write!(f, "no more {driver} volumes can be attached"),
+            Self::ClaimUnusable { claim } => {
+                write!(f, "claim {claim} is missing, unbound or in use")
+            }
+            Self::Unmodelled { what } => write!(f, "Plimsoll cannot simulate the pod ({what})"),
+        }
+    }
+}
+
+impl Display for Limit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::GroupSize { size } => write!(f, "the group's bound of {size} machines"),
+            Self::PoolSize { pool, size } => write!(f, "pool {pool}'s bound of {size} machines"),
+            Self::Nodes { count } => write!(f, "the cluster's limit of {count} nodes"),
+
+            Self::Cores { count } => write!(f, "the cluster's limit of {count} cores"),
+            Self::Memory { gib } => write!(f, "the cluster's limit of {gib} GiB"),
+            Self::Gpus { kind, count } => write!(f, "the cluster's limit of {count} {kind} GPUs"),
+            Self::Quota { resource } => write!(f, "the project's quota of {resource}"),
+            Self::ServerGroup { name, policy, members } => {
+                write!(f, "the ceiling of {members} members in server group {name} ({policy})")
+            }
+            Self::CreatedGroups { count } => write!(f, "the limit of {count} created groups"),
+        }
+    }
+}
+
+impl Display for Exclusion {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FilterFailure(failure) => failure.fmt(f),
+            Self::Limit(limit) => write!(f, "it would pass {limit}"),
+            Self::BackedOff { scope, failure, until } => {
+                write!(f, "{scope} is backed off until {until} ({failure})")
+            }
+            Self::NoTemplate {} => write!(f, "it has no template and has never had a ready node"),
+            Self::Unreadable { message } => write!(f, "it cannot be read: {message}"),
+            Self::Unhealthy { unready } => write!(f, "{unready} of its nodes are unready"),
+            Self::DidNotHelp { spans_zones: true } => {
+                write!(f, "it spans zones and cannot be steered to the one that the pod needs")
+            }
+            Self::DidNotHelp { spans_zones: false } => {
+                write!(f, "the pod could not use the machine that was bought from it")
+            }
+            Self::Policy { key } => write!(f, "policy.{key} rules it out"),
+        }
+    }
+}
+
+impl Display for WaitReason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoGroup { groups } if groups.is_empty() => write!(f, "there is no node group"),
+            Self::NoGroup { groups } => {
+                write!(f, "no group can take it")?;
+                groups.iter().try_for_each(|(group, why)| write!(f, "; {group}: {why}"))
+            }
+            Self::Unplaceable(failure) => failure.fmt(f),
+            Self::FitsExisting {} => write!(f, "it fits a node that the cluster already has"),
+            Self::FitsUpcoming {} => write!(f, "it fits a machine that is on its way"),
+            Self::AwaitingGroup { name } => write!(f, "group {name} is being created for it"),
+            Self::Expendable { cutoff } => {
+                write!(f, "its priority is below the cutoff of {cutoff}")
+            }
+            Self::DaemonSet {} => {
+                write!(f, "it is a DaemonSet's pod, which a new node would not help")
+            }
+            Self::OtherScheduler { name } => {
+                write!(f, "its scheduler, {name}, is not an allowed one")
+            }
+            Self::TooYoung { delay } => {
+                write!(f, "it is younger than the scale-up delay of {delay}")
+            }
+            Self::Disabled { key } => write!(f, "{key} turns scale-up off for it"),
+        }
+    }
+}
+
+impl Display for Blocker {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ControllerNotFound {} => write!(f, "has a controller that no longer exists"),
+            Self::MinReplicasReached { replicas_min } => {
+                write!(f, "has fewer than {replicas_min} replicas")
+            }
+            Self::NotReplicated {} => write!(f, "has no controller that is known to recreate it"),
+            Self::UnmovableKubeSystemPod {} => {
+                write!(f, "is in kube-system with no disruption budget")
+            }
+            Self::NotSafeToEvictAnnotation {} => write!(f, "is marked safe-to-evict=false"),
+            Self::DoNotDisrupt {} => write!(f, "is marked do-not-disrupt or removal-disabled"),
+            Self::AwaitingCompletion {} => write!(f, "is to run to completion"),
+            Self::LocalStorageRequested { volume } => {
+                write!(f, "keeps data in the local volume {volume}")
+            }
+            Self::NotEnoughPdb { budget } => {
+                write!(f, "is under budget {budget}, which allows no disruption")
+            }
+            Self::Unmodelled { what } => write!(f, "cannot be simulated ({what})"),
+            Self::NeedsAggressiveMode {} => {
+                write!(f, "is a single replica, a Job's or a StatefulSet's")
+            }
+            Self::HasVolumeClaim {} => write!(f, "has a volume claim and no replica to stand in"),
+            Self::RolloutInProgress {} => write!(f, "is part of a rollout or a change of scale"),
+        }
+    }
+}
+
+impl Blocker {
+    /// What would let the node go.
+    pub fn remedy(&self) -> String {
+        const PREFIX: &str = "cluster-autoscaler.kubernetes.io";
+        match self {
+            Self::ControllerNotFound {} => "Delete the pod, or recreate its controller.".into(),
+            Self::MinReplicasReached { .. } => "Add replicas, or lower --min-replica-count.".into(),
+            Self::NotReplicated {} => {
+                format!("Run it under a controller, or annotate it {PREFIX}/safe-to-evict=true.")
+            }
+            Self::UnmovableKubeSystemPod {} => "Give it a PodDisruptionBudget.".into(),
+            Self::NotSafeToEvictAnnotation {} | Self::DoNotDisrupt {} => {
+                "Remove the mark once the pod may be moved.".into()
+            }
+            Self::AwaitingCompletion {} | Self::RolloutInProgress {} => {
+                "Wait for it to finish.".into()
+            }
+            Self::LocalStorageRequested { volume } => {
+                format!(
+                    "If that data may be lost, annotate it {PREFIX}/safe-to-evict-local-volumes={volume}."
+                )
+            }
+            Self::NotEnoughPdb { budget } => format!("Add a replica, or loosen budget {budget}."),
+            Self::Unmodelled { .. } | Self::HasVolumeClaim {} => "Drain the node by hand.".into(),
+            Self::NeedsAggressiveMode {} => {
+                "Add a replica, or set policy.node_downscaler.evictor.aggressive_mode.".into()
+            }
+        }
+    }
+}
+
+impl Display for KeepReason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotInGroup {} => write!(f, "it is in no group that Plimsoll scales"),
+            Self::ControlPlane {} => write!(f, "it is part of the control plane"),
+            Self::OwnNode {} => write!(f, "Plimsoll runs on it"),
+            Self::Protected { mark } => write!(f, "it is marked {mark}"),
+            Self::Disabled { key } => write!(f, "{key} turns its removal off"),
+            Self::Unreadable { message } => write!(f, "it or its group cannot be read: {message}"),
+            Self::RemovalRefused { message } => message.fmt(f),
+            Self::Starting {} => write!(f, "it is still starting"),
+            Self::Reserved {} => write!(f, "pods are on their way to it"),
+            Self::Busy { threshold_percent } => {
+                write!(f, "more than {threshold_percent}% of it is requested")
+            }
+            Self::Blocked { pod, blocker } => write!(f, "pod {pod} {blocker}"),
+            Self::NoRoom { pod, failure: None } => {
+                write!(f, "pod {pod} has no other node to go to")
+            }
+            Self::NoRoom { pod, failure: Some(failure) } => {
+                write!(f, "pod {pod} fits no other node: {failure}")
+            }
+            Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
+            Self::Headroom {} => write!(f, "it is part of the headroom"),
+            Self::Cooldown { until, cause: None } => {
+                write!(f, "a move did not work out, and it is left alone until {until}")
+            }
+            Self::Cooldown { until, cause: Some(cause) } => {
+                write!(f, "{cause}, and a cooldown lasts until {until}")
+            }
+            Self::ScaleDownDelay { key } => write!(f, "{key} has yet to pass"),
+            Self::TooYoung { until } => write!(f, "it is in its grace period until {until}"),
+            Self::SoldWhole {} => write!(f, "its group can only be given back whole"),
+            Self::DisruptionBudget { nodes: 0 } => {
+                write!(f, "a disruption budget allows no drain now")
+            }
+            Self::DisruptionBudget { nodes } => {
+                write!(f, "the limit of {nodes} on nodes disrupted at once is reached")
+            }
+            Self::Consolidating {} => write!(f, "consolidation goes first"),
+            Self::BetterChoice {} => write!(f, "other nodes were the better choice"),
+            Self::NoReplacement { pod } => write!(f, "no machine can be bought for pod {pod}"),
+            Self::NoSaving { percent } => {
+                write!(
+                    f,
+                    "no set of machines was found that holds its pods for over {percent}% less"
+                )
+            }
+            Self::LikeForLike {} => {
+                write!(f, "it would only be swapped for machines of its own size")
+            }
+        }
+    }
+}
+
+impl Display for CooldownCause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DrainFailed => "a drain was given up",
+            Self::PlanMissed => "pods did not end up where a move planned them",
+            Self::ReceivedPods => "pods were moved to it lately",
+            Self::WorkloadChanged => "one of its workloads has just changed",
+            Self::WorkloadsRescaling => "many workloads are being rescaled",
+        })
+    }
+}
+
+impl Display for CooldownSubject {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => write!(f, "the cluster"),
+            Self::Group(group) => write!(f, "group {group}"),
+            Self::Node(node) => write!(f, "node {node}"),
+        }
+    }
+}
+
+impl Display for Overtaking {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotDrained { node } => write!(f, "node {node} is not drained"),
+            Self::RemovalUnderWay { node } => write!(f, "node {node} is already being removed"),
+            Self::GroupRedefined { group } => write!(f, "group {group} has been redefined"),
+        }
+    }
+}
+
+impl Display for AbandonReason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocked { pod, blocker } => write!(f, "pod {pod} {blocker}"),
+            Self::PodArrived { pod } => write!(f, "pod {pod} arrived after the move was planned"),
+            Self::Protected { mark } => write!(f, "it is marked {mark}"),
+            Self::TaintLost {} => write!(f, "someone lifted its taint"),
+            Self::EvictionRefused { pod, message } => {
+                write!(f, "pod {pod} could not be evicted: {message}")
+            }
+            Self::PodLingered { pod } => write!(f, "pod {pod} did not leave in time"),
+            Self::RoomLost {} => write!(f, "the room for its pods did not come, or went"),
+            Self::PlanMissed { pod } => {
+                write!(f, "pod {pod} did not find the place that was planned")
+            }
+            Self::CallFailed { message } => write!(f, "a call failed: {message}"),
+            Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
+            Self::Stopped {} => write!(f, "scale-down has stopped"),
+            Self::DryRun {} => write!(f, "this is a dry run"),
+        }
+    }
+}
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group { group, exclusion } => write!(f, "{group}: {exclusion}"),
+            Self::Limit(limit) => write!(f, "it would pass {limit}"),
+            Self::NodeTaken { node } => write!(f, "node {node} is gone or spoken for"),
+            Self::GroupGone { group } => write!(f, "group {group} is gone"),
+            Self::Overtaken {} => write!(f, "its pods no longer wait"),
+            Self::Stopped {} => write!(f, "scaling has stopped"),
+        }
+    }
+}
