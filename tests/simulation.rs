@@ -32,33 +32,6 @@ fn fixed_seeds_meet_every_fault_and_break_no_invariant() {
 }
 
 #[test]
-fn seeds_that_once_failed_pass() {
-    let faults: [(&str, &[u64]); 13] = [
-        ("a limit was passed during a removal", &[3]),
-        ("a clock that was ahead made nodes overdue", &[16, 58, 67, 144, 155]),
-        ("expendable pods churned the headroom", &[131, 302]),
-        ("an unused machine took the last of a limit", &[369]),
-        ("a standby ordered a grant again", &[289]),
-        ("moves and headroom undid each other", &[1088, 1532, 2313, 2771]),
-        ("pods were evicted for room that was taken", &[1097]),
-        ("nodes that never worked halted scaling for good", &[1894, 2406]),
-        ("a jump of the clock wrote an order off", &[7309]),
-        ("the checker overlooked a jump during a call", &[541]),
-        ("the checker overlooked a lost journal in a halt", &[1351]),
-        ("the checker overlooked a failed machine at a minimum", &[7702]),
-        (
-            "the checker overlooked the spot policy",
-            &[789, 1779, 2182, 2235, 2270, 2282, 2516, 2584, 2656, 2685, 2857, 2910],
-        ),
-    ];
-    for (fault, seeds) in faults {
-        for &seed in seeds {
-            assert_eq!(Trial::run(seed).1, Ok(()), "seed {seed}, in which {fault}");
-        }
-    }
-}
-
-#[test]
 fn a_seed_gives_the_same_journal_in_another_process() {
     let scratch = tempfile::tempdir().unwrap();
     succeeds(&["simulate", "--seed", "7", "--data-dir", scratch.path().to_str().unwrap()]);

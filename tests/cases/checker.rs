@@ -37,7 +37,7 @@ fn wired(
 
 /// Decides on a state that has been falsified.
 fn misled(decider: Decider, view: &View, falsify: impl FnOnce(&mut State)) -> Decision {
-    let mut state = view.state().clone();
+    let mut state = State::clone(view.state());
     falsify(&mut state);
     decide(decider, &View::new(state))
 }

@@ -22,7 +22,7 @@ fn a_well_packed_steady_cluster_is_a_fixed_point() {
 
 /// Two nodes can give way to a larger one only if the small pod goes to a third, which is nearly
 /// full and so is the scheduler's last choice.
-fn a_swap_that_hangs_on_one_placement(may_bind: bool) -> Case {
+fn a_swap_that_hangs_on_one_placement(may_bind: bool, small_pods_node: usize) -> Case {
     let larger = SimGroup::new("larger", 0..=1).cpus(6).price(1.3);
     let groups = [SimGroup::new("fixed", 1..=1), SimGroup::new("w", 0..=2), larger];
     let mut case = Case::with(groups, eager_evictor);
@@ -30,26 +30,33 @@ fn a_swap_that_hangs_on_one_placement(may_bind: bool) -> Case {
     case.fill("fixed", 1, 1, &Workload::bare("anchor", 0).cpu(3000));
     let nodes = case.fill("w", 2, 1, &Workload::deployment("big", 0).cpu(3000));
     case.add(Workload::deployment("small", 0));
-    case.place("small", &nodes[0]);
+    case.place("small", &nodes[small_pods_node]);
+    // So that the nodes are drained in the order of their names.
+    *case.conditions() = Conditions::IDEAL;
     case.run_minutes(12 * 60);
     case
 }
 
 #[test]
 fn a_swap_that_the_scheduler_may_spoil_is_attempted_at_most_once() {
-    let case = a_swap_that_hangs_on_one_placement(false);
-    let attempts = case.moves("replacement");
-    assert!(attempts <= 1 && case.bought("w") == 0, "{attempts} attempts");
-    let is_miss = |event: &Event| {
-        matches!(event, Event::DrainAbandoned { reason: AbandonReason::PlanMissed { .. }, .. })
-    };
-    assert!(attempts == 0 || case.size("w") == 0 || case.events().any(is_miss));
-    assert_eq!(case.unfinished_business(), None);
+    // If the small pod moves first, it takes the room of the second large one.
+    for (small_pods_node, is_spoilt) in [(0, true), (1, false)] {
+        let case = a_swap_that_hangs_on_one_placement(false, small_pods_node);
+        let is_miss = |event: &Event| {
+            matches!(event, Event::DrainAbandoned { reason: AbandonReason::PlanMissed { .. }, .. })
+        };
+        assert_eq!((case.bought("larger"), case.events().any(is_miss)), (1, is_spoilt));
+        let buys_for_a_pod = case.events().any(|event| matches!(event, Event::Planned { .. }));
+        assert!(!buys_for_a_pod, "a stranded pod gets its old node back");
+        let cost = if is_spoilt { 3.0 } else { 2.3 };
+        assert_eq!(case.world.cloud.hourly(), Price::hourly(cost));
+        assert_eq!(case.unfinished_business(), None);
+    }
 }
 
 #[test]
 fn the_same_swap_succeeds_when_pods_can_be_pinned() {
-    let case = a_swap_that_hangs_on_one_placement(true);
+    let case = a_swap_that_hangs_on_one_placement(true, 0);
     assert_eq!(case.moves("replacement"), 1);
     assert_eq!((case.size("w"), case.size("larger"), case.pending()), (0, 1, 0));
 }

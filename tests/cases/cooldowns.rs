@@ -92,7 +92,9 @@ fn a_stuck_rollout_keeps_its_node_until_rollout_timeout() {
             s.scale_down_unneeded_time = Span::minutes(1);
         });
         case.add_nodes("fixed", 1);
+        // The old pod stays, since the new one never becomes ready.
         case.fill("w", 1, 1, &Workload::deployment("web", 0).ready_after(Span::minutes(600)));
+        case.run_for(Span::millis(100));
         case.roll("web");
         case.run_minutes(60);
         let evicted = case.first_eviction().map(|at| at.since(START).0.as_secs() / 60);

@@ -124,6 +124,20 @@ fn a_node_goes_whose_share_of_the_headroom_another_node_can_hold() {
 }
 
 #[test]
+fn an_interruption_buys_nothing_for_pods_that_fit_a_machine_on_its_way() {
+    let mut case = Case::new([group("w").spot().boot(Span::minutes(3))]);
+    let node = case.fill("w", 1, 1, &big("web", 0)).remove(0);
+    case.add(big("brief", 1));
+    case.run_minutes(1);
+    case.scale("brief", 0);
+    case.run_for(Span::secs(10));
+    let machine = case.state().cluster.nodes[&node].node.machine.clone();
+    case.world.cloud.reclaim(&machine);
+    case.run_minutes(5);
+    assert_eq!((case.moves("interruption"), case.bought("w"), case.pending()), (1, 1, 0));
+}
+
+#[test]
 fn a_clock_that_jumps_during_an_order_costs_no_pod_and_leaves_nothing_over() {
     let mut case = Case::new([group("w")]);
     case.add(big("web", 1));

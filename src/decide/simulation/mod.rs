@@ -12,6 +12,7 @@ use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::{
     CORDON_TAINT, DRAIN_TAINT, MIB, Node, ObjectKey, Pod, PodSpec, Resources, Taint,
 };
+use plimsoll_state::State;
 use rustc_hash::FxHashSet;
 
 use crate::{
@@ -64,7 +65,7 @@ impl<'a> SchedulingSimulation<'a> {
         for (host, view) in simulation.snapshot.hosts().zip(&status.nodes) {
             simulation.spot.push(status.is_spot(view));
             if matches!(view.condition, Condition::Ready | Condition::Starting)
-                && !status.is_draining(view.node)
+                && (!status.is_draining(view.node) || is_given_back(state, view))
                 && !view.interrupted
             {
                 simulation.open.push(host);
@@ -187,6 +188,11 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
     if status.state.work.drains.contains_key(&view.node.name) {
         return Cow::Owned(tainted(view.node));
     }
+    if is_given_back(status.state, view) {
+        let mut node = Node { cordoned: false, ..Node::clone(view.node) };
+        node.taints.retain(|taint| taint.key != DRAIN_TAINT && taint.key != CORDON_TAINT);
+        return Cow::Owned(Arc::new(node));
+    }
     if view.condition != Condition::Starting {
         return released(view.node);
     }
@@ -218,4 +224,11 @@ pub fn tainted(node: &Node) -> Arc<Node> {
     let mut node = node.clone();
     node.taints.push(Taint::no_schedule(DRAIN_TAINT, ""));
     Arc::new(node)
+}
+
+/// Whether its drain was given up, and our taint is only waiting to be lifted.
+fn is_given_back(state: &State, view: &NodeView<'_>) -> bool {
+    view.node.marks.draining
+        && !state.work.drains.contains_key(&view.node.name)
+        && view.state.drain_abandoned.is_some_and(|at| at >= state.started)
 }

@@ -50,8 +50,8 @@ impl Method for Interruption {
         }
         // These pods go before pending ones, so no room is set aside for those.
         let movers = candidates.iter().flat_map(|source| &source.movers).map(|&pod| &**pod);
-        let mut simulation = SchedulingSimulation::new(status, movers);
-        simulation.open.retain(|&host| status.is_ready(host));
+        // Room on a machine that is already on its way comes sooner than any that is ordered now.
+        let simulation = SchedulingSimulation::new(status, movers);
         let sources: Vec<_> = candidates.iter().collect();
         let mut planned = Replacement::for_method(self).plan(simulation, &sources, round, out);
         if let Ok(disruption) = &mut planned
