@@ -165,7 +165,9 @@ async fn a_dry_run_has_a_stream_of_its_own() {
 #[test]
 fn the_docs_name_every_event() {
     let docs = include_str!("../../docs/events.md");
-    for name in <Event as strum::VariantNames>::VARIANTS {
+    // `Event::Unknown` stands for a newer version's events, and is never published.
+    let names = <Event as strum::VariantNames>::VARIANTS;
+    for name in names.iter().filter(|name| **name != "unknown") {
         assert!(docs.contains(&format!("| `{name}` |")), "docs/events.md lacks {name}");
     }
 }
