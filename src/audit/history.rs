@@ -112,7 +112,8 @@ impl dyn History + '_ {
 
     /// The last record at or before a moment, and that moment's time. With none, it is now.
     pub fn locate(&self, moment: Option<Moment>) -> Result<(Seq, Timestamp)> {
-        let (base, last) = (self.base().head.seq, self.last());
+        let base = self.base().head.seq;
+        let last = self.last();
         let time = match moment {
             None => return Ok((last, self.now()?)),
             Some(Moment::Record(seq)) if (base..=last).contains(&seq) => {
@@ -153,11 +154,13 @@ impl dyn History + '_ {
 
     /// What is kept, for messages.
     pub(super) fn extent(&self) -> Result<String> {
-        let (first, last) = (self.base().head.seq + 1, self.last());
+        let first = self.base().head.seq + 1;
+        let last = self.last();
         if first > last {
             return Ok("no records".into());
         }
-        let (from, to) = (self.time_of(first)?, self.time_of(last)?);
+        let from = self.time_of(first)?;
+        let to = self.time_of(last)?;
         Ok(format!("records {first} to {last}, from {from} to {to}"))
     }
 
@@ -168,7 +171,8 @@ impl dyn History + '_ {
 
     /// The last record at or before `time`, or the base if every record is later.
     pub(super) fn seq_at(&self, time: Timestamp) -> Result<Seq> {
-        let (mut low, mut high) = (self.base().head.seq, self.last());
+        let mut low = self.base().head.seq;
+        let mut high = self.last();
         while low < high {
             let middle = high - (high - low) / 2;
             if self.time_of(middle)? <= time { low = middle } else { high = middle - 1 }

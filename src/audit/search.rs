@@ -63,7 +63,8 @@ impl<'a> Search<'a> {
         enough: impl Fn(&[Record], Seq) -> Result<bool>,
     ) -> Result<Vec<Record>> {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(THREADS_MAX);
-        let (first, mut last) = (*range.start().max(&1), *range.end());
+        let first = *range.start().max(&1);
+        let mut last = *range.end();
         let mut found = Vec::new();
         while first <= last {
             let mut segments = Vec::new();

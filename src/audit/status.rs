@@ -199,7 +199,8 @@ impl GroupRow {
 
 impl NodeRow {
     fn of(status: &ClusterStatus<'_>, view: &NodeView<'_>, detail: Detail) -> Self {
-        let (state, node) = (status.state, view.node);
+        let state = status.state;
+        let node = view.node;
 
         let percent = |name: &str| {
             let requested = view.state.requested.get(name);

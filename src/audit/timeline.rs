@@ -88,7 +88,8 @@ impl Timeline {
     }
 
     fn catch_up(&mut self, history: &dyn History) -> Result<()> {
-        let (base, last) = (history.base().head.seq, history.last());
+        let base = history.base().head.seq;
+        let last = history.last();
         let mut meter = match self.meter.take().filter(|m| (base..=last).contains(&m.state.seq)) {
             Some(meter) => meter,
             None => {
@@ -115,8 +116,8 @@ impl Timeline {
     }
 
     fn sample(&mut self, Meter { state, rate, .. }: &Meter) {
-        let (nodes, waiting) =
-            (state.cluster.nodes.len() as u32, state.cluster.unbound.len() as u32);
+        let nodes = state.cluster.nodes.len() as u32;
+        let waiting = state.cluster.unbound.len() as u32;
         let point = Point { at: state.now, nodes, waiting, cost: *rate };
         match self.points.back_mut() {
             Some(last) if *last == (Point { at: last.at, ..point }) => {}

@@ -32,7 +32,8 @@ pub fn global_section(text: &str) -> Result<Section, IniError> {
 
 /// The sections `[name]` and `[name "anything"]`, in any case. Others are not looked into.
 pub fn sections(text: &str, name: &str) -> Result<Vec<Section>, IniError> {
-    let (mut found, mut is_wanted) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut is_wanted = None;
     for (line, mut content) in (1..).zip(text.lines()) {
         if let Some((own, rest)) = header(content) {
             let wanted =
@@ -56,7 +57,8 @@ pub fn sections(text: &str, name: &str) -> Result<Vec<Section>, IniError> {
 fn entry(line: &str) -> Result<(String, String), &'static str> {
     let in_key = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     let (key, rest) = line.split_at(line.find(|c| !in_key(c)).unwrap_or(line.len()));
-    let (key, rest) = (key.to_ascii_lowercase().replace('_', "-"), rest.trim_start());
+    let key = key.to_ascii_lowercase().replace('_', "-");
+    let rest = rest.trim_start();
     let is_secret = key.ends_with("password") || key.ends_with("secret");
     let value = match rest.strip_prefix('=') {
         Some(raw) if !key.is_empty() => unquote(raw, is_secret)?,
@@ -71,7 +73,8 @@ fn unquote(raw: &str, is_secret: bool) -> Result<String, &'static str> {
     let mut value = String::new();
     // Spaces outside quotes count only between other characters.
     let mut gap = String::new();
-    let (mut quoted, mut started) = (false, false);
+    let mut quoted = false;
+    let mut started = false;
     let mut chars = raw.chars();
     while let Some(mut next) = chars.next() {
         match next {

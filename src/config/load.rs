@@ -28,7 +28,8 @@ pub struct Loaded {
 
 /// Reads the arguments of `run`, the variables, and the file that either names.
 pub fn load(arguments: &[String], variables: &[(String, String)]) -> Result<Loaded, ConfigError> {
-    let (flags, environment) = (Given::from_arguments(arguments), Given::from_variables(variables));
+    let flags = Given::from_arguments(arguments);
+    let environment = Given::from_variables(variables);
     let file = flags.file.clone().or_else(|| environment.file.clone());
     let mut layers = Layers::default();
     layers.problems.clone_from(&flags.problems);

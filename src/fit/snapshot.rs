@@ -172,7 +172,8 @@ impl<'a> ClusterSnapshot<'a> {
 
     /// Places pods without asking whether they fit. A negative count lifts them.
     pub fn place(&mut self, id: PodClassId, host: NodeIndex, pods: i32) {
-        let (class, entry) = (&self.classes[id.0], &mut self.hosts[host.0]);
+        let class = &self.classes[id.0];
+        let entry = &mut self.hosts[host.0];
         entry.free.add_times(&class.spec().requests, (-pods).into());
         match entry.changes.iter_mut().find(|(other, _)| *other == id) {
             Some((_, count)) => *count += pods,
@@ -210,7 +211,8 @@ impl<'a> ClusterSnapshot<'a> {
 
     /// The rules that, once broken, no further placement can mend.
     pub fn check_for_good(&self, id: PodClassId, host: NodeIndex) -> Result<(), FilterFailure> {
-        let (class, entry) = (self.class(id), &self.hosts[host.0]);
+        let class = self.class(id);
+        let entry = &self.hosts[host.0];
         let failure = (class.unplaceable())
             .or_else(|| node_failure(&entry.node, class.spec()))
             .or_else(|| self.resource_failure(class, entry))

@@ -112,7 +112,8 @@ impl Tally {
         let pods = evenness.on_host.get(&host).map_or(0, |pods| pods * sign);
         let before = self.in_domain.get(&domain).copied().unwrap_or(0);
         let hosts = grown_to(&mut evenness.hosts, domain as usize);
-        let (had, has) = (*hosts, hosts.saturating_add_signed(sign));
+        let had = *hosts;
+        let has = hosts.saturating_add_signed(sign);
         *hosts = has;
         if has > 0 {
             evenness.note(before + pods, 1);

@@ -101,7 +101,8 @@ impl Tallies {
 
 impl ClusterSnapshot<'_> {
     pub(super) fn rules_for(&mut self, pod: &Pod, identity: &Identity) -> Rules {
-        let (spec, mut rules) = (&pod.spec, Rules::default());
+        let spec = &pod.spec;
+        let mut rules = Rules::default();
         for term in &spec.affinity {
             rules
                 .attracted
@@ -130,7 +131,8 @@ impl ClusterSnapshot<'_> {
     }
 
     fn tally(&mut self, counted: Counted, key: &Text) -> usize {
-        let (topology, id) = (self.topology(key), self.tallies.all.len());
+        let topology = self.topology(key);
+        let id = self.tallies.all.len();
         let known = *self.tallies.ids.entry((counted.clone(), topology)).or_insert(id);
         if known != id {
             return known;
@@ -180,7 +182,8 @@ impl ClusterSnapshot<'_> {
 
     fn crowds(&mut self) -> Rc<[Crowd]> {
         let gather = || {
-            let (mut crowds, mut ids) = (Vec::<Crowd>::new(), FxHashMap::default());
+            let mut crowds = Vec::<Crowd>::new();
+            let mut ids = FxHashMap::default();
             for (host, entry) in self.hosts.iter().enumerate() {
                 for pod in self.cluster.pods_on(&entry.node.name) {
                     let repels = (!pod.spec.anti_affinity.is_empty()).then_some(&pod.spec);
@@ -226,7 +229,8 @@ impl ClusterSnapshot<'_> {
         let too_skewed = |&(rule, &id): &(&Spread, &usize)| {
             let Some(domain) = self.tallies.domain(id, host) else { return true };
             let tally = &self.tallies.all[id];
-            let (own, extra) = (tally.count(domain), self.nominees_in(id, class, host));
+            let own = tally.count(domain);
+            let extra = self.nominees_in(id, class, host);
             let smallest =
                 if tally.domains() < rule.min_domains { 0 } else { tally.smallest(own, extra) };
             let itself = i32::from(rule.selector.matches(&class.identity.labels));
@@ -241,7 +245,8 @@ impl ClusterSnapshot<'_> {
         class: &PodClass,
         host: NodeIndex,
     ) -> Option<FilterFailure> {
-        let (tallies, attracted) = (&self.tallies, &class.rules.attracted);
+        let tallies = &self.tallies;
+        let attracted = &class.rules.attracted;
         let first_of_its_kind = || {
             attracted
                 .iter()
@@ -260,7 +265,8 @@ impl ClusterSnapshot<'_> {
         class: &PodClass,
         host: NodeIndex,
     ) -> Option<FilterFailure> {
-        let (spec, repelled) = (class.spec(), &class.rules.repelled);
+        let spec = class.spec();
+        let repelled = &class.rules.repelled;
         // The scheduler skips this filter, nominees and all, unless the pod or a bound one calls for it.
         let heeds_nominees = || {
             !(spec.affinity.is_empty() && spec.anti_affinity.is_empty())

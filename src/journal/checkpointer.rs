@@ -30,7 +30,8 @@ impl Checkpointer {
         self.finish();
         let rested = self.failed.is_none_or(|failed| failed.elapsed() >= REST_AFTER_FAILURE);
         if rested && journal.checkpoint_is_due(state.now, self.retention) {
-            let (checkpoint, retention) = (journal.checkpoint(state), self.retention);
+            let checkpoint = journal.checkpoint(state);
+            let retention = self.retention;
             self.running = Some(thread::spawn(move || checkpoint.run(retention)));
         }
     }

@@ -34,8 +34,11 @@ impl Reader {
         subject: &Subject,
         range: RangeInclusive<Seq>,
     ) -> Vec<RangeInclusive<Seq>> {
-        let (wanted, snapshots) = (fingerprint(subject), self.snapshots());
-        let (mut next, end, mut parts) = (*range.start(), *range.end(), vec![]);
+        let wanted = fingerprint(subject);
+        let snapshots = self.snapshots();
+        let mut next = *range.start();
+        let end = *range.end();
+        let mut parts = vec![];
         for stretch in snapshots.iter().flat_map(|info| &*info.index) {
             let overlaps = next <= stretch.last && stretch.first <= end;
             if overlaps && stretch.names.as_chunks().0.binary_search(&wanted).is_err() {
@@ -56,7 +59,8 @@ impl Reader {
         let mut records = (first..=last).zip(self.records(first).map_while(Result::ok)).fuse();
         let mut index = vec![];
         loop {
-            let (mut names, mut end) = (vec![], None);
+            let mut names = vec![];
+            let mut end = None;
             for (seq, record) in records.by_ref().take(STRETCH_RECORDS) {
                 match &record.event {
                     Event::PodSeen { pod } => {

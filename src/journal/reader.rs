@@ -88,7 +88,8 @@ impl Reader {
 
     /// The envelopes from `from` to the present head. The chain is not checked. An error ends it.
     pub fn envelopes(&self, from: Seq) -> impl Iterator<Item = Result<Envelope>> + Send + use<> {
-        let (reader, end) = (self.clone(), self.head().seq + 1);
+        let reader = self.clone();
+        let end = self.head().seq + 1;
         let mut next = from.max(1);
         let mut stored = self.0.store.range(next..end);
         iter::from_fn(move || {
@@ -141,7 +142,8 @@ impl Reader {
 
     /// The last record at or before `time`, or the base if every record is later.
     pub fn seq_at(&self, time: Timestamp) -> Result<Seq> {
-        let (mut low, mut high) = (self.base().head.seq, self.head().seq);
+        let mut low = self.base().head.seq;
+        let mut high = self.head().seq;
         while low < high {
             let middle = low + (high - low).div_ceil(2);
             match self.records(middle).next().transpose()? {

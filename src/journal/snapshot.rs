@@ -75,7 +75,8 @@ impl Snapshot {
         };
         let mut admitted = envelopes.map(admit).fuse();
         let mut read = || {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while bytes < BATCH_BYTES
                 && let Some(envelope) = admitted.next().transpose()?
             {
@@ -84,7 +85,8 @@ impl Snapshot {
             }
             Ok::<_, E>(batch)
         };
-        let (mut batch, mut records) = (read()?, Vec::new());
+        let mut batch = read()?;
+        let mut records = Vec::new();
         while !batch.is_empty() {
             let (next, decoded) = thread::scope(|scope| {
                 let decoding =

@@ -44,7 +44,8 @@ impl Store {
 
     /// Writes all or nothing, and returns how many bytes that took.
     pub fn put(&self, envelopes: &[Envelope]) -> Result<u64> {
-        let (mut batch, mut bytes) = (sled::Batch::default(), 0);
+        let mut batch = sled::Batch::default();
+        let mut bytes = 0;
         for envelope in envelopes {
             let value = rmp_serde::to_vec_named(envelope).expect("every envelope can be encoded");
             for (index, chunk) in (0..).zip(value.chunks(CHUNK_BYTES)) {

@@ -237,7 +237,8 @@ fn lost_records_are_noticed_and_the_journal_can_be_set_aside() {
 
 #[test]
 fn a_journal_goes_on_from_a_snapshot_and_the_envelopes_after_it() {
-    let (dir, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let dir = TempDir::new().unwrap();
+    let copy = TempDir::new().unwrap();
     let mut writer = Writer::open(&dir);
     writer.write_many(6);
     let reader = writer.journal.reader();

@@ -155,7 +155,8 @@ impl Journal {
     /// Starts again from a snapshot of another history. This one is set aside, at the path that is
     /// returned, unless it is empty.
     pub fn supersede(self, start: &Snapshot) -> Result<(Self, Option<PathBuf>)> {
-        let (dir, is_empty) = (self.reader.0.dir.clone(), self.head().seq == 0);
+        let dir = self.reader.0.dir.clone();
+        let is_empty = self.head().seq == 0;
         drop(self);
         let aside = dir.set_aside("superseded")?;
         if is_empty {

@@ -71,7 +71,8 @@ pub fn play_a_day() -> (Sim, Day) {
     let ends = SCRIPT.iter().map(|(minute, ..)| *minute).chain([24 * 60]);
     let scenes = [&opening].into_iter().chain(SCRIPT).zip(ends);
     let chapters = scenes.map(|(scenario, end)| play(&mut sim, scenario, end)).collect();
-    let (totals, records) = (sim.totals(), sim.records().len());
+    let totals = sim.totals();
+    let records = sim.records().len();
     (sim, Day { chapters, totals, cost_at_peak_size: totals.hourly_peak * 24.0, records })
 }
 
@@ -99,7 +100,8 @@ fn shop() -> Sim {
 }
 
 fn play(sim: &mut Sim, &(_, title, happen): &Scene, end: u64) -> Chapter {
-    let (at, known) = (sim.now(), sim.records().len());
+    let at = sim.now();
+    let known = sim.records().len();
     let mut steps = vec![];
     let end = START + Span::minutes(end);
     happen(sim);
@@ -114,7 +116,8 @@ fn play(sim: &mut Sim, &(_, title, happen): &Scene, end: u64) -> Chapter {
         // An evicted pod's successor waits a moment to be bound, which is not worth a line.
         let lasted = sim.now().since(std::mem::replace(&mut since, sim.now()));
         if !is_waiting && lasted > Span::secs(5) {
-            let (at, seq) = (sim.now(), sim.state().seq);
+            let at = sim.now();
+            let seq = sim.state().seq;
             steps.push(Step { at, seq, text: "every pod has a node".into() });
         }
     }

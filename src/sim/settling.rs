@@ -39,7 +39,8 @@ impl Sim {
 
     /// What the autoscaler still has to do before the world is at rest.
     pub fn unfinished_business(&self) -> Option<String> {
-        let (world, settings) = (&self.world, &self.driver.settings);
+        let world = &self.world;
+        let settings = &self.driver.settings;
         if check::looks_like_an_outage(world, settings, self.checker.first_read) {
             check::leftovers(world, settings)
         } else {

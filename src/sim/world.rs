@@ -77,7 +77,8 @@ impl World {
         if self.hourly.1 != self.cloud.version {
             self.hourly = (self.cloud.hourly(), self.cloud.version);
         }
-        let (totals, hourly) = (&mut self.totals, self.hourly.0.per_hour());
+        let totals = &mut self.totals;
+        let hourly = self.hourly.0.per_hour();
         totals.cost += hourly * passed.0.as_secs_f64() / 3600.0;
         totals.hourly_peak = totals.hourly_peak.max(hourly);
         totals.pod_waiting.0 += passed.0 * self.cluster.pending().len() as u32;
@@ -88,7 +89,8 @@ impl World {
         let machine = self.cloud.machine(id)?;
         let group = self.cloud.group(&machine.group)?;
         let node = Node { ready, ..group.node_for(id, self.now) };
-        let (name, startup) = (node.name.clone(), (!machine.defective).then_some(group.startup));
+        let name = node.name.clone();
+        let startup = (!machine.defective).then_some(group.startup);
         self.cluster.register(node, &group.node.attach_limits, startup);
         Some(name)
     }

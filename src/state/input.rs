@@ -65,7 +65,8 @@ impl State {
     }
 
     fn is_news(&self, event: &Event) -> bool {
-        let (cluster, cloud) = (&self.cluster, &self.cloud);
+        let cluster = &self.cluster;
+        let cloud = &self.cloud;
         match event {
             Event::PodSeen { pod } => cluster.pods.get(&pod.key) != Some(pod),
             Event::PodGone { pod } => cluster.pods.contains_key(pod),

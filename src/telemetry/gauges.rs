@@ -110,7 +110,8 @@ pub fn register(meter: &Meter, per_group: bool) -> Arc<Mutex<Readings>> {
     let worked = Arc::new(Mutex::new(Worked::default()));
     let of_groups = GROUP.iter().filter(|_| per_group).map(|&(name, help, _)| (name, help));
     for (name, help) in CLUSTER.iter().map(|&(name, help, _)| (name, help)).chain(of_groups) {
-        let (readings, worked) = (readings.clone(), worked.clone());
+        let readings = readings.clone();
+        let worked = worked.clone();
         let read = move || {
             let state = lock(&readings).state.clone();
             let mut worked = lock(&worked);

@@ -142,7 +142,8 @@ impl Telemetry {
 
     /// Sends what is still buffered, but does not wait long for a dead collector.
     pub async fn shutdown(&self) {
-        let (traces, metrics) = (self.0.clone(), self.0.clone());
+        let traces = self.0.clone();
+        let metrics = self.0.clone();
         let flushed = futures::future::join(
             detached(move || {
                 if let Some((provider, traces)) = &traces.tracing {

@@ -40,7 +40,8 @@ impl Traces {
 
     pub fn traceparent(&self, seq: Seq) -> Option<String> {
         let context = self.contexts.get(&seq)?;
-        let (trace, span) = (context.trace_id(), context.span_id());
+        let trace = context.trace_id();
+        let span = context.span_id();
         Some(format!("00-{trace}-{span}-{:02x}", context.trace_flags()))
     }
 

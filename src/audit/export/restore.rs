@@ -31,7 +31,8 @@ pub fn restore(history: &dyn History, dir: &Path) -> Result<()> {
 }
 
 fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<()> {
-    let (mut state, last) = (base.state, history.last());
+    let mut state = base.state;
+    let last = history.last();
     let waypoints: Vec<Seq> = history.waypoints().iter().map(|point| point.head.seq).collect();
     let mut batch = Vec::new();
     for envelope in history.envelopes(state.seq + 1..=last) {

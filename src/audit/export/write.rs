@@ -21,7 +21,8 @@ pub struct ExportQuery {
 /// Nothing is written if the range is wrong. Records are copied unchecked, so that an altered
 /// journal can be exported for a bug report.
 pub fn export(history: &dyn History, query: &ExportQuery, output: impl Write) -> Result<()> {
-    let (start, end) = (history.just_before(query.since)?, history.up_to(query.until)?);
+    let start = history.just_before(query.since)?;
+    let end = history.up_to(query.until)?;
     if start > end {
         return Err(Error::Invalid("the range ends before it starts".into()));
     }
@@ -88,7 +89,8 @@ impl<W: Write> Frames<W> {
     }
 
     fn record(&mut self, envelope: &Envelope) -> Result<()> {
-        let (format, epoch) = (envelope.format.to_be_bytes(), envelope.epoch.to_be_bytes());
+        let format = envelope.format.to_be_bytes();
+        let epoch = envelope.epoch.to_be_bytes();
         let continues = [envelope.continues.into()];
         self.frame(RECORD, &[&format, &epoch, &continues, &envelope.hash.0, &envelope.body])
     }

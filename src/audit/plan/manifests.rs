@@ -188,8 +188,8 @@ fn add_pods(given: &mut PlanInput, manifest: &Manifest, replicas: &mut Replicas)
 
 fn model_pod(workload: &Value, key: &ObjectKey) -> Option<Arc<Pod>> {
     let template = &workload["spec"]["template"];
-    let (labels, annotations) =
-        (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
+    let labels = &template["metadata"]["labels"];
+    let annotations = &template["metadata"]["annotations"];
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": labels, "annotations": annotations});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template.get("spec")?});
     match convert(&pod).ok()?? {

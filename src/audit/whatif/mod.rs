@@ -39,7 +39,8 @@ pub fn what_if(
         start.apply(&records.next().ok_or_else(never)??);
     }
     let recording = recording::Recording::of(start, records)?;
-    let (from, to) = (recording.start.now, recording.end);
+    let from = recording.start.now;
+    let to = recording.end;
     let sim = stage::perform(&recording, change, progress)?;
 
     let mut meter = Meter::new(State::default());

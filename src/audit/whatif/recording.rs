@@ -48,8 +48,10 @@ pub(super) struct Recording {
 
 impl Recording {
     pub fn of(start: State, records: impl Iterator<Item = Result<Record>>) -> Result<Self> {
-        let (mut machines, mut workloads) = (Machines::new(&start), Workloads::new(&start));
-        let (mut script, mut allowances) = (Script::new(), BTreeMap::new());
+        let mut machines = Machines::new(&start);
+        let mut workloads = Workloads::new(&start);
+        let mut script = Script::new();
+        let mut allowances = BTreeMap::new();
         let mut object = |id: &ObjectRef, object: &Arc<Object>| match &**object {
             Object::Namespace(_) | Object::Priorities(_) => {
                 Some(Step::Put(id.clone(), object.clone()))
@@ -87,7 +89,8 @@ impl Recording {
         let groups = machines.finish(&meter.state, &mut whole, &mut notes);
         whole.append(&mut script);
         whole.sort_by_key(|(at, _)| *at);
-        let (end, prices) = (meter.state.now, meter.state.settings.prices.clone());
+        let end = meter.state.now;
+        let prices = meter.state.settings.prices.clone();
         let totals = meter.totals;
         Ok(Self { start, end, totals, prices, groups, workloads, allowances, script: whole, notes })
     }

@@ -19,7 +19,8 @@ pub(super) fn perform(
         let own_node = settings.own_node.as_deref().map(|name| alias(name).to_string());
         Ok(Settings { own_node, ..settings })
     };
-    let (from, to) = (recording.start.now, recording.end);
+    let from = recording.start.now;
+    let to = recording.end;
     let sim = Sim::starting_at(from, adapt(&recording.start.settings)?, 0);
     let mut stage = Stage { recording, sim, replicas: vec![0; recording.workloads.len()] };
     stage.set_scene();
@@ -90,8 +91,8 @@ impl Stage<'_> {
     }
 
     fn take(&mut self, step: &Step, adapt: &dyn Fn(&Settings) -> Result<Settings>) -> Result<()> {
-        let (Recording { workloads, allowances, .. }, world) =
-            (self.recording, &mut self.sim.world);
+        let Recording { workloads, allowances, .. } = self.recording;
+        let world = &mut self.sim.world;
         let name = |index: usize| workloads[index].key.to_string();
         match step {
             Step::Configure(settings) => self.sim.configure(adapt(settings)?),

@@ -101,7 +101,8 @@ impl Inquiry<'_> {
 
     /// Folds on from a move's proposal until every pod that it moved has a node again.
     fn follow(&self, mut state: State, node: &Node, end: Option<&Record>) -> Result<Drain> {
-        let (proposal, mut drain) = (state.seq, Drain::default());
+        let proposal = state.seq;
+        let mut drain = Drain::default();
         for record in self.history.records(proposal + 1..=self.seq) {
             let record = record?;
             let is_over = |end: &Record| {

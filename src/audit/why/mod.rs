@@ -91,7 +91,8 @@ impl Inquiry<'_> {
         let subject = subject.to_string();
         let hint = plimsoll_config::nearest(&subject, known.iter().map(String::as_str))
             .map_or_else(String::new, |near| format!("; did you mean {near}?"));
-        let (at, extent) = (self.at, self.history.extent()?);
+        let at = self.at;
+        let extent = self.history.extent()?;
         Err(Error::Unknown(format!(
             "{subject} is unknown at {at} (the journal has {extent}){hint}"
         )))
@@ -123,7 +124,8 @@ fn warnings(state: &State) -> impl Iterator<Item = Finding> {
 
 /// A pod or node that reads as it did the last time adds nothing, nor does any other repeat.
 fn story(records: &[Record]) -> Vec<Step> {
-    let (mut steps, mut standing) = (Vec::new(), String::new());
+    let mut steps = Vec::new();
+    let mut standing = String::new();
     for Record { seq, at, event, .. } in records {
         let text = event.to_string();
         let is_fact = matches!(event, Event::PodSeen { .. } | Event::NodeSeen { .. });

@@ -112,7 +112,8 @@ fn running(state: &State, pod: &Pod, records: &[Record]) -> Vec<Finding> {
 }
 
 fn waiting(state: &State, unbound: &Unbound) -> Vec<Finding> {
-    let (pod, requests) = (&unbound.pod, &unbound.pod.spec.requests);
+    let pod = &unbound.pod;
+    let requests = &unbound.pod.spec.requests;
     let devices = requests.extended.iter().map(|(name, count)| format!(", {count} {name}"));
     let text = format!(
         "Pod {} has waited {} for a node. It requests {} CPU, {} MiB{}.",

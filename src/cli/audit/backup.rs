@@ -33,7 +33,8 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<(), Error> {
-        let (file, query) = (&self.file, ExportQuery { since: self.since, until: self.until });
+        let file = &self.file;
+        let query = ExportQuery { since: self.since, until: self.until };
         let write = |output: &mut dyn Write| {
             self.origin.ask("exporting", |source| source.export(&query, output))
         };

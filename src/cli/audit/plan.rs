@@ -36,7 +36,8 @@ impl Plan {
                     || argument.get_short().is_some_and(|short| flag == format!("-{short}"))
             })
         };
-        let (mut own, mut rest) = (Vec::new(), std::mem::take(&mut self.rest).into_iter());
+        let mut own = Vec::new();
+        let mut rest = std::mem::take(&mut self.rest).into_iter();
         while let Some(word) = rest.next() {
             match word.split_once('=') {
                 None if is_own(&word) => own.extend([word].into_iter().chain(rest.next())),

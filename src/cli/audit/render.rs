@@ -23,7 +23,8 @@ pub fn status(screen: &mut Screen, status: &Status) {
     screen.table(
         ["GROUP", "TARGET", "READY", "COMING", "BOUNDS", "EACH", "COST", ""],
         status.groups.iter().map(|row| {
-            let (bounds, text) = (format!("{}..{}", row.min, row.max), row.text.as_deref());
+            let bounds = format!("{}..{}", row.min, row.max);
+            let text = row.text.as_deref();
             let text = text.unwrap_or_default();
             cells![row.id, row.target, row.ready, row.coming, bounds, row.price, row.cost, text]
         }),
@@ -194,7 +195,8 @@ pub fn comparison(screen: &mut Screen, comparison: &Comparison) {
     let Comparison { from, to, recorded, simulated, .. } = comparison;
     screen.line(format!("From {from} to {to} ({}).", elapsed(*to, *from)));
     let row = |name: &str, figure: fn(&Totals) -> f64, format: fn(f64) -> String| {
-        let (recorded, simulated) = (figure(recorded), figure(simulated));
+        let recorded = figure(recorded);
+        let simulated = figure(simulated);
         let change = Some(100.0 * (simulated / recorded - 1.0)).filter(|change| change.is_finite());
         let change = change
             .map_or_else(String::new, |change| format!("{change:+.1}%").replace("-0.0%", "+0.0%"));

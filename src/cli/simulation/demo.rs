@@ -83,7 +83,8 @@ impl fmt::Display for Timeline<'_> {
             let nodes: Vec<_> = chapter.nodes.iter().map(|(id, n)| format!("{n} x {id}")).collect();
             writeln!(f, "{:12}now {} at ${:.2}/h\n", "", nodes.join(", "), chapter.cost_per_hour)?;
         }
-        let (cost, peak) = (totals.cost, cost_at_peak_size);
+        let cost = totals.cost;
+        let peak = cost_at_peak_size;
         writeln!(f, "Cost       ${cost:.2}, against ${peak:.2} for a cluster sized for the peak")?;
         writeln!(f, "Nodes      at most {}", totals.nodes_peak)?;
         writeln!(

@@ -145,7 +145,9 @@ fn text(summary: &Summary) -> String {
             let _ = writeln!(text, "  its journal: --data-dir {}", journal.display());
         }
     }
-    let (hours, faults) = (summary.simulated_seconds / 3600, summary.faults.values().sum::<u64>());
-    let (seeds, passed) = (summary.seeds, summary.seeds - summary.failures.len() as u64);
+    let hours = summary.simulated_seconds / 3600;
+    let faults = summary.faults.values().sum::<u64>();
+    let seeds = summary.seeds;
+    let passed = summary.seeds - summary.failures.len() as u64;
     text + &format!("{passed} of {seeds} seeds passed: {hours} simulated hours, {faults} faults\n")
 }

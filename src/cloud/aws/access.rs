@@ -93,7 +93,9 @@ fn overridden(
             let missing = format!("--cloud-config: a [ServiceOverride] section has no {key}");
             get(key).ok_or(SetupError::Invalid(missing))
         };
-        let (own, own_region, url) = (need("Service")?, need("Region")?, need("URL")?);
+        let own = need("Service")?;
+        let own_region = need("Region")?;
+        let url = need("URL")?;
         parse_endpoint("--cloud-config: the URL of a [ServiceOverride] section", url)?;
         if own.eq_ignore_ascii_case(service) && own_region == region.as_ref() {
             let signing = get("SigningRegion").unwrap_or(own_region);

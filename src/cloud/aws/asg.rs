@@ -123,7 +123,8 @@ impl Aws {
             .set_auto_scaling_group_names(names)
             .set_filters(filters)
             .max_records(PAGE as i32);
-        let (mut groups, mut pages) = (vec![], Pages::default());
+        let mut groups = vec![];
+        let mut pages = Pages::default();
         loop {
             let request = request.clone().set_next_token(pages.token.clone());
             let page = self.read(ACTION, || request.clone().send()).await?;

@@ -112,7 +112,8 @@ impl Ec2 {
 
     /// The items of every page.
     pub async fn list<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>, CallError> {
-        let (mut items, mut pages) = (vec![], Pages::default());
+        let mut items = vec![];
+        let mut pages = Pages::default();
         loop {
             let body = query.body(pages.token.as_deref());
             let page: Page<T> = self.attempts.read(|| self.send(query.action, &body)).await?;

@@ -124,7 +124,9 @@ impl Aws {
         let within = |size: u32| size.max(asg.min).min(asg.max);
         let bounds = (within(spec.min), within(spec.max));
         if bounds != (spec.min, spec.max) {
-            let (name, min, max) = (&asg.name, asg.min, asg.max);
+            let name = &asg.name;
+            let min = asg.min;
+            let max = asg.max;
             self.warnings
                 .once(format!("AWS keeps {name} from {min} to {max}, whatever --nodes says"));
         }

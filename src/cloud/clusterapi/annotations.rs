@@ -38,7 +38,8 @@ fn count(object: &DynamicObject, key: &str) -> Result<Option<u32>, String> {
 
 /// `None` if the object is not autoscaled.
 pub fn bounds(family: &Family, object: &DynamicObject) -> Result<Option<(u32, u32)>, String> {
-    let (min_key, max_key) = (family.key(MIN_SIZE), family.key(MAX_SIZE));
+    let min_key = family.key(MIN_SIZE);
+    let max_key = family.key(MAX_SIZE);
     match (count(object, &min_key)?.unwrap_or(0), count(object, &max_key)?.unwrap_or(0)) {
         (_, 0) => Ok(None),
         (min, max) if min > max => Err(format!(

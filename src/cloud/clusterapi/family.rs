@@ -48,7 +48,8 @@ impl Family {
             let kinds = client.list_api_group_resources(&candidate.group_version).await;
             let kinds = kinds.map_err(|error| setup_error(&error))?.resources;
             if kinds.iter().any(|kind| kind.name == "machinesets") {
-                let (group, version) = (group.name.clone(), candidate.version.clone());
+                let group = group.name.clone();
+                let version = candidate.version.clone();
                 return Ok(Self { client, group, version });
             }
         }
@@ -87,7 +88,8 @@ impl Family {
     }
 
     pub fn api(&self, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
-        let (client, resource) = (self.client.clone(), self.resource(kind));
+        let client = self.client.clone();
+        let resource = self.resource(kind);
         match namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),

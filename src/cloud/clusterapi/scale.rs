@@ -117,7 +117,8 @@ impl ClusterApi {
                 }
                 (None, None) => continue,
             };
-            let (name, id) = (machine.name_any(), group.id());
+            let name = machine.name_any();
+            let id = group.id();
             let message = format!("{id} might lose the wrong Machine, because {name} {why}");
             return Err(CloudError::refused(class, message));
         }
@@ -129,8 +130,9 @@ impl ClusterApi {
         let annotations: Map<_, Value> = keys.map(|key| (key, value.into())).collect();
         let patch = json!({"metadata": {"uid": machine.uid(), "annotations": annotations}});
         let api = self.family.api(Kind::Machine, machine.metadata.namespace.as_deref());
-        let (name, params, patch) =
-            (machine.name_any(), PatchParams::default(), Patch::Merge(patch));
+        let name = machine.name_any();
+        let params = PatchParams::default();
+        let patch = Patch::Merge(patch);
         let patched = self.calls.write(api.patch(&name, &params, &patch)).await?;
         confirm(
             deletion_mark(&self.family, &patched) == value,
@@ -141,7 +143,8 @@ impl ClusterApi {
     /// A compare-and-swap.
     async fn set_replicas(&self, group: &Scalable, from: u32, to: u32) -> Result<(), CloudError> {
         let api = self.family.api(group.kind, Some(group.namespace()));
-        let (id, params) = (group.id(), PatchParams::default());
+        let id = group.id();
+        let params = PatchParams::default();
         let replicas = |scale: &k8s_openapi::api::autoscaling::v1::Scale| {
             scale.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs()
         };

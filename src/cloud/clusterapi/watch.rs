@@ -37,7 +37,9 @@ pub struct Watches {
 
 impl Watches {
     pub fn start(family: &Family, namespaces: &[Option<&str>]) -> Self {
-        let (mut mirrors, mut tasks, changed) = (Vec::new(), JoinSet::new(), Arc::default());
+        let mut mirrors = Vec::new();
+        let mut tasks = JoinSet::new();
+        let changed = Arc::default();
         for &kind in family.kinds() {
             for &namespace in namespaces {
                 let unlisted = format!("the list of {kind}s has not arrived");

@@ -133,7 +133,8 @@ impl Observer {
         listed: &wire::Group,
         nodes: &[Arc<Node>],
     ) -> Result<GroupStatus, CallError> {
-        let (min, max) = (listed.min, listed.max);
+        let min = listed.min;
+        let max = listed.max;
         if min < 0 || max < min {
             return Err(CallError::nonsense("NodeGroups", format!("bounds of {min} to {max}")));
         }

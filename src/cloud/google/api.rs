@@ -98,7 +98,8 @@ impl Api {
         method: Method,
         url: &Url,
     ) -> Result<Vec<P::Item>, CallError> {
-        let (mut all, mut pages) = (vec![], Pages::default());
+        let mut all = vec![];
+        let mut pages = Pages::default();
         loop {
             let mut url = url.clone();
             if let Some(token) = &pages.token {

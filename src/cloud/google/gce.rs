@@ -62,7 +62,9 @@ impl Rules {
 }
 
 fn parse_rule(rule: &str) -> Option<(String, (u32, u32))> {
-    let (mut prefix, mut min, mut max) = (None, 0, None);
+    let mut prefix = None;
+    let mut min = 0;
+    let mut max = None;
     for part in rule.strip_prefix("mig:")?.split(',') {
         match part.split_once('=')? {
             ("namePrefix", text) if !text.is_empty() => prefix = Some(text.to_owned()),

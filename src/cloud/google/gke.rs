@@ -23,7 +23,8 @@ pub struct Gke {
 
 impl Gke {
     pub fn new(config: &Config, site: &Site) -> Result<Self, SetupError> {
-        let (runtime, policy) = (&config.runtime, &config.settings.policy);
+        let runtime = &config.runtime;
+        let policy = &config.settings.policy;
         let invalid = |message: &str| Err(SetupError::Invalid(message.into()));
         let named = node_specs(&runtime.nodes)?;
         if !runtime.node_group_auto_discovery.is_empty() {

@@ -173,7 +173,8 @@ impl MigId {
     }
 
     fn write(&self, api: &Api, url: Url, body: Option<serde_json::Value>) -> Write {
-        let (home, patience) = (self.zone.url(api, &[]), Duration::from_secs(120));
+        let home = self.zone.url(api, &[]);
+        let patience = Duration::from_secs(120);
         Write { method: Method::POST, url, body, home, patience }
     }
 

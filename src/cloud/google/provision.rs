@@ -36,7 +36,8 @@ impl Google {
         path: &[&str],
         body: Option<Value>,
     ) -> Result<(), CloudError> {
-        let (url, home) = (gke.url(&self.api, path), gke.home(&self.api));
+        let url = gke.url(&self.api, path);
+        let home = gke.home(&self.api);
         let patience = Duration::from_secs(10 * 60);
         self.api.operate(Write { method, url, body, home, patience }).await
     }

@@ -281,7 +281,8 @@ mod tests {
         let secure = "clouds: {a: {auth: {password: secure, user_id: secure}}}";
         fs::write(directory.path().join("secure.yaml"), secure).unwrap();
         let ini = format!("[Global]\nuse-clouds\nclouds-file={}\nuser-id=ini", clouds.display());
-        let (user_id, password) = (Some("ini".into()), Some("secure".into()));
+        let user_id = Some("ini".into());
+        let password = Some("secure".into());
         assert!(load(ini, &[]).unwrap() == Credentials { user_id, password, ..expected() });
     }
 

@@ -87,7 +87,8 @@ impl Nova {
     }
 
     async fn list<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<T>, ApiError> {
-        let (mut all, mut url) = (Vec::new(), self.service.url(&[kind, "detail"]));
+        let mut all = Vec::new();
+        let mut url = self.service.url(&[kind, "detail"]);
         for _ in 0..PAGES_MAX {
             let page: Value = self.service.get(url.clone()).await?;
             all.extend(take::<Vec<T>>(&page, &format!("/{kind}"))?);
@@ -132,13 +133,16 @@ impl Server {
 impl Project {
     /// What still holds once this look is old: flavors and policies, but no count or fault.
     pub fn outdated(&self) -> Self {
-        let (flavors, server_groups) = (self.flavors.clone(), self.server_groups.clone());
+        let flavors = self.flavors.clone();
+        let server_groups = self.server_groups.clone();
         Self { flavors, server_groups, ..Self::default() }
     }
 
     /// What is left once servers of these flavors, which Nova does not count yet, exist too.
     pub fn quota<'a>(&self, awaited: impl IntoIterator<Item = &'a Flavor>) -> Quota {
-        let (mut machines, mut cores, mut mib) = (0, 0, 0);
+        let mut machines = 0;
+        let mut cores = 0;
+        let mut mib = 0;
         for flavor in awaited {
             machines += 1;
             cores += i64::from(flavor.vcpus);

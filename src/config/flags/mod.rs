@@ -112,7 +112,8 @@ impl Given {
                 return values.insert(at, (origin, value));
             }
             Class::NotNeeded(why) => scalar(&value, flag.shape).map(|_| {
-                let (names, name) = (self.not_needed.entry(why).or_default(), format!("--{name}"));
+                let names = self.not_needed.entry(why).or_default();
+                let name = format!("--{name}");
                 if !names.contains(&name) {
                     names.push(name);
                 }

@@ -152,8 +152,8 @@ impl Import {
 
     /// The arguments of a module or a resource, or the variables of a `.tfvars` file.
     fn inputs<'a>(&mut self, holder: &'a Tree, found: &mut Found<'a>) {
-        let (settings, json) =
-            (holder.get("autoscaler_settings"), holder.get("autoscaler_policies_json"));
+        let settings = holder.get("autoscaler_settings");
+        let json = holder.get("autoscaler_policies_json");
         if let (Some(_), Some(json)) = (settings, json) {
             self.leave(
                 json,
@@ -227,8 +227,8 @@ impl Import {
     fn block(&mut self, source: &Tree, keys: &Keys, path: &str, dialect: &Dialect) -> Content {
         let mut entries: Vec<(String, Tree)> = Vec::new();
         for (theirs, value) in source.entries() {
-            let (wanted, path) =
-                (folded(theirs), joined(path.trim_start_matches("policy"), theirs));
+            let wanted = folded(theirs);
+            let path = joined(path.trim_start_matches("policy"), theirs);
             let renamed = dialect.renamed.iter().find(|(name, _)| folded(name) == wanted);
             let wanted = renamed.map_or(wanted, |(_, ours)| folded(ours));
             let Some((ours, key)) = keys.iter().find(|(name, _)| folded(name) == wanted) else {

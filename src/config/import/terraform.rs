@@ -235,7 +235,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn arithmetic(&mut self, operation: &BinaryOp) -> Option<f64> {
-        let (left, right) = (self.number(&operation.lhs_expr)?, self.number(&operation.rhs_expr)?);
+        let left = self.number(&operation.lhs_expr)?;
+        let right = self.number(&operation.rhs_expr)?;
         match operation.operator.value() {
             BinaryOperator::Plus => Some(left + right),
             BinaryOperator::Minus => Some(left - right),

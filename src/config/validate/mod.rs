@@ -128,8 +128,8 @@ impl Rules {
 
     fn process(&mut self, runtime: &Runtime) {
         if runtime.leader_elect {
-            let (lease, renew) =
-                (runtime.leader_elect_lease_duration, runtime.leader_elect_renew_deadline);
+            let lease = runtime.leader_elect_lease_duration;
+            let renew = runtime.leader_elect_renew_deadline;
             let retry = runtime.leader_elect_retry_period;
             let message =
                 format!("{renew} must be shorter than leader_elect_lease_duration, {lease}");
@@ -175,7 +175,8 @@ impl Rules {
         ] {
             self.require(file.is_none() || runtime.nats_url.is_some(), key, "needs nats_url");
         }
-        let (cert, key) = (runtime.nats_cert.is_some(), runtime.nats_key.is_some());
+        let cert = runtime.nats_cert.is_some();
+        let key = runtime.nats_key.is_some();
         self.require(key || !cert, "nats_cert", "needs nats_key");
         self.require(cert || !key, "nats_key", "needs nats_cert");
         let both = runtime.nats_credentials.is_some() && runtime.nats_nkey.is_some();

@@ -157,7 +157,8 @@ impl Rules {
         for (n, taint) in template.custom_taints.iter().enumerate() {
             self.label(&format!("{path}.custom_taints[{n}]"), &taint.key, &taint.value);
         }
-        let (at, limits) = (|key: &str| format!("{path}.constraints.{key}"), &template.constraints);
+        let at = |key: &str| format!("{path}.constraints.{key}");
+        let limits = &template.constraints;
         self.ordered(&at("min_cpu"), limits.min_cpu, limits.max_cpu);
         self.ordered(&at("min_memory"), limits.min_memory, limits.max_memory);
         let message = "with neither spot nor on_demand, no machine is allowed";

@@ -40,7 +40,8 @@ pub fn options<'a>(
     expansion: &ExpansionOptions<'a>,
 ) -> Vec<ExpansionOption<'a>> {
     let state = status.state;
-    let (policy, creations) = (&state.settings.policy, &state.work.creations);
+    let policy = &state.settings.policy;
+    let creations = &state.work.creations;
     if !policy.cluster_autoscaling.enabled || (creations.is_empty() && room(state) == 0) {
         return vec![];
     }
@@ -82,8 +83,9 @@ pub fn is_picked(policy: &Policy, template: &NodeTemplate, pod: &PodSpec) -> boo
 }
 
 fn is_allowed(state: &State, template: &NodeTemplate, offering: &Offering) -> bool {
-    let (policy, wanted, node) =
-        (&state.settings.policy, &template.constraints, &offering.template);
+    let policy = &state.settings.policy;
+    let wanted = &template.constraints;
+    let node = &offering.template;
     let listed = |list: &[String], value: Option<&Text>| {
         value.is_some_and(|value| list.iter().any(|entry| entry == value))
     };

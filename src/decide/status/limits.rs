@@ -89,7 +89,8 @@ impl ResourceLimits {
         });
         let mut stock: Vec<_> =
             nodes.map(|view| (NodeCapacity::of_node(status, view), 1)).collect();
-        let (unknown, mut unnamed) = (Template::default(), vec![]);
+        let unknown = Template::default();
+        let mut unnamed = vec![];
         for group in &status.groups {
             let machine = NodeCapacity::of_template(
                 Some(&group.state.group),
@@ -211,8 +212,10 @@ impl Side {
 
 /// The bounds on the cluster and on pools. Where a flag and a policy key both give one, both hold.
 fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit, i64)> {
-    let (settings, mut all) = (&status.state.settings, vec![]);
-    let (limits, gke) = (&settings.policy.cluster_limits, &settings.policy.cluster_autoscaling);
+    let settings = &status.state.settings;
+    let mut all = vec![];
+    let limits = &settings.policy.cluster_limits;
+    let gke = &settings.policy.cluster_autoscaling;
     let flag = |bounds: Bounds| Some(side.pick(bounds.min, bounds.max));
     let of_gke = |min: Option<u32>, max| side.pick(min, max).filter(|_| gke.enabled);
 
@@ -278,11 +281,13 @@ pub fn live_members(state: &State, server_group: &Text) -> u32 {
 
 /// Each server group's member quota, and what its hosts have been found to hold.
 fn server_groups(status: &ClusterStatus<'_>) -> Vec<(Measure, Limit, i64)> {
-    let (state, mut seen) = (status.state, BTreeSet::new());
+    let state = status.state;
+    let mut seen = BTreeSet::new();
     let all = status.groups.iter().filter_map(|group| group.state.group.server_group.as_ref());
     let bound = |ServerGroup { id, name, policy, members_max }: &ServerGroup| {
         let learned = state.backoffs.get(&Scope::ServerGroup(id.clone())).and_then(|backoff| {
-            let (ceiling, probing) = (backoff.ceiling?, state.now >= backoff.until);
+            let ceiling = backoff.ceiling?;
+            let probing = state.now >= backoff.until;
             // Once the backoff ends one more machine is tried, and if it works the ceiling is gone.
             let joined = status.nodes.iter().filter(|view| {
                 Measure::ServerGroup(id.clone()).of(NodeCapacity::of_node(status, view)) > 0

@@ -35,7 +35,8 @@ fn lifting_a_pod_frees_its_room_and_stops_its_repelling() {
     let mut bench = Bench::default();
     bench.see_node(node("n", 1000));
     let resident = bench.see_pod(pod("web-1", 900).apart("web").on("n"));
-    let (mut snapshot, host) = (snapshot(&bench.state, &resident), NodeIndex(0));
+    let mut snapshot = snapshot(&bench.state, &resident);
+    let host = NodeIndex(0);
     let class = snapshot.class_of(&resident);
     let small = snapshot.class_of(&pod("web-2", 100).into());
     assert_eq!(

@@ -36,13 +36,15 @@ fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [
         .chain((0..extra).map(|_| &group.node.capacity))
         .collect();
 
-    let (limits, made) = (&settings.policy.cluster_limits, &settings.policy.cluster_autoscaling);
+    let limits = &settings.policy.cluster_limits;
+    let made = &settings.policy.cluster_autoscaling;
     let bound = |flag: u32, policy: [Option<u32>; 2], tighter: fn(u32, u32) -> u32| {
         let policy = policy.into_iter().zip([limits.enabled, made.enabled]);
         i64::from(policy.filter_map(|(bound, is_on)| bound.filter(|_| is_on)).fold(flag, tighter))
     };
-    let (size, cores, memory) =
-        (group_bounds(&group.group, settings), settings.cores_total, settings.memory_total);
+    let size = group_bounds(&group.group, settings);
+    let cores = settings.cores_total;
+    let memory = settings.memory_total;
     let nodes_max = if settings.max_nodes_total == 0 { u32::MAX } else { settings.max_nodes_total };
     [
         Gauge {

@@ -256,7 +256,8 @@ impl Cloud {
             scope: Some(scope),
             ..Failure::new(FailureClass::Quota, message)
         };
-        let (left, size) = (self.quota_left(), &group.node.capacity);
+        let left = self.quota_left();
+        let size = &group.node.capacity;
         let needs = [
             ("instances", left.machines, 1),
             ("cores", left.cores, size.cpu / 1000),

@@ -29,7 +29,8 @@ impl Cluster {
 
     fn spare(&self, budget: &ObjectKey) -> i64 {
         let (selector, availability) = &self.budgets[budget];
-        let (mut ready, mut expected) = (0, 0);
+        let mut ready = 0;
+        let mut expected = 0;
         for (index, def) in self.workloads().enumerate() {
             if def.key.namespace == budget.namespace && selector.matches(&def.labels) {
                 ready += self.owned(index).filter(|pod| pod.ready).count() as i64;

@@ -58,7 +58,8 @@ impl Cluster {
         if def.controller == Controller::DaemonSet {
             def = def.tolerate(CORDON_TAINT);
         }
-        let (index, spec) = (self.workloads.len(), Shared::new(def.spec.clone()));
+        let index = self.workloads.len();
+        let spec = Shared::new(def.spec.clone());
         self.workload_index.insert(def.key.clone(), index);
         let mut managed = Managed { def, spec, revisions: vec![], pods: BTreeSet::new() };
         managed.add_revision();
@@ -82,7 +83,8 @@ impl Cluster {
         self.host(node)?;
         let index = self.touch(workload)?;
         let managed = &mut self.workloads[index];
-        let (ordinal, revision) = (managed.def.replicas, managed.revisions.len() - 1);
+        let ordinal = managed.def.replicas;
+        let revision = managed.revisions.len() - 1;
         managed.def.replicas += 1;
         let key = match managed.def.controller {
             Controller::StatefulSet => self.create(index, revision, Some(ordinal), None),

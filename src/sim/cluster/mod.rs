@@ -192,7 +192,8 @@ impl Cluster {
         attach_limits: &BTreeMap<Text, u32>,
         startup: Option<Span>,
     ) {
-        let (name, is_ready) = (node.name.clone(), node.ready);
+        let name = node.name.clone();
+        let is_ready = node.ready;
         self.hosts.insert(name.clone(), Host::new(Node::default(), attach_limits));
         self.edit_node(&name, |blank| *blank = node);
         if !attach_limits.is_empty() {
@@ -326,7 +327,8 @@ impl Cluster {
         if entry.pod.node().is_none() {
             return self.drop_pod(key);
         }
-        let (stopped, deadline) = (self.now + def.stops_after.min(grace), self.now + grace);
+        let stopped = self.now + def.stops_after.min(grace);
+        let deadline = self.now + grace;
         self.timers.set(stopped, Due::PodStopped(key.clone(), entry.serial));
         self.edit_pod(key, |pod| (pod.deleting, pod.ready) = (Some(deadline), false));
         self.has_new_room = true;

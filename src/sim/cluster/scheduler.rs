@@ -14,7 +14,8 @@ impl Cluster {
         let is_due = |pod: &Pod| retries || pod.placement == Placement::Untried;
         let mut queue: Vec<_> = self.pending().filter(|pod| is_due(pod)).cloned().collect();
         queue.sort_by_key(|pod| Reverse((pod.is_daemon(), pod.spec.priority)));
-        let (mut refused, mut has_bound) = (None, false);
+        let mut refused = None;
+        let mut has_bound = false;
         for pod in queue {
             let shape = Some((pod.spec.clone(), pod.labels.clone()));
             let best = (shape != refused).then(|| self.best_node(&pod)).flatten();
@@ -107,7 +108,9 @@ impl<'a> Filter<'a> {
 
     /// What a kubelet checks too.
     pub(super) fn has_room(&self, host: &Host) -> bool {
-        let (spec, node, used) = (&self.pod.spec, &host.node, &host.requested);
+        let spec = &self.pod.spec;
+        let node = &host.node;
+        let used = &host.requested;
         let fits = |(name, wanted)| wanted <= node.allocatable.get(name) - used.get(name);
         let clashes = |port: &HostPort| {
             host.pods.iter().flat_map(|pod| &pod.spec.host_ports).any(|p| p.conflicts_with(port))
@@ -185,7 +188,9 @@ fn is_tolerated(spec: &PodSpec, node: &Node) -> bool {
 
 /// The default profile's weights: soft taints 3, spreading of siblings 2, least allocated 1.
 fn score(pod: &Pod, host: &Host) -> i64 {
-    let (all, used, wanted) = (&host.node.allocatable, &host.requested, &pod.spec.requests);
+    let all = &host.node.allocatable;
+    let used = &host.requested;
+    let wanted = &pod.spec.requests;
     let free = |all: i64, used: i64| (all - used) * 100 / all.max(1);
     let room = free(all.cpu, used.cpu + wanted.cpu) + free(all.memory, used.memory + wanted.memory);
     let siblings = host.pods.iter().filter(|other| other.labels == pod.labels).count() as i64;

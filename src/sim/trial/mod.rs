@@ -71,8 +71,11 @@ impl Trial {
 
     /// Runs to a few steps after one of the next intents.
     fn await_a_delicate_moment(&mut self) {
-        let (known, intents) = (self.sim.state().seq, self.rng.u32(1..=4));
-        let (mut read, mut seen, mut steps) = (known as usize, 0, self.rng.u32(..16));
+        let known = self.sim.state().seq;
+        let intents = self.rng.u32(1..=4);
+        let mut read = known as usize;
+        let mut seen = 0;
+        let mut steps = self.rng.u32(..16);
         let _ = self.sim.run_until(Span::minutes(3), |sim| {
             let new = sim.records()[read..].iter();
             seen +=

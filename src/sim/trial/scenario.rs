@@ -20,7 +20,8 @@ pub(super) fn random(rng: &mut Rng) -> Sim {
     sim.world.cloud.reports_quota = rng.bool();
     for index in 0..rng.u32(1..=4) {
         let group = group(&format!("g{index}"), index == 0, rng);
-        let (id, size) = (group.group.id.clone(), group.group.min + rng.u32(..2));
+        let id = group.group.id.clone();
+        let size = group.group.min + rng.u32(..2);
         sim.add_group(group);
         sim.add_nodes(&id, size);
     }
@@ -50,7 +51,8 @@ pub(super) fn random(rng: &mut Rng) -> Sim {
 
 /// The first group takes any pod, and is never spot.
 fn group(id: &str, is_first: bool, rng: &mut Rng) -> SimGroup {
-    let (min, cpus) = (one_of(rng, [0, 0, 1, 2]), one_of(rng, [2, 4, 4, 8]));
+    let min = one_of(rng, [0, 0, 1, 2]);
+    let cpus = one_of(rng, [2, 4, 4, 8]);
     let price = cpus as f64 * f64::from(rng.u32(35..=60)) / 1000.0;
     let mut group = SimGroup::new(id, min..=min + rng.u32(2..=8))
         .cpus(cpus)

@@ -63,7 +63,8 @@ impl Reporter {
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
         if let Some(status) = self.status {
-            let (path, options) = (status.path(), json!({}));
+            let path = status.path();
+            let options = json!({});
             let deletion =
                 api::write(&status.client, &status.permit, Method::DELETE, &path, &options);
             let _ = time::timeout(Duration::from_secs(2), deletion).await;
@@ -88,7 +89,8 @@ impl StatusMap {
     }
 
     async fn keep_current(self, states: watch::Receiver<State>, uid: watch::Sender<Text>) {
-        let (mut history, mut failing) = (status::History::default(), false);
+        let mut history = status::History::default();
+        let mut failing = false;
         loop {
             let state = states.borrow().clone();
             let interval = match state.is_synced() || failing {

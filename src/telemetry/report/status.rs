@@ -82,7 +82,8 @@ impl History {
     pub fn render(&mut self, state: &State, now: jiff::Timestamp) -> String {
         let mut document = json!({"time": go_time(now), "autoscalerStatus": "Initializing"});
         if state.cluster.link != Link::Unread && state.cloud.link != Link::Unread {
-            let (status, stamp) = (ClusterStatus::of(state), format!("{now:.0}"));
+            let status = ClusterStatus::of(state);
+            let stamp = format!("{now:.0}");
             self.0
                 .retain(|(group, _), _| group.as_ref().is_none_or(|id| status.group(id).is_some()));
             document["autoscalerStatus"] = "Running".into();

@@ -179,7 +179,8 @@ impl Api {
             nodegroups: Vec<Summary>,
             next: Option<String>,
         }
-        let (mut all, mut url) = (Vec::new(), self.url(&["nodegroups"]));
+        let mut all = Vec::new();
+        let mut url = self.url(&["nodegroups"]);
         for _ in 0..PAGES_MAX {
             let page: Page = self.service.get(url.clone()).await?;
             // The link itself can name an address behind the proxy.

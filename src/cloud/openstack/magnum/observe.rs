@@ -39,7 +39,8 @@ impl Magnum {
         }
         let survey = self.survey(listed, nodes).await?;
 
-        let (mut scaled, mut unreadable) = (Vec::new(), Vec::new());
+        let mut scaled = Vec::new();
+        let mut unreadable = Vec::new();
         for (id, result) in read {
             match self.with_members(&survey, result).await {
                 Ok(group) => scaled.extend(group),

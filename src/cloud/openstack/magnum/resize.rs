@@ -106,7 +106,8 @@ impl Magnum {
         if victims.is_empty() {
             return Ok(());
         }
-        let (target, existing) = (fresh.group.node_count, staying(&fresh.members).count());
+        let target = fresh.group.node_count;
+        let existing = staying(&fresh.members).count();
         let without =
             |count: usize| size_without(target, existing, count).ok_or_else(|| others_going(id));
         let all_have_come = existing >= target as usize && fresh.members.iter().all(has_come);

@@ -114,7 +114,8 @@ impl<'a> Filler<'a> {
         let mut best = (None, f64::MIN);
         self.open.retain(|&item| {
             let entry = &self.problem.items[item];
-            let (mut largest, mut fits) = (f64::MIN_POSITIVE, true);
+            let mut largest = f64::MIN_POSITIVE;
+            let mut fits = true;
             for ((size, room), scarcity) in entry.size.iter().zip(&self.room).zip(&self.scarcity) {
                 fits &= size <= room;
                 largest = if size * scarcity > largest { size * scarcity } else { largest };

@@ -101,7 +101,8 @@ impl<'a> Search<'a> {
         // only when it would be the best.
         let mut values = vec![f64::INFINITY; bins.len()];
         let mut fillings = vec![None::<Vec<(usize, u32)>>; bins.len()];
-        let (mut patterns, mut cost) = (vec![], 0.0);
+        let mut patterns = vec![];
+        let mut cost = 0.0;
         let doubt = if self.is_large { 0.99 } else { 1.0 };
         while !active.is_empty() {
             let value =
@@ -173,7 +174,9 @@ impl<'a> Search<'a> {
             .max_by(|&a, &b| waste(&best.patterns[a]).total_cmp(&waste(&best.patterns[b])));
         let others: Vec<_> = (0..1 + any() % 4).map(|_| any()).collect();
 
-        let (mut counts, mut stocks, mut cost) = (vec![0; worth.len()], best.stocks.clone(), 0.0);
+        let mut counts = vec![0; worth.len()];
+        let mut stocks = best.stocks.clone();
+        let mut cost = 0.0;
         let mut emptied = vec![];
         for index in first.into_iter().chain(others) {
             let pattern = &mut best.patterns[index];

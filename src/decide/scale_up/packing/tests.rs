@@ -24,7 +24,8 @@ fn complementary_items_share_a_bin() {
 
 #[test]
 fn a_cap_on_the_number_of_bins_buys_larger_ones() {
-    let (items, bins) = ([item([1.0, 1.0], 8, 2)], [bin([1.0, 1.0], 1.0), bin([4.0, 4.0], 5.0)]);
+    let items = [item([1.0, 1.0], 8, 2)];
+    let bins = [bin([1.0, 1.0], 1.0), bin([4.0, 4.0], 5.0)];
     let cost_with =
         |stock| cost(&pack(Problem { items: &items, bins: &bins, stocks: &[stock] }), &bins);
     assert_eq!((cost_with(8), cost_with(2)), (8.0, 10.0));

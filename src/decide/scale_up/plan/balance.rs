@@ -61,7 +61,8 @@ pub fn even_out(
     };
     let pools: Vec<_> = expansion.options.iter().map(in_balanced_pool).collect();
     if settings.balance_similar_node_groups || pools.iter().any(Option::is_some) {
-        let (options, mut known) = (expansion.options.clone(), BTreeMap::new());
+        let options = expansion.options.clone();
+        let mut known = BTreeMap::new();
         let groups =
             options.iter().map(|option| option.group().map(|group| group.id.0.clone())).collect();
         swap(expansion, model, order, groups, |from, to, _| {
@@ -125,7 +126,8 @@ fn are_similar(
     one: &ExpansionOption<'_>,
     other: &ExpansionOption<'_>,
 ) -> bool {
-    let (left, right) = (&one.template_node.node, &other.template_node.node);
+    let left = &one.template_node.node;
+    let right = &other.template_node.node;
     if !settings.balancing_label.is_empty() {
         return settings.balancing_label.iter().all(|key| {
             left.labels.get(key).is_some_and(|value| right.labels.get(key) == Some(value))

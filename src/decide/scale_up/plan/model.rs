@@ -151,7 +151,8 @@ impl Model {
         index: usize,
         caution: Caution,
     ) {
-        let (id, count) = (plan.pod_groups[index].class, plan.pod_groups[index].pods.len() as u32);
+        let id = plan.pod_groups[index].class;
+        let count = plan.pod_groups[index].pods.len() as u32;
         let Some(best) =
             suits.usable(index, &plan.expansion).map(|(_, rank)| rank).min().filter(|_| count > 0)
         else {

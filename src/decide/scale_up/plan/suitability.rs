@@ -106,9 +106,10 @@ fn judge(
     pod_group: &PodGroup,
     history: &History,
 ) -> Result<Rank, Exclusion> {
-    let (status, spec) = (simulation.status, simulation.snapshot.class(pod_group.class).spec());
-    let (state, by_policy) =
-        (status.state, |key: &'static str| Err(Exclusion::Policy { key: Text::new_static(key) }));
+    let status = simulation.status;
+    let spec = simulation.snapshot.class(pod_group.class).spec();
+    let state = status.state;
+    let by_policy = |key: &'static str| Err(Exclusion::Policy { key: Text::new_static(key) });
     simulation.snapshot.check_for_good(pod_group.class, host).map_err(Exclusion::FilterFailure)?;
     if let Some(rule) = spec
         .spread
