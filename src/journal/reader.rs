@@ -3,9 +3,10 @@
 use std::{
     fs, iter,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use plimsoll_event::{Event, Record};
 use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::State;
@@ -188,7 +189,7 @@ impl Reader {
     }
 
     pub(super) fn extent(&self) -> MutexGuard<'_, Extent> {
-        self.0.extent.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.extent.lock()
     }
 
     pub(super) fn snapshot_dir(&self) -> PathBuf {

@@ -1,18 +1,15 @@
 //! The metrics that say how things stand. They are worked out when they are read.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use opentelemetry::{KeyValue, metrics::Meter};
+use parking_lot::Mutex;
 use plimsoll_config::Bounds;
 use plimsoll_decide::{ClusterStatus, Condition, GroupView};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
 
-use super::lock;
 use crate::report::NodeCounts;
 
 type Samples = Vec<(Vec<KeyValue>, f64)>;
@@ -85,7 +82,7 @@ const GROUP: &[Gauge<OfGroup>] = &[
     ("cluster_autoscaler_node_group_backoff_status", "Whether it is backed off.", |c, group| c.backoff(group).is_some().into()),
 ];
 
-/// The samples of one state, kept so that a scrape takes one census and not one for each gauge.
+/// The samples of one state, cached so that a scrape builds one `ClusterStatus` for all gauges.
 #[derive(Default)]
 struct Worked {
     seq: Seq,
@@ -105,16 +102,17 @@ pub fn register(meter: &Meter, per_group: bool) -> Arc<Mutex<Readings>> {
         };
     for &(name, help, read) in PROCESS {
         let readings = readings.clone();
-        add(name, help, Box::new(move || read(&lock(&readings))));
+        add(name, help, Box::new(move || read(&readings.lock())));
     }
     let worked = Arc::new(Mutex::new(Worked::default()));
-    let of_groups = GROUP.iter().filter(|_| per_group).map(|&(name, help, _)| (name, help));
+    let group_gauges = if per_group { GROUP } else { &[] };
+    let of_groups = group_gauges.iter().map(|&(name, help, _)| (name, help));
     for (name, help) in CLUSTER.iter().map(|&(name, help, _)| (name, help)).chain(of_groups) {
         let readings = readings.clone();
         let worked = worked.clone();
         let read = move || {
-            let state = lock(&readings).state.clone();
-            let mut worked = lock(&worked);
+            let state = readings.lock().state.clone();
+            let mut worked = worked.lock();
             // A standby has seen no record, and so says nothing of the cluster.
             if worked.seq != state.seq {
                 *worked = Worked { seq: state.seq, samples: work_out(&state) };

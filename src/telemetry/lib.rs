@@ -8,10 +8,7 @@ mod otlp;
 mod report;
 mod traces;
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use actors::ActorCounters;
 use counters::{Counters, Timings};
@@ -19,6 +16,7 @@ use gauges::Readings;
 pub use logs::init_logs;
 use opentelemetry::{metrics::MeterProvider, trace::TracerProvider};
 use opentelemetry_sdk::{metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use parking_lot::Mutex;
 use plimsoll_config::Runtime;
 use plimsoll_event::{Actor, Decider, Record};
 use plimsoll_model::Seq;
@@ -85,20 +83,20 @@ impl Telemetry {
 
     /// Takes each new batch of records once, with the state that it led to.
     pub fn observe(&self, records: &[Record], state: &State) {
-        let before = std::mem::replace(&mut lock(&self.0.readings).state, Arc::new(state.clone()));
-        let mut counters = lock(&self.0.counters);
+        let before = std::mem::replace(&mut self.0.readings.lock().state, Arc::new(state.clone()));
+        let mut counters = self.0.counters.lock();
         for record in records {
             logs::log(record);
             counters.count(record, &before, state);
         }
         if let Some((_, traces)) = &self.0.tracing {
-            lock(traces).observe(records, state);
+            traces.lock().observe(records, state);
         }
     }
 
     /// The W3C trace context of a recent record that is part of a scale-up.
     pub fn traceparent(&self, seq: Seq) -> Option<String> {
-        lock(&self.0.tracing.as_ref()?.1).traceparent(seq)
+        self.0.tracing.as_ref()?.1.lock().traceparent(seq)
     }
 
     /// In Prometheus' text format. It looks at every node, so it is no work for an async thread.
@@ -108,20 +106,20 @@ impl Telemetry {
     }
 
     pub fn set_leader(&self, leader: bool) {
-        lock(&self.0.readings).leader = leader;
+        self.0.readings.lock().leader = leader;
     }
 
     pub fn set_journal_bytes(&self, bytes: u64) {
-        lock(&self.0.readings).journal_bytes = bytes;
+        self.0.readings.lock().journal_bytes = bytes;
     }
 
     pub fn set_bus_lag(&self, records: u64) {
-        lock(&self.0.readings).bus_lag = records;
+        self.0.readings.lock().bus_lag = records;
     }
 
     /// A decider took a look, which took this long.
     pub fn decided(&self, decider: Decider, took: Duration) {
-        lock(&self.0.readings).note_activity(decider);
+        self.0.readings.lock().note_activity(decider);
         self.0.timings.decided(decider, took);
     }
 
@@ -147,7 +145,7 @@ impl Telemetry {
         let flushed = futures::future::join(
             detached(move || {
                 if let Some((provider, traces)) = &traces.tracing {
-                    lock(traces).abandon();
+                    traces.lock().abandon();
                     let _ = provider.shutdown();
                 }
             }),
@@ -165,8 +163,4 @@ async fn detached(work: impl FnOnce() + Send + 'static) {
         done.send(())
     });
     let _ = finished.await;
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

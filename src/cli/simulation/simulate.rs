@@ -6,11 +6,11 @@ use std::{
     num::NonZeroUsize,
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
     thread,
 };
 
 use indicatif::ProgressBar;
+use parking_lot::Mutex;
 use plimsoll_sim::{Fault, START, Trial, Violation};
 use serde::Serialize;
 
@@ -96,19 +96,19 @@ pub fn run(arguments: Arguments) -> Result<(), Error> {
 fn run_all(seeds: Range<u64>, jobs: usize) -> Summary {
     let progress = ProgressBar::new(seeds.end - seeds.start);
     let workers = seeds.clone().take(jobs).count();
-    let shared = Mutex::new((seeds, Summary::default()));
-    let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
-    let next = || lock().0.next();
+    let seeds = Mutex::new(seeds);
+    let summary = Mutex::new(Summary::default());
+    let next = || seeds.lock().next();
     let work = || {
         while let Some(seed) = next() {
             let (trial, verdict) = Trial::run(seed);
-            lock().1.add(seed, &trial, verdict);
+            summary.lock().add(seed, &trial, verdict);
             progress.inc(1);
         }
     };
     thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
     progress.finish_and_clear();
-    let mut summary = std::mem::take(&mut lock().1);
+    let mut summary = summary.into_inner();
     summary.failures.sort_by_key(|failure| failure.seed);
     summary
 }

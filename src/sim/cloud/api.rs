@@ -1,8 +1,9 @@
 //! The calls that an autoscaler makes of the cloud, directly and behind the provider trait.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use plimsoll_model::*;
 use plimsoll_provider::{CloudError, Notices, Provider, Victim, check_resize};
 use tokio::sync::Notify;
@@ -31,12 +32,12 @@ impl Cloud {
                 Life::Failed(failure) => MachineState::Failed(failure.clone()),
             },
         };
-        // A shortfall speaks for all that are unnamed, so it waits for those that are booting.
+        // A shortfall gives up on every unlisted machine, so none is reported while one is booting.
         let is_booting = unnamed.iter().any(|machine| machine.life == Life::Booting);
-        let shortfall = unnamed.last().filter(|_| !is_booting).and_then(|last| match &last.life {
-            Life::Stuck(failure) => failure.clone(),
+        let shortfall = match unnamed.last().map(|last| &last.life) {
+            Some(Life::Stuck(failure)) if !is_booting => failure.clone(),
             _ => None,
-        });
+        };
         GroupStatus {
             group: group.clone(),
             target: self.target(&group.id),
@@ -137,7 +138,7 @@ impl SimProvider {
     }
 
     pub fn with<T>(&self, action: impl FnOnce(&mut Cloud) -> T) -> T {
-        let result = action(&mut self.cloud.lock().unwrap_or_else(PoisonError::into_inner));
+        let result = action(&mut self.cloud.lock());
         self.touched.notify_waiters();
         result
     }
@@ -186,7 +187,7 @@ impl Provider for SimProvider {
     async fn notices(&self) -> Result<Notices, CloudError> {
         loop {
             let touched = self.touched.notified();
-            let notices = self.cloud.lock().unwrap_or_else(PoisonError::into_inner).notices.clone();
+            let notices = self.cloud.lock().notices.clone();
             if !notices.is_empty() {
                 return Ok(Notices { receipts: notices.iter().map(receipt).collect(), notices });
             }
