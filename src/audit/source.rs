@@ -158,7 +158,7 @@ impl Client {
     }
 }
 
-/// The deepest cause is the one that tells.
+/// The innermost cause is the useful one, such as "connection refused".
 fn causes(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), causes)
 }

@@ -141,7 +141,7 @@ impl Status {
     pub(super) fn of(state: &State, detail: Detail) -> Self {
         let status = ClusterStatus::of(state);
         let backoffs = state.backoffs.iter().filter(|(_, backoff)| state.now < backoff.until);
-        let listed = status.nodes.iter().filter(|_| detail >= Detail::Nodes);
+        let listed = if detail >= Detail::Nodes { status.nodes.iter() } else { [].iter() };
         Self {
             seq: state.seq,
             at: state.now,
@@ -217,7 +217,7 @@ impl NodeRow {
             _ => "ready".into(),
         };
         let pods = state.cluster.pods_on(&node.name);
-        let listed = pods.iter().filter(|_| detail == Detail::Pods);
+        let listed = if detail == Detail::Pods { pods } else { &[] };
         Self {
             node: node.name.clone(),
             group: status.group_of(view).map(|group| group.id.clone()),
@@ -225,7 +225,7 @@ impl NodeRow {
             cpu_percent: percent("cpu"),
             memory_percent: percent("memory"),
             text,
-            pods: listed.map(|pod| pod.key.clone()).collect(),
+            pods: listed.iter().map(|pod| pod.key.clone()).collect(),
         }
     }
 }
@@ -235,9 +235,10 @@ fn orders(status: &ClusterStatus<'_>) -> Vec<OrderRow> {
     for (id, reservation) in &status.state.work.reservations {
         let node = reservation.node.as_ref().and_then(|node| status.node(node));
         let is_ready = node.is_some_and(|node| node.condition == Condition::Ready);
-        if let Some(group) = reservation.group.as_ref().filter(|_| !is_ready) {
+        if !is_ready && let Some(group) = &reservation.group {
             let (machines, pods) = orders.entry((id.proposal, group.clone())).or_default();
-            (*machines, *pods) = (*machines + 1, *pods + reservation.planned_pods.len());
+            *machines += 1;
+            *pods += reservation.planned_pods.len();
         }
     }
     let row = |((proposal, group), (machines, pods))| OrderRow { proposal, group, machines, pods };

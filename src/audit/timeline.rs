@@ -128,7 +128,7 @@ impl Timeline {
         }
     }
 
-    /// A claim is marked once it is granted.
+    /// A proposal is marked once it is granted.
     fn mark(&mut self, meter: &Meter, record: &Record) {
         let own = |kind| (record.seq, kind, record.event.to_string());
         let (seq, kind, mut text) = match &record.event {
@@ -168,5 +168,6 @@ fn condense(column: &[Point]) -> Vec<Point> {
         waiting: peak.waiting.max(point.waiting),
         cost: peak.cost.max(point.cost),
     });
-    peak.into_iter().chain(column.last().copied().filter(|_| column.len() > 1)).collect()
+    let last = if column.len() > 1 { column.last().copied() } else { None };
+    peak.into_iter().chain(last).collect()
 }

@@ -47,7 +47,7 @@ pub fn sections(text: &str, name: &str) -> Result<Vec<Section>, IniError> {
         }
         let fault = |fault| IniError { line, fault };
         let is_wanted = is_wanted.ok_or(fault("a [section] must come first"))?;
-        if let Some(section) = found.last_mut().filter(|_| is_wanted) {
+        if is_wanted && let Some(section) = found.last_mut() {
             section.extend([entry(content).map_err(fault)?]);
         }
     }

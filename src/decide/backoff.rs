@@ -6,7 +6,8 @@ use plimsoll_state::State;
 
 use crate::{Output, status::limits::live_members};
 
-/// Throttling passes quickly, so its backoff starts here and ends where the others start.
+/// Throttling passes quickly, so its backoff starts at this, and grows no further than the initial
+/// backoff of other failures.
 const THROTTLED_DELAY: Span = Span::secs(10);
 
 pub(crate) fn decide(state: &State, out: &mut Output) {
@@ -18,7 +19,8 @@ pub(crate) fn decide(state: &State, out: &mut Output) {
     for (&cause, (group, failure)) in &state.failures {
         let server_group =
             state.cloud.groups.get(group).and_then(|group| group.group.server_group.as_ref());
-        // Nova words a full server group and a full cloud alike, so a hard policy gets the blame.
+        // Nova gives the same error when a server group's affinity policy leaves no host as when the
+        // cloud is full. If the group has a hard policy, assume that it is the cause.
         let out_of_hosts = server_group
             .filter(|s| s.policy.is_hard() && failure.class == FailureClass::NoCapacity);
         let scope = match (out_of_hosts, &failure.scope) {
@@ -53,7 +55,7 @@ fn next_delay(state: &State, class: FailureClass, before: Option<&Backoff>) -> S
     grown.unwrap_or(least).min(most).max(least)
 }
 
-/// Until then, a scope's next backoff builds on its last.
+/// A failure before this time doubles the last delay. A later one starts from the initial delay.
 fn remembered_until(state: &State, backoff: &Backoff) -> Timestamp {
     backoff.failed_at + state.settings.node_group_backoff_reset_timeout
 }

@@ -11,7 +11,7 @@ pub const SPOT_KEY: &str = "scheduling.cast.ai/spot";
 /// Labels on-demand nodes that stand in for spot ones.
 pub const FALLBACK_LABEL: &str = "scheduling.cast.ai/spot-fallback";
 
-/// Fewer launches than this say nothing about a rate.
+/// With fewer launches than this, the observed reclaim rate is too noisy to use.
 const LAUNCHES_MIN: usize = 5;
 /// Reclaims come in waves: this many in one group within `reclaim_window` put the rest at risk.
 const WAVE: usize = 2;
@@ -53,7 +53,7 @@ pub fn ruled_out_by(
     }
 }
 
-/// The percentage reclaimed in a month: as configured, else as seen.
+/// The percentage of machines reclaimed in a month: the configured figure, else the observed one.
 fn reclaim_rate(
     state: &State,
     id: &GroupId,

@@ -19,7 +19,7 @@ pub(super) struct PodClassKey {
 
 #[derive(Clone)]
 pub struct PodClass {
-    /// The first pod of this shape that was met.
+    /// The first pod of this class that was seen. It stands for all the others.
     pub pod: Arc<Pod>,
     pub(super) identity: Identity,
     pub(super) volumes: VolumeNeeds,
@@ -31,7 +31,7 @@ impl PodClass {
         &self.pod.spec
     }
 
-    /// Why it fits no node at all.
+    /// Why its pods fit no node at all, whatever the node is like.
     pub fn unplaceable(&self) -> Option<FilterFailure> {
         let unmodelled =
             self.spec().unmodelled.clone().map(|what| FilterFailure::Unmodelled { what });
@@ -40,17 +40,18 @@ impl PodClass {
         })
     }
 
-    /// Whether only a scheduler may bind it.
+    /// Whether we must leave binding to a scheduler: to one that the pod names, or because it has a
+    /// PersistentVolumeClaim that kube-scheduler has yet to bind.
     pub fn needs_scheduler(&self) -> bool {
         self.volumes.unbound || self.spec().scheduler.is_some()
     }
 
-    /// Whether its place depends on where other pods are, beyond the room that they take.
+    /// Whether pod affinity, anti-affinity (its own or another pod's) or topology spread applies.
     pub fn is_social(&self) -> bool {
         !self.rules.is_empty()
     }
 
-    /// The driver of each volume that it attaches.
+    /// The CSI driver of each volume that it attaches.
     pub fn drivers(&self) -> impl Iterator<Item = &Text> {
         self.volumes.attachments.iter().map(|attachment| &attachment.driver)
     }

@@ -1,7 +1,8 @@
 //! Whether a pod may go on a node, exactly as kube-scheduler filters.
 //!
-//! A [`ClusterSnapshot`] is a copy of the cluster in which pods can be placed and lifted, and nodes added.
-//! Pods that the scheduler cannot tell apart share a shape, and are handled by count.
+//! A [`ClusterSnapshot`] is a copy of the cluster in which pods can be placed and removed, and
+//! nodes added. A *host* is one of its nodes, real or simulated. Pods that the scheduler cannot
+//! tell apart share a [`PodClass`], and are handled by count.
 
 mod class;
 mod node_rules;

@@ -14,7 +14,7 @@ pub fn node_failure(node: &Node, spec: &PodSpec) -> Option<FilterFailure> {
     if let Some(taint) = untolerated(node, spec) {
         return Some(FilterFailure::Taint { key: taint.key.clone() });
     }
-    label_misfit(node, spec)
+    label_failure(node, spec)
 }
 
 pub(super) fn untolerated<'a>(node: &'a Node, spec: &PodSpec) -> Option<&'a Taint> {
@@ -23,7 +23,7 @@ pub(super) fn untolerated<'a>(node: &'a Node, spec: &PodSpec) -> Option<&'a Tain
         .find(|taint| taint.effect != Effect::PreferNoSchedule && !spec.tolerates(taint))
 }
 
-pub(super) fn label_misfit(node: &Node, spec: &PodSpec) -> Option<FilterFailure> {
+pub(super) fn label_failure(node: &Node, spec: &PodSpec) -> Option<FilterFailure> {
     if let Some(unmet) = spec.node_selector.first_unmet(&node.labels) {
         return Some(FilterFailure::NodeLabel { key: unmet.key.clone() });
     }

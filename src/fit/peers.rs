@@ -23,7 +23,7 @@ impl Identity {
                 }))
     }
 
-    /// The scheduler counts no pod for an empty selector.
+    /// Whether a spread rule counts this pod. As in kube-scheduler, an empty selector counts none.
     pub fn is_counted(&self, rule: &Spread, namespace: &Text) -> bool {
         self.namespace == *namespace
             && !rule.selector.0.is_empty()
@@ -31,18 +31,19 @@ impl Identity {
     }
 }
 
-/// Knows which labels matter, so that pods that differ only in others count as one shape.
+/// Collects the label keys that some affinity or spread rule reads. Pods that differ only in other
+/// labels, such as a StatefulSet's pod name, can then share a pod class.
 #[derive(Clone, Default)]
-pub struct Lens {
+pub struct LabelFilter {
     specs: FxHashSet<Shared<PodSpec>>,
     keys: FxHashSet<Text>,
-    focused: FxHashMap<Labels, Labels>,
-    /// Every distinct anti-affinity term, in the order met.
-    pub repellents: Vec<AffinityTerm>,
-    known_repellents: FxHashSet<AffinityTerm>,
+    filtered: FxHashMap<Labels, Labels>,
+    /// Every distinct anti-affinity term, in the order first seen.
+    pub anti_affinity_terms: Vec<AffinityTerm>,
+    known_anti_affinity_terms: FxHashSet<AffinityTerm>,
 }
 
-impl Lens {
+impl LabelFilter {
     pub fn learn(&mut self, spec: &Shared<PodSpec>) {
         let plain =
             spec.affinity.is_empty() && spec.anti_affinity.is_empty() && spec.spread.is_empty();
@@ -54,8 +55,8 @@ impl Lens {
         let selectors = terms.chain(spec.spread.iter().map(|rule| &rule.selector));
         self.keys.extend(selectors.flat_map(Selector::keys).cloned());
         for term in &spec.anti_affinity {
-            if self.known_repellents.insert(term.clone()) {
-                self.repellents.push(term.clone());
+            if self.known_anti_affinity_terms.insert(term.clone()) {
+                self.anti_affinity_terms.push(term.clone());
             }
         }
     }
@@ -64,9 +65,9 @@ impl Lens {
         if self.specs.is_empty() {
             return Identity::default();
         }
-        let labels = self.focused.get(&pod.labels).cloned().unwrap_or_else(|| {
+        let labels = self.filtered.get(&pod.labels).cloned().unwrap_or_else(|| {
             let labels = pod.labels.filtered(|key| self.keys.contains(key));
-            self.focused.insert(pod.labels.clone(), labels.clone());
+            self.filtered.insert(pod.labels.clone(), labels.clone());
             labels
         });
         Identity { namespace: pod.key.namespace.clone(), labels }

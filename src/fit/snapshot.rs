@@ -11,7 +11,7 @@ use super::{
     PodClass, PodClassId,
     class::PodClassKey,
     node_failure,
-    peers::Lens,
+    peers::LabelFilter,
     topology::Tallies,
     volumes::{Attachment, Volumes},
 };
@@ -23,11 +23,12 @@ pub struct NodeIndex(pub usize);
 #[derive(Clone)]
 pub(super) struct Host<'a> {
     pub node: Cow<'a, Arc<Node>>,
-    /// Pods placed, and as negative counts bound pods lifted.
+    /// How its pods differ from the real cluster's. A negative count is of bound pods taken off.
     pub changes: Vec<(PodClassId, i32)>,
     free: Resources,
+    /// Pods whose `nominatedNodeName` is this node: they wait for a preemption to free room on it.
     nominees: Vec<&'a Arc<Pod>>,
-    /// Those of its template, for a node that has not reported its own.
+    /// The template's volume limits, for a node whose CSINode has not reported any.
     attach_limits: Option<Arc<BTreeMap<Text, u32>>>,
 }
 
@@ -52,21 +53,22 @@ pub struct ClusterSnapshot<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) hosts: Vec<Host<'a>>,
     pub(super) classes: Vec<PodClass>,
-    pub(super) lens: Lens,
+    pub(super) label_filter: LabelFilter,
     pub(super) tallies: Tallies,
     class_ids: FxHashMap<PodClassKey, PodClassId>,
     volumes: Volumes<'a>,
 }
 
 impl<'a> ClusterSnapshot<'a> {
-    /// `nodes` are the cluster's, in order, as they are to be seen. Pods that may be placed must be
-    /// among `movers`, unless they are unbound or a DaemonSet's.
+    /// `nodes` has one entry for each of the cluster's nodes, in order, altered as the caller likes.
+    /// `movers` must include every bound pod that may be placed elsewhere, except DaemonSets' pods,
+    /// because the labels that their rules read must be known before pod classes are formed.
     pub fn new<'p>(
         cluster: &'a Cluster,
         nodes: impl Iterator<Item = Cow<'a, Arc<Node>>>,
         movers: impl IntoIterator<Item = &'p Pod>,
     ) -> Self {
-        // Room for a few new hosts saves moving all the others.
+        // Spare capacity, so that adding a few hosts does not reallocate.
         let mut hosts = Vec::with_capacity(cluster.nodes.len() + 16);
         hosts.extend(
             nodes
@@ -77,22 +79,23 @@ impl<'a> ClusterSnapshot<'a> {
             cluster,
             hosts,
             classes: vec![],
-            lens: Lens::default(),
+            label_filter: LabelFilter::default(),
             tallies: Tallies::default(),
             class_ids: FxHashMap::default(),
             volumes: Volumes::new(cluster),
         };
-        movers.into_iter().for_each(|pod| snapshot.lens.learn(&pod.spec));
-        cluster.repelling.values().for_each(|pod| snapshot.lens.learn(&pod.spec));
+        movers.into_iter().for_each(|pod| snapshot.label_filter.learn(&pod.spec));
+        cluster.repelling.values().for_each(|pod| snapshot.label_filter.learn(&pod.spec));
         for (_, object) in cluster.objects_of(Kind::DaemonSet, None) {
             if let Object::DaemonSet(set) = object {
-                snapshot.lens.learn(&set.spec);
+                snapshot.label_filter.learn(&set.spec);
             }
         }
         for waiting in cluster.unbound.values() {
-            snapshot.lens.learn(&waiting.pod.spec);
+            snapshot.label_filter.learn(&waiting.pod.spec);
             if let Placement::Nominated(node) = &waiting.pod.placement
-                && let Some(host) = snapshot.find(node).filter(|_| waiting.assumed.is_none())
+                && waiting.assumed.is_none()
+                && let Some(host) = snapshot.find(node)
             {
                 snapshot.hosts[host.0].nominees.push(&waiting.pod);
             }
@@ -125,7 +128,7 @@ impl<'a> ClusterSnapshot<'a> {
     pub fn class_of(&mut self, pod: &Arc<Pod>) -> PodClassId {
         let key = PodClassKey {
             spec: pod.spec.clone(),
-            identity: self.lens.identity(pod),
+            identity: self.label_filter.identity(pod),
             volumes: self.volumes.needs(pod),
         };
         if let Some(&known) = self.class_ids.get(&key) {
@@ -170,7 +173,7 @@ impl<'a> ClusterSnapshot<'a> {
         std::mem::replace(&mut self.hosts[host.0].node, Cow::Owned(node)).into_owned()
     }
 
-    /// Places pods without asking whether they fit. A negative count lifts them.
+    /// Places pods without asking whether they fit. A negative count takes them off.
     pub fn place(&mut self, id: PodClassId, host: NodeIndex, pods: i32) {
         let class = &self.classes[id.0];
         let entry = &mut self.hosts[host.0];
@@ -209,7 +212,8 @@ impl<'a> ClusterSnapshot<'a> {
             .map_or(Ok(()), Err)
     }
 
-    /// The rules that, once broken, no further placement can mend.
+    /// Checks only the filters whose failure is final. Pod affinity and topology spread are left
+    /// out, because placing other pods can make them pass.
     pub fn check_for_good(&self, id: PodClassId, host: NodeIndex) -> Result<(), FilterFailure> {
         let class = self.class(id);
         let entry = &self.hosts[host.0];

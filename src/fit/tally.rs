@@ -37,7 +37,7 @@ impl Counted {
 /// Whether a node is part of the domains over which a rule spreads a pod.
 pub fn is_eligible(node: &Node, spec: &PodSpec, rule: &Spread) -> bool {
     spec.spread.iter().all(|rule| node.labels.get(&rule.topology_key).is_some())
-        && !(rule.honor_node_affinity && node_rules::label_misfit(node, spec).is_some())
+        && !(rule.honor_node_affinity && node_rules::label_failure(node, spec).is_some())
         && !(rule.honor_taints && node_rules::untolerated(node, spec).is_some())
 }
 
@@ -52,7 +52,7 @@ pub struct Tally {
     evenness: Option<Evenness>,
 }
 
-/// What a spread rule needs besides the counts.
+/// What a spread rule needs to find its emptiest domain without a pass over all of them.
 #[derive(Clone, Default)]
 struct Evenness {
     on_host: FxHashMap<NodeIndex, i32>,
@@ -97,7 +97,7 @@ impl Tally {
         self.total += pods;
     }
 
-    /// Takes note of a host that has come or changed, or with `None` one that has gone.
+    /// Updates whether a host counts towards a spread rule. `node` is `None` if it was removed.
     pub fn see_host(&mut self, host: NodeIndex, domain: Domain, node: Option<&Node>) {
         let (Counted::Spread { spec, rule, .. }, Some(evenness)) =
             (&self.counted, &mut self.evenness)

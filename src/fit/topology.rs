@@ -12,7 +12,7 @@ use super::{
     tally::{Counted, Domain, Tally, is_eligible},
 };
 
-/// The tallies that a shape is judged by, and those that it counts in.
+/// A pod class's inter-pod rules, as indexes into [`Tallies`].
 #[derive(Clone, Default)]
 pub(super) struct Rules {
     /// One for each affinity term.
@@ -21,6 +21,7 @@ pub(super) struct Rules {
     repelled: Vec<usize>,
     /// One for each spread rule.
     spread: Vec<usize>,
+    /// The tallies that count this class's pods.
     feeds: Vec<usize>,
 }
 
@@ -46,7 +47,7 @@ impl Topology {
 }
 
 /// Bound pods that no rule can tell apart, with the host of each and whether it is terminating.
-struct Crowd {
+struct BoundPods {
     identity: Identity,
     spec: Shared<PodSpec>,
     members: Vec<(NodeIndex, bool)>,
@@ -58,7 +59,7 @@ pub(super) struct Tallies {
     topologies: Vec<Topology>,
     all: Vec<Tally>,
     ids: FxHashMap<(Counted, usize), usize>,
-    crowds: Option<Rc<[Crowd]>>,
+    bound_pods: Option<Rc<[BoundPods]>>,
 }
 
 impl Tallies {
@@ -113,8 +114,11 @@ impl ClusterSnapshot<'_> {
                 .repelled
                 .push(self.tally(Counted::Selected(vec![term.clone()]), &term.topology_key));
         }
-        let aimed =
-            self.lens.repellents.iter().filter(|term| identity.is_selected(term, self.cluster));
+        let aimed = self
+            .label_filter
+            .anti_affinity_terms
+            .iter()
+            .filter(|term| identity.is_selected(term, self.cluster));
         for term in aimed.cloned().collect::<Vec<_>>() {
             let key = term.topology_key.clone();
             rules.repelled.push(self.tally(Counted::Repelling(term), &key));
@@ -139,17 +143,21 @@ impl ClusterSnapshot<'_> {
         }
         let is_spread = matches!(counted, Counted::Spread { .. });
         let mut tally = Tally::new(counted.clone(), topology);
-        for host in self.hosts().filter(|_| is_spread) {
-            if let Some(domain) = self.tallies.topologies[topology].of_host[host.0] {
-                tally.see_host(host, domain, Some(self.node(host)));
+        if is_spread {
+            for host in self.hosts() {
+                if let Some(domain) = self.tallies.topologies[topology].of_host[host.0] {
+                    tally.see_host(host, domain, Some(self.node(host)));
+                }
             }
         }
         self.tallies.all.push(tally);
-        for crowd in
-            self.crowds().iter().filter(|c| counted.includes(&c.identity, &c.spec, self.cluster))
+        for alike in self
+            .bound_pods()
+            .iter()
+            .filter(|c| counted.includes(&c.identity, &c.spec, self.cluster))
         {
             for &(host, _) in
-                crowd.members.iter().filter(|(_, terminating)| !(is_spread && *terminating))
+                alike.members.iter().filter(|(_, terminating)| !(is_spread && *terminating))
             {
                 self.tallies.add(id, host, 1);
             }
@@ -180,32 +188,32 @@ impl ClusterSnapshot<'_> {
         })
     }
 
-    fn crowds(&mut self) -> Rc<[Crowd]> {
+    fn bound_pods(&mut self) -> Rc<[BoundPods]> {
         let gather = || {
-            let mut crowds = Vec::<Crowd>::new();
+            let mut bound_pods = Vec::<BoundPods>::new();
             let mut ids = FxHashMap::default();
             for (host, entry) in self.hosts.iter().enumerate() {
                 for pod in self.cluster.pods_on(&entry.node.name) {
                     let repels = (!pod.spec.anti_affinity.is_empty()).then_some(&pod.spec);
-                    let id = ids.entry((self.lens.identity(pod), repels)).or_insert_with_key(
-                        |(identity, _)| {
-                            crowds.push(Crowd {
+                    let id = ids
+                        .entry((self.label_filter.identity(pod), repels))
+                        .or_insert_with_key(|(identity, _)| {
+                            bound_pods.push(BoundPods {
                                 identity: identity.clone(),
                                 spec: pod.spec.clone(),
                                 members: vec![],
                             });
-                            crowds.len() - 1
-                        },
-                    );
-                    crowds[*id].members.push((NodeIndex(host), pod.deleting.is_some()));
+                            bound_pods.len() - 1
+                        });
+                    bound_pods[*id].members.push((NodeIndex(host), pod.deleting.is_some()));
                 }
             }
-            crowds.into()
+            bound_pods.into()
         };
-        self.tallies.crowds.get_or_insert_with(gather).clone()
+        self.tallies.bound_pods.get_or_insert_with(gather).clone()
     }
 
-    /// How many of the pods that are nominated for a host, and outrank the shape, a tally counts.
+    /// How many pods a tally counts among a host's nominees of equal or higher priority.
     fn nominees_in(&self, tally: usize, class: &PodClass, host: NodeIndex) -> i32 {
         let counted = |pod: &&Arc<Pod>| match &self.tallies.all[tally].counted {
             // An empty selector, which counts no bound pod, does count a nominee.
@@ -247,6 +255,7 @@ impl ClusterSnapshot<'_> {
     ) -> Option<FilterFailure> {
         let tallies = &self.tallies;
         let attracted = &class.rules.attracted;
+        // A pod that matches its own affinity terms may go anywhere while no other pod matches them.
         let first_of_its_kind = || {
             attracted
                 .iter()
@@ -267,7 +276,8 @@ impl ClusterSnapshot<'_> {
     ) -> Option<FilterFailure> {
         let spec = class.spec();
         let repelled = &class.rules.repelled;
-        // The scheduler skips this filter, nominees and all, unless the pod or a bound one calls for it.
+        // kube-scheduler skips InterPodAffinity, and so ignores nominated pods, unless this pod has
+        // such terms or a bound pod's anti-affinity selects it.
         let heeds_nominees = || {
             !(spec.affinity.is_empty() && spec.anti_affinity.is_empty())
                 || repelled.iter().any(|&id| self.tallies.all[id].total > 0)
@@ -281,7 +291,7 @@ impl ClusterSnapshot<'_> {
         Some(FilterFailure::AntiAffinity { topology_key: self.tallies.key(*broken) })
     }
 
-    /// The topology keys over which a pod of one shape keeps a pod of another away.
+    /// The topology keys over which a pod of one class keeps a pod of another away.
     pub fn repulsions(&self, class: PodClassId, other: PodClassId) -> impl Iterator<Item = Text> {
         let feeds = &self.class(other).rules.feeds;
         self.class(class)
@@ -292,13 +302,13 @@ impl ClusterSnapshot<'_> {
             .map(|&id| self.tallies.key(id))
     }
 
-    /// Whether the shape's own pods count in one of its spread rules.
+    /// Whether the class's own pods count in one of its spread rules.
     pub fn spreads_itself(&self, class: PodClassId, rule: usize) -> bool {
         let rules = &self.class(class).rules;
         rules.feeds.contains(&rules.spread[rule])
     }
 
-    /// The domains of one of a shape's spread rules, each with its count.
+    /// The domains of one of a pod class's spread rules, each with its count.
     pub fn spread_counts(
         &self,
         class: PodClassId,
@@ -310,7 +320,7 @@ impl ClusterSnapshot<'_> {
         present.map(|(value, &domain)| (value.clone(), tally.count(domain))).collect()
     }
 
-    /// The domain that a node would be part of, under one of a shape's spread rules.
+    /// The domain that a node would be part of, under one of a pod class's spread rules.
     pub fn spread_domain<'n>(
         &self,
         class: PodClassId,
@@ -319,6 +329,6 @@ impl ClusterSnapshot<'_> {
     ) -> Option<&'n Text> {
         let spec = self.class(class).spec();
         let rule = &spec.spread[rule];
-        node.labels.get(&rule.topology_key).filter(|_| is_eligible(node, spec, rule))
+        if is_eligible(node, spec, rule) { node.labels.get(&rule.topology_key) } else { None }
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::node_rules::{meets_any, unmet_key};
 
-/// The labels by which old volumes name their place, each with its present spelling.
+/// Labels that give a volume's zone or region in place of node affinity, each with its GA name.
 const LEGACY_TOPOLOGY: [(&str, &str); 4] = [
     ("failure-domain.beta.kubernetes.io/zone", ZONE_LABEL),
     ("failure-domain.beta.kubernetes.io/region", REGION_LABEL),
@@ -17,9 +17,11 @@ const LEGACY_TOPOLOGY: [(&str, &str); 4] = [
     (REGION_LABEL, REGION_LABEL),
 ];
 
-/// It names no claim of the pod's own, so that the replicas of a StatefulSet have equal needs.
+/// What a pod's claims require of a node. The names of unshared claims are left out, so that the
+/// replicas of a StatefulSet fall into one pod class.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VolumeNeeds {
+    /// A claim that keeps the pod off every node.
     pub unusable: Option<Text>,
     /// A volume is still to be bound, which only the scheduler can do.
     pub unbound: bool,
@@ -27,7 +29,7 @@ pub struct VolumeNeeds {
     /// For each volume, terms of which one must match.
     places: Vec<Vec<NodeTerm>>,
     /// The unbound claims, smallest first.
-    wishes: Vec<Wish>,
+    unbound_claims: Vec<UnboundClaim>,
     /// Indexes into `LEGACY_TOPOLOGY`, with the volume's value.
     legacy: Vec<(usize, Text)>,
 }
@@ -41,32 +43,34 @@ pub struct Attachment {
 
 /// The ways in which one unbound claim could get a volume.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Wish {
+struct UnboundClaim {
     bytes: i64,
     /// The free volumes that suit it, smallest first, each with its node affinity.
     free: Vec<(Text, Vec<NodeTerm>)>,
-    /// Where one could be made, if anywhere.
-    made: Option<Vec<NodeTerm>>,
+    /// The nodes for which a volume can be provisioned. `None` without a provisioner.
+    provisionable: Option<Vec<NodeTerm>>,
 }
 
 impl VolumeNeeds {
-    /// Each claim in turn takes the smallest volume that is left, and failing that has one made.
-    fn unmet_wish(&self, node: &Node) -> Option<&[NodeTerm]> {
+    /// The node affinity of the first unbound claim that can get no volume on this node. As in
+    /// kube-scheduler, each claim takes the smallest free volume left, or else has one provisioned.
+    fn unbindable_claim(&self, node: &Node) -> Option<&[NodeTerm]> {
         let mut taken = vec![];
-        let unmet = self.wishes.iter().find(|wish| {
-            let free = wish
+        let unmet = self.unbound_claims.iter().find(|claim| {
+            let free = claim
                 .free
                 .iter()
                 .find(|(name, terms)| !taken.contains(&name) && meets_any(node, terms));
             taken.extend(free.map(|(name, _)| name));
-            free.is_none() && !wish.made.as_ref().is_some_and(|terms| meets_any(node, terms))
+            free.is_none()
+                && !claim.provisionable.as_ref().is_some_and(|terms| meets_any(node, terms))
         })?;
-        unmet.made.as_deref().or(unmet.free.first().map(|(_, terms)| terms.as_slice()))
+        unmet.provisionable.as_deref().or(unmet.free.first().map(|(_, terms)| terms.as_slice()))
     }
 
     pub fn topology_failure(&self, node: &Node) -> Option<FilterFailure> {
         let unmet = self.places.iter().find(|terms| !meets_any(node, terms));
-        if let Some(terms) = unmet.map(Vec::as_slice).or_else(|| self.unmet_wish(node)) {
+        if let Some(terms) = unmet.map(Vec::as_slice).or_else(|| self.unbindable_claim(node)) {
             return Some(FilterFailure::VolumeTopology {
                 key: unmet_key(node, terms).unwrap_or(HOSTNAME_LABEL.into()),
             });
@@ -108,7 +112,7 @@ impl<'a> Volumes<'a> {
             }
             needs.attachments.extend(self.attachment(key));
         }
-        needs.wishes.sort_by_key(|wish| wish.bytes);
+        needs.unbound_claims.sort_by_key(|claim| claim.bytes);
         needs
     }
 
@@ -129,7 +133,7 @@ impl<'a> Volumes<'a> {
         }
         let Some(volume) = &claim.volume else {
             needs.unbound = true;
-            needs.wishes.push(self.wish(claim)?);
+            needs.unbound_claims.push(self.unbound_claim(claim)?);
             return Some(());
         };
         let volume = self.volume(volume)?;
@@ -155,10 +159,10 @@ impl<'a> Volumes<'a> {
     }
 
     /// `None` if the claim can get a volume on no node.
-    fn wish(&self, claim: &Claim) -> Option<Wish> {
+    fn unbound_claim(&self, claim: &Claim) -> Option<UnboundClaim> {
         let class = self.class(claim).filter(|class| class.waits_for_pod)?;
         let anywhere = claim.selected_node.as_ref().map(|node| on(Operator::In, node));
-        let made = class.provisioner.is_some().then(|| {
+        let provisionable = class.provisioner.is_some().then(|| {
             let within = |labels: &Selector| NodeTerm {
                 labels: labels.clone(),
                 ..anywhere.clone().unwrap_or_default()
@@ -182,7 +186,11 @@ impl<'a> Volumes<'a> {
             .into_iter()
             .map(|(name, volume)| (name.clone(), volume.affinity.clone()))
             .collect();
-        (made.is_some() || !free.is_empty()).then_some(Wish { bytes: claim.bytes, free, made })
+        (provisionable.is_some() || !free.is_empty()).then_some(UnboundClaim {
+            bytes: claim.bytes,
+            free,
+            provisionable,
+        })
     }
 
     fn attachment(&self, key: ObjectKey) -> Option<Attachment> {

@@ -7,9 +7,9 @@ use plimsoll_model::{Span, Timestamp};
 
 use super::{Reader, Result, Snapshot, SnapshotInfo, directory::sync_directory};
 
-/// History goes in steps of about this share of what is kept.
+/// Old history is pruned in steps of about this share of the retention limit.
 const STEPS: u32 = 8;
-/// Bounds what a start has to fold.
+/// Limits how much a start-up has to replay after the newest snapshot.
 const STEP_BYTES_MAX: u64 = 32 << 20;
 
 /// How much history to keep. The newest snapshot and the records after it always stay.

@@ -130,7 +130,7 @@ impl Snapshot {
         let partial = dir.join("partial");
         let file = File::create(&partial)?;
         if let Err(error) = self.encode(&file, offset, index).and_then(|()| file.sync_all()) {
-            // On a full disk, the records need the room more.
+            // Remove the partial file: if the disk is full, records need the space.
             fs::remove_file(&partial).ok();
             return Err(error.into());
         }

@@ -114,7 +114,7 @@ fn open_sled(path: &Path) -> Result<sled::Db> {
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()
         });
         match opened.map_err(|_| JournalError::damaged("sled cannot recover its log"))? {
-            // The directory is ours, so this is a store that we closed, whose threads linger.
+            // We hold the directory's lock, so sled's is held by a store that is still closing.
             Err(sled::Error::Io(error))
                 if error.to_string().starts_with("could not acquire lock")
                     && Instant::now() < deadline =>

@@ -114,8 +114,8 @@ impl Journal {
         Checkpoint { reader: self.reader(), snapshot, offset: self.offset }
     }
 
-    /// Called before this version leads. If another logic wrote the last records, nobody could work
-    /// out later what state it started from, so that is kept as a snapshot.
+    /// Called before this version leads. If a version with different fold logic wrote the last
+    /// records, a replay could not rebuild the state that this one starts from, so it is snapshotted.
     pub fn adopt(&self, state: &mut State, retention: Retention) {
         if state.seq == 0 || state.is_exact() {
             return;
@@ -162,6 +162,6 @@ impl Journal {
         if is_empty {
             fs::remove_dir_all(&aside)?;
         }
-        Ok((Self::create_in(dir, start)?, Some(aside).filter(|_| !is_empty)))
+        Ok((Self::create_in(dir, start)?, if is_empty { None } else { Some(aside) }))
     }
 }

@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::{Availability, Recovery, START, Sim, SimGroup, Supply, Totals, Workload};
 
 /// What happens to the cluster, by the minute of the day.
-type Scene = (u64, &'static str, fn(&mut Sim));
+type ScriptStep = (u64, &'static str, fn(&mut Sim));
 
-const SCRIPT: &[Scene] = &[
+const SCRIPT: &[ScriptStep] = &[
     (2 * 60, "The nightly reports start: 6 jobs of 3 CPUs", |sim| sim.scale("shop/reports", 6)),
     (8 * 60, "The morning's customers arrive: 16 web and 8 API pods", |sim| traffic(sim, 16, 8)),
     (12 * 60, "A flash sale: 60 web and 24 API pods at once", |sim| traffic(sim, 60, 24)),
@@ -67,10 +67,10 @@ pub struct Step {
 
 pub fn play_a_day() -> (Sim, Day) {
     let mut sim = shop();
-    let opening: Scene = (0, "Midnight: 4 web pods, 2 API pods and a database", |_| {});
+    let opening: ScriptStep = (0, "Midnight: 4 web pods, 2 API pods and a database", |_| {});
     let ends = SCRIPT.iter().map(|(minute, ..)| *minute).chain([24 * 60]);
-    let scenes = [&opening].into_iter().chain(SCRIPT).zip(ends);
-    let chapters = scenes.map(|(scenario, end)| play(&mut sim, scenario, end)).collect();
+    let steps = [&opening].into_iter().chain(SCRIPT).zip(ends);
+    let chapters = steps.map(|(step, end)| play(&mut sim, step, end)).collect();
     let totals = sim.totals();
     let records = sim.records().len();
     (sim, Day { chapters, totals, cost_at_peak_size: totals.hourly_peak * 24.0, records })
@@ -99,7 +99,7 @@ fn shop() -> Sim {
     sim
 }
 
-fn play(sim: &mut Sim, &(_, title, happen): &Scene, end: u64) -> Chapter {
+fn play(sim: &mut Sim, &(_, title, happen): &ScriptStep, end: u64) -> Chapter {
     let at = sim.now();
     let known = sim.records().len();
     let mut steps = vec![];

@@ -29,12 +29,14 @@ pub struct GroupState {
     pub group: Arc<Group>,
     /// The record in which its definition last changed; older nodes say nothing of new ones.
     pub redefined: Seq,
+    /// The template last sampled from its nodes, kept for when it has none.
     pub learned: Option<Arc<Template>>,
     pub unreadable: Option<Text>,
     pub target: u32,
     pub machines: OrdMap<MachineId, MachineRecord>,
     pub shortfall: Option<Failure>,
-    /// Since when the target has been above the machines named, without rising.
+    /// Since when the cloud has listed fewer machines than the target. The missing ones are called
+    /// *unnamed*, as they have no id yet. A rise in the target restarts this clock.
     pub unnamed_since: Option<Timestamp>,
     /// The unnamed machines are no longer waited for.
     #[serde(rename = "unnamed_written_off")]
@@ -90,7 +92,7 @@ impl GroupState {
             .count() as u32
     }
 
-    /// How far the target is above the machines that the cloud has named.
+    /// How many machines of the target the cloud does not list yet.
     pub fn unnamed(&self) -> u32 {
         self.target.saturating_sub(self.members().count() as u32)
     }
@@ -105,7 +107,7 @@ impl GroupState {
         }
     }
 
-    /// Notes when the cloud took a request to remove these machines, or that it has lapsed.
+    /// Notes when the cloud accepted a request to remove these machines. `None` takes that back.
     pub(crate) fn set_removed(
         &mut self,
         machines: &[MachineId],
@@ -120,7 +122,7 @@ impl GroupState {
         self.reconcile(now);
     }
 
-    /// Brings what follows from the target and the machines up to date.
+    /// Updates the timers, and confirms the write in flight, after the target or machines changed.
     pub(super) fn reconcile(&mut self, now: Timestamp) {
         if self.unnamed() == 0 {
             self.unnamed_since = None;
@@ -180,7 +182,7 @@ impl Cloud {
         self.groups.remove(group);
     }
 
-    /// Returns the machine's failure, if that is news and it never became a node.
+    /// Returns the machine's failure, if it has only now failed and never had a node.
     pub(super) fn put_machine(
         &mut self,
         group: &GroupId,

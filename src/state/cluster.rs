@@ -14,7 +14,7 @@ use super::{Index, Link};
 #[serde(default, remote = "Self")]
 pub struct Cluster {
     pub link: Link,
-    /// It has been read whole before, so a node that is new to it is new.
+    /// A full list has completed before, so a node that is seen for the first time has just joined.
     pub was_read: bool,
     pub rights: Rights,
     #[serde(with = "pod_list")]
@@ -63,9 +63,11 @@ pub struct NodeState {
     /// It came after the journal began, and has not been seen ready.
     pub never_ready: bool,
 
-    /// The last change asked for, which is not asked for again before the watch can have shown it.
+    /// The last taint or cordon change that we asked for, and when. It keeps us from asking again
+    /// before the watch can have shown the result.
     pub marked: Option<(Marking, Timestamp)>,
-    /// When our hold was seen, if the scheduler could use the node until then.
+    /// When the pinner's cordon was seen, if the node was schedulable until then. The scheduler may
+    /// still have been binding pods to it.
     pub held_late: Option<Timestamp>,
     /// When the watch last showed one of our bindings to it.
     pub pinned: Timestamp,
@@ -94,7 +96,7 @@ pub struct Unbound {
     /// When its placement last changed.
     pub since: Timestamp,
     pub reason: Option<Arc<WaitReason>>,
-    /// Groups whose machine it could not use.
+    /// Groups from which a node was bought for it, which it then did not fit.
     #[serde(rename = "futile")]
     pub failed_groups: Vec<GroupId>,
     /// The node that we are binding it to.
@@ -102,8 +104,8 @@ pub struct Unbound {
 }
 
 impl NodeState {
-    /// When its start-up began. By its creation time alone, a clock that is ahead of the API
-    /// server's would make every new node overdue at once.
+    /// When its start-up began. `creationTimestamp` alone will not do: if our clock is ahead of the
+    /// API server's, every new node would look overdue at once.
     pub fn born(&self) -> Timestamp {
         self.node.created.max(self.appeared)
     }
@@ -134,7 +136,7 @@ impl Cluster {
     /// When the watch first showed that the pod is being deleted, if it has yet.
     pub fn terminating_since(&self, pod: &Pod) -> Option<Timestamp> {
         let watched = self.pods.get(&pod.key)?;
-        // Snapshots of logic 0 do not have these times.
+        // A snapshot written at logic version 0 lacks these times.
         (watched.uid == pod.uid && watched.deleting.is_some())
             .then(|| self.terminating.get(&pod.key).copied().unwrap_or_default())
     }
@@ -272,7 +274,7 @@ impl Cluster {
         Some(old)
     }
 
-    /// Of two nodes with one machine, the newer has it.
+    /// Indexes a node by its machine. If two nodes name the same machine, the newer one wins.
     fn link_machine(&mut self, node: &Node) {
         let rival = self.node_of(&node.machine).map(|rival| (rival.node.created, &rival.node.name));
         if rival < Some((node.created, &node.name)) {

@@ -1,4 +1,4 @@
-//! Turns what the actors hand in into numbered records, leaving out what is not news.
+//! Turns what the actors hand in into numbered records, leaving out what changes nothing.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -53,8 +53,8 @@ impl State {
         record
     }
 
-    /// While a write settles, time is journalled in small steps. A longer step gave the cloud no
-    /// chance to be seen, and so must not count against the write.
+    /// Whether the clock jumped while a write awaited confirmation. Ticks are frequent then, so a
+    /// long gap means that the cloud was not polled, and it must not count towards the timeout.
     fn is_leap(&self, clock: Timestamp) -> bool {
         clock.since(self.now) > self.settings.settling_step().times(2)
             && self

@@ -26,7 +26,7 @@ pub enum Answer {
     Orphaned,
 }
 
-/// A group's last writes that changed nothing.
+/// When a group's writes were last rejected or skipped, so that retries can be spaced out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rejections {
@@ -100,7 +100,8 @@ impl State {
         }
     }
 
-    /// Starts the settling time anew for each write in flight that `answer` gives an answer.
+    /// For each write in flight for which `answer` returns one, records that answer as given now.
+    /// This restarts the wait for the cloud to show the write.
     pub(crate) fn restamp_writes(&mut self, answer: impl Fn(&Write) -> Option<Answer>) {
         let now = self.now;
         for (id, group) in &self.cloud.groups.clone() {

@@ -133,7 +133,7 @@ impl Counters {
         counters
     }
 
-    /// A rate cannot show the first increase of a series that was not there before it.
+    /// Series start at zero, because `rate()` misses the increase that creates a series.
     fn start_at_zero(&self) {
         self.scaled_up.add(0, &devices(None, None));
         self.unregistered_removed.add(0, &[]);
@@ -270,9 +270,11 @@ impl Counters {
     }
 
     fn settle(&mut self, intent: Seq, happened: bool) {
-        let credits = self.credits.remove(&intent).filter(|_| happened);
-        for (counter, amount, attributes) in credits.unwrap_or_default() {
-            counter.add(amount, &attributes);
+        let credits = self.credits.remove(&intent).unwrap_or_default();
+        if happened {
+            for (counter, amount, attributes) in credits {
+                counter.add(amount, &attributes);
+            }
         }
     }
 

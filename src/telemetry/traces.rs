@@ -26,7 +26,7 @@ pub struct Traces {
 
 struct ScaleUp {
     root: Span,
-    /// Until the claim is answered.
+    /// Open until the proposal is granted or refused.
     plan: Option<Span>,
     /// By intent.
     calls: BTreeMap<Seq, Span>,

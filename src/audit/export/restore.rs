@@ -8,7 +8,7 @@ use plimsoll_model::{Seq, Span};
 use crate::{Error, History, Result};
 
 const BATCH: usize = 2_000;
-/// What to drop is for the daemon to say, by its own settings.
+/// Nothing is pruned here. The daemon applies its own retention settings later.
 const KEEP_ALL: Retention = Retention { age: Span::secs(u64::MAX), bytes: u64::MAX };
 
 /// The whole history is checked before anything is written, and an existing journal is refused.

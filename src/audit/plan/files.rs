@@ -78,18 +78,20 @@ fn parse(file: &str, text: &str) -> Result<Vec<Manifest>> {
 /// The items of a `PodList`, as the API server sends it, do not say what kind they are.
 fn unpack(mut document: Value, objects: &mut Vec<Value>) {
     let list_of = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
-    match list_of.map(String::from).filter(|_| document.get("items").is_some()) {
-        Some(kind) => {
+    match list_of.map(String::from) {
+        Some(kind) if document.get("items").is_some() => {
             let Value::Array(items) = document["items"].take() else { return };
             for mut item in items {
-                if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+                if !kind.is_empty()
+                    && let Some(fields) = item.as_object_mut()
+                {
                     fields.entry("kind").or_insert_with(|| kind.clone().into());
                     fields.entry("apiVersion").or_insert_with(|| document["apiVersion"].clone());
                 }
                 unpack(item, objects);
             }
         }
-        None => match document {
+        _ => match document {
             Value::Array(items) => items.into_iter().for_each(|item| unpack(item, objects)),
             Value::Null => {}
             object => objects.push(object),

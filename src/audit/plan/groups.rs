@@ -103,7 +103,8 @@ pub(super) fn of_nodes(
     for (pool, parts) in &pools {
         for (part @ (kind, zone, spot), nodes) in parts {
             let kind = parts.keys().any(|other| other.0 != part.0).then_some(kind.as_str());
-            let place = zone.as_deref().filter(|_| parts.keys().any(|other| other.1 != part.1));
+            let zones_differ = parts.keys().any(|other| other.1 != part.1);
+            let place = if zones_differ { zone.as_deref() } else { None };
             let market = (*spot && parts.keys().any(|other| !other.2)).then_some("spot");
             let name: Vec<_> =
                 [Some(pool.as_str()), kind, place, market].into_iter().flatten().collect();

@@ -51,7 +51,7 @@ pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) 
     Ok(())
 }
 
-/// A workload that was left out for a slip of one letter would make the plan look cheap.
+/// Silently skipping a workload because of a typo would make the plan look cheaper than it is.
 fn check_spelling(manifest: &Manifest) -> Result<()> {
     const KINDS: [&str; 9] = [
         "Pod",
@@ -137,7 +137,7 @@ fn count_replicas(PlanInput { state, .. }: &PlanInput) -> Replicas {
         else {
             continue;
         };
-        let hash = pod.labels.get("pod-template-hash").filter(|_| name == owner.name);
+        let hash = if name == owner.name { pod.labels.get("pod-template-hash") } else { None };
         let unhashed = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
         let deployment = unhashed.map_or_else(|| name.clone(), Text::from);
         for name in std::collections::BTreeSet::from([deployment, owner.name.clone()]) {
@@ -159,7 +159,7 @@ fn add_pods(given: &mut PlanInput, manifest: &Manifest, replicas: &mut Replicas)
     let Object::Owner(owner) = &*seen else { return Ok(()) };
     let present = replicas.entry((id.key.clone(), kind)).or_default();
     let missing = (owner.desired as usize).saturating_sub(*present);
-    // A Deployment's ReplicaSet is spoken for by the Deployment, if that is in the input.
+    // Skip a ReplicaSet whose Deployment is in the input, or its pods count twice.
     if missing == 0 || owner.deployment.is_some() {
         return Ok(());
     }

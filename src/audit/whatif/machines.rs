@@ -47,7 +47,9 @@ impl Machines {
                 if !state.cluster.nodes.contains_key(&node.name) {
                     self.arrivals.insert(node.name.clone(), (record.at, None));
                 }
-                if let Some((_, ready)) = self.arrivals.get_mut(&node.name).filter(|_| node.ready) {
+                if node.ready
+                    && let Some((_, ready)) = self.arrivals.get_mut(&node.name)
+                {
                     ready.get_or_insert(record.at);
                 }
             }
@@ -128,7 +130,9 @@ impl Machines {
             let times = self.boots.get(id).and_then(|boots| median(boots)).or(overall);
             (group.boot, group.startup) = times.unwrap_or((group.boot, group.startup));
         }
-        if let Some(group) = self.groups.values().next().filter(|_| overall.is_none()) {
+        if overall.is_none()
+            && let Some(group) = self.groups.values().next()
+        {
             let assumed = Span(group.boot.0 + group.startup.0);
             notes.push(format!(
                 "No machine booted in the journal, so a boot is taken as {assumed}."

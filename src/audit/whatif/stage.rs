@@ -117,7 +117,7 @@ impl Stage<'_> {
                 }
             }
             &Step::Leave(index, rank) => {
-                // Which pod goes decides which nodes empty, so it is the one of the same age.
+                // Remove the pod of the same age rank as recorded: it decides which nodes empty.
                 let mut pods = world.cluster.pods_of(&name(index));
                 pods.retain(|pod| pod.deleting.is_none());
                 pods.sort_by_key(|pod| (pod.created, pod.uid.len(), pod.uid.clone()));

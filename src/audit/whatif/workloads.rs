@@ -25,7 +25,7 @@ pub(super) struct Workloads {
     pods: FxHashMap<Uid, (usize, Timestamp)>,
     evicted: FxHashSet<Uid>,
     daemon_sets: FxHashSet<ObjectKey>,
-    /// A step is struck out when a successor shows that no demand was lost.
+    /// A pod's departure is erased once a successor shows that it was evicted, not scaled in.
     script: Vec<Option<(Timestamp, Step)>>,
     with_volumes: usize,
     daemon_sets_deleted: usize,
@@ -61,7 +61,11 @@ impl Workloads {
                     self.arrive(state, pod, None, *at);
                 }
             },
-            Event::PodGone { pod } => _ = known(pod).inspect(|pod| self.end(pod, *at)),
+            Event::PodGone { pod } => {
+                if let Some(pod) = known(pod) {
+                    self.end(pod, *at);
+                }
+            }
             Event::Intent { action: Action::Evict { pod, .. } } => {
                 self.evicted.insert(pod.uid.clone());
             }
@@ -150,7 +154,9 @@ impl Workloads {
     fn end(&mut self, pod: &Pod, at: Timestamp) {
         self.leave(&pod.uid, at);
         self.evicted.remove(&pod.uid);
-        if let Some((index, since)) = self.pods.remove(&pod.uid).filter(|_| pod.deleting.is_some())
+        let tracked = self.pods.remove(&pod.uid);
+        if pod.deleting.is_some()
+            && let Some((index, since)) = tracked
         {
             self.all[index].workload.stops_after = at.since(since);
         }

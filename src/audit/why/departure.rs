@@ -16,7 +16,7 @@ const AFTERMATH: Span = Span::minutes(15);
 /// How long before a node went the cloud's notice is looked for.
 const FOREWARNING: Span = Span::minutes(60);
 
-/// The move that last claimed the node, unless it was given up.
+/// The last disruption that was granted for the node, unless it was given up.
 fn last_move(records: &[Record]) -> Option<(&Record, &Disruption)> {
     let is_turn = |record: &&Record| {
         matches!(record.event, Event::DisruptionProposed { .. } | Event::DrainAbandoned { .. })
@@ -99,7 +99,7 @@ impl Inquiry<'_> {
         Ok(Some(Finding::new("notice", text, json!({"at": at, "notice": notice.kind}))))
     }
 
-    /// Folds on from a move's proposal until every pod that it moved has a node again.
+    /// Replays from a disruption's proposal until every pod that it moved has a node again.
     fn follow(&self, mut state: State, node: &Node, end: Option<&Record>) -> Result<Drain> {
         let proposal = state.seq;
         let mut drain = Drain::default();
@@ -221,7 +221,9 @@ impl Drain {
         if state.cluster.pods.get(&pod.key).is_none_or(|known| known.uid != pod.uid) {
             let family = family(state, pod);
             let awaits = |moved: &&mut Moved| moved.successor.is_none() && moved.family == family;
-            if let Some(moved) = self.moved.iter_mut().find(awaits).filter(|_| family.is_some()) {
+            if family.is_some()
+                && let Some(moved) = self.moved.iter_mut().find(awaits)
+            {
                 moved.successor = Some(pod.key.clone());
             }
         }

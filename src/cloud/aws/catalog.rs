@@ -12,7 +12,7 @@ use super::{
     instance_types::{Shape, SpotPrices},
     template::{GPU_LABEL, Hints, Placement},
 };
-use crate::support::{CallError, Wishes};
+use crate::support::{CallError, CatalogFilter};
 
 /// Marks a group whose launch template applies the labels and taints in its instances' tags.
 pub const BLUEPRINT_TAG: &str = "plimsoll:blueprint";
@@ -58,18 +58,18 @@ fn is_general_purpose(family: &str) -> bool {
     )
 }
 
-fn is_wished(wishes: &Wishes, instance_type: &str) -> bool {
+fn is_wanted(catalog_filter: &CatalogFilter, instance_type: &str) -> bool {
     let family = family(instance_type);
-    let may_have_gpus = !wishes.gpus.is_empty() && family.starts_with(['g', 'p']);
+    let may_have_gpus = !catalog_filter.gpus.is_empty() && family.starts_with(['g', 'p']);
     !instance_type.contains(".metal")
-        && (is_general_purpose(family) || may_have_gpus || wishes.families.contains(family))
+        && (is_general_purpose(family) || may_have_gpus || catalog_filter.families.contains(family))
 }
 
 impl Aws {
     /// Empty unless groups are to be created. Trouble with it never holds up plain scaling.
     pub(super) async fn catalog(&self, groups: &[Asg]) -> Vec<Offering> {
-        let Some(wishes) = self.wishes.lock().clone() else { return vec![] };
-        self.offerings(wishes, groups).await.unwrap_or_else(|error| {
+        let Some(catalog_filter) = self.catalog_filter.lock().clone() else { return vec![] };
+        self.offerings(catalog_filter, groups).await.unwrap_or_else(|error| {
             match error {
                 CallError::Denied(_) => self
                     .warnings
@@ -105,12 +105,16 @@ impl Aws {
         Ok(blueprints)
     }
 
-    async fn offerings(&self, wishes: Wishes, groups: &[Asg]) -> Result<Vec<Offering>, CallError> {
+    async fn offerings(
+        &self,
+        catalog_filter: CatalogFilter,
+        groups: &[Asg],
+    ) -> Result<Vec<Offering>, CallError> {
         self.cluster()?;
         let blueprints = self.blueprints(groups).await?;
         let hints: Vec<_> = blueprints.iter().map(|b| Hints::of(b.asg, &self.warnings)).collect();
         let zones: BTreeSet<_> = blueprints.iter().flat_map(|one| one.asg.zones()).collect();
-        let key = (wishes, zones);
+        let key = (catalog_filter, zones);
         let (stock, prices) = &*self.stock.get(&key, self.read_stock(&key.0, &key.1)).await?;
         let mut offerings = vec![];
         for Stock { instance_type, zone, shape } in stock {
@@ -142,7 +146,7 @@ impl Aws {
 
     async fn read_stock(
         &self,
-        wishes: &Wishes,
+        catalog_filter: &CatalogFilter,
         zones: &BTreeSet<String>,
     ) -> Result<std::sync::Arc<(Vec<Stock>, SpotPrices)>, CallError> {
         let query = Query::new("DescribeInstanceTypeOfferings")
@@ -150,14 +154,17 @@ impl Aws {
             .with("Filter.1.Name", "location")
             .with_list("Filter.1.Value", zones);
         let sales = self.clients.ec2.list::<Sale>(query).await?.into_iter();
-        let sales = sales.filter(|sale| is_wished(wishes, &sale.instance_type));
+        let sales = sales.filter(|sale| is_wanted(catalog_filter, &sale.instance_type));
         let sales: BTreeSet<_> = sales.map(|sale| (sale.instance_type, sale.location)).collect();
         let mut types: Vec<_> = sales.iter().map(|(name, _)| name.clone()).collect();
         types.dedup();
         let mut shapes = self.read_shapes(&types).await?;
-        shapes.retain(|_, shape| shape.gpu.iter().all(|gpu| wishes.gpus.contains(&gpu.label())));
+        shapes.retain(|_, shape| {
+            shape.gpu.iter().all(|gpu| catalog_filter.gpus.contains(&gpu.label()))
+        });
         let types = shapes.keys().cloned().collect();
-        let prices = if wishes.spot { self.spot_prices(&types).await } else { SpotPrices::new() };
+        let prices =
+            if catalog_filter.spot { self.spot_prices(&types).await } else { SpotPrices::new() };
         let stock = sales.into_iter().filter_map(|(instance_type, zone)| {
             Some(Stock { shape: shapes.get(&instance_type)?.clone(), instance_type, zone })
         });

@@ -33,7 +33,7 @@ use tokio::sync::watch;
 use self::instance_types::{Shape, SpotPrices};
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    support::{CallError, Memo, Pacer, Warnings, Wishes, parse_endpoint},
+    support::{CallError, CatalogFilter, Memo, Pacer, Warnings, parse_endpoint},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -44,7 +44,7 @@ struct Aws {
     clients: access::Clients,
     discovery: discovery::Discovery,
     queue: Option<String>,
-    wishes: Mutex<Option<Wishes>>,
+    catalog_filter: Mutex<Option<CatalogFilter>>,
     warnings: Warnings,
 
     pacer: Pacer<Result<Observation, CallError>>,
@@ -52,7 +52,7 @@ struct Aws {
     shapes: Memo<Vec<String>, BTreeMap<String, Shape>>,
     prices: Memo<Vec<String>, SpotPrices>,
     /// By the zones of the blueprints, too.
-    stock: Memo<(Wishes, BTreeSet<String>), Shelves>,
+    stock: Memo<(CatalogFilter, BTreeSet<String>), Shelves>,
 
     raises: activities::Raises,
     terminated: resize::Terminated,
@@ -78,7 +78,7 @@ pub async fn connect_with(
         discovery: discovery::Discovery::new(runtime)?,
         clients: access::Clients::new(sdk, runtime.cloud_config.as_deref()).await?,
         queue: runtime.aws_interruption_queue.clone(),
-        wishes: Mutex::new(Wishes::of(&config.settings)),
+        catalog_filter: Mutex::new(CatalogFilter::of(&config.settings)),
         warnings: Warnings::default(),
         pacer: Pacer::new(Duration::from_secs(1)),
         recipes: Memo::new(MINUTE),
@@ -161,7 +161,7 @@ impl Provider for Aws {
     }
 
     fn reconfigure(&self, settings: &Settings) {
-        *self.wishes.lock() = Wishes::of(settings);
+        *self.catalog_filter.lock() = CatalogFilter::of(settings);
         self.pacer.outdate();
     }
 }

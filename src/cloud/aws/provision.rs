@@ -71,7 +71,7 @@ impl Aws {
 
     /// Withdraws the catalogue until the next reload, so that the other offerings are not tried.
     fn noting_denial(&self, error: CallError) -> CallError {
-        if matches!(error, CallError::Denied(_)) && self.wishes.lock().take().is_some() {
+        if matches!(error, CallError::Denied(_)) && self.catalog_filter.lock().take().is_some() {
             tracing::warn!(%error, "a permission is missing: no groups are created until a reload");
         }
         error

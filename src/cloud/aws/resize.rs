@@ -183,10 +183,10 @@ impl Aws {
         const ACTION: &str = "TerminateInstanceInAutoScalingGroup";
         let asg = self.fresh(group).await?;
         let named = |id: &str| victims.iter().any(|one| instance_of(&one.machine) == Some(id));
-        let doomed = asg.live().map(|member| member.instance.as_str());
-        let doomed: Vec<_> =
-            doomed.filter(|id| named(id) && !self.terminated.contains(id)).collect();
-        for (done, instance) in doomed.into_iter().enumerate() {
+        let to_remove = asg.live().map(|member| member.instance.as_str());
+        let to_remove: Vec<_> =
+            to_remove.filter(|id| named(id) && !self.terminated.contains(id)).collect();
+        for (done, instance) in to_remove.into_iter().enumerate() {
             let request = (self.clients.scaling.terminate_instance_in_auto_scaling_group())
                 .instance_id(instance)
                 .should_decrement_desired_capacity(true);

@@ -77,6 +77,9 @@ pub fn failure(family: &Family, machine: &DynamicObject, fault: Option<&str>) ->
         let message = fault.map(String::from).or_else(|| error(machine));
         return Some(message.unwrap_or_else(|| "the Machine has failed".into()));
     }
+    if has_joined {
+        return None;
+    }
     // A controller retries a refused server for ever, and tells of it only in a condition.
     let conditions = machine.at("/status/conditions").as_array().into_iter().flatten();
     let unmet = conditions.filter(|condition| condition["status"] == "False");
@@ -84,8 +87,7 @@ pub fn failure(family: &Family, machine: &DynamicObject, fault: Option<&str>) ->
         unmet.filter_map(|condition| Some(condition["message"].as_str()?.to_owned()));
     let is_refusal =
         |text: &String| text.contains("Quota exceeded") || text.contains("No valid host");
-    (messages.find(is_refusal).or_else(|| error(machine).filter(is_refusal)))
-        .filter(|_| !has_joined)
+    messages.find(is_refusal).or_else(|| error(machine).filter(is_refusal))
 }
 
 /// The value of its deletion annotation.

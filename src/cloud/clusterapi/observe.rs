@@ -29,7 +29,7 @@ impl Projects {
         Some((placement, project))
     }
 
-    /// Known only when every group draws on the same project.
+    /// Known only when every group uses the same project's quota.
     fn quota(&self, groups: &[Scalable]) -> Quota {
         let placed: Option<Vec<_>> = groups.iter().map(|g| Some((g, self.of(g)?))).collect();
         let (Some(placed), Some(project), 1) = (placed, self.0.values().next(), self.0.len())

@@ -77,9 +77,11 @@ impl ClusterApi {
         }
         let existing = victims.len() + others.len();
         let has_surplus = existing > replicas as usize;
-        let size = size_without(replicas, existing, victims.len())
-            .filter(|_| !has_surplus || self.marked(&group).all(is_named))
-            .ok_or_else(|| busy(format!("{id} is still removing other Machines")))?;
+        let still_removing = || busy(format!("{id} is still removing other Machines"));
+        let size = size_without(replicas, existing, victims.len()).ok_or_else(still_removing)?;
+        if has_surplus && !self.marked(&group).all(is_named) {
+            return Err(still_removing());
+        }
         self.clear_the_way(&group, &others).await?;
 
         let mut result = Ok(());

@@ -79,7 +79,10 @@ fn pem(path: &Path, kind: &str) -> Result<String, String> {
 /// Takes the forms that Go's gRPC client does for TCP: `host:port`, `:port` and `dns:///host:port`.
 fn url(address: &str, is_secure: bool) -> Option<String> {
     let (host, port) = address.strip_prefix("dns:///").unwrap_or(address).rsplit_once(':')?;
-    let port: u16 = port.parse().ok().filter(|_| !host.contains(['/', '@', '?', '#']))?;
+    if host.contains(['/', '@', '?', '#']) {
+        return None;
+    }
+    let port: u16 = port.parse().ok()?;
     let host = if host.is_empty() { "localhost" } else { host };
     Some(format!("{}://{host}:{port}", if is_secure { "https" } else { "http" }))
 }

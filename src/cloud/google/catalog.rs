@@ -13,22 +13,22 @@ use super::{
     mig::Zone,
     pool::{Cluster, NodeConfig, NodePool},
 };
-use crate::support::{CallError, Wishes};
+use crate::support::{CallError, CatalogFilter};
 
 /// Those that take every type of persistent disk.
 const GENERAL_PURPOSE: [&str; 5] = ["e2", "n2", "n2d", "t2a", "t2d"];
 
-fn is_wished(wishes: &Wishes, machine: &MachineType) -> bool {
+fn is_wanted(catalog_filter: &CatalogFilter, machine: &MachineType) -> bool {
     let family = machine.family();
     let known = match machine.accelerators.first() {
-        Some(gpu) => wishes.gpus.contains(&gpu.guest_accelerator_type),
-        None => GENERAL_PURPOSE.contains(&family) || wishes.families.contains(family),
+        Some(gpu) => catalog_filter.gpus.contains(&gpu.guest_accelerator_type),
+        None => GENERAL_PURPOSE.contains(&family) || catalog_filter.families.contains(family),
     };
     known
         && !machine.is_shared_cpu
         && machine.deprecated.is_none()
         && !machine.name.ends_with("-metal")
-        && (wishes.arm || !machine.is_arm())
+        && (catalog_filter.arm || !machine.is_arm())
 }
 
 /// E2 shapes that fill the gaps between the predefined ones.
@@ -53,7 +53,7 @@ impl Google {
     /// Empty unless pools are to be created. Trouble with it never holds up plain scaling.
     pub(super) async fn catalog(&self, gke: &Gke, cluster: &Cluster) -> Vec<Offering> {
         let settings = self.settings();
-        let Some(wishes) = Wishes::of(&settings) else { return vec![] };
+        let Some(catalog_filter) = CatalogFilter::of(&settings) else { return vec![] };
         let mut offerings = vec![];
         for name in &cluster.locations {
             let zone = Zone { project: gke.project.clone(), name: name.clone() };
@@ -61,10 +61,11 @@ impl Google {
                 self.warnings.once(format!("no pools are created in {name}: {error}"));
                 Arc::default()
             });
-            let custom = if wishes.custom { custom_shapes(&sold) } else { vec![] };
-            for machine in sold.iter().filter(|machine| is_wished(&wishes, machine)).chain(&custom)
+            let custom = if catalog_filter.custom { custom_shapes(&sold) } else { vec![] };
+            for machine in
+                sold.iter().filter(|machine| is_wanted(&catalog_filter, machine)).chain(&custom)
             {
-                offerings.extend(wishes.markets().iter().map(|&spot| {
+                offerings.extend(catalog_filter.markets().iter().map(|&spot| {
                     let disk_size_gb = settings.policy.cluster_autoscaling.disk_size;
                     let pool = NodePool {
                         config: NodeConfig { spot, disk_size_gb, ..NodeConfig::default() },

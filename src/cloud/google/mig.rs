@@ -185,10 +185,14 @@ impl MigId {
     }
 
     /// Google skips those that are already going, so a repeat does not lower the target again.
-    pub async fn delete_instances(&self, api: &Api, doomed: &[Machine]) -> Result<(), CloudError> {
+    pub async fn delete_instances(
+        &self,
+        api: &Api,
+        to_remove: &[Machine],
+    ) -> Result<(), CloudError> {
         let link =
             |one: &Machine| format!("zones/{}/instances/{}", self.zone.name, last_segment(&one.id));
-        let instances: Vec<_> = doomed.iter().map(link).collect();
+        let instances: Vec<_> = to_remove.iter().map(link).collect();
         let body = json!({"instances": instances, "skipInstancesOnValidationError": true});
         api.operate(self.write(api, self.url(api, &["deleteInstances"]), Some(body))).await
     }

@@ -59,8 +59,8 @@ impl Google {
         let zone = Zone { project: gke.project.clone(), name: zone.to_string() };
         let machine = self.machine_type(&zone, &spec.machine_type).await;
         let settings = self.settings();
-        let wishes = &settings.policy.cluster_autoscaling;
-        let pool = new_pool(spec, &machine.map_err(CallError::of_read)?, &cluster, wishes);
+        let config = &settings.policy.cluster_autoscaling;
+        let pool = new_pool(spec, &machine.map_err(CallError::of_read)?, &cluster, config);
         self.write_pool(gke, Method::POST, &["nodePools"], Some(json!({"nodePool": pool}))).await
     }
 
@@ -97,13 +97,16 @@ fn new_pool(
     spec: &GroupSpec,
     machine: &MachineType,
     cluster: &Cluster,
-    wishes: &ClusterAutoscaling,
+    config: &ClusterAutoscaling,
 ) -> Value {
     // Left to GKE, nodes would run as the project's default service account, which may edit it all.
     let sibling = cluster.node_pools.iter().find(|pool| pool.created_with_max().is_none());
     let defaults = &cluster.autoscaling.autoprovisioning_node_pool_defaults;
     let has_default = defaults.service_account.as_deref().is_some_and(|name| name != "default");
-    let identity = sibling.filter(|_| !has_default).map_or(defaults, |pool| &pool.config.identity);
+    let identity = match sibling {
+        Some(pool) if !has_default => &pool.config.identity,
+        _ => defaults,
+    };
     let gpus = machine.accelerators.iter().map(|gpu| {
         json!({
             "acceleratorType": gpu.guest_accelerator_type,
@@ -126,28 +129,28 @@ fn new_pool(
             "serviceAccount": identity.service_account,
             "oauthScopes": identity.oauth_scopes,
             "tags": sibling.map(|pool| &pool.config.tags),
-            "diskSizeGb": wishes.disk_size,
-            "diskType": wishes.disk_type,
-            "imageType": wishes.image_type,
+            "diskSizeGb": config.disk_size,
+            "diskType": config.disk_type,
+            "imageType": config.image_type,
             "shieldedInstanceConfig": switches([
-                ("enableSecureBoot", wishes.enable_secure_boot, false),
-                ("enableIntegrityMonitoring", wishes.enable_integrity_monitoring, true),
+                ("enableSecureBoot", config.enable_secure_boot, false),
+                ("enableIntegrityMonitoring", config.enable_integrity_monitoring, true),
             ]),
         },
         "management": switches([
-            ("autoRepair", wishes.auto_repair, true),
-            ("autoUpgrade", wishes.auto_upgrade, true),
+            ("autoRepair", config.auto_repair, true),
+            ("autoUpgrade", config.auto_upgrade, true),
         ]),
         "upgradeSettings": {
-            "strategy": wishes.strategy,
-            "maxSurge": wishes.max_surge,
-            "maxUnavailable": wishes.max_unavailable,
+            "strategy": config.strategy,
+            "maxSurge": config.max_surge,
+            "maxUnavailable": config.max_unavailable,
             "blueGreenSettings": {
-                "nodePoolSoakDuration": seconds(wishes.node_pool_soak_duration),
+                "nodePoolSoakDuration": seconds(config.node_pool_soak_duration),
                 "standardRolloutPolicy": {
-                    "batchSoakDuration": seconds(wishes.batch_soak_duration),
-                    "batchPercentage": wishes.batch_percentage,
-                    "batchNodeCount": wishes.batch_node_count,
+                    "batchSoakDuration": seconds(config.batch_soak_duration),
+                    "batchPercentage": config.batch_percentage,
+                    "batchNodeCount": config.batch_node_count,
                 },
             },
         },

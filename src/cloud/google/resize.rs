@@ -83,12 +83,12 @@ impl Google {
         /// The most instances that one request may name.
         const BATCH: usize = 1000;
         let Fresh { id, mig, .. } = self.fresh(group).await?;
-        let mut doomed = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
-        doomed.retain(|machine| {
+        let mut to_remove = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
+        to_remove.retain(|machine| {
             machine.state != MachineState::Deleting
                 && victims.iter().any(|victim| victim.machine == machine.id)
         });
-        for (done, batch) in doomed.chunks(BATCH).enumerate() {
+        for (done, batch) in to_remove.chunks(BATCH).enumerate() {
             id.delete_instances(&self.api, batch).await.map_err(|error| match done {
                 0 => error,
                 _ => CloudError::Unknown(format!("after some deletions: {error}")),

@@ -212,8 +212,10 @@ fn pick(text: &str, name: Option<&str>) -> Result<(String, Credentials), String>
         Some(name) => clouds
             .remove_entry(name)
             .ok_or_else(|| format!("there is no cloud {name:?}: choose one of {names}")),
-        None => (clouds.pop_first().filter(|_| clouds.is_empty()))
-            .ok_or_else(|| format!("it has several clouds: set OS_CLOUD to one of {names}")),
+        None => match clouds.pop_first() {
+            Some(only) if clouds.is_empty() => Ok(only),
+            _ => Err(format!("it has several clouds: set OS_CLOUD to one of {names}")),
+        },
     }
 }
 

@@ -93,9 +93,11 @@ impl Nova {
             let page: Value = self.service.get(url.clone()).await?;
             all.extend(take::<Vec<T>>(&page, &format!("/{kind}"))?);
             let last = page[kind].as_array().and_then(|items| items.last()?["id"].as_str());
-            let Some(marker) = last.filter(|_| page[format!("{kind}_links")][0].is_object()) else {
+            let has_next_page = page[format!("{kind}_links")][0].is_object();
+            if !has_next_page {
                 return Ok(all);
-            };
+            }
+            let Some(marker) = last else { return Ok(all) };
             url.query_pairs_mut().clear().append_pair("marker", marker);
         }
         Err(ApiError::Lost(format!("Nova lists more than {PAGES_MAX} pages of {kind}")))

@@ -100,8 +100,9 @@ impl Session {
                 && (self.region.is_none() || endpoint.region == self.region)
         });
         let regions: BTreeSet<_> = matching.clone().map(|endpoint| &endpoint.region).collect();
-        let Some(endpoint) = matching.clone().next().filter(|_| regions.len() == 1) else {
-            return Err(ApiError::Invalid(self.no_endpoint(name, &all)));
+        let endpoint = match matching.clone().next() {
+            Some(endpoint) if regions.len() == 1 => endpoint,
+            _ => return Err(ApiError::Invalid(self.no_endpoint(name, &all))),
         };
         let root = web_url(&endpoint.url).ok_or_else(|| {
             ApiError::Invalid(format!("the catalog's address for {name} is not an HTTP URL"))

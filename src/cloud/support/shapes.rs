@@ -8,7 +8,7 @@ use plimsoll_model::{GIB, MIB, Resources, Taint};
 /// What the policy could ever choose. A whole catalogue would bloat the journal, and without
 /// prices its exotic families would look as cheap as the common ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Wishes {
+pub struct CatalogFilter {
     /// Beyond the provider's general-purpose ones.
     pub families: BTreeSet<String>,
     pub gpus: BTreeSet<String>,
@@ -17,7 +17,7 @@ pub struct Wishes {
     pub custom: bool,
 }
 
-impl Wishes {
+impl CatalogFilter {
     /// `None` while no groups are to be created.
     pub fn of(settings: &Settings) -> Option<Self> {
         let policy = &settings.policy;

@@ -108,7 +108,8 @@ impl Given {
                 let (_, values) = self.values.entry(key).or_insert((flag.shape, vec![]));
                 let own = Origin::Flag(key.replace('_', "-"));
                 let first_own = values.iter().position(|(origin, _)| *origin == own);
-                let at = first_own.filter(|_| origin != own).unwrap_or(values.len());
+                let at =
+                    if origin == own { values.len() } else { first_own.unwrap_or(values.len()) };
                 return values.insert(at, (origin, value));
             }
             Class::NotNeeded(why) => scalar(&value, flag.shape).map(|_| {
@@ -177,12 +178,12 @@ fn split_flag(argument: &str) -> Option<(String, Option<&str>)> {
 
 /// Go would drop the word, and so read `--flag false` as true.
 fn stray(argument: &str, after_switch: Option<String>) -> Problem {
-    match after_switch.filter(|_| scalar(argument, &Shape::Switch).is_ok()) {
-        Some(name) => {
+    match after_switch {
+        Some(name) if scalar(argument, &Shape::Switch).is_ok() => {
             let message = format!("a switch takes its value after `=`: write --{name}={argument}");
             Problem::new(&Origin::Flag(name), "", message)
         }
-        None => Problem::general(format!("{argument:?} is not a flag: flags start with --")),
+        _ => Problem::general(format!("{argument:?} is not a flag: flags start with --")),
     }
 }
 

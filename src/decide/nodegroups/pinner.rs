@@ -1,4 +1,5 @@
-//! The pod pinner: holds a node back from the scheduler, binds its planned pods, and lets it go.
+//! The pod pinner: cordons a node (a *hold*), binds the pods planned for it, and uncordons it (the
+//! *release*). Left to itself, the scheduler would spread the pods and undo the packing.
 
 use std::collections::BTreeSet;
 
@@ -19,10 +20,12 @@ use crate::{
     status::{is_schedulable, template_node::reserve_daemons},
 };
 
-/// How long the scheduler gets to notice our bindings before a release, and at least to notice a hold.
+/// How long the scheduler's cache gets to see our bindings before a release, or it could overfill
+/// the node. It is also the least time that it gets to see a hold.
 const SCHEDULER_LAG: Span = Span::secs(1);
 
-/// Moves each reservation that has its node along, and holds just the nodes that need it.
+/// Advances each reservation whose node has registered. Holds the nodes that still await a binding,
+/// and releases all others.
 pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
     let with_nodes: Vec<_> = (state.work.reservations.iter())
@@ -56,7 +59,7 @@ fn is_being_released(view: &NodeView<'_>) -> bool {
     matches!(view.state.marked, Some((Marking::Release, _)))
 }
 
-/// Sees the cluster as the scheduler does, but for our holds and bindings.
+/// Works on a snapshot that has our holds lifted and our bindings in flight applied.
 struct Pinner<'a> {
     status: &'a ClusterStatus<'a>,
     snapshot: ClusterSnapshot<'a>,
@@ -109,7 +112,8 @@ impl<'a> Pinner<'a> {
         if pins && is_schedulable(node, &state.settings) && self.is_held(view, out) {
             self.bind(&node.name, host, &pinnable, out);
         }
-        // When watches lag, the scheduler's does too, so its time runs from when ours caught up.
+        // If our watch lags, the scheduler's probably does too. So the wait starts when our watch
+        // showed the last binding, and not when we made it.
         let last_binding = reservation.progressed.max(view.state.pinned);
         if node.marks.held && !out.due_or_requeue(last_binding + SCHEDULER_LAG) {
             return true;

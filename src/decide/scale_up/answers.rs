@@ -1,4 +1,4 @@
-//! Tells each waiting pod why it gets no machine, when that is news.
+//! Records why each pending pod gets no new node, whenever that reason changes.
 
 use std::sync::Arc;
 

@@ -9,23 +9,23 @@ use crate::{
     demand::pods::{is_pending, skip_reason},
 };
 
-/// How long no further pod must have become unschedulable: for one pod, for several, and while
-/// their owners or the scheduler show that more are to come.
+/// A batch closes when no pod has become unschedulable for this long: with one pod in it, with
+/// several, and while their owners or the scheduler's queue show that more are to come.
 const BATCH_IDLE_LONE: Span = Span::millis(40);
 const BATCH_IDLE: Span = Span::millis(300);
 const BATCH_IDLE_EXPECTING: Span = Span::millis(1500);
 /// No pod waits longer than this for the rest of its burst.
 const BATCH_MAX: Span = Span::secs(10);
-/// A pod that has seemed to fit for longer than this is no part of a burst.
+/// A pod that fits in our simulation, but has been pending for this long, stops holding up batches.
 const FIT_GRACE: Span = Span::minutes(2);
-/// From this many pods on, the scheduler is not waited for.
+/// A burst this large is planned without waiting for the scheduler to try the rest of its pods.
 const BURST_LARGE: usize = 20;
 /// A batch this large packs as well as a larger one.
 const BATCH_FULL: usize = 3000;
-/// An owner that is still short of pods after this long is stuck.
+/// How long a batch waits for a ReplicaSet to create its pods, or for the scheduler to try one.
 const GROWTH: Span = Span::secs(10);
 
-/// `None` while the batch is open. Then, the pods to plan for besides those that are pending.
+/// `None` while the batch is open. Once it closes, the pods to plan for in addition to `pending`.
 pub fn close<'a>(
     state: &'a State,
     pending: &[&Unbound],
@@ -48,8 +48,8 @@ pub fn close<'a>(
 
 /// The pods of a large burst that the scheduler has yet to try.
 ///
-/// It takes seconds to turn hundreds of pods down, and whether they fit is known without it. A pod
-/// that outranks those that it has tried is left out, since it may preempt.
+/// The scheduler takes seconds to mark hundreds of pods unschedulable, and we can tell whether they
+/// fit without it. A pod of higher priority than those already tried is left out: it may preempt.
 fn backlog<'a>(state: &'a State, new: &[&Unbound], out: &mut Output) -> Vec<&'a Unbound> {
     let rank = new.iter().map(|waiting| waiting.pod.spec.priority).max();
     let joins = |waiting: &&Unbound| {

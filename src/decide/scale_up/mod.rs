@@ -23,7 +23,8 @@ use crate::{
 
 pub fn decide(view: &View, out: &mut Output) {
     let state = &**view.state();
-    // A plan builds on the last one's answer, and on the backoffs that failures lead to.
+    // Wait until the last proposal is granted or refused, and each failure has its backoff.
+    // Otherwise this plan could buy for the same pods again, or from a group that just failed.
     let awaits_answer = !state.failures.is_empty()
         || state.work.proposals.values().any(|open| !matches!(open, Proposal::Disruption(_)));
     if state.halted || awaits_answer || !out.may_propose_or_requeue(state) {
@@ -64,7 +65,7 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
     if status.outage().is_some() {
         return;
     }
-    // A pod group hands out its last pod first.
+    // Reversed, because pods are placed from the end of their pod group.
     let demands = demand::all(status, asking.iter().rev().map(|w| w.pod.clone()).collect());
     let mut simulation = SchedulingSimulation::new(status, []);
     let (unmet, placed) = simulation.place_demands(&demands);

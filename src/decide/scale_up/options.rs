@@ -25,7 +25,7 @@ pub struct ExpansionOption<'a> {
     pub usage: LimitUsage,
     /// Why nothing may be bought from it, whatever the pod.
     pub unavailable: Option<Exclusion>,
-    /// The priority expander's, or the lowest possible.
+    /// Its tier in the priority expander's table, or `i64::MIN` if it has none.
     pub priority: i64,
 }
 
@@ -66,7 +66,7 @@ impl<'a> ExpansionOption<'a> {
 pub struct ExpansionOptions<'a> {
     pub options: Vec<ExpansionOption<'a>>,
     pub limits: ResourceLimits,
-    /// Groups of whose nodes nothing is known.
+    /// Groups that have no template, and so cannot be simulated.
     pub unknown: Vec<(GroupId, Exclusion)>,
 }
 
@@ -129,7 +129,8 @@ pub fn unavailable(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<
 /// The backoff in force on one of these scopes, or on the whole project.
 pub fn backed_off(state: &State, scopes: Vec<Scope>) -> Option<Exclusion> {
     scopes.into_iter().chain([Scope::Project]).find_map(|scope| {
-        // One with a ceiling acts as a limit, so that room which scale-down frees can be used again.
+        // A backoff with a ceiling is enforced in `ResourceLimits` instead, so that a server group
+        // can grow again as soon as scale-down frees one of its hosts.
         let backoff =
             state.backoffs.get(&scope).filter(|b| state.now < b.until && b.ceiling.is_none())?;
         Some(Exclusion::BackedOff { scope, failure: backoff.failure.clone(), until: backoff.until })
@@ -160,7 +161,8 @@ pub fn ruled_out_by_policy(state: &State, option: &ExpansionOption<'_>) -> Optio
 
 type Range = (Option<u32>, Option<u32>);
 
-/// The kernel keeps a little memory for itself, so a node passes as the size that it was sold as.
+/// Whether a node is within these ranges. It reports a little less memory than its machine type
+/// has, because the kernel keeps some, so the minimum allows for a sixteenth more.
 pub fn is_sized(capacity: &Resources, cores: Range, mib: Range) -> bool {
     let within = |low: i64, high: i64, (min, max): Range, unit: i64| {
         min.is_none_or(|min| high >= i64::from(min) * unit)
@@ -172,12 +174,11 @@ pub fn is_sized(capacity: &Resources, cores: Range, mib: Range) -> bool {
 
 /// A table with a bad pattern counts as missing, as in Cluster Autoscaler.
 fn priority_tiers(state: &State) -> Vec<(i64, regex::RegexSet)> {
-    let table = state.cluster.objects_of(Kind::Priorities, None).next();
-    let (Some((_, Object::Priorities(table))), true) =
-        (table, state.settings.expander.contains(&Expander::Priority))
-    else {
+    if !state.settings.expander.contains(&Expander::Priority) {
         return vec![];
-    };
+    }
+    let table = state.cluster.objects_of(Kind::Priorities, None).next();
+    let Some((_, Object::Priorities(table))) = table else { return vec![] };
     let compile =
         |(tier, patterns): &(i64, Vec<Text>)| Some((*tier, regex::RegexSet::new(patterns).ok()?));
     table.tiers.iter().map(compile).collect::<Option<_>>().unwrap_or_default()

@@ -17,9 +17,9 @@ use crate::{
     simulation::{PodGroup, by_host, real_pods},
 };
 
-/// New groups are made for price alone only if the order then costs at most this share, in percent.
+/// Creating groups just to save money must bring the price down to this percentage, or less.
 const CLEARLY_CHEAPER: u64 = 85;
-/// Each group is a lasting thing to look after, so one order makes few.
+/// The most groups that one scale-up creates. Each outlasts it, and adds to every cloud poll.
 const NEW_GROUPS_MAX: usize = 3;
 
 pub fn propose(
@@ -35,7 +35,7 @@ pub fn propose(
     top_up(&mut plan, demands, &mut new_nodes);
     if !new_nodes.is_empty() {
         let price = new_nodes.iter().map(|new_node| new_node.price).sum();
-        // A plan that was cut short keeps the share of the bound that it pays for.
+        // If only part of the plan is ordered now, scale its lower bound down in proportion.
         let share = Price::min(price, plan.price()).per_hour() / plan.price().per_hour();
         let lower_bound =
             Price::hourly(plan.lower_bound(&suits, &pod_groups).per_hour() * share).min(price);
@@ -132,7 +132,8 @@ fn new_nodes(plan: &ScaleUpPlan<'_>, answers: &mut Answers, out: &mut Output) ->
     new_nodes
 }
 
-/// Adds the machines that are wanted for their number, and fills up groups that are sold whole.
+/// Adds nodes that no pod asked for: to meet a demand for a node count, such as a group's minimum,
+/// and to take an all-or-nothing group to its full size.
 fn top_up(plan: &mut ScaleUpPlan<'_>, demands: &[Demand], new_nodes: &mut Vec<NewNode>) {
     let state = plan.simulation.status.state;
     let mut bought = BTreeMap::<_, u32>::new();

@@ -34,7 +34,8 @@ pub fn room(state: &State) -> usize {
         .saturating_sub(created + state.work.creations.len())
 }
 
-/// While groups are being created only those are offered, so that the choice does not wander.
+/// The groups that could be created. While some are being created only those are options, so that
+/// the next plan does not pick different ones for the same pods.
 pub fn options<'a>(
     status: &'a ClusterStatus<'a>,
     expansion: &ExpansionOptions<'a>,

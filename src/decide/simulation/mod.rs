@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// A target far beyond any real cluster must not exhaust memory.
+/// The most upcoming nodes simulated for a group, so that an absurd target cannot exhaust memory.
 const UPCOMING_MAX: u32 = 20_000;
 
 /// A snapshot in which starting nodes are ready, ordered machines have come, drained nodes are
@@ -42,7 +42,7 @@ pub struct SchedulingSimulation<'a> {
 }
 
 impl<'a> SchedulingSimulation<'a> {
-    /// Bound pods that may be placed anew must be among `movers`.
+    /// `movers` must include every bound pod that the caller may place on another node.
     pub fn new(status: &'a ClusterStatus<'a>, movers: impl IntoIterator<Item = &'a Pod>) -> Self {
         let state = status.state;
         let planned_pods = state
@@ -143,7 +143,7 @@ impl<'a> SchedulingSimulation<'a> {
         self.put(planned.pod(), host, 1);
     }
 
-    /// Places a pod without asking whether it fits, or with -1 lifts it.
+    /// Places a pod without asking whether it fits, or with -1 takes it off.
     pub fn put(&mut self, pod: &Arc<Pod>, host: NodeIndex, count: i32) {
         let class = self.snapshot.class_of(pod);
         self.snapshot.place(class, host, count);
@@ -172,7 +172,7 @@ impl<'a> SchedulingSimulation<'a> {
     }
 }
 
-/// One number for a size, at the usual four GiB to a core.
+/// CPU and memory as one number to sort by, in millicores. Four GiB count as about one core.
 pub fn bulk(resources: &Resources) -> i64 {
     resources.cpu.saturating_add(resources.memory / (4 * MIB))
 }
@@ -211,7 +211,8 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
     Cow::Owned(Arc::new(node))
 }
 
-/// The node without our hold, or the taint that outlasts a cordon by a moment.
+/// The node without the pinner's cordon. The unschedulable taint goes too: Kubernetes removes it
+/// only a moment after a node is uncordoned.
 pub fn released(node: &Arc<Node>) -> Cow<'_, Arc<Node>> {
     if !node.marks.held && (node.cordoned || !node.has_taint(CORDON_TAINT)) {
         return Cow::Borrowed(node);

@@ -1,4 +1,4 @@
-//! Puts demand on the nodes that there are, or that are on their way.
+//! Places pods and headroom on existing and upcoming nodes.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -70,8 +70,8 @@ impl SchedulingSimulation<'_> {
         let pods = vec![room.template.clone(); room.count];
         let mut pod_group = PodGroup { source, class, pods, spot: Some(room.spot) };
 
-        // If an expendable pod used the room up, a machine would be bought, the pod would be evicted
-        // from it as unneeded, and it would use the room up again.
+        // Room that expendable pods occupy counts as free. Otherwise scale-up would buy a node to
+        // restore the headroom, scale-down would evict those pods into it, and so on for ever.
         let state = self.status.state;
         let mut expendable = vec![];
         for (host, view) in self.snapshot.hosts().zip(&self.status.nodes) {

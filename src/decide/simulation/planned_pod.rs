@@ -26,7 +26,7 @@ impl<'a> PlannedPodStatus<'a> {
             .filter_map(move |index| Self::of(state, id, reservation, index))
     }
 
-    /// `None` once the place is no longer needed.
+    /// `None` once the pod no longer needs its reserved room.
     pub fn of(
         state: &'a State,
         id: ReservationId,
@@ -55,7 +55,7 @@ impl<'a> PlannedPodStatus<'a> {
     }
 }
 
-/// Whether this very pod is still there, and not being deleted.
+/// Whether a pod with this UID still exists, and is not terminating.
 pub fn is_running(state: &State, pod: &Pod) -> bool {
     state.cluster.pods.get(&pod.key).is_some_and(|now| now.uid == pod.uid && now.deleting.is_none())
 }

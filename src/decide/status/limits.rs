@@ -1,4 +1,4 @@
-//! The bounds on what may be bought and removed, as amounts that each machine draws on.
+//! The minimums and maximums on nodes, cores, memory and GPUs, and how much of each is left.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use plimsoll_state::{Stage, State};
 
 use crate::{ClusterStatus, Condition, GroupView, NodeView};
 
-/// What one machine counts for.
+/// What the limits need to know of one machine.
 #[derive(Clone, Copy)]
 pub struct NodeCapacity<'a> {
     group: Option<&'a Group>,
@@ -68,7 +68,7 @@ impl Measure {
     }
 }
 
-/// Which bounds a machine draws on, and by how much.
+/// The limits that one machine counts against: an index into [`ResourceLimits`], and the amount.
 pub type LimitUsage = Vec<(usize, i64)>;
 
 /// How far each bound is from being reached.
@@ -82,7 +82,7 @@ impl ResourceLimits {
     /// What may still be bought, counting machines on their way.
     pub fn ceilings(status: &ClusterStatus<'_>) -> Self {
         let mut all = Self::default();
-        // A removal frees nothing until the cloud has taken it, for it may yet fail.
+        // A node being removed counts until the cloud accepts the request, which may yet fail.
         let nodes = status.nodes.iter().filter(|view| {
             let machine = || status.state.cloud.machine(&view.node.machine);
             view.condition != Condition::Leaving || machine().is_some_and(|m| !m.is_leaving())
@@ -160,7 +160,7 @@ impl ResourceLimits {
         amounts.enumerate().filter(|&(_, amount)| amount > 0).collect()
     }
 
-    /// The bound that this many more such machines would pass.
+    /// The first limit that this many such machines would break.
     pub fn passed_by(&self, usage: &LimitUsage, machines: u32) -> Option<Limit> {
         let short = usage
             .iter()
@@ -174,7 +174,7 @@ impl ResourceLimits {
         Ok(())
     }
 
-    /// The bound that one more or one less such node would pass.
+    /// The first limit that adding such a node (ceilings) or removing it (floors) would break.
     pub fn passed_by_node(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Limit> {
         self.passed_by(&self.usage(NodeCapacity::of_node(status, view)), 1)
     }
@@ -217,7 +217,9 @@ fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit,
     let limits = &settings.policy.cluster_limits;
     let gke = &settings.policy.cluster_autoscaling;
     let flag = |bounds: Bounds| Some(side.pick(bounds.min, bounds.max));
-    let of_gke = |min: Option<u32>, max| side.pick(min, max).filter(|_| gke.enabled);
+    let of_gke = |min: Option<u32>, max| if gke.enabled { side.pick(min, max) } else { None };
+    let worker_cores =
+        if limits.enabled { side.pick(limits.cpu.min_cores, limits.cpu.max_cores) } else { None };
 
     if let count @ 1.. = side.pick(0, settings.max_nodes_total) {
         all.push((Measure::Nodes, Limit::Nodes { count }, count.into()));
@@ -225,10 +227,7 @@ fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit,
     for (measure, count) in [
         (Measure::Millicores, flag(settings.cores_total)),
         (Measure::Millicores, of_gke(gke.min_cpu_cores, gke.max_cpu_cores)),
-        (
-            Measure::WorkerMillicores,
-            side.pick(limits.cpu.min_cores, limits.cpu.max_cores).filter(|_| limits.enabled),
-        ),
+        (Measure::WorkerMillicores, worker_cores),
     ] {
         all.extend(count.map(|count| (measure, Limit::Cores { count }, i64::from(count) * 1000)));
     }
@@ -270,7 +269,7 @@ fn pool_bound(group: &GroupView<'_>, side: Side) -> Option<(Measure, Limit, i64)
     })
 }
 
-/// How many machines in a server group are, or may yet be, of use.
+/// How many machines of a server group are neither leaving, failed nor timed out.
 pub fn live_members(state: &State, server_group: &Text) -> u32 {
     let is_inside =
         |group: &Group| group.server_group.as_ref().is_some_and(|s| s.id == *server_group);
@@ -279,7 +278,7 @@ pub fn live_members(state: &State, server_group: &Text) -> u32 {
         as u32
 }
 
-/// Each server group's member quota, and what its hosts have been found to hold.
+/// Each server group's limit: its member quota or, if lower, the size at which it ran out of hosts.
 fn server_groups(status: &ClusterStatus<'_>) -> Vec<(Measure, Limit, i64)> {
     let state = status.state;
     let mut seen = BTreeSet::new();

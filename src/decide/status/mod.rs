@@ -56,14 +56,15 @@ pub struct GroupView<'a> {
     pub nodes: Vec<usize>,
     /// Every machine that it has or is to have: what counts against its maximum.
     pub size: u32,
-    /// Machines that it has, named by the cloud.
+    /// Machines that the cloud lists for it, except those being removed.
     pub members: u32,
     /// Machines without a node that are still expected to bring one.
     pub upcoming: u32,
-    /// Of those, the ones that are granted but not yet ordered.
+    /// The upcoming machines that have a reservation, but that the cloud has not been asked for.
     pub unordered: u32,
-    /// Named machines without a node that are still waited for, and those that are not.
+    /// Members that have not registered a node yet, and are still expected to.
     pub unregistered: u32,
+    /// Members without a node that are no longer waited for: failed, timed out, or lost their node.
     pub long_unregistered: u32,
     /// Machines that a dry run pretends to have ordered.
     dry_run_orders: u32,
@@ -90,7 +91,8 @@ impl<'a> ClusterStatus<'a> {
             nodes: Vec::with_capacity(state.cluster.nodes.len()),
             groups: groups.collect(),
         };
-        // Nearly all machines have nothing to say of their node, and are not looked up for it.
+        // Only a leaving, failed or interrupted machine affects its node's condition. Collecting
+        // those few saves a look-up among all machines for every node.
         let mut troubled = FxHashMap::default();
         for group in &mut status.groups {
             for (id, machine) in &group.state.machines {
@@ -285,13 +287,13 @@ impl<'a> ClusterStatus<'a> {
 }
 
 impl NodeView<'_> {
-    /// Whether it runs only pods that come with the node.
+    /// Whether it runs only node-local pods, such as DaemonSet and static pods.
     pub fn is_unused(&self, state: &State) -> bool {
         state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_node_local())
     }
 
-    /// Whether it counts towards a halt. A node that never worked is no sign of an outage, and a
-    /// halt would stop its removal.
+    /// Whether it counts towards the unready nodes that halt scaling. A node that was never ready is
+    /// no sign of an outage, and a halt would prevent its removal.
     fn is_failing(&self, state: &State) -> bool {
         self.condition == Condition::Unready
             && !self.startup_timed_out

@@ -8,8 +8,9 @@ use crate::{Condition, GroupView, NodeView};
 
 /// A younger node may still be gaining labels and losing taints.
 const MATURITY: Span = Span::minutes(1);
-/// What only some of the newest nodes have was put there by hand.
-const WITNESSES: usize = 3;
+/// How many of the newest nodes are compared. A label or taint that only some of them have was
+/// probably added by hand, so the next node is not expected to have it.
+const SAMPLES: usize = 3;
 
 /// Whether a taint means that its node cannot take pods yet, or any more.
 pub fn means_not_ready(key: &str, settings: &Settings) -> bool {
@@ -27,7 +28,7 @@ pub fn means_not_ready(key: &str, settings: &Settings) -> bool {
         || settings.startup_taint_prefix.iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Whether a taint tells of one node's state, and so says nothing of the next node.
+/// Whether a taint reflects one node's temporary state, and so does not belong in a template.
 pub fn is_passing(key: &str, settings: &Settings) -> bool {
     const PASSING: [&str; 8] = [
         DRAIN_TAINT,
@@ -50,7 +51,7 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
     let declared = group.state.group.template.as_ref();
     let machine_type = declared.and_then(|template| template.labels.get(INSTANCE_TYPE_LABEL));
     let is_mature = |entry: &NodeState| entry.born() + MATURITY <= state.now;
-    let is_witness = |entry: &&NodeState| {
+    let is_sample = |entry: &&NodeState| {
         let own_type = || entry.node.labels.get(INSTANCE_TYPE_LABEL);
         entry.seen > group.state.redefined
             && entry.node.marks.unreadable.is_none()
@@ -63,21 +64,21 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
     let mut best = Vec::<&NodeState>::new();
     for entry in ready {
         let place = best.iter().take_while(|&&other| rank(other) >= rank(entry)).count();
-        if place < WITNESSES && is_witness(&entry) {
+        if place < SAMPLES && is_sample(&entry) {
             best.insert(place, entry);
-            best.truncate(WITNESSES);
+            best.truncate(SAMPLES);
         }
     }
     let (newest, mature) = best.first().map(|entry| (&*entry.node, is_mature(entry)))?;
-    let witnesses: Vec<&Node> =
+    let samples: Vec<&Node> =
         best.iter().filter(|entry| is_mature(entry) == mature).map(|entry| &*entry.node).collect();
 
     let lasting = |taint: &&Taint| {
         !is_passing(&taint.key, &state.settings)
-            && witnesses.iter().all(|node| node.taints.contains(taint))
+            && samples.iter().all(|node| node.taints.contains(taint))
     };
     let common = |key: &Text| {
-        key != HOSTNAME_LABEL && witnesses.iter().all(|node| node.labels.get(key).is_some())
+        key != HOSTNAME_LABEL && samples.iter().all(|node| node.labels.get(key).is_some())
     };
     let mut template = Template {
         labels: newest.labels.filtered(common),

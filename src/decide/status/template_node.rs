@@ -1,4 +1,4 @@
-//! A node that does not exist yet, with the pods that it will be born with.
+//! A node that does not exist yet, with the DaemonSet and static pods that it will start with.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -61,7 +61,7 @@ impl TemplateNode {
         self.attach_limits.get(driver).copied()
     }
 
-    /// What its residents leave.
+    /// What is left of its allocatable resources after its DaemonSet and static pods.
     pub fn free(&self) -> Resources {
         let mut free = self.node.allocatable.clone();
         self.node_local_pods.iter().for_each(|pod| free -= &pod.spec.requests);
@@ -80,7 +80,7 @@ impl TemplateNode {
     }
 }
 
-/// A group's next node, and the pods that it will be born with.
+/// A group's next node, and the DaemonSet and static pods that it will start with.
 pub fn next_node(
     status: &ClusterStatus<'_>,
     group: &GroupView<'_>,
@@ -112,7 +112,8 @@ fn add_daemon_pod(snapshot: &mut ClusterSnapshot<'_>, host: NodeIndex, pod: &Arc
     }
 }
 
-/// A pod for each DaemonSet that runs on such a node, as large as its real pods have been seen to be.
+/// A pod for each DaemonSet that would run on the node. Admission can raise a pod's requests above
+/// its template's, so the requests of the real pods in `seen` count where they are larger.
 fn daemons<'a>(
     state: &'a State,
     node: &'a Node,

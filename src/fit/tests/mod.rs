@@ -34,10 +34,10 @@ fn labels_that_no_rule_reads_do_not_split_a_shape() {
 fn lifting_a_pod_frees_its_room_and_stops_its_repelling() {
     let mut bench = Bench::default();
     bench.see_node(node("n", 1000));
-    let resident = bench.see_pod(pod("web-1", 900).apart("web").on("n"));
-    let mut snapshot = snapshot(&bench.state, &resident);
+    let bound = bench.see_pod(pod("web-1", 900).apart("web").on("n"));
+    let mut snapshot = snapshot(&bench.state, &bound);
     let host = NodeIndex(0);
-    let class = snapshot.class_of(&resident);
+    let class = snapshot.class_of(&bound);
     let small = snapshot.class_of(&pod("web-2", 100).into());
     assert_eq!(
         snapshot.check(small, host),

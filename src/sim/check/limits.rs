@@ -40,7 +40,11 @@ fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [
     let made = &settings.policy.cluster_autoscaling;
     let bound = |flag: u32, policy: [Option<u32>; 2], tighter: fn(u32, u32) -> u32| {
         let policy = policy.into_iter().zip([limits.enabled, made.enabled]);
-        i64::from(policy.filter_map(|(bound, is_on)| bound.filter(|_| is_on)).fold(flag, tighter))
+        i64::from(
+            policy
+                .filter_map(|(bound, is_on)| if is_on { bound } else { None })
+                .fold(flag, tighter),
+        )
     };
     let size = group_bounds(&group.group, settings);
     let cores = settings.cores_total;

@@ -148,7 +148,7 @@ impl Checker {
             && size != world.cloud.target(group)
         {
             if effect.history != history {
-                // The journal that held its intent is lost, so to the daemon it is a stranger's.
+                // Its intent was lost with the journal, so the daemon sees an outside change.
                 self.note_foreign_resize(now);
             }
             let (limit, repeat) = match action {

@@ -221,7 +221,9 @@ impl Cluster {
             ..Default::default()
         });
         managed.pods.insert(key.clone());
-        claim.inspect(|claim| self.provision(key.sibling(claim)));
+        if let Some(claim) = &claim {
+            self.provision(key.sibling(claim));
+        }
         self.facts.push(Event::PodSeen { pod: pod.clone() });
         self.pods.insert(key.clone(), Entry { pod, workload: index, serial: self.serial });
         self.unbound.insert(self.serial, key.clone());
@@ -277,6 +279,9 @@ fn pin(spec: &PodSpec, node: &NodeName) -> Shared<PodSpec> {
 }
 
 pub(super) fn pinned_to(pod: &Pod) -> Option<&str> {
-    let term = pod.spec.node_affinity.first().filter(|_| pod.is_daemon())?;
+    if !pod.is_daemon() {
+        return None;
+    }
+    let term = pod.spec.node_affinity.first()?;
     Some(term.name.first()?.values.first()?)
 }

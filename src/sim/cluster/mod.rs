@@ -200,7 +200,7 @@ impl Cluster {
             let id = ObjectRef { kind: Kind::CsiNode, key: ObjectKey::global(name.0.clone()) };
             self.put_object(id, Object::AttachLimits(attach_limits.clone()));
         }
-        if let Some(startup) = startup.filter(|_| !is_ready) {
+        if !is_ready && let Some(startup) = startup {
             self.timers.set(self.now + startup, Due::NodeReady(name));
         }
     }

@@ -148,7 +148,7 @@ fn skew<'a>(pod: &Pod, rule: &'a Spread, hosts: impl Iterator<Item = &'a Host>) 
         let is_domain = pod.spec.spread.iter().all(|r| node.labels.get(&r.topology_key).is_some())
             && (!rule.honor_node_affinity || is_selected(&pod.spec, node))
             && (!rule.honor_taints || is_tolerated(&pod.spec, node));
-        if let Some(value) = node.labels.get(&rule.topology_key).filter(|_| is_domain) {
+        if is_domain && let Some(value) = node.labels.get(&rule.topology_key) {
             let peers = pods.iter().filter(|other| {
                 other.deleting.is_none()
                     && other.key.namespace == pod.key.namespace
@@ -157,7 +157,8 @@ fn skew<'a>(pod: &Pod, rule: &'a Spread, hosts: impl Iterator<Item = &'a Host>) 
             *counts.entry(value).or_insert(0) += peers.count() as u32;
         }
     }
-    let least = counts.values().min().filter(|_| counts.len() as u32 >= rule.min_domains);
+    let has_enough_domains = counts.len() as u32 >= rule.min_domains;
+    let least = if has_enough_domains { counts.values().min() } else { None };
     let itself = u32::from(rule.selector.matches(&pod.labels));
     let count_max = (least.unwrap_or(&0) + rule.max_skew).saturating_sub(itself);
     Skew { key: &rule.topology_key, counts, count_max }

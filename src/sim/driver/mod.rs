@@ -50,7 +50,7 @@ pub struct Driver {
 #[derive(Default)]
 struct Process {
     tasks: Timers<Task>,
-    minds: Vec<Mind>,
+    actors: Vec<DeciderActor>,
     senses: senses::Senses,
     is_syncing: bool,
     /// Intents up to here have been carried out.
@@ -59,13 +59,14 @@ struct Process {
     turns: (i64, u32),
 }
 
-/// What a shell remembers of its decider.
-struct Mind {
+/// What the daemon's actor for a decider would remember between runs.
+struct DeciderActor {
     decider: Decider,
     /// A look is due, or a decision is on its way to the journal.
     is_busy: bool,
-    rests_until: Timestamp,
-    /// By the daemon's clock.
+    /// It does not run again before this, however many records arrive.
+    next_run: Timestamp,
+    /// When it asked to be requeued, by the daemon's clock.
     wake: Timestamp,
 }
 
@@ -112,11 +113,15 @@ impl Driver {
         if self.is_running() {
             return;
         }
-        let mind =
-            |decider| Mind { decider, is_busy: false, rests_until: now, wake: Timestamp::NEVER };
+        let actor = |decider| DeciderActor {
+            decider,
+            is_busy: false,
+            next_run: now,
+            wake: Timestamp::NEVER,
+        };
         self.epoch += 1;
         self.process =
-            Some(Process { minds: Decider::iter().map(mind).collect(), ..Default::default() });
+            Some(Process { actors: Decider::iter().map(actor).collect(), ..Default::default() });
         let started = Event::started();
         let configured = Event::Configured { settings: self.settings.clone() };
         self.fold(Input::Events(Actor::Daemon, vec![started, configured]), now);
@@ -142,7 +147,7 @@ impl Driver {
     }
 
     fn next_tick(&self, process: &Process) -> Timestamp {
-        match process.minds.iter().map(|mind| mind.wake).min() {
+        match process.actors.iter().map(|actor| actor.wake).min() {
             Some(wake) if wake != Timestamp::NEVER => Timestamp(wake.0.saturating_sub(self.skew)),
             _ => Timestamp::NEVER,
         }
@@ -170,9 +175,9 @@ impl Driver {
         let Some(process) = &mut self.process else { return };
         match process.tasks.pop(now) {
             Some(Task::Fold(input)) => self.fold(input, now),
-            Some(Task::Look(mind)) => self.look(mind, now),
-            Some(Task::Decided(mind, input)) => {
-                process.minds[mind].is_busy = false;
+            Some(Task::Look(index)) => self.look(index, now),
+            Some(Task::Decided(index, input)) => {
+                process.actors[index].is_busy = false;
                 self.fold(input, now);
                 self.count_turn(now);
             }
@@ -206,24 +211,24 @@ impl Driver {
         if !std::mem::replace(&mut process.is_syncing, true) {
             process.tasks.set(now + up_to(&mut self.rng, self.conditions.sync_lag), Task::Sync);
         }
-        for (index, mind) in process.minds.iter_mut().enumerate() {
-            if !std::mem::replace(&mut mind.is_busy, true) {
-                process.tasks.set(mind.rests_until.max(now + DELIVERY), Task::Look(index));
+        for (index, actor) in process.actors.iter_mut().enumerate() {
+            if !std::mem::replace(&mut actor.is_busy, true) {
+                process.tasks.set(actor.next_run.max(now + DELIVERY), Task::Look(index));
             }
         }
     }
 
     fn look(&mut self, index: usize, now: Timestamp) {
         let Some(process) = &mut self.process else { return };
-        let mind = &mut process.minds[index];
+        let actor = &mut process.actors[index];
         let view = self.store.view();
         let state = view.state();
-        let decision = (self.decide)(mind.decider, view);
-        mind.rests_until = now + pace(mind.decider, state);
-        mind.wake = decision.wake.unwrap_or(Timestamp::NEVER);
-        mind.is_busy = !decision.events.is_empty();
-        if mind.is_busy {
-            let basis = Basis { decider: mind.decider, read: state.seq };
+        let decision = (self.decide)(actor.decider, view);
+        actor.next_run = now + pace(actor.decider, state);
+        actor.wake = decision.wake.unwrap_or(Timestamp::NEVER);
+        actor.is_busy = !decision.events.is_empty();
+        if actor.is_busy {
+            let basis = Basis { decider: actor.decider, read: state.seq };
             let folded = now + up_to(&mut self.rng, self.conditions.decision_lag);
             process.tasks.set(folded, Task::Decided(index, Input::Decided(basis, decision.events)));
         }
@@ -231,9 +236,15 @@ impl Driver {
 
     fn tick(&mut self, now: Timestamp) {
         let clock = self.clock(now);
-        let minds = self.process.iter_mut().flat_map(|process| &mut process.minds);
-        let woken = minds.filter(|mind| mind.wake <= clock).map(|m| m.wake = Timestamp::NEVER);
-        if woken.count() > 0 {
+        let Some(process) = &mut self.process else { return };
+        let mut any_due = false;
+        for actor in &mut process.actors {
+            if actor.wake <= clock {
+                actor.wake = Timestamp::NEVER;
+                any_due = true;
+            }
+        }
+        if any_due {
             self.tick_now(now);
         }
     }

@@ -1,4 +1,4 @@
-//! One seed's fault simulation: a random scene, an hour of faults, and then calm until all is still.
+//! One seed's fault simulation: a random scenario, an hour of faults, then none until it settles.
 
 mod faults;
 mod scenario;

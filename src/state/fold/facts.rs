@@ -10,15 +10,15 @@ use plimsoll_model::{
 use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step};
 
 impl State {
-    /// The calls of the last leader may or may not have been made.
+    /// A new leader has started. It cannot know which of the last leader's calls were made.
     pub(super) fn restart(&mut self) {
         self.started = self.now;
         self.has_gaps = false;
         self.cluster.link = Link::Unread;
         self.cloud.link = Link::Unread;
         self.work.intents.clear();
-        // A standby's copy can end before an order that was placed, so what was only planned or
-        // granted is planned again from what the cloud shows.
+        // A standby's journal may lack an order that the last leader did place. Drop whatever is not
+        // known to be ordered, and plan again from what the cloud shows, so as not to buy twice.
         self.work.proposals.clear();
         self.drop_reservations(|r| r.group.is_some() && r.order.is_none());
         self.restamp_writes(|write| write.answer.is_none().then_some(Answer::Orphaned));

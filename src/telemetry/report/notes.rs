@@ -181,9 +181,11 @@ impl Notes {
     }
 
     fn check_priorities(&self, state: &State) {
+        if !state.settings.expander.contains(&Expander::Priority) {
+            return;
+        }
         let table = state.cluster.object(Kind::Priorities, self.priorities.clone());
-        let in_use = state.settings.expander.contains(&Expander::Priority);
-        let Some(Object::Priorities(table)) = table.filter(|_| in_use) else { return };
+        let Some(Object::Priorities(table)) = table else { return };
         let warn = |reason, message: String| {
             self.queue.push(Subject::ConfigMap(self.priorities.clone()), Warning, reason, &message);
         };

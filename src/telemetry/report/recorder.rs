@@ -85,7 +85,7 @@ impl Recorder {
 
     pub async fn run(mut self) {
         let mut recent = HashMap::<Note, Instant>::new();
-        // When everything sent so far would be paid for, at one Event for each gap.
+        // The rate limiter: when the Events so far would all be sent, at one for each gap.
         let mut paid = Instant::now();
         let mut warned = false;
         loop {

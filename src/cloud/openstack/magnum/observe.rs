@@ -166,12 +166,17 @@ impl Magnum {
         // Cluster API retries a refused server for ever, and Magnum says nothing of it.
         let is_silent = matches!(survey.driver, Driver::ClusterApi | Driver::Helm);
         let frees_quota = members.iter().any(|member| member.is_leaving);
-        let refusal = (survey.project.flavors.find(&group.flavor_id))
-            .filter(|_| is_short && is_silent && !frees_quota)
-            .and_then(|flavor| survey.project.refusal(flavor, server_group));
+        let refusal = if is_short && is_silent && !frees_quota {
+            let flavor = survey.project.flavors.find(&group.flavor_id);
+            flavor.and_then(|flavor| survey.project.refusal(flavor, server_group))
+        } else {
+            None
+        };
         let is_sure = self.memory().stays_starved(group, refusal.is_some());
-        let reported = group.failure().filter(|_| is_short).map(String::from);
-        reported.or(refusal.filter(|_| is_sure))
+        if is_short && let Some(reported) = group.failure() {
+            return Some(reported.into());
+        }
+        if is_sure { refusal } else { None }
     }
 
     pub(super) fn template(

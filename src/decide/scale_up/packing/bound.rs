@@ -1,4 +1,4 @@
-//! What no packing can beat.
+//! A lower bound on the cost of any packing.
 
 use microlp::{ComparisonOp, OptimizationDirection};
 
@@ -21,33 +21,36 @@ pub fn lower_bound(items: &[Item], bins: &[Bin]) -> f64 {
 /// Prices for the resources at which the items are worth most, and no bin more than it costs.
 pub fn rates(items: &[Item], bins: &[Bin]) -> Vec<f64> {
     let dimensions = bins.first().map_or(0, |bin| bin.room.len());
-    let pod_group: Vec<f64> = (0..dimensions)
+    let requested: Vec<f64> = (0..dimensions)
         .map(|d| items.iter().map(|item| item.size[d] * f64::from(item.count)).sum())
         .collect();
     let used: Vec<_> = (0..bins.len())
         .filter(|&bin| items.iter().any(|item| item.bins[bin]))
         .map(|bin| &bins[bin])
         .collect();
-    // No bin is worth more than the whole demand. Scaling by the best buy keeps the solver's numbers near 1.
-    let per_cost = |bin: &Bin, d: usize| bin.room[d].clamp(0.0, pod_group[d]) / bin.cost;
+    // Room beyond the total demand is of no use, so it is not counted. Dividing by the most room
+    // that a unit of cost buys keeps the solver's coefficients near 1.
+    let per_cost = |bin: &Bin, d: usize| bin.room[d].clamp(0.0, requested[d]) / bin.cost;
     let best: Vec<f64> = (0..dimensions)
         .map(|d| used.iter().map(|bin| per_cost(bin, d)).fold(0.0, f64::max))
         .collect();
     let priced: Vec<usize> = (0..dimensions).filter(|&d| best[d] > 0.0).collect();
-    let scale = priced.iter().map(|&d| pod_group[d] / best[d]).fold(0.0, f64::max);
+    let scale = priced.iter().map(|&d| requested[d] / best[d]).fold(0.0, f64::max);
 
     let mut programme = microlp::Problem::new(OptimizationDirection::Maximize);
     let variables: Vec<_> = priced
         .iter()
-        .map(|&d| programme.add_var(pod_group[d] / best[d] / scale, (0.0, 1.0)))
+        .map(|&d| programme.add_var(requested[d] / best[d] / scale, (0.0, 1.0)))
         .collect();
-    for bin in used.iter().filter(|_| !priced.is_empty()) {
-        let terms: Vec<_> = variables
-            .iter()
-            .zip(&priced)
-            .map(|(&rate, &d)| (rate, per_cost(bin, d) / best[d]))
-            .collect();
-        programme.add_constraint(terms, ComparisonOp::Le, 1.0);
+    if !priced.is_empty() {
+        for bin in &used {
+            let terms: Vec<_> = variables
+                .iter()
+                .zip(&priced)
+                .map(|(&rate, &d)| (rate, per_cost(bin, d) / best[d]))
+                .collect();
+            programme.add_constraint(terms, ComparisonOp::Le, 1.0);
+        }
     }
     let mut rates = vec![0.0; dimensions];
     if let Some(solution) = programme.solve().ok().and_then(|outcome| outcome.into_solution().ok())

@@ -37,7 +37,6 @@ pub struct Pile<'a> {
 impl<'a> Filler<'a> {
     pub fn new(problem: Problem<'a>) -> Self {
         let zeros = vec![0; problem.items.len()];
-        let (contents, eligible, open, added) = Default::default();
         Self {
             problem,
             steps: 0,
@@ -45,10 +44,10 @@ impl<'a> Filler<'a> {
             scarcity: vec![],
             taken: zeros.clone(),
             blocked: zeros,
-            contents,
-            eligible,
-            open,
-            added,
+            contents: vec![],
+            eligible: vec![],
+            open: vec![],
+            added: vec![],
         }
     }
 
@@ -61,12 +60,12 @@ impl<'a> Filler<'a> {
             pile.active.iter().filter(|&&item| pile.counts[item] > 0 && items[item].bins[bin]),
         );
         self.top_up(pile, Prefer::Dense, None);
-        for item in if polish { self.contents.clone() } else { vec![] } {
-            for prefer in [Prefer::Large, Prefer::Dense] {
-                self.try_without(item, pile, prefer);
-            }
-        }
         if polish {
+            for item in self.contents.clone() {
+                for prefer in [Prefer::Large, Prefer::Dense] {
+                    self.try_without(item, pile, prefer);
+                }
+            }
             self.top_up(pile, Prefer::Large, None);
         }
         let mut pattern: Vec<_> =

@@ -30,7 +30,7 @@ pub struct Bin {
     pub room: Vec<f64>,
     /// Above zero.
     pub cost: f64,
-    /// The stocks that one such bin draws on, and by how much.
+    /// What one such bin uses up: an index into [`Problem::stocks`], and the amount.
     pub usage: Vec<(usize, i64)>,
 }
 
@@ -38,6 +38,7 @@ pub struct Bin {
 pub struct Problem<'a> {
     pub items: &'a [Item],
     pub bins: &'a [Bin],
+    /// What is left of each limit that bins count against.
     pub stocks: &'a [i64],
 }
 
@@ -56,7 +57,7 @@ impl Item {
         each.fold(self.cap, |most, (size, room)| most.min((room / size) as u32))
     }
 
-    /// Its share of the cheapest bin that is filled with its like.
+    /// The least that one such item costs, in bins that hold no other kind.
     fn solo_cost(&self, bins: &[Bin]) -> Option<f64> {
         let usable = bins.iter().zip(&self.bins).filter(|(_, usable)| **usable);
         let shares = usable.map(|(bin, _)| bin.cost / f64::from(self.fit(&bin.room)));

@@ -8,7 +8,7 @@ use super::{
 
 /// About a tenth of a second of one core.
 const STEPS_MAX: u64 = 6_000_000;
-/// Above this many pairs of item and bin, even one pass must cut corners.
+/// Above this many pairs of item and bin, bins are not polished and are refilled less often.
 const LARGE: usize = 5_000;
 /// A packing this close to the lower bound is not worth improving.
 const GOOD_ENOUGH: f64 = 1.002;
@@ -19,7 +19,8 @@ pub fn pack(problem: Problem<'_>) -> Vec<Pattern> {
     if cheapest.unpacked == 0 {
         return cheapest.patterns;
     }
-    // Something ran out. If that is the number of bins, fewer and larger ones hold more.
+    // A limit was reached. If it is on the number of bins, larger bins would hold more items, so
+    // try again with a flat surcharge on each bin.
     let surcharge = problem.bins.iter().map(|bin| bin.cost).fold(0.0, f64::max);
     let bins: Vec<_> =
         problem.bins.iter().map(|bin| Bin { cost: bin.cost + surcharge, ..bin.clone() }).collect();
@@ -194,7 +195,8 @@ impl<'a> Search<'a> {
         if repacked.unpacked == 0 && repacked.cost <= cost * (1.0 + 1e-9) {
             best.patterns.retain(|pattern| pattern.times > 0);
             best.patterns.extend(repacked.patterns);
-            (best.stocks, best.cost) = (repacked.stocks, best.cost - cost + repacked.cost);
+            best.stocks = repacked.stocks;
+            best.cost = best.cost - cost + repacked.cost;
         } else {
             emptied.into_iter().for_each(|(index, times)| best.patterns[index].times += times);
         }

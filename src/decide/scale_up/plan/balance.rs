@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Each machine's offer, and what it is to hold.
+/// Each machine's expansion option, and the pods that it is to hold.
 type Order<'p> = [(usize, &'p Pattern)];
 
 pub fn even_out(
@@ -49,7 +49,9 @@ pub fn even_out(
         let prices: Vec<_> = expansion.options.iter().map(|option| option.price.0).collect();
         swap(expansion, model, order, types, |from, to, commit| {
             let rest = allowed.checked_sub(prices[to].saturating_sub(prices[from]));
-            allowed = rest.filter(|_| commit).unwrap_or(allowed);
+            if commit && let Some(rest) = rest {
+                allowed = rest;
+            }
             rest.is_some()
         });
     }
@@ -76,8 +78,9 @@ pub fn even_out(
     }
 }
 
-/// Moves each machine to the class with the fewest. `may_swap` is asked of each candidate, and
-/// told with `true` of the one that is taken.
+/// Moves each machine to the class (instance type or group) with the fewest machines. `classes` has
+/// one entry for each option. `may_swap(from, to, commit)` is called for each candidate, and then
+/// with `commit` set for the chosen one.
 fn swap(
     expansion: &mut ExpansionOptions<'_>,
     model: &Model,

@@ -60,7 +60,8 @@ impl<'a> ScaleUpPlan<'a> {
     }
 
     fn solve_with(mut self, suits: &Suitability, caution: Caution) -> Self {
-        // Each round offers a pod only its best-ranked groups. A later one is for when they run out.
+        // A round uses only each pod's best-ranked options. When those reach a limit, the next round
+        // falls back to the next rank.
         for _ in 0..=suits.ranks() {
             let helped = self.pack_round(suits, caution);
             self.simulation.place_all(&mut self.pod_groups, &mut self.placed);
@@ -109,7 +110,8 @@ impl<'a> ScaleUpPlan<'a> {
                 pattern.items.iter().map(|&(item, count)| (host, model.pod_group_of[item], count)),
             );
         }
-        // Spread pods fit only in turns, so go round until nothing more does.
+        // `maxSkew` lets a domain take only a few pods until the others catch up, so repeat until
+        // nothing more fits.
         let start = self.placed.len();
         let mut before = None;
         while before.replace(self.placed.len()) != Some(self.placed.len()) {
@@ -179,7 +181,7 @@ impl<'a> ScaleUpPlan<'a> {
         self.machines.values().map(|&option| self.expansion.options[option].price).sum()
     }
 
-    /// What a host is bought as. `None` for one that is not part of the order.
+    /// The option that a host is bought from. `None` for one that is not part of the order.
     pub fn option_of(&self, host: NodeIndex) -> Option<&ExpansionOption<'a>> {
         self.machines.get(&host).map(|&option| &self.expansion.options[option])
     }

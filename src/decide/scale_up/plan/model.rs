@@ -1,7 +1,8 @@
-//! Puts demands and offers in the packer's terms.
+//! Translates pod groups and expansion options into the packer's items and bins.
 //!
 //! Host ports and rules over the hostname become caps and conflicts within a bin. A spread over
-//! zones splits a demand into one item for each zone. Demands with other rules are left out.
+//! zones splits a pod group into one item for each zone. Pod groups with other rules are left out,
+//! and are placed one by one afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,8 @@ use crate::scale_up::packing::{self, Bin, Item};
 /// How to provide for spread rules. Neither way is always the cheaper.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caution {
-    /// Assume that every domain on offer comes to exist, and that some host stays empty.
+    /// Assume the worst skew: every domain that an option could add comes to exist, and some node
+    /// has none of the pods.
     Strict,
     /// Assume that the domains stay as they are.
     Bold,
@@ -23,7 +25,7 @@ pub enum Caution {
 
 pub struct Model {
     pub items: Vec<Item>,
-    /// One for each offer.
+    /// One for each expansion option.
     pub bins: Vec<Bin>,
     pub pod_group_of: Vec<usize>,
     /// Pods that will fit hosts that are already there once other domains have caught up.
@@ -71,14 +73,14 @@ impl Model {
         }
     }
 
-    /// The least that so many pods of each demand can cost, whatever their rank or rules.
+    /// The least that so many pods of each pod group can cost, whatever their rank or rules.
     pub fn floor(
         plan: &ScaleUpPlan<'_>,
         suits: &Suitability,
         counts: impl Iterator<Item = u32>,
     ) -> Price {
         let mut model = Self::empty(plan, suits);
-        // Pods may share a volume, so attachments prove nothing.
+        // Pods may share a volume, so counting attachments could overstate the bound.
         let resources = model
             .dimensions
             .iter()
@@ -120,13 +122,13 @@ impl Model {
             .iter()
             .map(|&pod_group| plan.pod_groups[pod_group].class)
             .enumerate();
-        let touchy: Vec<_> = classes
+        let constrained: Vec<_> = classes
             .filter(|&(_, id)| {
                 snapshot.class(id).is_social() || !snapshot.class(id).spec().host_ports.is_empty()
             })
             .collect();
-        for &(item, class) in &touchy {
-            let rivals = touchy
+        for &(item, class) in &constrained {
+            let rivals = constrained
                 .iter()
                 .filter(|&&(other, theirs)| other != item && conflict(snapshot, class, theirs));
             model.items[item].conflicts = rivals.map(|&(other, _)| other).collect();
@@ -153,9 +155,10 @@ impl Model {
     ) {
         let id = plan.pod_groups[index].class;
         let count = plan.pod_groups[index].pods.len() as u32;
-        let Some(best) =
-            suits.usable(index, &plan.expansion).map(|(_, rank)| rank).min().filter(|_| count > 0)
-        else {
+        if count == 0 {
+            return;
+        }
+        let Some(best) = suits.usable(index, &plan.expansion).map(|(_, rank)| rank).min() else {
             return;
         };
         let mut bins = vec![false; self.bins.len()];
@@ -197,7 +200,7 @@ impl Model {
         self.items.extend(items);
     }
 
-    /// Deals a demand's pods out to the domains of a spread rule.
+    /// Divides a pod group among the domains of a spread rule, as one item for each domain.
     fn split(
         &mut self,
         plan: &mut ScaleUpPlan<'_>,
@@ -218,7 +221,7 @@ impl Model {
             )
         };
         let domains: Vec<Option<Text>> = (0..self.bins.len())
-            .map(|option| domain_of(option).filter(|_| item.bins[option]).cloned())
+            .map(|option| if item.bins[option] { domain_of(option).cloned() } else { None })
             .collect();
         let mut counts = simulation.snapshot.spread_counts(id, rule);
         let mut by_price: Vec<_> = domains
@@ -254,11 +257,12 @@ impl Model {
                     .is_some()
                 {}
             }
-            let smallest = counts
-                .values()
-                .min()
-                .filter(|_| counts.len() >= min_domains as usize)
-                .map_or(0, |&count| count);
+            // With fewer domains than `minDomains`, Kubernetes takes the global minimum to be zero.
+            let smallest = if counts.len() < min_domains as usize {
+                0
+            } else {
+                counts.values().min().copied().unwrap_or(0)
+            };
             let free_host =
                 |domain: &Text| spare.get(domain).and_then(|hosts| hosts.last().copied());
             let allowed = counts.iter().filter(|&(domain, &count)| {
@@ -288,7 +292,7 @@ impl Model {
     }
 }
 
-/// Whether pods of two shapes can never share a node.
+/// Whether pods of two classes can never share a node.
 fn conflict(snapshot: &ClusterSnapshot<'_>, one: PodClassId, other: PodClassId) -> bool {
     let ports = |class| &snapshot.class(class).spec().host_ports;
     snapshot.repulsions(one, other).chain(snapshot.repulsions(other, one)).next().is_some()

@@ -1,4 +1,4 @@
-//! Which offers each demand can use, and which it would rather.
+//! Which expansion options each pod group can use, and which of them it prefers.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -20,7 +20,7 @@ use crate::{
 /// Lower is better, and outranks price.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// It has already failed while these pods waited, so every other group gets its turn first.
+    /// The group failed while these pods waited, so every other group gets its turn first.
     failed_them: bool,
     not_the_spot_wanted: bool,
     priority: Reverse<i64>,
@@ -28,13 +28,13 @@ pub struct Rank {
 }
 
 pub struct Suitability {
-    /// By demand, then by offer.
+    /// By pod group, then by expansion option.
     verdicts: Vec<Vec<Result<Rank, Exclusion>>>,
-    /// What each offer's machine has left for pods.
+    /// What a new node of each expansion option has free for pods.
     pub room: Vec<Resources>,
 }
 
-/// What has happened to a demand's pods so far.
+/// What has happened to a pod group's pods so far.
 struct History {
     waiting_since: Timestamp,
     failed_groups: BTreeSet<GroupId>,
@@ -66,7 +66,7 @@ impl Suitability {
         &self.verdicts[pod_group][option]
     }
 
-    /// The offers that suit a demand and have not run out.
+    /// The expansion options that suit a pod group and have not reached a limit.
     pub fn usable(
         &self,
         pod_group: usize,
