@@ -1,7 +1,7 @@
 //! The cloud-backoff tracker: how long, and how widely, a failure is avoided.
 
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{Backoff, Event};
+use plimsoll_model::{FailureClass, Scope, Span, Timestamp};
 use plimsoll_state::State;
 
 use crate::{Output, status::limits::live_members};
@@ -19,8 +19,8 @@ pub(crate) fn decide(state: &State, out: &mut Output) {
     for (&cause, (group, failure)) in &state.failures {
         let server_group =
             state.cloud.groups.get(group).and_then(|group| group.group.server_group.as_ref());
-        // Nova gives the same error when a server group's affinity policy leaves no host as when the
-        // cloud is full. If the group has a hard policy, assume that it is the cause.
+        // Nova gives the same error when a server group's affinity policy leaves no host as when
+        // the cloud is full. If the group has a hard policy, assume that it is the cause.
         let out_of_hosts = server_group
             .filter(|s| s.policy.is_hard() && failure.class == FailureClass::NoCapacity);
         let scope = match (out_of_hosts, &failure.scope) {

@@ -1,7 +1,7 @@
 //! Which pods may have spot machines, and which spot machines are worth having.
 
 use plimsoll_config::PredictionSource;
-use plimsoll_model::*;
+use plimsoll_model::{GroupId, INSTANCE_TYPE_LABEL, Labels, NoticeKind, PodSpec, Span, Timestamp};
 use plimsoll_state::{GroupState, RECLAIM_HISTORY, State};
 
 use crate::{ClusterStatus, NodeView};

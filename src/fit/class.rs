@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{Pod, PodSpec, Shared, Text};
 
 use super::{peers::Identity, topology::Rules, volumes::VolumeNeeds};
 

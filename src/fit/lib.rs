@@ -17,7 +17,7 @@ mod volumes;
 pub use class::{PodClass, PodClassId};
 pub use node_rules::{admits, node_failure};
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{NodeName, Pod};
 use plimsoll_state::Cluster;
 pub use snapshot::{ClusterSnapshot, NodeIndex};
 

@@ -1,7 +1,7 @@
 //! The rules that depend on the node alone: cordons, taints and labels.
 
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{CORDON_TAINT, Effect, Node, NodeTerm, PodSpec, Taint, Text};
 
 pub fn admits(node: &Node, spec: &PodSpec) -> bool {
     node_failure(node, spec).is_none()

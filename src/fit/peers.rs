@@ -1,6 +1,8 @@
 //! Pods as affinity and spread rules see them: a namespace and the labels that some rule reads.
 
-use plimsoll_model::*;
+use plimsoll_model::{
+    AffinityTerm, Kind, Labels, Object, ObjectKey, Pod, PodSpec, Selector, Shared, Spread, Text,
+};
 use plimsoll_state::Cluster;
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{
+    Kind, Node, NodeName, Object, ObjectKey, Placement, Pod, PodSpec, Resources, Text,
+};
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
@@ -60,7 +62,7 @@ pub struct ClusterSnapshot<'a> {
 }
 
 impl<'a> ClusterSnapshot<'a> {
-    /// `nodes` has one entry for each of the cluster's nodes, in order, altered as the caller likes.
+    /// `nodes` has one entry for each of the cluster's nodes, in order, possibly altered.
     /// `movers` must include every bound pod that may be placed elsewhere, except DaemonSets' pods,
     /// because the labels that their rules read must be known before pod classes are formed.
     pub fn new<'p>(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::*;
+use plimsoll_model::{AffinityTerm, Node, PodSpec, Shared, Spread, Text};
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 

@@ -3,7 +3,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{Node, Pod, PodSpec, Shared, Spread, Text};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -255,7 +255,7 @@ impl ClusterSnapshot<'_> {
     ) -> Option<FilterFailure> {
         let tallies = &self.tallies;
         let attracted = &class.rules.attracted;
-        // A pod that matches its own affinity terms may go anywhere while no other pod matches them.
+        // A pod that matches its own affinity terms may go anywhere while no other pod does.
         let first_of_its_kind = || {
             attracted
                 .iter()

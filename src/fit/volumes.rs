@@ -3,7 +3,10 @@
 use std::cell::OnceCell;
 
 use plimsoll_event::FilterFailure;
-use plimsoll_model::*;
+use plimsoll_model::{
+    Claim, HOSTNAME_LABEL, Kind, Node, NodeName, NodeTerm, Object, ObjectKey, Operator, Placement,
+    Pod, REGION_LABEL, Requirement, Selector, StorageClass, Text, Volume, ZONE_LABEL,
+};
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 

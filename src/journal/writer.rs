@@ -115,7 +115,7 @@ impl Journal {
     }
 
     /// Called before this version leads. If a version with different fold logic wrote the last
-    /// records, a replay could not rebuild the state that this one starts from, so it is snapshotted.
+    /// records, a replay could not rebuild the state that this one starts from, so it is saved.
     pub fn adopt(&self, state: &mut State, retention: Retention) {
         if state.seq == 0 || state.is_exact() {
             return;

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::Action;
+use plimsoll_model::{
+    CloudInfo, Failure, Group, GroupId, Machine, MachineId, MachineState, NoticeKind, Offering,
+    Seq, Span, Template, Text, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Index, Link, Rejections, Write};

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{DisruptionReason, KeepReason, Marking, Purpose, ReservationId, WaitReason};
+use plimsoll_model::{
+    GroupId, Kind, MachineId, Node, NodeName, Object, ObjectKey, ObjectRef, OwnerKind, OwnerRef,
+    Placement, Pod, Resources, Rights, Seq, Text, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Link};

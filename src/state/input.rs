@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{Actor, Basis, Event, Record};
+use plimsoll_model::{GroupStatus, Kind, Machine, ObjectKey, ObjectRef, Observation, Timestamp};
 
 use super::{Link, State};
 

@@ -99,8 +99,7 @@ fn a_snapshot_that_is_not_the_fold_is_found() {
 
 #[test]
 fn another_writer_is_named_even_once_its_start_is_no_longer_kept() {
-    let daemon =
-        forged(1, |record| record.event = Event::Started { version: "0.0.1".into(), logic: 0 });
+    let daemon = forged(1, |record| record.event = Event::Started { version: "0.0.1".into(), logic: 0 });
     daemon.ask("replay --verify").says(&["Plimsoll 0.0.1 wrote some or all of this journal"]);
     daemon.ask(&format!("export later --since {}", minute(15))).text();
     let report = daemon.run("replay --verify --from=later -o json").json();

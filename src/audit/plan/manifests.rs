@@ -159,7 +159,7 @@ fn add_pods(given: &mut PlanInput, manifest: &Manifest, replicas: &mut Replicas)
     let Object::Owner(owner) = &*seen else { return Ok(()) };
     let present = replicas.entry((id.key.clone(), kind)).or_default();
     let missing = (owner.desired as usize).saturating_sub(*present);
-    // Skip a ReplicaSet whose Deployment is in the input, or its pods count twice.
+    // A Deployment's pods are added for the Deployment, so not again for its ReplicaSet.
     if missing == 0 || owner.deployment.is_some() {
         return Ok(());
     }

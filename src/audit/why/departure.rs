@@ -16,7 +16,7 @@ const AFTERMATH: Span = Span::minutes(15);
 /// How long before a node went the cloud's notice is looked for.
 const FOREWARNING: Span = Span::minutes(60);
 
-/// The last disruption that was granted for the node, unless it was given up.
+/// The last disruption that was proposed for the node, unless it was given up.
 fn last_move(records: &[Record]) -> Option<(&Record, &Disruption)> {
     let is_turn = |record: &&Record| {
         matches!(record.event, Event::DisruptionProposed { .. } | Event::DrainAbandoned { .. })

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use plimsoll_config::{Expander, NodeConstraints, NodeTemplate};
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{Exclusion, NewNode, Purpose};
+use plimsoll_model::{GroupId, GroupSpec, Kind, MIB, Object, Pod, Price, Resources, Scope, Text};
 use plimsoll_state::State;
 
 use crate::{

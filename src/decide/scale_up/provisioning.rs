@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use plimsoll_config::{NodeTemplate, Policy, TemplateConstraints};
-use plimsoll_model::*;
+use plimsoll_model::{
+    ARCH_LABEL, GroupId, GroupSpec, Offering, PodSpec, Scope, Selector, Taint, Text,
+};
 use plimsoll_state::State;
 
 use crate::{

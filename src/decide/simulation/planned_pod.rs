@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_event::ReservationId;
-use plimsoll_model::*;
+use plimsoll_model::{Pod, Seq};
 use plimsoll_state::{PlannedPod, Reservation, State, Unbound};
 
 use crate::{ClusterStatus, Condition};

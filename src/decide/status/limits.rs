@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use plimsoll_config::Bounds;
 use plimsoll_event::Limit;
-use plimsoll_model::*;
+use plimsoll_model::{
+    GIB, Group, GroupId, Labels, Pool, Resources, Scope, ServerGroup, Template, Text,
+};
 use plimsoll_state::{Stage, State};
 
 use crate::{ClusterStatus, Condition, GroupView, NodeView};

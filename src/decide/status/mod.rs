@@ -10,7 +10,10 @@ use std::sync::Arc;
 use plimsoll_config::{NodePool, Settings};
 use plimsoll_event::Backoff;
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::*;
+use plimsoll_model::{
+    DRAIN_TAINT, Group, GroupId, Node, NodeName, NoticeKind, Price, Scope, Span, Template,
+    Timestamp, ZONE_LABEL,
+};
 use plimsoll_state::{GroupState, MachineRecord, NodeState, State};
 use rustc_hash::FxHashMap;
 
@@ -292,7 +295,7 @@ impl NodeView<'_> {
         state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_node_local())
     }
 
-    /// Whether it counts towards the unready nodes that halt scaling. A node that was never ready is
+    /// Whether it counts towards the unready nodes that halt scaling. One that was never ready is
     /// no sign of an outage, and a halt would prevent its removal.
     fn is_failing(&self, state: &State) -> bool {
         self.condition == Condition::Unready

@@ -1,7 +1,7 @@
 //! What one machine costs.
 
 use plimsoll_config::Settings;
-use plimsoll_model::*;
+use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Resources, Text};
 use plimsoll_state::{GroupState, State};
 
 /// The price of one of a group's machines: the provider's, else one from the settings.

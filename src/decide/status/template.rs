@@ -1,7 +1,10 @@
 //! What a group's next node will be like, going by the nodes that it has.
 
 use plimsoll_config::Settings;
-use plimsoll_model::*;
+use plimsoll_model::{
+    CANDIDATE_TAINT, CORDON_TAINT, DRAIN_TAINT, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Node,
+    NodeLocalPod, Object, ObjectKey, OwnerKind, Pod, Span, Taint, Template, Text,
+};
 use plimsoll_state::{NodeState, State};
 
 use crate::{Condition, GroupView, NodeView};

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_fit as fit;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex};
-use plimsoll_model::*;
+use plimsoll_model::{
+    HOSTNAME_LABEL, Kind, Node, NodeLocalPod, Object, Pod, PodSpec, Resources, Template, Text,
+    ZONE_LABEL,
+};
 use plimsoll_state::State;
 
 use crate::{ClusterStatus, GroupView, status::template::daemon_set_of};

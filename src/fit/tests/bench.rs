@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use plimsoll_event::*;
-use plimsoll_model::*;
+use plimsoll_event::{Actor, Event};
+use plimsoll_model::{Node, Pod};
 use plimsoll_state::{Input, State};
 
 #[derive(Default)]

@@ -1,8 +1,10 @@
-//! What the sandbox does beyond one verdict. The verdicts themselves are compared with the real
+//! What the snapshot does beyond one verdict. The verdicts themselves are compared with the real
 //! scheduler's in `tests/scheduler`.
 
 mod bench;
 mod objects;
+
+use plimsoll_model::HOSTNAME_LABEL;
 
 use self::{bench::Bench, objects::*};
 use super::*;

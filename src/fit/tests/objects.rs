@@ -1,6 +1,9 @@
 //! Small pods and nodes.
 
-use plimsoll_model::*;
+use plimsoll_model::{
+    AffinityTerm, HOSTNAME_LABEL, MIB, Node, ObjectKey, OwnerKind, OwnerRef, Placement, Pod,
+    PodSpec, Resources, Selector, Spread,
+};
 
 pub fn room(cpu: i64) -> Resources {
     Resources { cpu, memory: cpu * 4 * MIB, pods: 110, ..Default::default() }

@@ -17,7 +17,7 @@ impl State {
         self.cluster.link = Link::Unread;
         self.cloud.link = Link::Unread;
         self.work.intents.clear();
-        // A standby's journal may lack an order that the last leader did place. Drop whatever is not
+        // A standby's journal may lack an order that the last leader placed. Drop whatever is not
         // known to be ordered, and plan again from what the cloud shows, so as not to buy twice.
         self.work.proposals.clear();
         self.drop_reservations(|r| r.group.is_some() && r.order.is_none());

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_config::{LocationPolicy, Settings};
-use plimsoll_model::*;
+use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Resources, Text};
 
 use super::model::Model;
 use crate::{

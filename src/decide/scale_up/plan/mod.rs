@@ -10,9 +10,9 @@ mod suitability;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Caution, Model};
-use plimsoll_event::*;
+use plimsoll_event::Exclusion;
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::*;
+use plimsoll_model::{GroupId, Price};
 pub use suitability::Suitability;
 
 use super::{
@@ -60,7 +60,7 @@ impl<'a> ScaleUpPlan<'a> {
     }
 
     fn solve_with(mut self, suits: &Suitability, caution: Caution) -> Self {
-        // A round uses only each pod's best-ranked options. When those reach a limit, the next round
+        // A round uses only each pod's best-ranked options. When those reach a limit, the next one
         // falls back to the next rank.
         for _ in 0..=suits.ranks() {
             let helped = self.pack_round(suits, caution);

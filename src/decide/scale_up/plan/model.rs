@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_config::Expander;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClass, PodClassId};
-use plimsoll_model::*;
+use plimsoll_model::{HOSTNAME_LABEL, Price, Resources, Spread, Text};
 
 use super::{ScaleUpPlan, Suitability};
 use crate::scale_up::packing::{self, Bin, Item};

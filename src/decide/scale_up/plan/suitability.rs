@@ -2,9 +2,9 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use plimsoll_event::*;
+use plimsoll_event::{Exclusion, FilterFailure};
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::*;
+use plimsoll_model::{FailureClass, GroupId, Resources, Scope, Text, Timestamp};
 
 use super::ScaleUpPlan;
 use crate::{
