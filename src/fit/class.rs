@@ -47,7 +47,7 @@ impl PodClass {
     }
 
     /// Whether pod affinity, anti-affinity (its own or another pod's) or topology spread applies.
-    pub fn is_social(&self) -> bool {
+    pub fn has_inter_pod_rules(&self) -> bool {
         !self.rules.is_empty()
     }
 

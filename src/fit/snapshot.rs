@@ -207,7 +207,7 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     pub fn check(&self, id: PodClassId, host: NodeIndex) -> Result<(), FilterFailure> {
-        self.check_for_good(id, host)?;
+        self.check_final(id, host)?;
         let class = self.class(id);
         self.spread_failure(class, host)
             .or_else(|| self.affinity_failure(class, host))
@@ -216,7 +216,7 @@ impl<'a> ClusterSnapshot<'a> {
 
     /// Checks only the filters whose failure is final. Pod affinity and topology spread are left
     /// out, because placing other pods can make them pass.
-    pub fn check_for_good(&self, id: PodClassId, host: NodeIndex) -> Result<(), FilterFailure> {
+    pub fn check_final(&self, id: PodClassId, host: NodeIndex) -> Result<(), FilterFailure> {
         let class = self.class(id);
         let entry = &self.hosts[host.0];
         let failure = (class.unplaceable())

@@ -74,7 +74,7 @@ impl Aws {
                 CallError::Denied(_) => self
                     .warnings
                     .once("without ec2:DescribeInstanceTypeOfferings, no groups are created"),
-                _ if error.is_passing() => tracing::debug!(%error, "cannot read the catalogue"),
+                _ if error.is_transient() => tracing::debug!(%error, "cannot read the catalogue"),
                 _ => self.warnings.once(format!("no groups are created: {error}")),
             }
             vec![]
@@ -94,7 +94,7 @@ impl Aws {
                     blueprints.push(Blueprint { asg, shape: launch.shape });
                     continue;
                 }
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(_) => String::from("what it launches cannot be read"),
             };
             self.warnings.once(format!("{} cannot be a blueprint: {unfit}", asg.name));

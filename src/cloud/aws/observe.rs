@@ -70,7 +70,7 @@ impl Aws {
         read: Result<T, CallError>,
     ) -> Result<Option<T>, CallError> {
         match read {
-            Err(error) if !error.is_passing() => {
+            Err(error) if !error.is_transient() => {
                 // EC2 appends a different token to each refusal.
                 let error = error.to_string();
                 let cause = error.split(" Encoded authorization").next().unwrap_or_default();

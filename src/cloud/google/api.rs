@@ -130,7 +130,7 @@ impl Api {
             pause = (pause * 2).min(Duration::from_secs(5));
             match self.get(&url).await {
                 Ok(newer) => operation = newer,
-                Err(error) if error.is_passing() => {}
+                Err(error) if error.is_transient() => {}
                 Err(error) => return Err(unknown(error.to_string())),
             }
         }

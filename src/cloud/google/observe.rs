@@ -142,7 +142,7 @@ impl Google {
         let mut group =
             Group { id: id.group(), zones: vec![id.zone.name.as_str().into()], ..terms.clone() };
         match self.describe(&mut group, &id.zone, mig, *pool).await {
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => {
                 self.warnings.once(format!("cannot tell what {} launches: {error}", id.name))
             }

@@ -33,7 +33,7 @@ impl CallError {
     }
 
     /// Whether the same call may well succeed later with nothing mended.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Throttled(_) | Self::Broken(_) | Self::TimedOut(_))
     }
 
@@ -57,7 +57,7 @@ impl CallError {
     }
 
     pub fn of_setup(self) -> SetupError {
-        if self.is_passing() {
+        if self.is_transient() {
             SetupError::Unreachable(self.to_string())
         } else {
             SetupError::Invalid(self.to_string())

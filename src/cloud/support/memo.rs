@@ -46,7 +46,7 @@ impl<K: Ord + Clone, V: Clone> Memo<K, V> {
         let mut entries = self.entries.lock();
         let (answer, lifetime) = match loaded {
             Ok(value) => (Ok(value), self.lifetime),
-            Err(error) if error.is_passing() => match entries.remove(key) {
+            Err(error) if error.is_transient() => match entries.remove(key) {
                 Some(Entry { answer: Ok(old), .. }) => (Ok(old), Self::RETRY_LASTING),
                 _ => (Err(error), Self::RETRY_PASSING),
             },

@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     ClusterStatus, Condition, NodeView, spot,
     status::{
-        template::is_passing,
+        template::is_transient,
         template_node::{TemplateNode, reserve_daemons},
     },
 };
@@ -197,7 +197,7 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
         return released(view.node);
     }
     let mut node = Node::clone(&released(view.node));
-    node.taints.retain(|taint| !is_passing(&taint.key, &status.state.settings));
+    node.taints.retain(|taint| !is_transient(&taint.key, &status.state.settings));
     if let Some(template) = status.group_of(view).and_then(|group| group.template.as_ref()) {
         node.labels = template
             .labels

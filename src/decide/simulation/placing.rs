@@ -118,7 +118,7 @@ impl SchedulingSimulation<'_> {
         while before < placed.len() {
             before = placed.len();
             for pod_group in pod_groups.iter_mut() {
-                if self.snapshot.class(pod_group.class).is_social() {
+                if self.snapshot.class(pod_group.class).has_inter_pod_rules() {
                     self.place(pod_group, placed);
                 }
             }
@@ -144,7 +144,7 @@ impl SchedulingSimulation<'_> {
                 }
                 self.fill(pod_group, host, u32::MAX, placed);
                 // A host that a spread rule turns down may do once other domains have caught up.
-                spreads && self.snapshot.check_for_good(class, host).is_ok()
+                spreads && self.snapshot.check_final(class, host).is_ok()
             });
         }
     }

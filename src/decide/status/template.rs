@@ -32,7 +32,7 @@ pub fn means_not_ready(key: &str, settings: &Settings) -> bool {
 }
 
 /// Whether a taint reflects one node's temporary state, and so does not belong in a template.
-pub fn is_passing(key: &str, settings: &Settings) -> bool {
+pub fn is_transient(key: &str, settings: &Settings) -> bool {
     const PASSING: [&str; 8] = [
         DRAIN_TAINT,
         CANDIDATE_TAINT,
@@ -77,7 +77,7 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
         best.iter().filter(|entry| is_mature(entry) == mature).map(|entry| &*entry.node).collect();
 
     let lasting = |taint: &&Taint| {
-        !is_passing(&taint.key, &state.settings)
+        !is_transient(&taint.key, &state.settings)
             && samples.iter().all(|node| node.taints.contains(taint))
     };
     let common = |key: &Text| {

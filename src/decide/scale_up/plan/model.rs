@@ -124,7 +124,8 @@ impl Model {
             .enumerate();
         let constrained: Vec<_> = classes
             .filter(|&(_, id)| {
-                snapshot.class(id).is_social() || !snapshot.class(id).spec().host_ports.is_empty()
+                snapshot.class(id).has_inter_pod_rules()
+                    || !snapshot.class(id).spec().host_ports.is_empty()
             })
             .collect();
         for &(item, class) in &constrained {
@@ -253,7 +254,7 @@ impl Model {
         for _ in 0..item.count {
             for hosts in spare.values_mut() {
                 while hosts
-                    .pop_if(|host| simulation.snapshot.check_for_good(id, *host).is_err())
+                    .pop_if(|host| simulation.snapshot.check_final(id, *host).is_err())
                     .is_some()
                 {}
             }

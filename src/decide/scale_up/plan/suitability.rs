@@ -110,7 +110,7 @@ fn judge(
     let spec = simulation.snapshot.class(pod_group.class).spec();
     let state = status.state;
     let by_policy = |key: &'static str| Err(Exclusion::Policy { key: Text::new_static(key) });
-    simulation.snapshot.check_for_good(pod_group.class, host).map_err(Exclusion::FilterFailure)?;
+    simulation.snapshot.check_final(pod_group.class, host).map_err(Exclusion::FilterFailure)?;
     if let Some(rule) = spec
         .spread
         .iter()
