@@ -236,6 +236,13 @@ fn main() {
     bench(all, "one pod", Decider::Estimator, || running(5_000, 900));
     bench(all, "compaction, half full", Decider::ScaleDownPlanner, || running(5_000, 450));
     bench(all, "compaction, nearly full", Decider::ScaleDownPlanner, || running(5_000, 900));
+    bench(all, "compaction with headroom", Decider::ScaleDownPlanner, || {
+        let mut state = running(5_000, 450);
+        let headroom = &mut Arc::make_mut(&mut state.settings).policy.unschedulable_pods.headroom;
+        headroom.enabled = true;
+        headroom.cpu_percentage = 10;
+        state
+    });
     bench(all, "10x burst pods", Decider::Estimator, || burst(1_500_000, 500, 100));
     bench(all, "10x burst shapes", Decider::Estimator, || burst(150_000, 5_000, 100));
     bench(all, "10x burst groups", Decider::Estimator, || burst(150_000, 500, 1_000));

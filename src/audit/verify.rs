@@ -6,7 +6,7 @@ use std::{
 };
 
 use plimsoll_decide::{View, decide};
-use plimsoll_event::{Basis, Decider, Event, Record};
+use plimsoll_event::{Basis, Decider, Event, LOGIC, Record};
 use plimsoll_journal::{Head, JournalError, Snapshot};
 use plimsoll_model::{Seq, Text};
 use plimsoll_state::State;
@@ -115,6 +115,7 @@ pub fn verify(history: &dyn History) -> Result<Verification> {
         history,
         state,
         waypoints,
+        last_foreign_start: 0,
         readings: BTreeSet::new(),
         expected: BTreeMap::new(),
         report: Verification::default(),
@@ -137,6 +138,8 @@ struct Replay<'a> {
     history: &'a dyn History,
     state: State,
     waypoints: VecDeque<Waypoint>,
+    /// The last `started` of another logic. That version may have taken any snapshot before it.
+    last_foreign_start: Seq,
     /// The decisions that are still to be recomputed.
     readings: BTreeSet<(Seq, Decider)>,
     /// What has been recomputed, and not yet met in the journal. `None` for another logic's decision.
@@ -156,8 +159,11 @@ impl Replay<'_> {
                 return Err(broken(head.seq, cause));
             }
             time = time.max(record.at);
-            if let Event::Started { version, .. } = &record.event {
+            if let Event::Started { version, logic } = &record.event {
                 self.note_version(version);
+                if *logic != LOGIC {
+                    self.last_foreign_start = head.seq;
+                }
             }
             match record.basis {
                 Some(basis) if basis.read >= base => {
@@ -248,20 +254,23 @@ impl Replay<'_> {
             state.encode(&mut hasher).ok().map(|()| hasher.finalize())
         };
         let stored = self.history.snapshot(head.seq)?;
-        if stored.head.seq != head.seq || !stored.state.is_exact() {
-            self.report.snapshots_skipped += 1;
-            return Ok(());
-        }
-        if stored.head == *head && !self.state.is_exact() {
+        let is_readable = stored.head.seq == head.seq;
+        let is_own = stored.state.is_exact();
+        if is_readable && self.state.is_exact() {
+            // A snapshot is outside the chain, so its own word on who folded it is not enough.
+            let as_own = State { logic: LOGIC, ..stored.state };
+            if stored.head == *head && digest(&as_own) == digest(&self.state) {
+                self.report.snapshots += 1;
+                return Ok(());
+            }
+            if is_own || self.last_foreign_start <= head.seq {
+                return Err(Stop::Differs(Difference { seq: head.seq, fault: Fault::Snapshot {} }));
+            }
+        } else if is_own && stored.head == *head {
             // A leader of this logic started from it, after records that another one wrote.
             self.state = stored.state;
-            self.report.snapshots_skipped += 1;
-            return Ok(());
         }
-        if stored.head != *head || digest(&stored.state) != digest(&self.state) {
-            return Err(Stop::Differs(Difference { seq: head.seq, fault: Fault::Snapshot {} }));
-        }
-        self.report.snapshots += 1;
+        self.report.snapshots_skipped += 1;
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The waits that keep scale-down from churning.
 
-use plimsoll_model::{GroupId, NodeName, Timestamp};
+use plimsoll_model::{GroupId, NodeName, ObjectRef, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::DisruptionClass;
@@ -14,6 +14,8 @@ pub enum CooldownSubject {
     Group(GroupId),
     /// The node is not disrupted.
     Node(NodeName),
+    /// No node is disrupted that has one of this controller's pods.
+    Owner(ObjectRef),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ pub enum CooldownCause {
     PlanMissed,
     /// The node was bought for a disruption's pods, or took some.
     ReceivedPods,
-    /// One of the node's pods, or that pod's owner, has just changed.
+    /// The owner has just changed, or one of the node's pods is new.
     WorkloadChanged,
     /// A quarter of all workloads have changed lately.
     WorkloadsRescaling,

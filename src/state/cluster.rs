@@ -107,6 +107,9 @@ pub struct Unbound {
 }
 
 impl NodeState {
+    pub fn passed_over_by(&self, method: &DisruptionReason) -> Option<&KeepReason> {
+        self.passed_over.iter().find(|(by, _)| by == method).map(|(_, reason)| reason)
+    }
     /// When its start-up began. `creationTimestamp` alone will not do: if our clock is ahead of the
     /// API server's, every new node would look overdue at once.
     pub fn born(&self) -> Timestamp {

@@ -5,7 +5,7 @@ use plimsoll_event::{Cooldown, CooldownCause, CooldownSubject};
 use serde::{Deserialize, Serialize};
 
 /// A subject's last cooldown for each cause. One that has ended stays, for its count, until its
-/// node or group goes.
+/// subject goes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cooldowns(OrdMap<CooldownSubject, Vec<Cooldown>>);
 

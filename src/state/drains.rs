@@ -100,6 +100,8 @@ pub(crate) enum Step<'a> {
     RemovalFailed(Option<AbandonReason>),
     /// A new leader has started, and the answers to open calls will never come.
     LeaderChanged,
+    /// Some records could not be read, and one of them may have ended it.
+    RecordsSkipped,
 }
 
 impl Drain {
@@ -145,6 +147,9 @@ impl Drain {
             }
             Step::CallFailed(reason) => {
                 self.failure.get_or_insert(reason);
+            }
+            Step::RecordsSkipped => {
+                self.failure.get_or_insert(AbandonReason::Stopped {});
             }
             Step::Drained => self.reach(Stage::Drained, now),
             Step::RemovalAsked => self.reach(Stage::Removing, now),

@@ -68,7 +68,9 @@ impl State {
     }
 
     /// The state as a leader of this logic starts from it.
-    pub fn adopted(self) -> Self {
+    pub fn adopted(mut self) -> Self {
+        // Logic 0 let these lapse without a record. One that is still wanted is proposed again.
+        self.work.creations.clear();
         Self { logic: LOGIC, ..self }
     }
 

@@ -39,6 +39,10 @@ pub struct Rejections {
 impl State {
     pub(crate) fn begin_write(&mut self, id: &GroupId, action: &Action) {
         let intent = self.seq;
+        // One is still open only if its end was in a record that this version cannot read.
+        if let Some(last) = self.cloud.groups.get(id).and_then(|group| group.write.as_ref()) {
+            self.settle_write(last.intent, id, false);
+        }
         if let Some(group) = self.cloud.group_mut(id) {
             group.write =
                 Some(Write { intent, action: action.clone(), answer: None, confirmed: false });

@@ -5,6 +5,7 @@ mod api;
 mod browser;
 mod export;
 mod fixtures;
+mod growth;
 mod live;
 mod log;
 mod page;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use plimsoll::{
     config::Settings,
-    event::{Action, Event, Record},
+    event::{Action, Event, LOGIC, Record},
     journal::{Journal, Retention},
     model::Span,
 };
@@ -89,17 +89,22 @@ fn an_altered_fact_is_found_at_the_decision_that_rested_on_it() {
 
 #[test]
 fn a_snapshot_that_is_not_the_fold_is_found() {
-    let daemon = Stopped::with(&MORNING);
-    let (journal, mut state) = Journal::open(&daemon.path("data")).unwrap();
-    state.halted = true;
-    journal.checkpoint(&state).run(Retention { age: Span::minutes(600), bytes: u64::MAX }).unwrap();
-    drop(journal);
-    daemon.ask("replay --verify").fails(1, &format!("the snapshot at record {}", state.seq));
+    for claimed_logic in [LOGIC, 0] {
+        let daemon = Stopped::with(&MORNING);
+        let (journal, mut state) = Journal::open(&daemon.path("data")).unwrap();
+        state.halted = true;
+        state.logic = claimed_logic;
+        let retention = Retention { age: Span::minutes(600), bytes: u64::MAX };
+        journal.checkpoint(&state).run(retention).unwrap();
+        drop(journal);
+        daemon.ask("replay --verify").fails(1, &format!("the snapshot at record {}", state.seq));
+    }
 }
 
 #[test]
 fn another_writer_is_named_even_once_its_start_is_no_longer_kept() {
-    let daemon = forged(1, |record| record.event = Event::Started { version: "0.0.1".into(), logic: 0 });
+    let daemon =
+        forged(1, |record| record.event = Event::Started { version: "0.0.1".into(), logic: 0 });
     daemon.ask("replay --verify").says(&["Plimsoll 0.0.1 wrote some or all of this journal"]);
     daemon.ask(&format!("export later --since {}", minute(15))).text();
     let report = daemon.run("replay --verify --from=later -o json").json();

@@ -157,3 +157,21 @@ fn text_from_the_cluster_cannot_drive_the_terminal() {
     let status = daemon.ask("status -o json").json();
     assert!(status["warnings"][0].as_str().unwrap().ends_with(ESCAPES));
 }
+
+#[test]
+fn a_node_that_is_not_compacted_gets_the_pod_and_the_setting_that_would_move_it() {
+    let mut settings = Settings::default();
+    settings.policy.node_downscaler.evictor.enabled = true;
+    let mut sim = Sim::new(settings);
+    sim.add_group(SimGroup::new("w", 0..=5));
+    sim.add(Workload::deployment("shop/single", 0).cpu(3000));
+    let node = sim.add_nodes("w", 1).remove(0);
+    let pod = sim.place("shop/single", &node);
+    sim.run_to(minute(20));
+
+    let daemon = Stopped::with(sim.records());
+    daemon.ask(&format!("why node/{node}")).says(&["compaction", "aggressive_mode"]);
+    let why = daemon.ask(&format!("why node/{node} -o json")).json();
+    let reason = json!({"blocked": {"pod": pod, "blocker": {"needs_aggressive_mode": {}}}});
+    assert_eq!(finding(&why, "passed_over"), json!({"method": "compaction", "reason": reason}));
+}

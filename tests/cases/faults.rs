@@ -138,6 +138,43 @@ fn an_interruption_buys_nothing_for_pods_that_fit_a_machine_on_its_way() {
 }
 
 #[test]
+fn a_group_that_is_sold_whole_stays_whole_when_one_node_is_protected_during_an_outage() {
+    let mut case = Case::new([group("tpu").with(|tpu| tpu.group.options.all_or_nothing = true)]);
+    let nodes = case.add_nodes("tpu", 3);
+    case.run_minutes(5);
+    case.crash(Recovery::Whole);
+    case.world.cluster.edit_node(&nodes[0], |node| node.marks.protected_by = Some("mark".into()));
+    case.run_minutes(10);
+    case.start();
+    case.run_minutes(30);
+    assert_eq!(case.size("tpu"), 3);
+
+    case.world.cluster.edit_node(&nodes[0], |node| node.marks.protected_by = None);
+    case.run_minutes(15);
+    assert_eq!(case.size("tpu"), 0);
+}
+
+#[test]
+fn a_pod_does_not_wait_long_for_a_node_whose_taint_cannot_be_lifted() {
+    let mut case = Case::new([group("w")]);
+    case.rewire(Wiring {
+        perform: |world, action| match action {
+            Action::Inspect { .. } | Action::Mark { marking: Marking::Untaint, .. } => {
+                Outcome::Conflict { message: "a webhook refuses".into() }
+            }
+            _ => world.perform(action),
+        },
+        ..Wiring::default()
+    });
+    case.add_nodes("w", 1);
+    let is_untaint = |a: &Action| matches!(a, Action::Mark { marking: Marking::Untaint, .. });
+    case.run_to_intent(Span::minutes(15), is_untaint);
+    case.add(big("web", 1));
+    case.run_minutes(3);
+    assert_eq!((case.bought("w"), case.pending()), (1, 0));
+}
+
+#[test]
 fn a_clock_that_jumps_during_an_order_costs_no_pod_and_leaves_nothing_over() {
     let mut case = Case::new([group("w")]);
     case.add(big("web", 1));

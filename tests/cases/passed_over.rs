@@ -14,8 +14,7 @@ fn compacting(change: impl Fn(&mut Settings)) -> Case {
 }
 
 fn why_passed_over(case: &Case, node: &NodeName, method: &str) -> Option<KeepReason> {
-    let reasons = &case.state().cluster.nodes[node].passed_over;
-    reasons.iter().find(|(by, _)| by == method).map(|(_, reason)| reason.clone())
+    case.state().cluster.nodes[node].passed_over_by(&DisruptionReason(method.into())).cloned()
 }
 
 #[test]
@@ -60,6 +59,22 @@ fn the_reason_follows_the_node_and_is_journalled_only_when_it_changes() {
     case.configure(Settings::default());
     case.run_minutes(1);
     assert_eq!(case.state().cluster.nodes[&node].passed_over, []);
+}
+
+#[test]
+fn a_rescaled_workload_gets_one_cooldown_however_many_nodes_it_is_on() {
+    let mut case = compacting(|_| {});
+    for steady in ["a", "b", "c", "d"] {
+        case.fill("w", 1, 4, &Workload::deployment(steady, 0));
+    }
+    case.fill("w", 10, 4, &Workload::deployment("web", 0).cpu(990));
+    case.run_minutes(20);
+    let known = case.records().len();
+    case.scale("web", 39);
+    case.run_minutes(5);
+    let count = |name| case.records()[known..].iter().filter(|r| r.event.name() == name).count();
+    assert_eq!(count("cooldown_set"), 1);
+    assert!(count("nodes_passed_over") <= 1, "at most the node that lost a pod has a new reason");
 }
 
 #[test]

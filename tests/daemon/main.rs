@@ -10,5 +10,6 @@ mod stream;
 #[expect(dead_code, reason = "its `main` only reads arguments")]
 mod subscriber;
 mod support;
+mod upgrade;
 
 const PLIMSOLL: &str = env!("CARGO_BIN_EXE_plimsoll");

@@ -7,7 +7,7 @@
 //! | `PlanMissed` | node | `cooldown_after_miss` | moving its pods |
 //! | `PlanMissed` | group bought from | that, times its misses | buying from it to consolidate |
 //! | `ReceivedPods` | node | `cooldown_after_move` | consolidation |
-//! | `WorkloadChanged` | node | `cycle_interval` | consolidation |
+//! | `WorkloadChanged` | owner, or a new pod's node | `cycle_interval` | consolidation |
 //! | `WorkloadsRescaling` | cluster | `cycle_interval` | consolidation |
 
 use std::collections::BTreeSet;

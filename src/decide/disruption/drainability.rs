@@ -129,9 +129,12 @@ pub fn is_replicated(pod: &Pod) -> bool {
 
 /// The pod's controller, and when that last changed.
 pub fn owner_of<'a>(state: &'a State, pod: &Pod) -> Option<(&'a Owner, Timestamp)> {
+    as_owner(state.cluster.objects.get(&owner_id(pod)?)?)
+}
+
+pub fn owner_id(pod: &Pod) -> Option<ObjectRef> {
     let owner = pod.owner.as_ref()?;
-    let id = ObjectRef { kind: owner.kind.watched()?, key: pod.key.sibling(&owner.name) };
-    as_owner(state.cluster.objects.get(&id)?)
+    Some(ObjectRef { kind: owner.kind.watched()?, key: pod.key.sibling(&owner.name) })
 }
 
 pub fn as_owner(entry: &ObjectState) -> Option<(&Owner, Timestamp)> {

@@ -142,8 +142,7 @@ fn journal_passed_over(method: &dyn Method, round: &mut Round<'_>, out: &mut Out
         let mut news = Vec::<(Option<KeepReason>, Vec<_>)>::new();
         for (index, view) in round.status.nodes.iter().enumerate() {
             let reason = reasons.remove(&NodeIndex(index));
-            let last = view.state.passed_over.iter().find(|(by, _)| *by == method);
-            if reason.as_ref() == last.map(|(_, last)| last) {
+            if is_same(round.status.state, reason.as_ref(), view.state.passed_over_by(&method)) {
                 continue;
             }
             let name = view.node.name.clone();
@@ -155,5 +154,17 @@ fn journal_passed_over(method: &dyn Method, round: &mut Round<'_>, out: &mut Out
         for (reason, nodes) in news {
             out.emit(Event::NodesPassedOver { method: method.clone(), nodes, reason });
         }
+    }
+}
+
+/// Which of a node's pods is the first to find no room changes with every pod that comes or goes
+/// elsewhere. That is no news, and in a busy cluster it would cost a record for each node and pass.
+fn is_same(state: &State, reason: Option<&KeepReason>, last: Option<&KeepReason>) -> bool {
+    use KeepReason::NoRoom;
+    match (reason, last) {
+        (Some(NoRoom { failure: None, .. }), Some(NoRoom { pod, failure: None })) => {
+            state.cluster.pods.contains_key(pod)
+        }
+        _ => reason == last,
     }
 }

@@ -54,6 +54,7 @@ impl<'a> Relocator<'a> {
         let untainted = snapshot.retaint(source.host, tainted(source.view.node));
         movers.iter().for_each(|&(class, _)| snapshot.place(class, source.host, -1));
 
+        self.spare_room.recount(&self.simulation, [source.host]);
         let spare_room = self.spare_room.check(&self.simulation, &unsteered(&[source], terms));
         let mut placed = vec![];
         let fit = movers.iter().try_for_each(|&(class, pod)| {
@@ -64,6 +65,8 @@ impl<'a> Relocator<'a> {
             placed.push(Placed { host, pod: pod.clone(), source: Source::Pods });
             Ok(())
         });
+        let destinations = || placed.iter().map(|placed| placed.host);
+        self.spare_room.recount(&self.simulation, destinations());
         let outcome =
             fit.and(spare_room).and_then(|()| self.spare_room.check(&self.simulation, &[]));
 
@@ -74,6 +77,7 @@ impl<'a> Relocator<'a> {
             }
             movers.iter().for_each(|&(class, _)| snapshot.place(class, source.host, 1));
             snapshot.retaint(source.host, untainted);
+            self.spare_room.recount(&self.simulation, destinations().chain([source.host]));
             return Err(reason);
         }
         self.closed[source.host.0] = true;

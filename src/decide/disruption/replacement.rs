@@ -132,7 +132,9 @@ impl Replacement {
         // A saving is real only if the spare room does not have to be bought back.
         let spare_room = match self.saving_min {
             Some(_) => {
-                round.space().spare_room.needed(&simulation, &unsteered(sources, self.terms))
+                let mut spare_room = round.space().spare_room.clone();
+                spare_room.recount(&simulation, sources.iter().map(|source| source.host));
+                spare_room.needed(&simulation, &unsteered(sources, self.terms))
             }
             None => vec![],
         };

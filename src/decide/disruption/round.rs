@@ -84,6 +84,7 @@ impl<'a> Round<'a> {
         }
         let gone: BTreeSet<_> = nodes.iter().map(|node| node.host).collect();
         space.simulation.open.retain(|host| !gone.contains(host));
+        space.spare_room.recount(&space.simulation, gone);
     }
 
     pub fn note_proposed(&mut self, disruption: &Disruption) {
@@ -111,6 +112,12 @@ impl<'a> Round<'a> {
             Some(reason) => reasons.insert(host, reason),
             None => reasons.remove(&host),
         };
+    }
+
+    /// Lets what was last said of the node stand.
+    pub fn repeat_passed_over(&mut self, method: &DisruptionReason, host: NodeIndex) {
+        let last = self.status.nodes[host.0].state.passed_over_by(method);
+        self.set_passed_over(method, host, last.cloned());
     }
 
     pub fn take_passed_over(
@@ -150,7 +157,9 @@ impl<'a> Space<'a> {
         let planned = state.work.reservations.values().filter_map(|r| r.node.as_ref());
         reserved.extend(planned.chain(nominated).filter_map(|node| simulation.snapshot.find(node)));
 
-        simulation.open.retain(|host| status.is_ready(*host));
+        simulation.open.retain(|&host| {
+            status.is_ready(host) && !status.is_draining(status.nodes[host.0].node)
+        });
         Self { simulation, reserved, spare_room }
     }
 }

@@ -1,5 +1,7 @@
 //! Keeps scale-down from taking room that the estimator would then buy back.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use plimsoll_event::KeepReason;
 use plimsoll_fit::{NodeIndex, admits};
 use plimsoll_model::Pod;
@@ -9,27 +11,59 @@ use crate::{
     simulation::SchedulingSimulation,
 };
 
-/// The demand for spare room, as far as it is met now.
-#[derive(Clone)]
+/// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
+/// calls [`Self::recount`], so that trying one node does not mean counting every other.
+#[derive(Clone, Default)]
 pub struct SpareRoom {
-    needs: Vec<(Source, Room)>,
+    needs: Vec<Need>,
     /// The hosts that count, those on their way included.
-    hosts: Vec<NodeIndex>,
+    hosts: BTreeSet<NodeIndex>,
+}
+
+#[derive(Clone)]
+struct Need {
+    source: Source,
+    room: Room,
+    /// How many pieces each host has room for, if any.
+    pieces: BTreeMap<NodeIndex, usize>,
+    total: usize,
 }
 
 impl SpareRoom {
     pub fn new(simulation: &SchedulingSimulation<'_>, demands: Vec<Demand>) -> Self {
-        let mut spare = Self { needs: vec![], hosts: vec![] };
+        let mut spare = Self::default();
         for Demand { source, want } in demands {
-            let Want::Room(mut room) = want else { continue };
-            // The emptiest come first, which ends most counts soonest.
-            spare.hosts = simulation.held.iter().chain(&simulation.open).rev().copied().collect();
-            room.count = spare.count(simulation, &room, room.count);
-            if room.count > 0 {
-                spare.needs.push((source, room));
+            if let Want::Room(room) = want {
+                spare.needs.push(Need { source, room, pieces: BTreeMap::new(), total: 0 });
             }
         }
+        if !spare.needs.is_empty() {
+            spare.hosts = simulation.held.iter().chain(&simulation.open).copied().collect();
+            spare.recount(simulation, spare.hosts.clone());
+        }
+        // What is missing already is for the estimator to buy, and keeps no node.
+        for need in &mut spare.needs {
+            need.room.count = need.room.count.min(need.total);
+        }
+        spare.needs.retain(|need| need.room.count > 0);
         spare
+    }
+
+    pub fn recount(
+        &mut self,
+        simulation: &SchedulingSimulation<'_>,
+        changed: impl IntoIterator<Item = NodeIndex>,
+    ) {
+        for host in changed.into_iter().filter(|host| self.hosts.contains(host)) {
+            for need in &mut self.needs {
+                need.total -= need.pieces.remove(&host).unwrap_or(0);
+                let pieces = pieces_on(simulation, &need.room, host);
+                if pieces > 0 {
+                    need.pieces.insert(host, pieces);
+                    need.total += pieces;
+                }
+            }
+        }
     }
 
     /// The room that must be there before the scheduler places `unsteered` as it sees fit.
@@ -38,11 +72,11 @@ impl SpareRoom {
         simulation: &SchedulingSimulation<'_>,
         unsteered: &[&Pod],
     ) -> Vec<(Source, Room)> {
-        let mut needs = self.needs.clone();
-        for (_, room) in &mut needs {
-            room.count += self.most_spoilt(simulation, room, unsteered);
-        }
-        needs
+        let with_margin = |need: &Need| {
+            let count = need.room.count + need.most_spoilt(simulation, unsteered);
+            (need.source, Room { count, ..need.room.clone() })
+        };
+        self.needs.iter().map(with_margin).collect()
     }
 
     pub fn check(
@@ -50,44 +84,22 @@ impl SpareRoom {
         simulation: &SchedulingSimulation<'_>,
         unsteered: &[&Pod],
     ) -> Result<(), KeepReason> {
-        for (source, room) in self.needed(simulation, unsteered) {
-            if self.count(simulation, &room, room.count) < room.count {
-                return Err(source.keep_reason());
-            }
-        }
-        Ok(())
+        let is_short =
+            |need: &&Need| need.total < need.room.count + need.most_spoilt(simulation, unsteered);
+        self.needs.iter().find(is_short).map_or(Ok(()), |need| Err(need.source.keep_reason()))
     }
+}
 
-    /// How many pieces there is room for, up to `enough`.
-    fn count(&self, simulation: &SchedulingSimulation<'_>, room: &Room, enough: usize) -> usize {
-        let mut count = 0;
-        for &host in &self.hosts {
-            count += pieces_on(simulation, room, host);
-            if count >= enough {
-                return enough;
-            }
-        }
-        count
-    }
-
+impl Need {
     /// The most pieces that these pods can spoil, wherever they land. Even a small pod spoils a
     /// whole piece, so a plan that only just leaves the room would lose it to the scheduler.
-    fn most_spoilt(
-        &self,
-        simulation: &SchedulingSimulation<'_>,
-        room: &Room,
-        pods: &[&Pod],
-    ) -> usize {
-        if pods.is_empty() {
-            return 0;
-        }
-        let mut hosts = self.hosts.clone();
-        hosts.retain(|&host| pieces_on(simulation, room, host) > 0);
+    fn most_spoilt(&self, simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> usize {
         let mut each_alone = 0.0;
-        let mut together = hosts.len() as f64;
+        // Pods that share a host spoil no more than their sizes add up to, and one piece.
+        let mut together = self.pieces.len() as f64;
         for pod in pods {
-            if hosts.iter().any(|&host| admits(simulation.snapshot.node(host), &pod.spec)) {
-                let sizes = room.template.spec.requests.iter();
+            if self.pieces.keys().any(|&host| admits(simulation.snapshot.node(host), &pod.spec)) {
+                let sizes = self.room.template.spec.requests.iter();
                 let shares =
                     sizes.map(|(name, size)| pod.spec.requests.get(name) as f64 / size as f64);
                 let pieces = shares.fold(0.0, f64::max);

@@ -1,6 +1,6 @@
 //! Plans as Cluster Autoscaler does: a node goes once it has been unneeded for long enough.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use plimsoll_event::{Disruption, Event, KeepReason};
 use plimsoll_fit::NodeIndex;
@@ -9,7 +9,7 @@ use plimsoll_state::Stage;
 
 use super::{
     budget::DrainCap,
-    candidate::{Candidate, is_empty},
+    candidate::Candidate,
     delay::removal_due,
     drainability::PdbTracker,
     method::Method,
@@ -18,7 +18,7 @@ use super::{
     round::Round,
 };
 use crate::{
-    Condition, GroupView, Output,
+    Output,
     simulation::{Placed, bulk},
     status::limits::ResourceLimits,
 };
@@ -29,6 +29,7 @@ pub struct Unneeded<'a> {
     relocator: Relocator<'a>,
     budgets: PdbTracker<'a>,
     floors: ResourceLimits,
+    empty: BTreeSet<NodeIndex>,
     /// How many of them are proposed in this round, and have pods to evict.
     drains_proposed: usize,
 }
@@ -43,6 +44,7 @@ pub fn plan<'a>(
         relocator: Relocator::new(round.space()),
         budgets: PdbTracker::default(),
         floors: round.floors().clone(),
+        empty: BTreeSet::new(),
         drains_proposed: 0,
     });
     // Nodes whose clock is running come first, so that it keeps running.
@@ -107,6 +109,9 @@ impl<'a> Unneeded<'a> {
         let placed = self.relocator.relocate(candidate, method.terms())?;
         drop(self.floors.take_node(candidate.status, candidate.view));
         self.budgets.spend(candidate);
+        if candidate.is_empty() {
+            self.empty.insert(candidate.host);
+        }
         Ok(placed)
     }
 
@@ -135,25 +140,19 @@ impl<'a> Unneeded<'a> {
                 return Err(cap.reached());
             }
         }
-        if candidate.group.state.group.options.all_or_nothing && !is_all_due(candidate.group, round)
-        {
+        if candidate.group.state.group.options.all_or_nothing && !self.is_all_due(candidate) {
             return Err(KeepReason::SoldWhole {});
         }
         Ok(())
     }
-}
 
-/// Whether each of a group's nodes is being drained, or is empty and due to go.
-fn is_all_due(group: &GroupView<'_>, round: &Round<'_>) -> bool {
-    let status = round.status;
-    let state = status.state;
-    let is_due = |&&index: &&usize| {
-        let view = &status.nodes[index];
-        view.condition != Condition::Leaving
-            && !state.work.drains.contains_key(&view.node.name)
-            && !round.space().reserved.contains(&NodeIndex(index))
-            && is_empty(state, view)
-            && removal_due(status, view).is_some_and(|(due, _)| due <= state.now)
-    };
-    group.nodes.iter().filter(is_due).count() as u32 + status.draining(group) >= group.members
+    /// Whether each node of its group is being drained, or is empty and due to go.
+    fn is_all_due(&self, &Candidate { state, status, group, .. }: &Candidate<'_>) -> bool {
+        let is_due = |&&index: &&usize| {
+            self.empty.contains(&NodeIndex(index))
+                && removal_due(status, &status.nodes[index])
+                    .is_some_and(|(due, _)| due <= state.now)
+        };
+        group.nodes.iter().filter(is_due).count() as u32 + status.draining(group) >= group.members
+    }
 }

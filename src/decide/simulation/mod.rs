@@ -227,9 +227,13 @@ pub fn tainted(node: &Node) -> Arc<Node> {
     Arc::new(node)
 }
 
-/// Whether its drain was given up, and our taint is only waiting to be lifted.
+/// Whether its drain was just given up, and our taint is only waiting to be lifted. If that takes
+/// too long, as when a webhook refuses it, pods must not wait for the node.
 fn is_given_back(state: &State, view: &NodeView<'_>) -> bool {
     view.node.marks.draining
         && !state.work.drains.contains_key(&view.node.name)
-        && view.state.drain_abandoned.is_some_and(|at| at >= state.started)
+        && view
+            .state
+            .drain_abandoned
+            .is_some_and(|at| at >= state.started && state.now < at + state.settings.settling_time)
 }

@@ -236,6 +236,7 @@ impl Display for CooldownSubject {
             Self::Cluster => write!(f, "the cluster"),
             Self::Group(group) => write!(f, "group {group}"),
             Self::Node(node) => write!(f, "node {node}"),
+            Self::Owner(owner) => write!(f, "{} {}", owner.kind, owner.key),
         }
     }
 }

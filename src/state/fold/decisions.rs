@@ -36,6 +36,7 @@ impl State {
     pub(super) fn set_cooldown(&mut self, subject: &CooldownSubject, cooldown: Cooldown) {
         let exists = match subject {
             CooldownSubject::Cluster => true,
+            CooldownSubject::Owner(id) => self.cluster.objects.contains_key(id),
             CooldownSubject::Group(id) => self.cloud.groups.contains_key(id),
             CooldownSubject::Node(name) => self.cluster.nodes.contains_key(name),
         };

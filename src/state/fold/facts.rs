@@ -13,7 +13,7 @@ impl State {
     /// A new leader has started. It cannot know which of the last leader's calls were made.
     pub(super) fn restart(&mut self) {
         self.started = self.now;
-        self.has_gaps = false;
+        let had_gaps = std::mem::take(&mut self.has_gaps);
         self.cluster.link = Link::Unread;
         self.cloud.link = Link::Unread;
         self.work.intents.clear();
@@ -35,6 +35,9 @@ impl State {
         }
         for node in self.work.drains.clone().keys() {
             self.step_drain(node, Step::LeaderChanged);
+            if had_gaps {
+                self.step_drain(node, Step::RecordsSkipped);
+            }
         }
     }
 

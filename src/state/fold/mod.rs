@@ -10,7 +10,7 @@ mod facts;
 
 use std::sync::Arc;
 
-use plimsoll_event::{DisruptionClass, Event, LOGIC, Overtaking, Record};
+use plimsoll_event::{CooldownSubject, DisruptionClass, Event, LOGIC, Overtaking, Record};
 use plimsoll_model::{Failure, Group, GroupId};
 
 use crate::{GroupState, Link, Proposal, State, drains::Step};
@@ -45,7 +45,10 @@ impl State {
             Event::NodeSeen { node } => self.see_node(node),
             Event::NodeGone { node } => self.lose_node(node),
             Event::ObjectSeen { id, object } => self.cluster.put_object(id, object, now),
-            Event::ObjectGone { id } => drop(self.cluster.objects.remove(id)),
+            Event::ObjectGone { id } => {
+                self.cluster.objects.remove(id);
+                self.cooldowns.forget(&CooldownSubject::Owner(id.clone()));
+            }
             Event::RightsSeen { rights } => self.cluster.rights = *rights,
             Event::ClusterSynced {} => {
                 self.cluster.link = Link::Synced;

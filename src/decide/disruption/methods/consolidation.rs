@@ -1,13 +1,13 @@
 //! Empties nodes whatever their utilisation: onto the others, or onto a cheaper set of machines.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_config::Evictor;
 use plimsoll_event::{
     Blocker, CooldownCause, CooldownSubject, Disruption, DisruptionClass, DisruptionReason, Event,
     KeepReason, Terms,
 };
-use plimsoll_model::{Kind, Owner, Pod, Price, Span, Timestamp};
+use plimsoll_model::{Kind, ObjectRef, Owner, Pod, Price, Span, Timestamp};
 use plimsoll_state::State;
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         candidate::{Candidate, disabled, is_empty},
         cooldown,
         delay::scale_down_delay,
-        drainability::{as_owner, is_replicated, owner_of, surged_by},
+        drainability::{as_owner, is_replicated, owner_id, owner_of, surged_by},
         method::{Method, Motive, Turn},
         relocation::{Relocator, disruption},
         replacement::Replacement,
@@ -117,9 +117,20 @@ impl Method for Consolidation {
         out: &mut Output,
     ) -> Vec<Disruption> {
         let state = round.status.state;
+        let mut changed = ChangedOwners::new();
         candidates.retain(|candidate| {
-            let settled = check_settled(candidate, out);
-            settled.map_err(|reason| round.pass_over(&self.name(), candidate.host, reason)).is_ok()
+            let Err(cooldown) = check_settled(candidate, &mut changed, out) else { return true };
+            // A large workload is on thousands of nodes, and is rescaled all day. Where there was
+            // no room, that reason stands, or each would be journalled again after every change.
+            let last = candidate.view.state.passed_over_by(&self.name());
+            if matches!(last, Some(KeepReason::NoRoom { .. })) {
+                for motive in self.motives() {
+                    round.repeat_passed_over(&DisruptionReason::new(motive.reason), candidate.host);
+                }
+            } else {
+                round.pass_over(&self.name(), candidate.host, cooldown);
+            }
+            false
         });
         if candidates.is_empty() {
             return vec![];
@@ -217,18 +228,37 @@ fn check_steady(state: &State, out: &mut Output) -> Result<(), KeepReason> {
     Err(cooldown::hold_consolidation(state, CooldownSubject::Cluster, cause, until, out))
 }
 
+/// The owners that have a cooldown, with the reason that it gives their pods' nodes.
+type ChangedOwners = BTreeMap<ObjectRef, KeepReason>;
+
 /// A pod stays until it and its owner have been unchanged for a cycle.
-fn check_settled(candidate: &Candidate<'_>, out: &mut Output) -> Result<(), KeepReason> {
+fn check_settled(
+    candidate: &Candidate<'_>,
+    known: &mut ChangedOwners,
+    out: &mut Output,
+) -> Result<(), KeepReason> {
     let state = candidate.state;
-    let changed =
-        |pod: &Pod| owner_of(state, pod).map_or(pod.created, |(_, at)| at.max(pod.created));
-    let Some(last) = candidate.movers.iter().map(|pod| changed(pod)).max() else { return Ok(()) };
-    let until = last + policy(state).cycle_interval;
-    if until <= state.now {
-        return Ok(());
+    let cycle = policy(state).cycle_interval;
+    let cause = CooldownCause::WorkloadChanged;
+    for pod in &candidate.movers {
+        let (subject, until) = match owner_of(state, pod) {
+            Some((_, changed)) if state.now < changed + cycle => (owner_id(pod), changed + cycle),
+            _ if state.now < pod.created + cycle => (None, pod.created + cycle),
+            _ => continue,
+        };
+        let Some(owner) = subject else {
+            let node = CooldownSubject::Node(candidate.name().clone());
+            return Err(cooldown::hold_consolidation(state, node, cause, until, out));
+        };
+        let subject = CooldownSubject::Owner(owner.clone());
+        let reason = known.entry(owner).or_insert_with(|| {
+            let running = cooldown::check(state, &subject, TERMS.class, out).err();
+            running
+                .unwrap_or_else(|| cooldown::hold_consolidation(state, subject, cause, until, out))
+        });
+        return Err(reason.clone());
     }
-    let node = CooldownSubject::Node(candidate.name().clone());
-    Err(cooldown::hold_consolidation(state, node, CooldownCause::WorkloadChanged, until, out))
+    Ok(())
 }
 
 /// What a node's pods are worth at list rates, for each unit of its price.
