@@ -251,7 +251,7 @@ impl Replay<'_> {
     fn check_snapshot(&mut self, head: &Head) -> Result<(), Stop> {
         let digest = |state: &State| {
             let mut hasher = blake3::Hasher::new();
-            state.encode(&mut hasher).ok().map(|()| hasher.finalize())
+            plimsoll_codec::encode_state(state, &mut hasher).ok().map(|()| hasher.finalize())
         };
         let stored = self.history.snapshot(head.seq)?;
         let is_readable = stored.head.seq == head.seq;

@@ -7,6 +7,7 @@ use async_nats::{
     connection::State,
     jetstream::{self, Context, ErrorCode, context::GetStreamErrorKind, stream},
 };
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use plimsoll_config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text};
@@ -53,26 +54,29 @@ pub struct Broker {
 
 impl Broker {
     /// Connects in the background, for ever. `None` if no server is configured.
-    pub async fn connect(config: &Config) -> Result<Option<Self>, BrokerError> {
-        let runtime = &config.runtime;
-        let Some(urls) = &runtime.nats_url else { return Ok(None) };
-        let servers = (urls.split(',').zip(1..))
-            .map(|(url, index)| url.trim().parse().map_err(|_| BrokerError::Url(index)))
-            .collect::<Result<Vec<ServerAddr>, _>>()?;
-        let secret = read("signing-key", runtime.nats_signing_key.as_deref())?;
-        if secret.as_ref().is_some_and(|secret| secret.len() < SIGNING_KEY_BYTES_MIN) {
-            return Err(BrokerError::WeakKey);
-        }
-        let options = secure(authenticate(base_options(), runtime, &servers)?, runtime)?;
-        let client = options.connect(servers.iter().map(without_user).collect::<Vec<_>>()).await?;
-        let context = jetstream::ContextBuilder::new().timeout(TIMEOUT).build(client.clone());
-        Ok(Some(Self {
-            client,
-            context,
-            wire: Arc::new(Wire::new(config, secret.as_deref())),
-            retention: Retention::of(runtime),
-            replicas: runtime.nats_replicas as usize,
-        }))
+    pub fn connect(config: &Config) -> BoxFuture<'_, Result<Option<Self>, BrokerError>> {
+        Box::pin(async move {
+            let runtime = &config.runtime;
+            let Some(urls) = &runtime.nats_url else { return Ok(None) };
+            let servers = (urls.split(',').zip(1..))
+                .map(|(url, index)| url.trim().parse().map_err(|_| BrokerError::Url(index)))
+                .collect::<Result<Vec<ServerAddr>, _>>()?;
+            let secret = read("signing-key", runtime.nats_signing_key.as_deref())?;
+            if secret.as_ref().is_some_and(|secret| secret.len() < SIGNING_KEY_BYTES_MIN) {
+                return Err(BrokerError::WeakKey);
+            }
+            let options = secure(authenticate(base_options(), runtime, &servers)?, runtime)?;
+            let client =
+                options.connect(servers.iter().map(without_user).collect::<Vec<_>>()).await?;
+            let context = jetstream::ContextBuilder::new().timeout(TIMEOUT).build(client.clone());
+            Ok(Some(Self {
+                client,
+                context,
+                wire: Arc::new(Wire::new(config, secret.as_deref())),
+                retention: Retention::of(runtime),
+                replicas: runtime.nats_replicas as usize,
+            }))
+        })
     }
 
     /// Whether standbys can trust the stream.

@@ -7,7 +7,7 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, Consumer, DeliverPolicy, pull},
     stream::Stream,
 };
-use futures::StreamExt;
+use futures::{StreamExt, future::BoxFuture};
 use plimsoll_journal::{Checkpointer, Head, Journal, JournalError, Snapshot};
 use plimsoll_state::State;
 use tokio::time::{sleep, timeout};
@@ -89,21 +89,27 @@ impl Follower {
         Ok(self.replica.into_parts())
     }
 
-    async fn step_to_end(&mut self) -> Result<Step, BusError> {
-        let Some(stream) = self.broker.find_stream().await? else { return Ok(Step::AtEnd) };
-        let state = &stream.cached_info().state;
-        let position = self.cursor.as_ref().map(|cursor| cursor.position);
-        Ok(if state.messages == 0 || position >= Some(state.last_sequence) {
-            Step::AtEnd
-        } else if self.read().await? {
-            Step::Advanced
-        } else {
-            Step::Stalled
+    fn step_to_end(&mut self) -> BoxFuture<'_, Result<Step, BusError>> {
+        Box::pin(async move {
+            let Some(stream) = self.broker.find_stream().await? else { return Ok(Step::AtEnd) };
+            let state = &stream.cached_info().state;
+            let position = self.cursor.as_ref().map(|cursor| cursor.position);
+            Ok(if state.messages == 0 || position >= Some(state.last_sequence) {
+                Step::AtEnd
+            } else if self.read().await? {
+                Step::Advanced
+            } else {
+                Step::Stalled
+            })
         })
     }
 
     /// Takes one batch in, and says whether there was any.
-    async fn read(&mut self) -> Result<bool, BusError> {
+    fn read(&mut self) -> BoxFuture<'_, Result<bool, BusError>> {
+        Box::pin(self.read_batch())
+    }
+
+    async fn read_batch(&mut self) -> Result<bool, BusError> {
         let mut cursor = match self.cursor.take() {
             Some(cursor) => cursor,
             None => {

@@ -12,6 +12,7 @@ use async_nats::{
         stream::{RawMessageErrorKind, Stream},
     },
 };
+use futures::future::BoxFuture;
 use plimsoll_journal::{JournalError, Reader, Snapshot};
 use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::{Link, State};
@@ -79,24 +80,26 @@ enum Resumption {
 
 impl Publisher {
     /// Runs until the journal closes and all of it is out, or until this process no longer leads.
-    pub async fn run(mut self) {
-        let mut progress = Progress::default();
-        while (self.is_leader)() {
-            match self.session(&mut progress).await {
-                Ok(()) => return,
-                Err(error) if !std::mem::replace(&mut progress.is_failing, true) => {
-                    // No warning before the first connection: the client logs it if that fails.
-                    if progress.has_sent || self.broker.is_connected() {
-                        tracing::warn!("the NATS stream is behind, and will catch up: {error}");
-                        // The actors may be waiting, so the first retry is made at once.
-                        continue;
+    pub fn run(mut self) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let mut progress = Progress::default();
+            while (self.is_leader)() {
+                match self.session(&mut progress).await {
+                    Ok(()) => return,
+                    Err(error) if !std::mem::replace(&mut progress.is_failing, true) => {
+                        // No warning before the first connection: the client logs it if that fails.
+                        if progress.has_sent || self.broker.is_connected() {
+                            tracing::warn!("the NATS stream is behind, and will catch up: {error}");
+                            // The actors may be waiting, so the first retry is made at once.
+                            continue;
+                        }
+                        progress.is_failing = false;
                     }
-                    progress.is_failing = false;
+                    Err(error) => tracing::debug!("the NATS stream is still behind: {error}"),
                 }
-                Err(error) => tracing::debug!("the NATS stream is still behind: {error}"),
+                tokio::time::sleep(RETRY).await;
             }
-            tokio::time::sleep(RETRY).await;
-        }
+        })
     }
 
     async fn session(&mut self, progress: &mut Progress) -> Result<(), BusError> {

@@ -15,11 +15,17 @@ mod support;
 use std::sync::Arc;
 
 pub use common::Environment;
+use futures::future::BoxFuture;
 use plimsoll_config::{Config, NodeSpec};
 pub use plimsoll_provider::*;
 
 /// Builds the configured provider and checks its credentials, changing nothing.
-pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
+pub fn connect(config: &Config) -> BoxFuture<'_, Result<Arc<dyn Provider>, SetupError>> {
+    // An async function is compiled in each crate that awaits it, and this one holds every SDK.
+    Box::pin(connect_named(config))
+}
+
+async fn connect_named(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
     match config.runtime.cloud_provider.as_deref() {
         Some("externalgrpc") => externalgrpc::connect(config).await,
         Some("magnum") => openstack::connect(config).await,

@@ -2,6 +2,7 @@
 
 use std::{io::ErrorKind::NotFound, path::Path};
 
+use futures::future::BoxFuture;
 use http::header::{HeaderValue, USER_AGENT};
 use kube::{
     Client, Config,
@@ -14,32 +15,34 @@ use plimsoll_config::Runtime;
 pub struct ConnectError(String);
 
 /// Makes no request, so an error means bad configuration.
-pub async fn connect(runtime: &Runtime) -> Result<Client, ConnectError> {
-    let url = runtime.kubernetes.as_deref().filter(|url| !url.is_empty());
-    let url = url.map(server_url).transpose()?;
-    let file = runtime.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty());
-    let found = match file {
-        Some(file) => Some(from_file(file).await?),
-        None => ambient().await?,
-    };
-    let mut config = found.or_else(|| url.clone().map(Config::new)).ok_or_else(|| {
-        ConnectError("this is not a pod and there is no kubeconfig: give --kubeconfig".into())
-    })?;
-    if let Some(url) = url {
-        config.cluster_url = url;
-    }
-    let agent = HeaderValue::from_str(&runtime.user_agent)
-        .map_err(|_| ConnectError("--user-agent must be printable ASCII".into()))?;
-    config.headers.push((USER_AGENT, agent));
-    // The library would repeat a refused eviction for minutes, and past the end of our lease.
-    config.default_retry = false;
-    Client::try_from(config).map_err(|error| match error {
-        // These errors quote the proxy's URL, which may hold a password.
-        kube::Error::ProxyProtocolDisabled { .. }
-        | kube::Error::ProxyProtocolUnsupported { .. } => {
-            ConnectError("HTTPS_PROXY or proxy-url must name an HTTP proxy".into())
+pub fn connect(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>> {
+    Box::pin(async move {
+        let url = runtime.kubernetes.as_deref().filter(|url| !url.is_empty());
+        let url = url.map(server_url).transpose()?;
+        let file = runtime.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty());
+        let found = match file {
+            Some(file) => Some(from_file(file).await?),
+            None => ambient().await?,
+        };
+        let mut config = found.or_else(|| url.clone().map(Config::new)).ok_or_else(|| {
+            ConnectError("this is not a pod and there is no kubeconfig: give --kubeconfig".into())
+        })?;
+        if let Some(url) = url {
+            config.cluster_url = url;
         }
-        error => ConnectError(error.to_string()),
+        let agent = HeaderValue::from_str(&runtime.user_agent)
+            .map_err(|_| ConnectError("--user-agent must be printable ASCII".into()))?;
+        config.headers.push((USER_AGENT, agent));
+        // The library would repeat a refused eviction for minutes, and past the end of our lease.
+        config.default_retry = false;
+        Client::try_from(config).map_err(|error| match error {
+            // These errors quote the proxy's URL, which may hold a password.
+            kube::Error::ProxyProtocolDisabled { .. }
+            | kube::Error::ProxyProtocolUnsupported { .. } => {
+                ConnectError("HTTPS_PROXY or proxy-url must name an HTTP proxy".into())
+            }
+            error => ConnectError(error.to_string()),
+        })
     })
 }
 

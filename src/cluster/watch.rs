@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
-use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, future::join_all};
+use futures::{
+    AsyncBufRead, AsyncBufReadExt, StreamExt,
+    future::{BoxFuture, join_all},
+};
 use kube::Client;
 use plimsoll_config::{Config, Expander};
 use plimsoll_event::{Actor, Event};
@@ -34,7 +37,7 @@ pub fn watch(
     client: Client,
     config: &Config,
     inputs: mpsc::Sender<Input>,
-) -> impl Future<Output = ()> + Send + use<> {
+) -> BoxFuture<'static, ()> {
     let watcher = Watcher {
         client,
         inputs,
@@ -46,13 +49,13 @@ pub fn watch(
         rights_read: SetOnce::new(),
         namespaces_readable: SetOnce::new(),
     };
-    async move {
+    Box::pin(async move {
         let kinds = join_all(Kind::iter().map(|kind| watcher.follow(kind)));
         tokio::select! {
             () = watcher.inputs.closed() => {}
             _ = futures::future::join(kinds, watcher.follow_rights()) => {}
         }
-    }
+    })
 }
 
 /// Without these nothing can be decided safely. Lacking any other kind only makes us do less.

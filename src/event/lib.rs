@@ -4,9 +4,9 @@
 //! field needs `#[serde(default)]`, so that old journals open.
 
 mod action;
-mod codec;
 mod cooldown;
 mod disruption;
+mod json;
 mod plan;
 mod reason;
 mod subject;
@@ -15,9 +15,9 @@ mod wording;
 use std::sync::Arc;
 
 pub use action::*;
-pub use codec::UnknownEvent;
 pub use cooldown::*;
 pub use disruption::*;
+pub use json::UnknownEvent;
 pub use plan::*;
 use plimsoll_config::Settings;
 use plimsoll_model::*;

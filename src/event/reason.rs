@@ -153,6 +153,10 @@ reason!(
         NoSaving { percent: u32 },
         /// Its replacement would be of its own size, and cost no less.
         LikeForLike {},
+        /// A machine that was bought for the pod is still booting, so another would be one too many.
+        MachineOnItsWay { pod: ObjectKey },
+        /// These pods missed their planned places before, and this plan could be missed too.
+        MissedBefore {},
     }
 );
 

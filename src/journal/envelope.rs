@@ -59,7 +59,7 @@ impl Head {
                 seq: record.seq,
                 continues: record.basis.is_some() && next_basis == record.basis,
                 hash: Hash::default(),
-                body: record.encode(FORMAT),
+                body: plimsoll_codec::encode_record(record, FORMAT),
             };
             envelope.hash = envelope.hash_after(self.hash);
             *self = envelope.head();
@@ -91,7 +91,7 @@ impl Envelope {
     /// not admit the envelope.
     pub fn record(&self) -> Result<Record> {
         check_format(self.format)?;
-        Ok(Record::decode(self.seq, &self.body))
+        Ok(plimsoll_codec::decode_record(self.seq, &self.body))
     }
 
     /// The chain that ends in this envelope.

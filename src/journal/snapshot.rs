@@ -111,7 +111,7 @@ impl Snapshot {
         rest.read_to_end(&mut bytes).map_err(JournalError::of_reading)?;
         // The frame's checksum has held, so bytes that make no sense are as they were written.
         let seq = header.head.seq;
-        let state = State::decode(&bytes)
+        let state = plimsoll_codec::decode_state(&bytes)
             .map_err(|error| JournalError::ForeignSnapshot { seq, cause: error.to_string() })?;
         if state.seq != header.head.seq {
             return Err(JournalError::damaged("a snapshot does not match its header"));
@@ -146,7 +146,7 @@ impl Snapshot {
         let header =
             Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset, index };
         frame.write_all(&rmp_serde::to_vec_named(&header).map_err(io::Error::other)?)?;
-        self.state.encode(&mut frame)?;
+        plimsoll_codec::encode_state(&self.state, &mut frame)?;
         frame.finish()?.flush()
     }
 }

@@ -4,7 +4,6 @@
 
 mod cloud;
 mod cluster;
-mod codec;
 mod cooldowns;
 mod drains;
 mod fold;
@@ -72,6 +71,11 @@ impl State {
         // Logic 0 let these lapse without a record. One that is still wanted is proposed again.
         self.work.creations.clear();
         Self { logic: LOGIC, ..self }
+    }
+
+    /// Stands in for a snapshot that only another version can decode.
+    pub fn blank(seq: Seq, now: Timestamp) -> Self {
+        Self { seq, now, has_gaps: seq > 0, ..Self::default() }
     }
 
     /// Whether cluster and cloud have both been read whole. Nothing is decided otherwise.

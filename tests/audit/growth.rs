@@ -5,7 +5,7 @@ use std::fs;
 use plimsoll::{
     config::Settings,
     decide::{View, decide},
-    event::{Action, Actor, Decider, Event, LOGIC, Marking, Record},
+    event::{Action, Actor, Decider, Event, LOGIC, Marking},
     journal::{Hash, Journal, Snapshot},
     state::{Input, State},
 };
@@ -112,7 +112,10 @@ fn a_drain_is_given_up_by_a_leader_that_could_not_read_what_became_of_it() {
             let event = json!({"drain_abandoned": {"node": "small-2", "reason": {"new": {}}}});
             let body =
                 json!({"seq": taint.seq + 1, "at": taint.at, "actor": "evictor", "event": event});
-            state.apply(&Record::decode(taint.seq + 1, &rmp_serde::to_vec_named(&body).unwrap()));
+            state.apply(&plimsoll_codec::decode_record(
+                taint.seq + 1,
+                &rmp_serde::to_vec_named(&body).unwrap(),
+            ));
         }
         let opening = vec![Event::started(), Event::ClusterSynced {}, Event::CloudSynced {}];
         state.accept(Input::Events(Actor::Daemon, opening), taint.at);

@@ -175,6 +175,111 @@ fn a_pod_does_not_wait_long_for_a_node_whose_taint_cannot_be_lifted() {
 }
 
 #[test]
+fn compaction_does_not_count_on_the_pinner_to_keep_a_pod_off_the_headroom() {
+    let groups = [SimGroup::new("w", 1..=5).cpus(2), SimGroup::new("spot", 1..=1).spot()];
+    let mut case = Case::with(groups, |settings| {
+        eager_evictor(settings);
+        headroom(20)(settings);
+    });
+    let web = Workload::deployment("web", 0).cpu(1850);
+    case.fill("spot", 1, 1, &web);
+    case.fill("w", 1, 1, &web);
+    case.settle();
+    assert_eq!((case.bought("w"), case.totals().evictions), (1, 0));
+}
+
+#[test]
+fn a_replacement_is_not_bought_while_the_pods_last_machine_is_still_booting() {
+    let cheap = group("cheap").price(0.1).boot(Span::minutes(10));
+    let mut case = Case::with([group("dear"), cheap], |settings| {
+        eager_evictor(settings);
+        settings.scale_down_delay_after_add = Span::ZERO;
+    });
+    let node = case.add_nodes("dear", 1).remove(0);
+    case.world.cluster.edit_node(&node, |node| node.taints.push(Taint::no_schedule("wait", "")));
+    case.add(Workload::deployment("web", 3));
+    case.run_minutes(1);
+    case.world.cluster.edit_node(&node, |node| node.taints.clear());
+    case.run_minutes(8);
+    let replacement = DisruptionReason::new("replacement");
+    let reason = case.state().cluster.nodes[&node].passed_over_by(&replacement);
+    assert!(matches!(reason, Some(KeepReason::MachineOnItsWay { .. })), "{reason:?}");
+    assert_eq!(case.bought("cheap"), 1);
+    case.run_minutes(40);
+    assert_eq!((case.size("cheap"), case.size("dear")), (1, 0));
+}
+
+#[test]
+fn an_expendable_single_replica_is_evicted_and_not_rolled() {
+    let mut case = Case::with([group("w")], |settings| {
+        let evictor = &mut settings.policy.node_downscaler.evictor;
+        (evictor.enabled, evictor.surge_single_replicas) = (true, true);
+    });
+    case.fill("w", 1, 1, &expendable("filler", 0));
+    case.settle();
+    assert_eq!((case.size("w"), case.totals().evictions), (0, 1));
+}
+
+#[test]
+fn a_compaction_takes_no_more_expendable_pods_than_their_budget_spares() {
+    let mut case = Case::with([group("w")], eager_evictor);
+    case.fill("w", 2, 1, &expendable("filler", 0).cpu(3000));
+    case.add_budget("filler", Availability::MaxUnavailable(1));
+    case.settle();
+    assert!(!case.events().any(|event| matches!(event, Event::DrainAbandoned { .. })));
+    assert_eq!(case.size("w"), 1);
+}
+
+#[test]
+fn a_plan_that_the_scheduler_has_spoilt_is_tried_again_only_once_it_cannot_be() {
+    let mut case = Case::new([group("w").cpus(8), SimGroup::new("fixed", 2..=2)]);
+    let roomy = case.fill("fixed", 1, 1, &Workload::bare("light", 0).cpu(1500)).remove(0);
+    case.fill("fixed", 1, 1, &Workload::bare("heavy", 0).cpu(3000));
+    // The small pod's successor comes first, and takes the only room for the large one.
+    let node = case.fill("w", 1, 1, &Workload::deployment("small", 0)).remove(0);
+    case.add(Workload::stateful_set("large", 0).cpu(2500));
+    case.place("large", &node);
+    let small_again = |case: &mut Case| {
+        case.scale("small", 0);
+        case.run_minutes(1);
+        case.place("small", &node);
+    };
+    case.run_minutes(15);
+    small_again(&mut case);
+    case.settle();
+    assert_eq!(
+        (case.moves("underutilized"), case.why_kept(&node)),
+        (1, KeepReason::MissedBefore {})
+    );
+
+    let light = case.world.cluster.host(&roomy).unwrap().pods[0].key.clone();
+    case.world.cluster.delete_pod(&light);
+    case.run_minutes(15);
+    assert_eq!((case.has_node(&node), case.pending()), (false, 0));
+}
+
+#[test]
+fn a_replacement_that_a_waiting_pod_has_taken_is_not_bought_again_while_it_waits() {
+    let mut case = Case::with([group("dear"), group("cheap").price(0.1)], eager_evictor);
+    case.world.cluster.rights.bind_pods = false;
+    case.fill("dear", 1, 4, &Workload::deployment("web", 0));
+    case.add(expendable("filler", 2).cpu(3000));
+    case.run_minutes(5 * 24 * 60);
+    assert_eq!((case.bought("cheap"), case.size("dear")), (1, 1));
+}
+
+#[test]
+fn a_pod_whose_order_fails_may_take_the_headrooms_machine() {
+    let sold_out =
+        group("tiny").cpus(1).price(0.01).supply(Supply::Fails(FailureClass::NoCapacity));
+    let mut case = Case::with([group("w"), sold_out], headroom(100));
+    case.fill("w", 1, 4, &Workload::deployment("web", 0));
+    case.add(Workload::deployment("late", 1));
+    case.run_minutes(30);
+    assert_eq!((case.size("w"), case.pending()), (3, 0));
+}
+
+#[test]
 fn a_clock_that_jumps_during_an_order_costs_no_pod_and_leaves_nothing_over() {
     let mut case = Case::new([group("w")]);
     case.add(big("web", 1));

@@ -191,7 +191,7 @@ impl History for Export {
         let (base, _) = earlier.first().ok_or(JournalError::Pruned { seq })?;
         // Snapshots are a cache: one that only another version can decode gives way to an older one.
         for (Waypoint { head, .. }, bytes) in earlier.iter().rev() {
-            let Ok(state) = State::decode(bytes) else { continue };
+            let Ok(state) = plimsoll_codec::decode_state(bytes) else { continue };
             if state.seq != head.seq {
                 let cause = "its snapshot is of another record".into();
                 return Err(JournalError::Damaged { seq: Some(head.seq), cause }.into());

@@ -84,7 +84,7 @@ impl<W: Write> Frames<W> {
     fn snapshot(&mut self, Snapshot { head, state }: Snapshot) -> Result<()> {
         let waypoint = rmp_serde::to_vec_named(&Waypoint { head, at: state.now });
         let mut bytes = vec![];
-        state.encode(&mut bytes).map_err(unwritable)?;
+        plimsoll_codec::encode_state(&state, &mut bytes).map_err(unwritable)?;
         self.frame(SNAPSHOT, &[&waypoint.map_err(unwritable)?, &bytes])
     }
 

@@ -192,7 +192,9 @@ fn remedy(reason: &KeepReason) -> Option<String> {
         | KeepReason::Consolidating {}
         | KeepReason::BetterChoice {}
         | KeepReason::NoReplacement { .. }
+        | KeepReason::MachineOnItsWay { .. }
         | KeepReason::LikeForLike {} => return None,
+        KeepReason::MissedBefore {} => "Drain it by hand, or wait for its pods to change.".into(),
         KeepReason::NoSaving { .. } => {
             "Offer cheaper groups, or lower policy.node_downscaler.evictor.min_saving_percentage."
                 .into()

@@ -58,6 +58,14 @@ pub fn check_node(
     check(candidate.state, &CooldownSubject::Node(candidate.name().clone()), class, out)
 }
 
+/// Whether a drain of these very pods has missed. The scheduler would choose as it did, so trying
+/// the same plan whenever the cooldown ends would evict them once a day for nothing.
+pub fn has_missed(candidate: &Candidate<'_>) -> bool {
+    let cooldowns = candidate.state.cooldowns.of(&CooldownSubject::Node(candidate.name().clone()));
+    let miss = cooldowns.iter().find(|cooldown| cooldown.cause == CooldownCause::PlanMissed);
+    miss.is_some_and(|miss| candidate.movers.iter().all(|pod| pod.created <= miss.until))
+}
+
 /// Holds consolidation until then, and returns the reason that it will give.
 pub fn hold_consolidation(
     state: &State,

@@ -1,6 +1,6 @@
 //! The drain rules: which pods keep their node.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::{Blocker, KeepReason, Terms};
 use plimsoll_model::{
@@ -159,7 +159,9 @@ pub fn budgets<'a>(
 pub fn surged_by(state: &State, pod: &Pod, terms: Terms) -> Option<ObjectKey> {
     let wanted = state.settings.policy.node_downscaler.evictor.surge_single_replicas
         && terms.evictor_options;
-    if !wanted || !state.cluster.rights.restart_deployments || !pod.claims.is_empty() {
+    // No room is kept for an expendable pod, so its new one might never start.
+    let can_surge = pod.claims.is_empty() && !state.settings.is_expendable(pod);
+    if !wanted || !can_surge || !state.cluster.rights.restart_deployments {
         return None;
     }
     let (owner, _) = owner_of(state, pod).filter(|(owner, _)| owner.desired == 1)?;
@@ -245,9 +247,9 @@ impl<'a> PdbTracker<'a> {
         Ok(())
     }
 
-    pub fn spend(&mut self, candidate: &Candidate<'a>) {
-        for pod in candidate.expendable.iter().chain(&candidate.movers) {
-            for (key, _) in budgets(candidate.state, pod) {
+    pub fn spend(&mut self, state: &'a State, pods: &[&'a Arc<Pod>]) {
+        for pod in pods {
+            for (key, _) in budgets(state, pod) {
                 *self.0.entry(key).or_default() += 1;
             }
         }

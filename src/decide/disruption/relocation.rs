@@ -1,15 +1,13 @@
 //! Finds room for one node's pods after another's, on the nodes that stay.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
-use plimsoll_event::{
-    Disruption, DisruptionReason, FilterFailure, KeepReason, Pinning, Terms, Transfer,
-};
+use plimsoll_event::{Disruption, DisruptionReason, FilterFailure, KeepReason, Terms, Transfer};
 use plimsoll_fit::{NodeIndex, PodClassId, admits};
 use plimsoll_model::{Pod, Resources};
 use rustc_hash::FxHashMap;
 
-use super::{candidate::Candidate, round::Space, spare_room::SpareRoom};
+use super::{candidate::Candidate, cooldown, round::Space, spare_room::SpareRoom};
 use crate::{
     demand::Source,
     simulation::{Placed, SchedulingSimulation, bulk, by_host, real_pods, tainted},
@@ -37,11 +35,7 @@ impl<'a> Relocator<'a> {
     }
 
     /// Leaves everything as it was unless every pod finds a place, and the spare room survives.
-    pub fn relocate(
-        &mut self,
-        source: &Candidate<'a>,
-        terms: Terms,
-    ) -> Result<Vec<Placed>, KeepReason> {
+    pub fn relocate(&mut self, source: &Candidate<'a>) -> Result<Vec<Placed>, KeepReason> {
         // Moving pods to a node that is to go would move them twice.
         if self.received[source.host.0] {
             return Err(KeepReason::Reserved {});
@@ -55,12 +49,16 @@ impl<'a> Relocator<'a> {
         movers.iter().for_each(|&(class, _)| snapshot.place(class, source.host, -1));
 
         self.spare_room.recount(&self.simulation, [source.host]);
-        let spare_room = self.spare_room.check(&self.simulation, &unsteered(&[source], terms));
+        let spare_room = self.spare_room.check(&self.simulation, &[source]);
+        let sure_host =
+            cooldown::has_missed(source).then(|| self.host_for_all(&movers, source.host));
         let mut placed = vec![];
         let fit = movers.iter().try_for_each(|&(class, pod)| {
-            let found = self.find(class, source.host, &own_room, &placed);
-            let host =
-                found.map_err(|failure| KeepReason::NoRoom { pod: pod.key.clone(), failure })?;
+            let no_room = |failure| KeepReason::NoRoom { pod: pod.key.clone(), failure };
+            let host = match sure_host {
+                Some(host) => host.ok_or(KeepReason::MissedBefore {})?,
+                None => self.find(class, source.host, &own_room, &placed).map_err(no_room)?,
+            };
             self.simulation.snapshot.place(class, host, 1);
             placed.push(Placed { host, pod: pod.clone(), source: Source::Pods });
             Ok(())
@@ -83,6 +81,28 @@ impl<'a> Relocator<'a> {
         self.closed[source.host.0] = true;
         placed.iter().for_each(|placed| self.received[placed.host.0] = true);
         Ok(placed)
+    }
+
+    /// A host that takes all the pods together. Wherever some of them land, the rest still fit there.
+    fn host_for_all(
+        &mut self,
+        pods: &[(PodClassId, &Arc<Pod>)],
+        source: NodeIndex,
+    ) -> Option<NodeIndex> {
+        let simulation = &mut self.simulation;
+        let hosts = simulation.open.clone().into_iter();
+        hosts.filter(|&host| host != source && !self.closed[host.0]).find(|&host| {
+            let mut taken = 0;
+            while let Some(&(class, pod)) = pods.get(taken)
+                && simulation.may_host(host, &pod.spec)
+                && simulation.snapshot.fits(class, host)
+            {
+                simulation.snapshot.place(class, host, 1);
+                taken += 1;
+            }
+            pods[..taken].iter().for_each(|&(class, _)| simulation.snapshot.place(class, host, -1));
+            taken == pods.len()
+        })
     }
 
     /// The first host that takes the class, or what is wrong with the first that has the room.
@@ -117,14 +137,6 @@ impl<'a> Relocator<'a> {
         }
         Err(failure)
     }
-}
-
-/// The sources' pods whose places will be the scheduler's choice, whatever the plan says.
-pub fn unsteered<'a>(sources: &[&Candidate<'a>], terms: Terms) -> Vec<&'a Pod> {
-    let is_steered =
-        |source: &Candidate<'_>| terms.pinning == Pinning::All && source.status.can_pin();
-    let unsteered = sources.iter().filter(|source| !is_steered(source));
-    unsteered.flat_map(|source| &source.movers).map(|&pod| &**pod).collect()
 }
 
 /// A removal of the sources, with their pods on the existing nodes that they were placed on.

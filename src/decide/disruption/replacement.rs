@@ -1,5 +1,7 @@
 //! Plans a disruption for which machines may be bought.
 
+use std::collections::BTreeSet;
+
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
 use plimsoll_model::Price;
 
@@ -8,7 +10,7 @@ use super::{
     candidate::Candidate,
     cooldown,
     method::Method,
-    relocation::{disruption, unsteered},
+    relocation::disruption,
     round::Round,
 };
 use crate::{
@@ -112,6 +114,9 @@ impl Replacement {
             }
         }
         planned.saving = planned.saving.saturating_sub(plan.price());
+        if !self.terms.best_effort {
+            check_not_repeated(&planned, sources, round)?;
+        }
         Ok(planned)
     }
 
@@ -134,7 +139,7 @@ impl Replacement {
             Some(_) => {
                 let mut spare_room = round.space().spare_room.clone();
                 spare_room.recount(&simulation, sources.iter().map(|source| source.host));
-                spare_room.needed(&simulation, &unsteered(sources, self.terms))
+                spare_room.needed(&simulation, sources)
             }
             None => vec![],
         };
@@ -168,6 +173,30 @@ impl Replacement {
         let limit = Price(present.0 / 100 * u64::from(100 - percent.min(100)));
         if price < limit { Ok(()) } else { Err(KeepReason::NoSaving { percent }) }
     }
+}
+
+/// Fails if the plan repeats a purchase that is under way, or one that has missed and could again.
+fn check_not_repeated(
+    planned: &Disruption,
+    sources: &[&Candidate<'_>],
+    round: &Round<'_>,
+) -> Result<(), KeepReason> {
+    let state = round.status.state;
+    let bought_for = planned.new_nodes.iter().flat_map(|new| &new.pods).collect::<BTreeSet<_>>();
+    let booting = state.work.reservations.values().filter(|r| r.group.is_some());
+    let mut provided_for = booting.flat_map(|reservation| &reservation.planned_pods);
+    if let Some(planned) = provided_for.find(|planned| bought_for.contains(&planned.pod.key)) {
+        return Err(KeepReason::MachineOnItsWay { pod: planned.pod.key.clone() });
+    }
+    // A new node that is not held goes to whichever pod is waiting when it joins.
+    let may_be_taken =
+        !bought_for.is_empty() && !round.status.can_pin() && !state.cluster.unbound.is_empty();
+    let destinations = planned.transfers.len()
+        + planned.new_nodes.iter().filter(|new| !new.pods.is_empty()).count();
+    if (may_be_taken || destinations > 1) && sources.iter().any(|s| cooldown::has_missed(s)) {
+        return Err(KeepReason::MissedBefore {});
+    }
+    Ok(())
 }
 
 /// Buying fewer of the very machines that go would move every pod for the sake of a repacking.

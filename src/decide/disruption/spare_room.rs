@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_event::KeepReason;
-use plimsoll_fit::{NodeIndex, admits};
-use plimsoll_model::Pod;
-
+use super::candidate::Candidate;
 use crate::{
     demand::{Demand, Room, Source, Want},
     simulation::SchedulingSimulation,
 };
+use plimsoll_event::KeepReason;
+use plimsoll_fit::{NodeIndex, admits};
 
 /// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
 /// calls [`Self::recount`], so that trying one node does not mean counting every other.
@@ -66,14 +65,15 @@ impl SpareRoom {
         }
     }
 
-    /// The room that must be there before the scheduler places `unsteered` as it sees fit.
+    /// The room that must be there before the sources' pods land. The scheduler gives a successor
+    /// any open node that it fits before the pinner can bind it, so no plan is counted on.
     pub fn needed(
         &self,
         simulation: &SchedulingSimulation<'_>,
-        unsteered: &[&Pod],
+        sources: &[&Candidate<'_>],
     ) -> Vec<(Source, Room)> {
         let with_margin = |need: &Need| {
-            let count = need.room.count + need.most_spoilt(simulation, unsteered);
+            let count = need.room.count + need.most_spoilt(simulation, sources);
             (need.source, Room { count, ..need.room.clone() })
         };
         self.needs.iter().map(with_margin).collect()
@@ -82,22 +82,26 @@ impl SpareRoom {
     pub fn check(
         &self,
         simulation: &SchedulingSimulation<'_>,
-        unsteered: &[&Pod],
+        sources: &[&Candidate<'_>],
     ) -> Result<(), KeepReason> {
         let is_short =
-            |need: &&Need| need.total < need.room.count + need.most_spoilt(simulation, unsteered);
+            |need: &&Need| need.total < need.room.count + need.most_spoilt(simulation, sources);
         self.needs.iter().find(is_short).map_or(Ok(()), |need| Err(need.source.keep_reason()))
     }
 }
 
 impl Need {
-    /// The most pieces that these pods can spoil, wherever they land. Even a small pod spoils a
+    /// The most pieces that the sources' pods can spoil, wherever they land. Even a small pod spoils a
     /// whole piece, so a plan that only just leaves the room would lose it to the scheduler.
-    fn most_spoilt(&self, simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> usize {
+    fn most_spoilt(
+        &self,
+        simulation: &SchedulingSimulation<'_>,
+        sources: &[&Candidate<'_>],
+    ) -> usize {
         let mut each_alone = 0.0;
         // Pods that share a host spoil no more than their sizes add up to, and one piece.
         let mut together = self.pieces.len() as f64;
-        for pod in pods {
+        for pod in sources.iter().flat_map(|source| &source.movers) {
             if self.pieces.keys().any(|&host| admits(simulation.snapshot.node(host), &pod.spec)) {
                 let sizes = self.room.template.spec.requests.iter();
                 let shares =
@@ -107,7 +111,7 @@ impl Need {
                 together += pieces;
             }
         }
-        f64::min(each_alone, together.ceil()) as usize
+        self.total.min(f64::min(each_alone, together.ceil()) as usize)
     }
 }
 

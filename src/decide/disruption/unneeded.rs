@@ -106,9 +106,10 @@ impl<'a> Unneeded<'a> {
         if let Some(limit) = self.floors.passed_by_node(candidate.status, candidate.view) {
             return Err(KeepReason::AtMinimum(limit));
         }
-        let placed = self.relocator.relocate(candidate, method.terms())?;
+        let placed = self.relocator.relocate(candidate)?;
         drop(self.floors.take_node(candidate.status, candidate.view));
-        self.budgets.spend(candidate);
+        self.budgets.spend(candidate.state, &candidate.expendable);
+        self.budgets.spend(candidate.state, &candidate.movers);
         if candidate.is_empty() {
             self.empty.insert(candidate.host);
         }

@@ -204,6 +204,13 @@ impl Display for KeepReason {
             }
             Self::Consolidating {} => write!(f, "consolidation goes first"),
             Self::BetterChoice {} => write!(f, "other nodes were the better choice"),
+            Self::MachineOnItsWay { pod } => {
+                write!(f, "a machine that was bought for pod {pod} is still on its way")
+            }
+            Self::MissedBefore {} => write!(
+                f,
+                "its pods missed their planned places before, and no one node is sure to take them all"
+            ),
             Self::NoReplacement { pod } => write!(f, "no machine can be bought for pod {pod}"),
             Self::NoSaving { percent } => {
                 write!(

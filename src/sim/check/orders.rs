@@ -131,7 +131,9 @@ fn fills_headroom(group: &GroupId, machines: usize, world: &World, settings: &Se
     let Some(group) = world.cloud.group(group) else { return false };
     headroom::buffers(world, settings).iter().all(|buffer| {
         let coming = buffer.pieces_on_new(group, &world.next_host(group)) * machines as i64;
-        buffer.shortfall(world.cluster.hosts()) <= coming
+        // The pods that wait come first on those machines.
+        let taken: i64 = world.cluster.pending().map(|pod| buffer.pieces_spoilt_by(pod)).sum();
+        buffer.shortfall(world.cluster.hosts()) <= coming - taken
     })
 }
 

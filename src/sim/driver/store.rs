@@ -74,8 +74,9 @@ impl Store {
         let (before, after) = tail.split_at(rng.u64(..=tail.len() as u64) as usize);
         before.iter().for_each(|record| self.snapshot.apply(record));
         let mut bytes = vec![];
-        self.snapshot.encode(&mut bytes).map_err(|error| error.to_string())?;
-        self.state = State::decode(&bytes).map_err(|error| error.to_string())?;
+        plimsoll_codec::encode_state(&self.snapshot, &mut bytes)
+            .map_err(|error| error.to_string())?;
+        self.state = plimsoll_codec::decode_state(&bytes).map_err(|error| error.to_string())?;
         after.iter().for_each(|record| self.state.apply(record));
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::{
         candidate::{Candidate, disabled, is_empty},
         cooldown,
         delay::scale_down_delay,
-        drainability::{as_owner, is_replicated, owner_id, owner_of, surged_by},
+        drainability::{PdbTracker, as_owner, is_replicated, owner_id, owner_of, surged_by},
         method::{Method, Motive, Turn},
         relocation::{Relocator, disruption},
         replacement::Replacement,
@@ -279,6 +279,7 @@ fn compact<'a>(
     let most = free_drains(status.state, cap).min(cap.nodes * BATCHES_MAX);
     let mut floors = round.floors().clone();
     let mut relocator = Relocator::new(round.space());
+    let mut budgets = PdbTracker::default();
     let mut sources = vec![];
     let mut placed = vec![];
     for &candidate in worst_first {
@@ -287,11 +288,13 @@ fn compact<'a>(
         } else if let Some(limit) = floors.passed_by_node(status, candidate.view) {
             Err(KeepReason::AtMinimum(limit))
         } else {
-            relocator.relocate(candidate, TERMS)
+            budgets.check(candidate, TERMS).and_then(|()| relocator.relocate(candidate))
         };
         let why_not = match relocated {
             Ok(more) => {
                 drop(floors.take_node(status, candidate.view));
+                // The nodes are drained in turn, so only expendable pods use a budget up for good.
+                budgets.spend(status.state, &candidate.expendable);
                 sources.push(candidate);
                 placed.extend(more);
                 // It stands only if a replacement saves more.
@@ -319,13 +322,20 @@ fn replace<'a>(
         saving_min: Some(policy(round.status.state).min_saving_percentage),
     };
     let mut floors = round.floors().clone();
+    let mut budgets = PdbTracker::default();
     let mut worst = vec![];
     for &candidate in worst_first {
         let mut why_not = KeepReason::BetterChoice {};
         if worst.len() < REPLACED_MAX {
-            match floors.take_node(round.status, candidate.view) {
-                Ok(()) => worst.push(candidate),
-                Err(limit) => why_not = KeepReason::AtMinimum(limit),
+            let taken = budgets.check(candidate, TERMS).and_then(|()| {
+                floors.take_node(round.status, candidate.view).map_err(KeepReason::AtMinimum)
+            });
+            match taken {
+                Ok(()) => {
+                    budgets.spend(candidate.state, &candidate.expendable);
+                    worst.push(candidate);
+                }
+                Err(reason) => why_not = reason,
             }
         }
         round.pass_over(&replacement.reason, candidate.host, why_not);
