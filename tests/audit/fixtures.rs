@@ -9,6 +9,7 @@ use std::{
 
 use plimsoll::{
     audit::{self, Export, History},
+    event::LOGIC,
     journal::{FORMAT, Journal},
 };
 use serde::Serialize;
@@ -104,6 +105,58 @@ fn every_format_opens_whole() {
             dir.run(&format!("why node/small-2 --data-dir={data}")).says(&["shop/web-"]);
         }
     }
+}
+
+#[test]
+fn format_1_verifies_and_says_that_another_logic_decided() {
+    let dir = copied(1);
+    for (source, records, decisions) in [
+        ("--data-dir=data", 240, 50),
+        ("--from=export.zst", 240, 50),
+        ("--from=demo.zst", 4807, 1545),
+        ("--from=day.zst", 12_500, 1636),
+    ] {
+        let report = dir.run(&format!("replay --verify -o json {source}")).json();
+        let counts = ["records", "records_unknown", "decisions_of_other_logic"];
+        assert_eq!(counts.map(|key| report[key].clone()), [records, 0, decisions], "{source}");
+    }
+}
+
+/// `answers.json` holds what the version that wrote the exports answered to each question.
+#[test]
+fn format_1_shows_the_past_that_its_writer_showed() {
+    let dir = copied(1);
+    let answers: BTreeMap<String, Value> =
+        serde_json::from_slice(&fs::read(dir.path("answers.json")).unwrap()).unwrap();
+    assert!(answers.len() >= 10);
+    for (question, then) in answers {
+        let now = dir.run(&format!("{question} -o json")).json();
+        assert!(holds(&now, &then), "{question}\nthen: {then}\nnow:  {now}");
+    }
+}
+
+/// Journals of this logic are in use, and `replay --verify` recomputes them.
+#[test]
+fn the_deciders_still_decide_as_their_logic_number_says() {
+    let path = logic_fixture();
+    let ran = Stopped::empty().run(&format!("replay --verify -o json --from={}", path.display()));
+    assert!(ran.0.status.success(), "raise LOGIC if this is meant: {}", ran.printed());
+    let report = ran.json();
+    assert!(report["decisions"].as_u64() > Some(200), "{report}");
+    assert_eq!(report["decisions_of_other_logic"], 0);
+}
+
+fn logic_fixture() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/logic-{LOGIC}.zst"))
+}
+
+#[test]
+#[ignore = "writes tests/fixtures"]
+fn make_the_fixture_of_a_new_logic() {
+    assert!(!logic_fixture().exists(), "the fixture of logic {LOGIC} must not change");
+    let dir = Stopped::with(plimsoll::sim::play_a_day().0.records());
+    dir.ask("export export.zst").text();
+    fs::copy(dir.path("export.zst"), logic_fixture()).unwrap();
 }
 
 #[test]
