@@ -170,3 +170,12 @@ fn an_object_that_cannot_be_read_is_reported_and_keeps_its_node() {
     assert_eq!(column(&plan(&odd, "-o json").json(), "remove", "node"), json!(["empty"]));
     plan(odd, "").says(&["pod work/b cannot be simulated", "lots"]);
 }
+
+#[test]
+fn a_timer_runs_out_however_long_it_is() {
+    for wait in ["10m", "25h", "720h"] {
+        let forecast =
+            plan(dump(&[]), &format!("--scale-down-unneeded-time={wait} -o json")).json();
+        assert_eq!(column(&forecast, "remove", "node"), json!(["empty", "idle"]), "{wait}");
+    }
+}

@@ -83,3 +83,16 @@ fn a_rollout_is_left_alone_and_its_surplus_goes_afterwards() {
     case.run_minutes(90);
     assert_eq!((case.size("w"), case.pending()), (10, 0));
 }
+
+#[test]
+fn headroom_costs_a_pinned_compaction_no_more_than_its_own_room() {
+    let mut case = Case::with([SimGroup::new("w", 0..=30)], |settings| {
+        eager_evictor(settings);
+        headroom(10)(settings);
+        settings.scale_down_utilization_threshold = 0.0;
+    });
+    case.fill("w", 10, 7, &Workload::deployment("web", 0).cpu(300));
+    case.settle();
+    // 21 cores of pods and 2.1 of headroom fill six nodes.
+    assert_eq!((case.size("w"), case.moves("replacement")), (6, 0));
+}

@@ -1,18 +1,19 @@
 //! Runs the deciders until they rest, and reports the net change.
 
 use plimsoll_config::Settings;
-use plimsoll_decide::{ClusterStatus, group_price};
-use plimsoll_event::Event;
-use plimsoll_model::{NodeName, Observation, Span};
+use plimsoll_decide::{ClusterStatus, Decision, View, decide, group_price};
+use plimsoll_event::{Decider, Event};
+use plimsoll_model::{NodeName, Observation, Span, Timestamp};
 use plimsoll_sim::{Conditions, Driver, Environment};
 use plimsoll_state::{Input, State};
 
 use super::{Addition, PlanInput, PlanResult, Relocation, Removal, world::PlanWorld};
 use crate::{Detail, Status, phrase};
 
-/// A plan is over once nothing has been done for this long. Some timers, such as those of a
-/// budget's window, never end.
-const STILLNESS: Span = Span::minutes(25 * 60);
+/// Some timers never end, such as those of a budget's window. So a plan is over once nothing has
+/// been done for this long, and then for so many more timers.
+const STILLNESS: Span = Span::minutes(60);
+const IDLE_TIMERS_MAX: u32 = 32;
 /// Moves that undo each other would otherwise go on for ever.
 const CALLS_MAX_PER_OBJECT: usize = 100;
 
@@ -20,7 +21,10 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
     let PlanInput { state: mut before, mut notes } = given;
     before.accept(Input::Observed(cloud.clone()), before.now);
     let mut world = PlanWorld::new(&before, cloud);
-    let mut driver = Driver::new(Settings::clone(&before.settings), 0);
+    // Soft taints only steer a scheduler, and there is none here.
+    let settings = Settings { max_bulk_soft_taint_count: 0, ..Settings::clone(&before.settings) };
+    let mut driver = Driver::new(settings, 0);
+    driver.decide = decide_between_drains;
     driver.conditions = Conditions::IDEAL;
     driver.store.state = before.clone();
     for input in world.take_opening() {
@@ -32,10 +36,19 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
         before.cluster.pods.len() + before.cluster.nodes.len() + before.cloud.groups.len();
     let mut calls = 0;
     let mut end = before.now + STILLNESS;
-    while driver.step(&mut world, end) && calls <= objects * CALLS_MAX_PER_OBJECT {
+    let mut idle_timers = 0;
+    while calls <= objects * CALLS_MAX_PER_OBJECT {
+        if !driver.step(&mut world, end) {
+            if driver.next() == Timestamp::NEVER || idle_timers == IDLE_TIMERS_MAX {
+                break;
+            }
+            idle_timers += 1;
+            end = driver.next() + Span::minutes(1);
+        }
         if driver.calls_made() > calls {
             calls = driver.calls_made();
             end = world.now() + STILLNESS;
+            idle_timers = 0;
         }
     }
     if driver.runaway.is_some() || world.now() < end {
@@ -48,6 +61,14 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
         }
     }
     result(&before, driver.store.state, world, notes)
+}
+
+/// Examining every node is most of the work, and nothing is gained by it half-way through a drain.
+fn decide_between_drains(decider: Decider, view: &View) -> Decision {
+    if decider == Decider::ScaleDownPlanner && !view.state().work.drains.is_empty() {
+        return Decision::default();
+    }
+    decide(decider, view)
 }
 
 /// Only the net change counts: a pod that is moved twice is moved once.

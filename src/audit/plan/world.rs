@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use plimsoll_config::Settings;
 use plimsoll_decide::{ClusterStatus, Condition, GroupView, next_node};
-use plimsoll_event::{Action, Actor, DisruptionReason, Event, Outcome, PodRef, WaitReason};
+use plimsoll_event::{Action, Actor, DisruptionReason, Event, Outcome, PodRef, Record, WaitReason};
 use plimsoll_fit::ClusterSnapshot;
 use plimsoll_model::{
     GroupId, GroupSpec, GroupStatus, HOSTNAME_LABEL, Kind, Machine, MachineId, MachineState, Node,
@@ -13,7 +13,7 @@ use plimsoll_model::{
     Seq, Timestamp,
 };
 use plimsoll_sim::{Call, Environment, SimGroup, Store, marked};
-use plimsoll_state::{Input, State};
+use plimsoll_state::{Input, State, Unbound};
 
 /// The daemon's own state is the truth of the cluster, since every change reaches it at once.
 pub struct PlanWorld {
@@ -169,12 +169,15 @@ impl PlanWorld {
 
     /// Stands in for the scheduler, for the pods that the estimator expects it to place.
     fn schedule(&mut self, state: &State) {
+        let fits =
+            |waiting: &&Unbound| waiting.reason.as_deref() == Some(&WaitReason::FitsExisting {});
+        let fitting: Vec<_> = state.cluster.unbound.values().filter(fits).collect();
+        if fitting.is_empty() {
+            return;
+        }
         let nodes = state.cluster.nodes.values().map(|entry| Cow::Borrowed(&entry.node));
         let mut snapshot = ClusterSnapshot::new(&state.cluster, nodes, []);
-        for waiting in state.cluster.unbound.values() {
-            if waiting.reason.as_deref() != Some(&WaitReason::FitsExisting {}) {
-                continue;
-            }
+        for waiting in fitting {
             let class = snapshot.class_of(&waiting.pod);
             if let Some(host) = snapshot.hosts().find(|&host| snapshot.fits(class, host)) {
                 snapshot.place(class, host, 1);
@@ -207,7 +210,11 @@ impl Environment for PlanWorld {
 
     fn take_facts(&mut self, store: &Store) -> Vec<Event> {
         let news = &store.records[std::mem::replace(&mut self.records_read, store.records.len())..];
-        if news.iter().any(|record| matches!(record.event, Event::PodsWaiting { .. })) {
+        let may_open_room = |record: &Record| {
+            use Event::{NodeSeen, PodsWaiting, ReservationClosed};
+            matches!(record.event, PodsWaiting { .. } | NodeSeen { .. } | ReservationClosed { .. })
+        };
+        if news.iter().any(may_open_room) {
             self.schedule(&store.state);
         }
         std::mem::take(&mut self.facts)

@@ -157,11 +157,11 @@ pub(super) fn kept(
     let text = format!("{it} stays because {}.{cost}", reason.to_string().trim_end_matches('.'));
     let data = json!({"reason": reason, "price": price, "monthly": price.map(Price::per_month)});
     let kept = Finding::new("kept", text, data).related(culprit(reason).cloned().map(Subject::Pod));
-    let remedy = remedy(reason).map(|remedy| Finding::new("remedy", remedy, json!({})));
+    let remedy = remedy(state, reason).map(|remedy| Finding::new("remedy", remedy, json!({})));
     [kept].into_iter().chain(remedy).collect()
 }
 
-fn remedy(reason: &KeepReason) -> Option<String> {
+fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
     Some(match reason {
         KeepReason::Blocked { blocker, .. } => blocker.remedy(),
         KeepReason::Protected { mark } => format!("Remove {mark} once the node may go."),
@@ -170,6 +170,9 @@ fn remedy(reason: &KeepReason) -> Option<String> {
             "Name its group in --nodes or --node-group-auto-discovery to have it scaled.".into()
         }
 
+        KeepReason::Busy { .. } if state.settings.policy.node_downscaler.evictor.enabled => {
+            "Compaction is on, and may still empty it.".into()
+        }
         KeepReason::Busy { .. } => {
             "To pack busier nodes, raise --scale-down-utilization-threshold or turn on \
              policy.node_downscaler.evictor."
@@ -217,7 +220,7 @@ fn passed_over(state: &State, entry: &NodeState) -> Vec<Finding> {
             Finding::new("passed_over", text, json!({"method": method, "reason": reason}));
         findings.push(
             finding
-                .details(remedy(reason).into_iter().collect())
+                .details(remedy(state, reason).into_iter().collect())
                 .related(culprit(reason).cloned().map(Subject::Pod)),
         );
     }
@@ -243,7 +246,7 @@ fn undecided(state: &State, entry: &NodeState) -> Finding {
         status.node(&entry.node.name).and_then(|view| removal_due(&status, view)).unzip();
     let outlook = match due.zip(setting) {
         Some((due, setting)) if state.now < due => format!("By {setting}, it may go at {due}."),
-        _ => "It is due to go, as soon as the limits on parallel drains allow.".into(),
+        _ => "Its wait is over, and it goes once other drains and the limits on them allow.".into(),
     };
     let text = format!("It has been unneeded since {since}. {outlook}");
     Finding::new("unneeded", text, json!({"since": since, "due": due, "setting": setting}))

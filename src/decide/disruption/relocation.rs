@@ -2,7 +2,9 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use plimsoll_event::{Disruption, DisruptionReason, FilterFailure, KeepReason, Terms, Transfer};
+use plimsoll_event::{
+    Disruption, DisruptionReason, FilterFailure, KeepReason, Pinning, Terms, Transfer,
+};
 use plimsoll_fit::{NodeIndex, PodClassId, admits};
 use plimsoll_model::{Pod, Resources};
 use rustc_hash::FxHashMap;
@@ -35,7 +37,11 @@ impl<'a> Relocator<'a> {
     }
 
     /// Leaves everything as it was unless every pod finds a place, and the spare room survives.
-    pub fn relocate(&mut self, source: &Candidate<'a>) -> Result<Vec<Placed>, KeepReason> {
+    pub fn relocate(
+        &mut self,
+        source: &Candidate<'a>,
+        terms: Terms,
+    ) -> Result<Vec<Placed>, KeepReason> {
         // Moving pods to a node that is to go would move them twice.
         if self.received[source.host.0] {
             return Err(KeepReason::Reserved {});
@@ -49,7 +55,8 @@ impl<'a> Relocator<'a> {
         movers.iter().for_each(|&(class, _)| snapshot.place(class, source.host, -1));
 
         self.spare_room.recount(&self.simulation, [source.host]);
-        let spare_room = self.spare_room.check(&self.simulation, &[source]);
+        let spare_room =
+            self.spare_room.check_before(&self.simulation, &unsteered(&[source], terms));
         let sure_host =
             cooldown::has_missed(source).then(|| self.host_for_all(&movers, source.host));
         let mut placed = vec![];
@@ -65,8 +72,9 @@ impl<'a> Relocator<'a> {
         });
         let destinations = || placed.iter().map(|placed| placed.host);
         self.spare_room.recount(&self.simulation, destinations());
-        let outcome =
-            fit.and(spare_room).and_then(|()| self.spare_room.check(&self.simulation, &[]));
+        let outcome = fit
+            .and(spare_room)
+            .and_then(|()| self.spare_room.check_after(&self.simulation, &placed));
 
         if let Err(reason) = outcome {
             let snapshot = &mut self.simulation.snapshot;
@@ -137,6 +145,14 @@ impl<'a> Relocator<'a> {
         }
         Err(failure)
     }
+}
+
+/// The sources' pods whose places will be the scheduler's choice, whatever the plan says.
+pub fn unsteered<'a>(sources: &[&Candidate<'a>], terms: Terms) -> Vec<&'a Pod> {
+    let is_steered =
+        |source: &Candidate<'_>| terms.pinning == Pinning::All && source.status.can_pin();
+    let unsteered = sources.iter().filter(|source| !is_steered(source));
+    unsteered.flat_map(|source| &source.movers).map(|&pod| &**pod).collect()
 }
 
 /// A removal of the sources, with their pods on the existing nodes that they were placed on.

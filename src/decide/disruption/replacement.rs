@@ -10,14 +10,14 @@ use super::{
     candidate::Candidate,
     cooldown,
     method::Method,
-    relocation::disruption,
+    relocation::{disruption, unsteered},
     round::Round,
 };
 use crate::{
     Output,
     demand::Source,
     scale_up::plan::{ScaleUpPlan, Suitability},
-    simulation::{SchedulingSimulation, by_host, real_pods, tainted},
+    simulation::{Placed, SchedulingSimulation, by_host, real_pods, tainted},
     spot,
 };
 
@@ -86,7 +86,7 @@ impl Replacement {
         if self.saving_min.is_some() {
             self.check_saving(plan.least_price(&suits), sources)?;
         }
-        let plan = plan.solve(&suits);
+        let mut plan = plan.solve(&suits);
         if !self.terms.best_effort
             && let Some((left, pod)) =
                 plan.pod_groups.iter().find_map(|g| Some((g, g.pods.first()?)))
@@ -102,6 +102,9 @@ impl Replacement {
         }
 
         let placed = [on_existing, plan.placed.clone()].concat();
+        if self.saving_min.is_some() && round.space().spare_room.is_wanted() {
+            check_spare_room(&mut plan, &placed, sources, round)?;
+        }
         let mut planned =
             disruption(self.reason.clone(), self.terms, &plan.simulation, sources, &placed);
         for (host, placed) in by_host(&placed) {
@@ -139,7 +142,7 @@ impl Replacement {
             Some(_) => {
                 let mut spare_room = round.space().spare_room.clone();
                 spare_room.recount(&simulation, sources.iter().map(|source| source.host));
-                spare_room.needed(&simulation, sources)
+                spare_room.needed(&simulation, &unsteered(sources, self.terms))
             }
             None => vec![],
         };
@@ -173,6 +176,23 @@ impl Replacement {
         let limit = Price(present.0 / 100 * u64::from(100 - percent.min(100)));
         if price < limit { Ok(()) } else { Err(KeepReason::NoSaving { percent }) }
     }
+}
+
+fn check_spare_room(
+    plan: &mut ScaleUpPlan<'_>,
+    placed: &[Placed],
+    sources: &[&Candidate<'_>],
+    round: &Round<'_>,
+) -> Result<(), KeepReason> {
+    // The plan holds the spare room's place with stand-in pods.
+    for piece in placed.iter().filter(|placed| placed.source != Source::Pods) {
+        plan.simulation.put(&piece.pod, piece.host, -1);
+    }
+    let mut spare_room = round.space().spare_room.clone();
+    spare_room.add(plan.machines.keys().copied());
+    let changed = by_host(placed).into_keys().chain(sources.iter().map(|source| source.host));
+    spare_room.recount(&plan.simulation, changed);
+    spare_room.check_after(&plan.simulation, placed)
 }
 
 /// Fails if the plan repeats a purchase that is under way, or one that has missed and could again.

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::candidate::Candidate;
 use crate::{
     demand::{Demand, Room, Source, Want},
-    simulation::SchedulingSimulation,
+    simulation::{Placed, SchedulingSimulation, real_pods},
 };
 use plimsoll_event::KeepReason;
 use plimsoll_fit::{NodeIndex, admits};
+use plimsoll_model::Pod;
 
 /// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
 /// calls [`Self::recount`], so that trying one node does not mean counting every other.
@@ -65,43 +65,70 @@ impl SpareRoom {
         }
     }
 
-    /// The room that must be there before the sources' pods land. The scheduler gives a successor
-    /// any open node that it fits before the pinner can bind it, so no plan is counted on.
+    /// Makes these new nodes count too.
+    pub fn add(&mut self, hosts: impl IntoIterator<Item = NodeIndex>) {
+        self.hosts.extend(hosts);
+    }
+
+    /// The room that must be there before the scheduler places `unsteered` as it sees fit.
     pub fn needed(
         &self,
         simulation: &SchedulingSimulation<'_>,
-        sources: &[&Candidate<'_>],
+        unsteered: &[&Pod],
     ) -> Vec<(Source, Room)> {
         let with_margin = |need: &Need| {
-            let count = need.room.count + need.most_spoilt(simulation, sources);
+            let count = need.room.count + need.most_spoilt(simulation, unsteered);
             (need.source, Room { count, ..need.room.clone() })
         };
         self.needs.iter().map(with_margin).collect()
     }
 
-    pub fn check(
+    /// Fails unless there is that much.
+    pub fn check_before(
         &self,
         simulation: &SchedulingSimulation<'_>,
-        sources: &[&Candidate<'_>],
+        unsteered: &[&Pod],
     ) -> Result<(), KeepReason> {
-        let is_short =
-            |need: &&Need| need.total < need.room.count + need.most_spoilt(simulation, sources);
-        self.needs.iter().find(is_short).map_or(Ok(()), |need| Err(need.source.keep_reason()))
+        self.needs.iter().try_for_each(|need| need.check(simulation, unsteered))
+    }
+
+    /// Fails unless the room survives this placement, and the scheduler's changes to it.
+    ///
+    /// The scheduler may give a successor any open node before the pinner binds it. That only moves
+    /// the spare room if the planned place counts as such, and otherwise uses it up.
+    pub fn check_after(
+        &self,
+        simulation: &SchedulingSimulation<'_>,
+        placed: &[Placed],
+    ) -> Result<(), KeepReason> {
+        self.needs.iter().try_for_each(|need| {
+            let elsewhere = placed.iter().filter(|to| !counts(simulation, &need.room, to.host));
+            need.check(simulation, &real_pods(elsewhere))
+        })
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        !self.needs.is_empty()
     }
 }
 
 impl Need {
-    /// The most pieces that the sources' pods can spoil, wherever they land. Even a small pod spoils a
-    /// whole piece, so a plan that only just leaves the room would lose it to the scheduler.
-    fn most_spoilt(
+    fn check(
         &self,
         simulation: &SchedulingSimulation<'_>,
-        sources: &[&Candidate<'_>],
-    ) -> usize {
+        pods: &[&Pod],
+    ) -> Result<(), KeepReason> {
+        let is_short = self.total < self.room.count + self.most_spoilt(simulation, pods);
+        if is_short { Err(self.source.keep_reason()) } else { Ok(()) }
+    }
+
+    /// The most pieces that these pods can spoil, wherever they land. Even a small pod spoils a
+    /// whole piece, so a plan that only just leaves the room would lose it to the scheduler.
+    fn most_spoilt(&self, simulation: &SchedulingSimulation<'_>, pods: &[&Pod]) -> usize {
         let mut each_alone = 0.0;
         // Pods that share a host spoil no more than their sizes add up to, and one piece.
         let mut together = self.pieces.len() as f64;
-        for pod in sources.iter().flat_map(|source| &source.movers) {
+        for pod in pods {
             if self.pieces.keys().any(|&host| admits(simulation.snapshot.node(host), &pod.spec)) {
                 let sizes = self.room.template.spec.requests.iter();
                 let shares =
@@ -115,11 +142,17 @@ impl Need {
     }
 }
 
+/// Whether the host's free room is of the kind that is wanted.
+fn counts(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -> bool {
+    simulation.is_spot(host) == room.spot
+        && admits(simulation.snapshot.node(host), &room.template.spec)
+}
+
 fn pieces_on(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -> usize {
     let state = simulation.status.state;
     let node = simulation.snapshot.node(host);
     let piece = &room.template.spec;
-    if simulation.is_spot(host) != room.spot || !admits(node, piece) {
+    if !counts(simulation, room, host) {
         return 0;
     }
     let mut free = simulation.snapshot.free(host).clone();

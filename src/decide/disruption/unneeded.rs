@@ -106,7 +106,7 @@ impl<'a> Unneeded<'a> {
         if let Some(limit) = self.floors.passed_by_node(candidate.status, candidate.view) {
             return Err(KeepReason::AtMinimum(limit));
         }
-        let placed = self.relocator.relocate(candidate)?;
+        let placed = self.relocator.relocate(candidate, method.terms())?;
         drop(self.floors.take_node(candidate.status, candidate.view));
         self.budgets.spend(candidate.state, &candidate.expendable);
         self.budgets.spend(candidate.state, &candidate.movers);

@@ -34,7 +34,7 @@ pub struct Driver {
     pub conditions: Conditions,
     /// The last event, if the deciders went round in circles and the process was stopped for it.
     pub runaway: Option<String>,
-    pub(crate) decide: fn(Decider, &View) -> Decision,
+    pub decide: fn(Decider, &View) -> Decision,
     /// How many milliseconds the daemon's clock is ahead of the world's.
     pub(crate) skew: i64,
     process: Option<Process>,

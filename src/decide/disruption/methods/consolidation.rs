@@ -288,7 +288,7 @@ fn compact<'a>(
         } else if let Some(limit) = floors.passed_by_node(status, candidate.view) {
             Err(KeepReason::AtMinimum(limit))
         } else {
-            budgets.check(candidate, TERMS).and_then(|()| relocator.relocate(candidate))
+            budgets.check(candidate, TERMS).and_then(|()| relocator.relocate(candidate, TERMS))
         };
         let why_not = match relocated {
             Ok(more) => {
