@@ -7,7 +7,7 @@ use futures::FutureExt;
 use plimsoll_decide::{Decision, View, decide, pace};
 use plimsoll_event::{Basis, Decider};
 use plimsoll_model::{Seq, Span, Timestamp};
-use plimsoll_state::Input;
+use plimsoll_state::{Input, Link};
 use tokio::time::sleep;
 
 use super::{
@@ -98,8 +98,9 @@ impl DeciderRunner {
             let state = view.state();
             let read = state.seq;
             let now = state.now;
-            // Until cluster and cloud are read a decision costs nothing, so none is put off.
-            let pause = if state.is_synced() { pace(self.decider, state) } else { Span::ZERO };
+            // Until the cluster is read a decision costs nothing, so none is put off.
+            let is_read = state.cluster.link == Link::Synced;
+            let pause = if is_read { pace(self.decider, state) } else { Span::ZERO };
 
             let answer = self.planner.send(Decide(view)).await;
             let Decision { events, wake } = answer.map_err(|_| TaskError::Ended("planner"))??;

@@ -51,7 +51,12 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
         (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),
     ];
-    unread.chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into())).collect()
+    let stalled = state.cluster.stalled.values();
+    let stalled = stalled.map(|cause| format!("Part of the cluster's view is stale: {cause}"));
+    unread
+        .chain(stalled)
+        .chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into()))
+        .collect()
 }
 
 /// Why a pod has no node, when no room is set aside for it.

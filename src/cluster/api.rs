@@ -1,11 +1,15 @@
 //! Single requests, as plain JSON so that fields of newer servers survive a write.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, io, time::Duration};
 
-use backon::Retryable;
-use futures::AsyncBufRead;
-use http::{Method, Request, header::CONTENT_TYPE};
-use kube::Client;
+use backon::{ExponentialBuilder, Retryable};
+use futures::{AsyncBufRead, TryStreamExt};
+use http::{
+    Method, Request, Response,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body_util::BodyExt;
+use kube::{Client, client::Body};
 use plimsoll_event::Outcome;
 use plimsoll_model::{Failure, FailureClass, Kind};
 use serde::Deserialize;
@@ -14,6 +18,13 @@ use serde_json::{Value, value::RawValue};
 use super::Permit;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A server that asks for a longer pause is tried again after this one.
+const RETRY_AFTER_MAX: Duration = Duration::from_secs(60);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(2))
+    .with_max_times(6)
+    .with_jitter();
 /// Small, because a page is in memory as text and as facts at once.
 pub const PAGE_ITEMS: usize = 250;
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -21,7 +32,9 @@ pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{message} (HTTP {code})")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, retry_after: Option<Duration> },
+    #[error("the reply makes no sense: {0}")]
+    Senseless(String),
     #[error("{0}")]
     NoAnswer(String),
     #[error("this process is no longer the leader")]
@@ -35,12 +48,29 @@ impl ApiError {
             _ => None,
         }
     }
+
+    /// Whether the server, or a proxy before it, is busy or failing for the moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code(), Some(429 | 500..))
+    }
+
+    /// The least pause before another try.
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Status { retry_after: Some(pause), .. } => RETRY_AFTER_MAX.min(*pause),
+            _ => Duration::ZERO,
+        }
+    }
 }
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
+            kube::Error::Api(status) => {
+                let seconds = status.details.map(|details| details.retry_after_seconds.into());
+                let retry_after = seconds.map(Duration::from_secs);
+                Self::Status { code: status.code, message: status.message, retry_after }
+            }
             // It may quote what a credential plugin printed.
             kube::Error::Auth(_) => Self::NoAnswer("the kubeconfig gave no credentials".into()),
             error => {
@@ -53,7 +83,7 @@ impl From<kube::Error> for ApiError {
 
 impl From<serde_json::Error> for ApiError {
     fn from(error: serde_json::Error) -> Self {
-        Self::NoAnswer(format!("the reply makes no sense: {error}"))
+        Self::Senseless(error.to_string())
     }
 }
 
@@ -111,6 +141,8 @@ pub fn resource(kind: Kind) -> (&'static str, &'static str) {
         Kind::StorageClass => ("storage.k8s.io", "storageclasses"),
         Kind::CsiNode => ("storage.k8s.io", "csinodes"),
         Kind::Priorities => ("", "configmaps"),
+        Kind::CsiDriver => ("storage.k8s.io", "csidrivers"),
+        Kind::CsiStorageCapacity => ("storage.k8s.io", "csistoragecapacities"),
     }
 }
 
@@ -130,7 +162,7 @@ impl Collection {
     /// The text of a [`Page`]. No resource version is named, so the read is a consistent one.
     pub async fn page(&self, client: &Client, next: &str) -> Result<String, ApiError> {
         let uri = self.uri(&[("limit", &PAGE_ITEMS.to_string()), ("continue", next)]);
-        timed(client.request_text(request(Method::GET, &uri, None)?)).await
+        text(client, request(Method::GET, &uri, None)?).await
     }
 
     /// The changes since `version`, one to a line.
@@ -144,7 +176,8 @@ impl Collection {
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", version),
         ]);
-        timed(client.request_stream(request(Method::GET, &uri, None)?)).await
+        let response = timed(send(client, request(Method::GET, &uri, None)?)).await?;
+        Ok(response.into_body().into_data_stream().map_err(io::Error::other).into_async_read())
     }
 
     fn uri(&self, parameters: &[(&str, &str)]) -> String {
@@ -161,14 +194,25 @@ pub fn in_namespace(namespace: &str, plural: &str) -> String {
 }
 
 pub async fn get(client: &Client, path: &str) -> Result<Option<Value>, ApiError> {
-    match call(client, Method::GET, path, None).await {
+    match patiently(|| call(client, Method::GET, path, None)).await {
         Err(error) if error.code() == Some(404) => Ok(None),
         found => found.map(Some),
     }
 }
 
-/// Every change to the cluster but that of the lock itself passes through here.
+/// For changes that can be repeated: those with a precondition, and those that set a value.
 pub async fn write(
+    client: &Client,
+    permit: &Permit,
+    method: Method,
+    path: &str,
+    body: &Value,
+) -> Result<Value, ApiError> {
+    patiently(|| write_once(client, permit, method.clone(), path, body)).await
+}
+
+/// Every change to the cluster but that of the lock itself passes through here.
+pub async fn write_once(
     client: &Client,
     permit: &Permit,
     method: Method,
@@ -187,8 +231,40 @@ pub async fn call(
     path: &str,
     body: Option<&Value>,
 ) -> Result<Value, ApiError> {
-    let text = timed(client.request_text(request(method, path, body)?)).await?;
+    let text = text(client, request(method, path, body)?).await?;
     Ok(Value::Object(serde_json::from_str(&text)?))
+}
+
+/// Makes a request again while the server is busy, after the pause that it asks for.
+pub async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T, ApiError>
+where
+    F: Future<Output = Result<T, ApiError>>,
+{
+    let retry = attempt.retry(RETRIES).when(ApiError::is_transient);
+    retry.adjust(|error, pause| Some(pause?.max(error.retry_after()))).await
+}
+
+async fn text(client: &Client, request: Request<Vec<u8>>) -> Result<String, ApiError> {
+    timed(async {
+        let bytes = send(client, request).await?.into_body().collect_bytes().await?;
+        String::from_utf8(bytes.into()).map_err(|error| ApiError::Senseless(error.to_string()))
+    })
+    .await
+}
+
+/// The library's own requests drop `Retry-After`, and API Priority and Fairness says it nowhere else.
+async fn send(client: &Client, request: Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
+    let response = client.send(request.map(Body::from)).await?;
+    let code = response.status().as_u16();
+    if code < 400 {
+        return Ok(response);
+    }
+    let seconds = response.headers().get(RETRY_AFTER).and_then(|s| s.to_str().ok()?.parse().ok());
+    let body = response.into_body().collect_bytes().await?;
+    let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let plain = || String::from_utf8_lossy(&body).trim().to_owned();
+    let message = status["message"].as_str().map_or_else(plain, str::to_owned);
+    Err(ApiError::Status { code, message, retry_after: seconds.map(Duration::from_secs) })
 }
 
 /// Runs a read and a conditional write again while others get in between the two.
@@ -208,9 +284,9 @@ fn request(method: Method, uri: &str, body: Option<&Value>) -> Result<Request<Ve
     request.body(body).map_err(|error| ApiError::NoAnswer(format!("{uri:?}: {error}")))
 }
 
-async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+async fn timed<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     match tokio::time::timeout(DEADLINE, call).await {
-        Ok(answer) => Ok(answer?),
+        Ok(answer) => answer,
         Err(_) => Err(ApiError::NoAnswer(format!("no answer within {DEADLINE:?}"))),
     }
 }

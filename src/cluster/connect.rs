@@ -10,12 +10,18 @@ use kube::{
 };
 use plimsoll_config::Runtime;
 
+use super::credentials;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot set up the Kubernetes client: {0}")]
 pub struct ConnectError(String);
 
 /// Makes no request, so an error means bad configuration.
 pub fn connect(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>> {
+    Box::pin(async move { Ok(credentials::renewing(new_client(runtime).await?, runtime)) })
+}
+
+pub(super) fn new_client(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>> {
     Box::pin(async move {
         let url = runtime.kubernetes.as_deref().filter(|url| !url.is_empty());
         let url = url.map(server_url).transpose()?;
@@ -35,12 +41,17 @@ pub fn connect(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>>
         config.headers.push((USER_AGENT, agent));
         // The library would repeat a refused eviction for minutes, and past the end of our lease.
         config.default_retry = false;
-        Client::try_from(config).map_err(|error| match error {
+        // This runs any exec plug-in, and waits for it.
+        let built =
+            tokio::task::spawn_blocking(|| Client::try_from(config).map_err(Box::new)).await;
+        built.map_err(|error| ConnectError(error.to_string()))?.map_err(|error| match *error {
             // These errors quote the proxy's URL, which may hold a password.
             kube::Error::ProxyProtocolDisabled { .. }
             | kube::Error::ProxyProtocolUnsupported { .. } => {
                 ConnectError("HTTPS_PROXY or proxy-url must name an HTTP proxy".into())
             }
+            // It may quote what a credential plug-in printed.
+            kube::Error::Auth(_) => ConnectError("the kubeconfig gave no credentials".into()),
             error => ConnectError(error.to_string()),
         })
     })

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod connect;
+mod credentials;
 mod lease;
 mod marks;
 mod perform;

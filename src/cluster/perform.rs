@@ -1,7 +1,5 @@
 //! Carries out the actions that concern a node.
 
-use std::time::Duration;
-
 use futures::{StreamExt, stream};
 use http::Method;
 use kube::Client;
@@ -78,15 +76,19 @@ impl Hands<'_> {
         let answers: Vec<_> =
             stream::iter(bindings).buffer_unordered(BINDINGS_PER_NODE).collect().await;
         let some_bound = answers.iter().any(Result::is_ok);
+        let missed: Vec<_> = answers.iter().flatten().flatten().cloned().collect();
         match answers.into_iter().find_map(Result::err) {
-            None => Ok(Outcome::Done {}),
+            None => Ok(missed.first().map_or(Outcome::Done {}, |first| {
+                conflict(format!("{} of {} pods were not bound: {first}", missed.len(), pods.len()))
+            })),
             // A refusal would claim that nothing changed.
             Some(error) if some_bound => Err(ApiError::NoAnswer(format!("done in part: {error}"))),
             Some(error) => Err(error),
         }
     }
 
-    async fn bind(&self, node: &NodeName, pod: &PodRef) -> Result<(), ApiError> {
+    /// Returns why the pod was no longer ours to bind, if it was not.
+    async fn bind(&self, node: &NodeName, pod: &PodRef) -> Result<Option<String>, ApiError> {
         let _turn = BINDINGS.acquire().await;
         let binding = json!({
             "apiVersion": "v1",
@@ -94,21 +96,19 @@ impl Hands<'_> {
             "metadata": {"name": pod.key.name, "uid": pod.uid},
             "target": {"kind": "Node", "name": node},
         });
-        let mut pauses = [100, 400, 1000].into_iter().map(Duration::from_millis);
-        loop {
-            let Err(error) = self.post_to(pod, "binding", &binding).await else { return Ok(()) };
-            match (error.code(), pauses.next()) {
-                // Gone, replaced, being deleted, or bound already.
-                (Some(404 | 409), _) => return Ok(()),
-                (Some(429), Some(pause)) => tokio::time::sleep(pause).await,
-                _ => return Err(error),
+        match api::patiently(|| self.post_to(pod, "binding", &binding)).await {
+            Ok(_) => Ok(None),
+            Err(ApiError::Status { code: 404 | 409, message, .. }) => {
+                let is_there = message.ends_with(&format!("already assigned to node \"{node}\""));
+                Ok((!is_there).then_some(message))
             }
+            Err(error) => Err(error),
         }
     }
 
     /// The node first: if it shows our taint, the pods were listed after the taint was there.
     async fn inspect(&self, name: &NodeName) -> Result<Outcome, ApiError> {
-        let senseless = |error: read::ConvertError| ApiError::NoAnswer(error.to_string());
+        let senseless = |error: read::ConvertError| ApiError::Senseless(error.to_string());
         let node = api::get(self.client, &format!("/api/v1/nodes/{name}")).await?;
         let node = node.map(|node| read::fact(Kind::Node, &node.to_string()));
         let node = match node.transpose().map_err(senseless)? {
@@ -120,7 +120,7 @@ impl Hands<'_> {
         let mut pods = Vec::new();
         let mut next = String::new();
         loop {
-            let text = on_node.page(self.client, &next).await?;
+            let text = api::patiently(|| on_node.page(self.client, &next)).await?;
             let page: Page = serde_json::from_str(&text)?;
             for item in page.items.unwrap_or_default() {
                 if let (_, Event::PodSeen { pod }) =
@@ -136,6 +136,7 @@ impl Hands<'_> {
         }
     }
 
+    /// Tried once: by a later try the pod may be the last Ready one, which the drainer must judge.
     async fn evict(&self, pod: &PodRef, grace_seconds: u32) -> Result<Outcome, ApiError> {
         let eviction = json!({
             "apiVersion": "policy/v1",
@@ -151,8 +152,8 @@ impl Hands<'_> {
             return Ok(Outcome::Done {});
         }
         match error {
-            ApiError::Status { code: 429, message } => Ok(conflict(message)),
-            ApiError::Status { code: 500, message }
+            ApiError::Status { code: 429, message, .. } => Ok(conflict(message)),
+            ApiError::Status { code: 500, message, .. }
                 if message.contains("more than one PodDisruptionBudget") =>
             {
                 Ok(conflict(message))
@@ -180,13 +181,14 @@ impl Hands<'_> {
     /// By a list, which needs no right that the watch does not.
     async fn find(&self, pod: &PodRef) -> Result<Option<Value>, ApiError> {
         let named = Collection::named(&pod.key.namespace, "pods", &pod.key.name);
-        let page: Value = serde_json::from_str(&named.page(self.client, "").await?)?;
+        let text = api::patiently(|| named.page(self.client, "")).await?;
+        let page: Value = serde_json::from_str(&text)?;
         Ok(Some(&page["items"][0]).filter(|found| found["metadata"]["uid"] == *pod.uid).cloned())
     }
 
     async fn post_to(&self, pod: &PodRef, part: &str, body: &Value) -> Result<Value, ApiError> {
         let pods = api::in_namespace(&pod.key.namespace, "pods");
         let path = format!("{pods}/{}/{part}", pod.key.name);
-        api::write(self.client, self.permit, Method::POST, &path, body).await
+        api::write_once(self.client, self.permit, Method::POST, &path, body).await
     }
 }

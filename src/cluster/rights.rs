@@ -32,7 +32,8 @@ pub async fn all_allowed(client: &Client, requests: &[Value]) -> Result<bool, Ap
 async fn allowed(client: &Client, request: &Value) -> Result<bool, ApiError> {
     let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
     let review = json!({"spec": {"resourceAttributes": request}});
-    Ok(api::call(client, Method::POST, path, Some(&review)).await?["status"]["allowed"] == true)
+    let answer = api::patiently(|| api::call(client, Method::POST, path, Some(&review))).await?;
+    Ok(answer["status"]["allowed"] == true)
 }
 
 pub fn log(rights: Rights) {

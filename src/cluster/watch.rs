@@ -27,6 +27,11 @@ use super::{
 
 /// Bookmarks come every minute, so a watch that is silent for longer may have died unseen.
 const SILENCE_MAX: Duration = Duration::from_secs(90);
+/// A busy server is waited for this long before the view counts as stale.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A resumed watch first sends what was missed, and never says that it has caught up.
+const CATCH_UP: Duration = Duration::from_secs(1);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 const PAUSE_MIN: Duration = Duration::from_millis(250);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 const PAUSE_WHEN_FORBIDDEN: Duration = Duration::from_secs(60);
@@ -53,7 +58,7 @@ pub fn watch(
         let kinds = join_all(Kind::iter().map(|kind| watcher.follow(kind)));
         tokio::select! {
             () = watcher.inputs.closed() => {}
-            _ = futures::future::join(kinds, watcher.follow_rights()) => {}
+            _ = futures::future::join3(kinds, watcher.follow_rights(), watcher.remind()) => {}
         }
     })
 }
@@ -71,6 +76,7 @@ fn cost_of_lacking(kind: Kind) -> &'static str {
             "pods that depend on them buy nothing and keep their nodes"
         }
         Kind::CsiNode => "attach limits are not known",
+        Kind::CsiDriver | Kind::CsiStorageCapacity => "nodes seem to have room for any volume",
         Kind::Priorities => "the priority expander ranks all groups alike",
         _ => "their pods count as having lost their controller",
     }
@@ -101,8 +107,35 @@ struct Change<'a> {
 /// How following one kind has gone so far.
 #[derive(Default)]
 struct Progress {
+    position: Position,
     listed: bool,
+    /// Since when every request has failed.
+    failing: Option<Instant>,
     complained: bool,
+    stalled: bool,
+}
+
+/// Where to go on from, so that a failure costs one request and not the whole list.
+enum Position {
+    Listing { present: BTreeSet<ObjectKey>, next: String },
+    Watching { version: String },
+}
+
+impl Default for Position {
+    fn default() -> Self {
+        Self::Listing { present: BTreeSet::new(), next: String::new() }
+    }
+}
+
+/// Whether the server cannot go on from where we are: it has compacted that version away, it was
+/// restored to an earlier one, or what follows is garbled.
+fn needs_new_list(error: &ApiError) -> bool {
+    match error {
+        ApiError::Status { code, message, .. } => {
+            *code == 410 || message.contains("Too large resource version")
+        }
+        _ => matches!(error, ApiError::Senseless(_)),
+    }
 }
 
 impl Watcher {
@@ -116,24 +149,37 @@ impl Watcher {
         if kind == Kind::Priorities && !self.needs_priorities && !self.may_read_priorities().await {
             return self.do_without(kind).await;
         }
+        let collection = match kind {
+            Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
+            Kind::Priorities => Collection::named(&self.namespace, "configmaps", PRIORITIES_NAME),
+            _ => Collection::everywhere(kind, ""),
+        };
         let mut progress = Progress::default();
         let mut pause = PAUSE_MIN;
         loop {
-            let began = Instant::now();
-            let Err(error) = self.list_and_watch(kind, &mut progress).await;
+            let Err(error) = self.advance(kind, &collection, &mut progress).await else {
+                pause = PAUSE_MIN;
+                continue;
+            };
             let longest = self.failed(kind, &error, &mut progress).await;
-            pause = if began.elapsed() > SILENCE_MAX { PAUSE_MIN } else { longest.min(pause * 2) };
-            time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = longest.min(pause * 2);
+            time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(error.retry_after())).await;
         }
     }
 
     /// Returns the longest pause that suits this failure.
     async fn failed(&self, kind: Kind, error: &ApiError, progress: &mut Progress) -> Duration {
+        let since = *progress.failing.get_or_insert_with(Instant::now);
+        if needs_new_list(error) {
+            progress.position = Position::default();
+        } else if error.is_transient() && since.elapsed() + error.retry_after() < PATIENCE {
+            return PAUSE_MAX;
+        }
         let message = format!("{}: {error}", api::resource(kind).1);
         let refused = matches!(error.code(), Some(403 | 404)) && !is_vital(kind);
         let lacking = refused && !progress.listed;
-        let expired = error.code() == Some(410);
-        if !expired && !std::mem::replace(&mut progress.complained, true) {
+        let is_routine = error.code() == Some(410) && since.elapsed() < PATIENCE;
+        if !is_routine && !std::mem::replace(&mut progress.complained, true) {
             let sequel = if lacking { cost_of_lacking(kind) } else { "trying again" };
             tracing::warn!("cannot follow {message}; {sequel}");
         }
@@ -145,53 +191,82 @@ impl Watcher {
                 missing.insert(kind);
                 self.send(vec![Event::ClusterLost { message: message.into() }]).await;
             }
+        } else if !is_routine && !std::mem::replace(&mut progress.stalled, true) {
+            self.send(vec![Event::WatchStalled { kind, message: Some(message.into()) }]).await;
         }
         if refused { PAUSE_WHEN_FORBIDDEN } else { PAUSE_MAX }
     }
 
-    /// After any failure the kind is listed anew: a resumed watch never says that it has caught up.
-    async fn list_and_watch(
+    /// Reads one page, or follows one connection of the watch to its end.
+    async fn advance(
         &self,
         kind: Kind,
+        collection: &Collection,
         progress: &mut Progress,
-    ) -> Result<std::convert::Infallible, ApiError> {
-        let collection = match kind {
-            Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
-            Kind::Priorities => Collection::named(&self.namespace, "configmaps", PRIORITIES_NAME),
-            _ => Collection::everywhere(kind, ""),
+    ) -> Result<(), ApiError> {
+        let version = match &mut progress.position {
+            Position::Watching { version } => version,
+            Position::Listing { present, next } => {
+                let text = collection.page(&self.client, next).await?;
+                let page: Page = serde_json::from_str(&text)?;
+                self.take_page(kind, page.items.unwrap_or_default(), present).await?;
+                *next = page.metadata.next;
+                progress.failing = None;
+                if next.is_empty() {
+                    let _ = self.inputs.send(Input::Listed(kind, std::mem::take(present))).await;
+                    let version = page.metadata.resource_version;
+                    progress.position = Position::Watching { version };
+                    progress.listed = true;
+                    if !is_vital(kind) {
+                        self.have(kind, true).await;
+                    }
+                }
+                return Ok(());
+            }
         };
-        let mut version = self.list(kind, &collection).await?;
-        progress.listed = true;
-        if !is_vital(kind) {
-            self.have(kind, true).await;
+        let earliest_again = Instant::now() + PAUSE_MIN;
+        let changes = collection.changes(&self.client, version).await?;
+        let mut relayed = pin!(self.relay(kind, changes, version));
+        let mut has_ended = false;
+        if progress.failing.is_some() {
+            has_ended = time::timeout(CATCH_UP, &mut relayed).await.ok().transpose()?.is_some();
         }
-        loop {
-            let earliest_again = Instant::now() + PAUSE_MIN;
-            let changes = collection.changes(&self.client, &version).await?;
-            progress.complained = false;
-            self.have(kind, true).await;
-            self.relay(kind, changes, &mut version).await?;
-            time::sleep_until(earliest_again).await;
+        progress.failing = None;
+        progress.complained = false;
+        if std::mem::take(&mut progress.stalled) {
+            self.send(vec![Event::WatchStalled { kind, message: None }]).await;
         }
+        // Together, so that neither waits for the other's place in the journal's queue.
+        let rest = async { if has_ended { Ok(()) } else { relayed.await } };
+        futures::future::join(self.have(kind, true), rest).await.1?;
+        time::sleep_until(earliest_again).await;
+        Ok(())
     }
 
-    async fn list(&self, kind: Kind, collection: &Collection) -> Result<String, ApiError> {
-        let mut present = BTreeSet::new();
-        let mut next = String::new();
+    async fn take_page(
+        &self,
+        kind: Kind,
+        items: Vec<&RawValue>,
+        present: &mut BTreeSet<ObjectKey>,
+    ) -> Result<(), ApiError> {
+        let mut events = Vec::new();
+        for item in items {
+            let (key, event) = self.fact(kind, item)?;
+            present.insert(key);
+            events.push(event);
+        }
+        self.send(events).await;
+        Ok(())
+    }
+
+    /// Says what is missing for as long as the view is not whole.
+    async fn remind(&self) {
         loop {
-            let text = collection.page(&self.client, &next).await?;
-            let page: Page = serde_json::from_str(&text)?;
-            let mut events = Vec::new();
-            for item in page.items.unwrap_or_default() {
-                let (key, event) = self.fact(kind, item)?;
-                present.insert(key);
-                events.push(event);
-            }
-            self.send(events).await;
-            next = page.metadata.next;
-            if next.is_empty() {
-                let _ = self.inputs.send(Input::Listed(kind, present)).await;
-                return Ok(page.metadata.resource_version);
+            time::sleep(REMINDER_INTERVAL).await;
+            let missing = self.missing.lock().await;
+            if !missing.is_empty() {
+                let names: Vec<_> = missing.iter().map(|&kind| api::resource(kind).1).collect();
+                tracing::warn!("nothing is decided until these are read: {}", names.join(", "));
             }
         }
     }
@@ -207,17 +282,23 @@ impl Watcher {
         while let Ok(Some(lines)) = time::timeout(SILENCE_MAX, batches.next()).await {
             let mut events = Vec::new();
             let mut cut_off = false;
+            let mut outcome = Ok(());
             for line in lines {
-                match line.as_deref().map(serde_json::from_str::<Change>) {
-                    Ok(Ok(change)) => events.extend(self.change(kind, &change, version)?),
-                    Ok(Err(error)) if !error.is_eof() => return Err(error.into()),
+                outcome = match line.as_deref().map(serde_json::from_str::<Change>) {
+                    Ok(Ok(change)) => self.change(kind, &change, version).map(|e| events.extend(e)),
+                    Ok(Err(error)) if !error.is_eof() => Err(error.into()),
                     _ => {
                         cut_off = true;
-                        break;
+                        Ok(())
                     }
+                };
+                if cut_off || outcome.is_err() {
+                    break;
                 }
             }
+            // The watch resumes after these, so they are passed on even if an error followed them.
             self.send(events).await;
+            outcome?;
             if cut_off {
                 break;
             }
@@ -246,7 +327,7 @@ impl Watcher {
 
     fn fact(&self, kind: Kind, object: &RawValue) -> Result<(ObjectKey, Event), ApiError> {
         let (key, mut event) = read::fact(kind, object.get())
-            .map_err(|error| ApiError::NoAnswer(error.to_string()))?;
+            .map_err(|error| ApiError::Senseless(error.to_string()))?;
         if let Event::PodSeen { pod } = &mut event
             && self.namespaces_readable.get() == Some(&false)
         {

@@ -39,7 +39,9 @@ block!(Policy {
     cluster_limits: ClusterLimits,
     /// Adding nodes.
     unschedulable_pods: UnschedulablePods,
-    /// Spot machines, for pods that opt in.
+    /// Keeping replicas apart, and what preferences are worth.
+    availability: Availability,
+/// Spot machines, for pods that opt in.
     spot_instances: SpotInstances,
     /// Removing nodes.
     node_downscaler: NodeDownscaler,
@@ -78,6 +80,19 @@ block!(UnschedulablePods {
     node_constraints: NodeConstraints,
     /// Binding pods to the nodes that were bought for them.
     pod_pinner: PodPinner,
+    /// How long the room of a pod that is stopping is waited for, before a machine is bought instead.
+    wait_for_stopping_pods: Span = Span::minutes(2),
+    /// The longest wait before a group that failed a pod, or that only learned facts rule out, is tried again.
+    max_retry_interval: Span = Span::minutes(24 * 60),
+});
+
+block!(Availability {
+    /// How many percent more an order may cost so as to meet its pods' preferences.
+    preference_premium_percentage: u32 = 10,
+    /// Let a removal leave all the replicas of a workload on one node.
+    allow_single_node: bool,
+    /// Let a removal leave a workload in fewer zones than its spread or anti-affinity asks for.
+    allow_fewer_zones: bool,
 });
 
 block!(Headroom {
@@ -162,8 +177,10 @@ block!(NodeDownscaler {
     cooldown_after_miss: Span = Span::minutes(24 * 60),
     /// How long an evicted pod's successor may be without a node before the move counts as a miss.
     successor_timeout: Span = Span::secs(45),
-    /// How long a rollout that has stopped moving still keeps its pods' nodes, and how long a surged replica gets to become ready.
+    /// How long a rollout that has stopped moving still keeps its pods' nodes, and how long a successor or a surged replica gets to become Ready.
     rollout_timeout: Span = Span::minutes(10),
+    /// How long a drained node's volumes get to detach before its machine is removed anyway.
+    volume_detach_timeout: Span = Span::minutes(2),
 });
 
 block!(EmptyNodes {

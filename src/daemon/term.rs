@@ -13,7 +13,11 @@ use plimsoll_model::Seq;
 use plimsoll_provider::Provider;
 use plimsoll_state::Input;
 use plimsoll_telemetry::Reporter;
-use tokio::{sync::watch, task::JoinHandle, time::timeout};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 
 use super::{Daemon, DaemonError, election::LeaderState};
 use crate::http::api;
@@ -194,20 +198,16 @@ impl Term<'_> {
         }
     }
 
-    /// Lets the calls under way finish, so that the next leader knows their outcomes, and then closes
-    /// the journal, the stream and the provider. The deciders have already stopped.
+    /// Lets the calls under way finish, so that the next leader knows their outcomes, ends our holds,
+    /// and closes the journal, the stream and the provider. The deciders have already stopped.
     async fn wind_down(
         &self,
         journal: &JournalHandle,
         mut committed: StateReceiver,
         publisher: Option<JoinHandle<()>>,
     ) {
-        let answered = async {
-            // The last decisions may still be in the queue, and may hold intents.
-            journal.flush().await.ok();
-            committed.wait_for(|state| state.work.intents.is_empty()).await.ok();
-        };
-        timeout(CALLS_GRACE, answered).await.ok();
+        timeout(CALLS_GRACE, await_outcomes(journal, &mut committed)).await.ok();
+        timeout(CALLS_GRACE, release_holds(journal, &mut committed)).await.ok();
         timeout(CLOSE_GRACE, journal.close()).await.ok();
         if let Some(mut publisher) = publisher
             && timeout(CLOSE_GRACE, &mut publisher).await.is_err()
@@ -235,5 +235,21 @@ impl Term<'_> {
                 Err(DaemonError::failed("the journal could not be written"))
             }
         }
+    }
+}
+
+async fn await_outcomes(journal: &JournalHandle, committed: &mut StateReceiver) {
+    // The last decisions may still be in the queue, and may hold intents.
+    journal.flush().await.ok();
+    committed.wait_for(|state| state.work.intents.is_empty()).await.ok();
+}
+
+/// No leader may follow for a long time, and a held node would be of no use meanwhile.
+async fn release_holds(journal: &JournalHandle, committed: &mut StateReceiver) {
+    let releases = plimsoll_decide::releases_on_stop(&committed.borrow());
+    if !releases.is_empty() {
+        sleep(plimsoll_decide::SCHEDULER_LAG.0).await;
+        journal.commit(Input::Events(Actor::NodegroupManager, releases)).await.ok();
+        await_outcomes(journal, committed).await;
     }
 }

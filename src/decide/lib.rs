@@ -24,11 +24,12 @@ mod status;
 mod view;
 
 pub use disruption::{motive, removal_due, scale_down_delay};
+pub use nodegroups::{SCHEDULER_LAG, releases_on_stop};
 pub use output::Decision;
 use output::Output;
 use plimsoll_event::Decider;
 use plimsoll_model::Span;
-use plimsoll_state::State;
+use plimsoll_state::{Link, State};
 pub use status::{
     ClusterStatus, Condition, GroupView, NodeView, price::group_price, template_node::next_node,
 };
@@ -41,11 +42,14 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
     let mut out = Output::new(state.now);
     match decider {
         Decider::Backoff => backoff::decide(state, &mut out),
+        _ if state.cluster.link != Link::Synced => {}
+        // What we have put on nodes must come off again, whatever the cloud is doing.
+        Decider::Manager if !state.is_synced() => nodegroups::pin(view.status(), &mut out),
+        Decider::Drainer => disruption::drain(view.status(), &mut out),
         _ if !state.is_synced() => {}
         Decider::Manager => nodegroups::decide(view.status(), &mut out),
         Decider::Estimator => scale_up::decide(view, &mut out),
         Decider::ScaleDownPlanner => disruption::plan(view.status(), &mut out),
-        Decider::Drainer => disruption::drain(view.status(), &mut out),
     }
     out.finish()
 }

@@ -64,7 +64,8 @@ impl Action {
     /// Who carries it out. The evictor drains; the nodegroup manager calls the cloud, holds and binds.
     pub fn actor(&self) -> Actor {
         match self {
-            Self::Bind { .. } | Self::Mark { marking: Marking::Hold | Marking::Release, .. } => {
+            Self::Bind { .. } => Actor::NodegroupManager,
+            Self::Mark { marking, .. } if marking.holds() || *marking == Marking::Release => {
                 Actor::NodegroupManager
             }
             _ if self.node().is_some() => Actor::Evictor,
@@ -100,8 +101,11 @@ impl Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Marking {
-    /// Cordon it and note the hold. Refused if someone else has cordoned it.
+    /// Hold it by a cordon, which lets DaemonSets' pods in. Refused if someone else has cordoned it.
     Hold,
+    /// Hold it by our own taint, in place of any cordon of ours.
+    HoldByTaint,
+    /// End either kind of hold.
     Release,
     /// Add the drain taint and note that it is ours, and whether the cordon is too.
     Taint {
@@ -112,6 +116,12 @@ pub enum Marking {
     /// Add the PreferNoSchedule taint of an unneeded node.
     SoftTaint,
     SoftUntaint,
+}
+
+impl Marking {
+    pub fn holds(self) -> bool {
+        matches!(self, Self::Hold | Self::HoldByTaint)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +151,7 @@ pub enum Outcome {
         pods: Vec<Arc<Pod>>,
     },
     /// Nothing changed, because the world was not as the decider saw it, or a budget forbade it.
+    /// Of a binding: some of its pods had gone, or had been bound elsewhere.
     Conflict {
         message: Text,
     },
@@ -152,4 +163,14 @@ pub enum Outcome {
     Unknown {
         message: Text,
     },
+}
+
+impl Outcome {
+    /// Whether it shows only that the server was busy or out of reach.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Failed { failure } => failure.class == FailureClass::Throttled,
+            _ => matches!(self, Self::Unknown { .. }),
+        }
+    }
 }

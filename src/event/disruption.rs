@@ -5,7 +5,7 @@ use std::fmt;
 use plimsoll_model::{NodeName, ObjectKey, Price, Text};
 use serde::{Deserialize, Serialize};
 
-use crate::NewNode;
+use crate::{GivenUp, NewNode};
 
 /// Nodes to drain and remove, and where their pods are to go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Disruption {
     /// Room on nodes that stay.
     pub transfers: Vec<Transfer>,
     pub saving: Price,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub given_up: Vec<GivenUp>,
 }
 
 impl Disruption {
@@ -79,7 +81,7 @@ pub struct Terms {
     pub pinning: Pinning,
     /// The disposable mark, `surge_single_replicas` and `ignore_pod_disruption_budgets` apply.
     pub evictor_options: bool,
-    /// The node is down, so a rollout does not protect its pods, nor a budget the unready ones.
+    /// The node is down, so a rollout does not protect its pods, and its volumes will not detach.
     pub node_is_down: bool,
     /// Existing nodes that take its pods get a cooldown, as its new nodes always do.
     pub cools_destinations: bool,
@@ -139,6 +141,11 @@ impl Terms {
         ..Self::GRACEFUL
     };
 
+    /// Whether working pods move that could have stayed. Their workloads must then stay available.
+    pub fn is_by_choice(self) -> bool {
+        self.class >= DisruptionClass::Relocation
+    }
+
     /// The terms of a disruption that was stored without any, as logic 0 did. This never changes.
     pub fn implied_by(reason: &DisruptionReason) -> Self {
         let cleanup = Self { class: DisruptionClass::Cleanup, ..Self::GRACEFUL };
@@ -170,11 +177,14 @@ struct Stored {
     purchases: Vec<NewNode>,
     transfers: Vec<Transfer>,
     saving: Price,
+    #[serde(default)]
+    given_up: Vec<GivenUp>,
 }
 
 impl From<Stored> for Disruption {
-    fn from(Stored { kind, terms, nodes, purchases, transfers, saving }: Stored) -> Self {
+    fn from(stored: Stored) -> Self {
+        let Stored { kind, terms, nodes, purchases, transfers, saving, given_up } = stored;
         let terms = terms.unwrap_or_else(|| Terms::implied_by(&kind));
-        Self { reason: kind, terms, nodes, new_nodes: purchases, transfers, saving }
+        Self { reason: kind, terms, nodes, new_nodes: purchases, transfers, saving, given_up }
     }
 }

@@ -164,6 +164,11 @@ pub enum Event {
     ClusterLost {
         message: Text,
     },
+    /// Changes to a kind that scaling can go on without are not arriving. With no message, they are.
+    WatchStalled {
+        kind: Kind,
+        message: Option<Text>,
+    },
 
     GroupSeen {
         group: Arc<Group>,
@@ -289,6 +294,24 @@ pub enum Event {
     TemplateLearned {
         group: GroupId,
         template: Arc<Template>,
+    },
+    /// These pods could not use the node that was bought for them, so its group is not tried for
+    /// them until then, or until that node or the group changes.
+    GroupBanned {
+        group: GroupId,
+        node: NodeName,
+        pods: Vec<ObjectKey>,
+        failure: FilterFailure,
+        until: Timestamp,
+        /// How often the group has failed them, this time included.
+        count: u32,
+    },
+    /// Only what was learned from its nodes rules the group out for a pod, so one machine is bought
+    /// to see whether that still holds.
+    GroupRetried {
+        group: GroupId,
+        /// How many such tries there have been in a row, this one included.
+        count: u32,
     },
     /// Machines did not become ready nodes in time, and are no longer waited for.
     ScaleUpTimedOut {

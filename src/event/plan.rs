@@ -15,6 +15,41 @@ pub struct Plan {
     pub lower_bound: Price,
     /// What else could have been done for the most numerous kind of pod in the plan.
     pub alternatives: Vec<Alternative>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given_up: Vec<GivenUp>,
+}
+
+/// A preference that a plan does not meet for all of these pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GivenUp {
+    pub preference: PreferenceKind,
+    pub pods: Vec<ObjectKey>,
+    /// What the order would have cost with it, if a way to meet it was found.
+    pub price: Option<Price>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PreferenceKind {
+    NodeAffinity { keys: Vec<Text> },
+    Affinity { topology_key: Text },
+    AntiAffinity { topology_key: Text },
+    Spread { topology_key: Text },
+}
+
+impl From<&PreferredRule> for PreferenceKind {
+    fn from(rule: &PreferredRule) -> Self {
+        match rule.clone() {
+            PreferredRule::NodeAffinity(term) => {
+                Self::NodeAffinity { keys: term.labels.keys().cloned().collect() }
+            }
+            PreferredRule::Affinity(term) => Self::Affinity { topology_key: term.topology_key },
+            PreferredRule::AntiAffinity(term) => {
+                Self::AntiAffinity { topology_key: term.topology_key }
+            }
+            PreferredRule::Spread(rule) => Self::Spread { topology_key: rule.topology_key },
+        }
+    }
 }
 
 /// One machine.

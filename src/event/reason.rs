@@ -29,6 +29,7 @@ reason!(
         Spread { topology_key: Text },
         VolumeTopology { key: Text },
         AttachLimit { driver: Text },
+        StorageCapacity { class: Text },
         /// Missing, being deleted, waiting to be bound, or held by another pod.
         ClaimUnusable { claim: Text },
         Unmodelled { what: Text },
@@ -63,7 +64,12 @@ reason!(
         Unreadable { message: Text },
         Unhealthy { unready: u32 },
         /// A machine was bought from it for this pod, and the pod could not use it.
-        DidNotHelp { spans_zones: bool },
+        DidNotHelp {
+            spans_zones: bool,
+            /// Records of logic 0 have no end.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            until: Option<Timestamp>,
+        },
         /// The named key of the policy rules it out.
         Policy { key: Text },
     }
@@ -77,6 +83,10 @@ reason!(
         Unplaceable(FilterFailure),
         FitsExisting {},
         FitsUpcoming {},
+        /// It fits once pods that are stopping have gone.
+        FitsAfterStops {},
+        /// It seems to fit a node, and the scheduler keeps saying otherwise.
+        SchedulerRefuses { message: Text },
         AwaitingGroup { name: Text },
         Expendable { cutoff: i32 },
         DaemonSet {},
@@ -105,6 +115,11 @@ reason!(
         /// Compaction never moves a single replica, Job or StatefulSet with a volume claim.
         HasVolumeClaim {},
         RolloutInProgress {},
+        /// Its successor could land on the very node that is being drained.
+        ToleratesDrain {},
+        /// The Eviction API refuses any pod that more than one budget covers.
+        SeveralBudgets { budgets: Vec<Text> },
+        LastReadyPod {},
     }
 );
 
@@ -157,6 +172,10 @@ reason!(
         MachineOnItsWay { pod: ObjectKey },
         /// These pods missed their planned places before, and this plan could be missed too.
         MissedBefore {},
+        /// All the replicas of the pod's workload would be left on one node.
+        SingleNode { pod: ObjectKey },
+        /// The pod's workload would be left in fewer zones than it asks for.
+        FewerZones { pod: ObjectKey },
     }
 );
 
@@ -175,6 +194,9 @@ reason!(
         RoomLost {},
         /// Pods that were moved before did not end up where the plan needs them.
         PlanMissed { pod: ObjectKey },
+        SuccessorsNotReady { owner: ObjectKey },
+        /// No machine can be removed while the cloud cannot be read.
+        CloudLost {},
         CallFailed { message: Text },
         AtMinimum(Limit),
         /// Scale-down was turned off, or has halted.

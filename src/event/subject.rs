@@ -146,7 +146,11 @@ impl Named {
             Event::NodeSeen { node } => self.nodes([&node.name]),
             Event::NodeKept {
                 node,
-                reason: KeepReason::Blocked { pod, .. } | KeepReason::NoRoom { pod, .. },
+                reason:
+                    KeepReason::Blocked { pod, .. }
+                    | KeepReason::NoRoom { pod, .. }
+                    | KeepReason::SingleNode { pod }
+                    | KeepReason::FewerZones { pod },
             }
             | Event::DrainAbandoned {
                 node,
@@ -178,6 +182,7 @@ impl Named {
             | Event::GroupUnreadable { group, .. }
             | Event::MachinesSeen { group, .. }
             | Event::TemplateLearned { group, .. }
+            | Event::GroupRetried { group, .. }
             | Event::ScaleUpTimedOut { group, .. }
             | Event::Settled { group, .. }
             | Event::CooldownSet { subject: CooldownSubject::Group(group), .. }
@@ -188,6 +193,9 @@ impl Named {
                 reason: Refusal::Group { group, .. } | Refusal::GroupGone { group },
                 ..
             } => self.groups([group]),
+            Event::GroupBanned { group, node, pods, .. } => {
+                self.groups([group]).nodes([node]).pods(pods)
+            }
             Event::Planned { plan } => self.new_nodes(&plan.new_nodes),
             Event::DisruptionProposed { disruption }
             | Event::DisruptionSuggested { disruption } => self

@@ -15,6 +15,8 @@ pub(super) struct PodClassKey {
     pub spec: Shared<PodSpec>,
     pub identity: Identity,
     pub volumes: VolumeNeeds,
+    /// Spread rules do not count a pod that is being deleted.
+    pub terminating: bool,
 }
 
 #[derive(Clone)]
@@ -40,10 +42,10 @@ impl PodClass {
         })
     }
 
-    /// Whether we must leave binding to a scheduler: to one that the pod names, or because it has a
-    /// PersistentVolumeClaim that kube-scheduler has yet to bind.
+    /// Whether we must leave binding to a scheduler: to one that the pod names, because it starts
+    /// with a gang, or because it has a PersistentVolumeClaim that kube-scheduler has yet to bind.
     pub fn needs_scheduler(&self) -> bool {
-        self.volumes.unbound || self.spec().scheduler.is_some()
+        self.volumes.unbound || self.spec().scheduler.is_some() || self.spec().marks.gang
     }
 
     /// Whether pod affinity, anti-affinity (its own or another pod's) or topology spread applies.

@@ -47,15 +47,18 @@ pub struct LabelFilter {
 
 impl LabelFilter {
     pub fn learn(&mut self, spec: &Shared<PodSpec>) {
-        let plain =
-            spec.affinity.is_empty() && spec.anti_affinity.is_empty() && spec.spread.is_empty();
+        let plain = spec.affinity.is_empty()
+            && spec.anti_affinity.is_empty()
+            && spec.spread.is_empty()
+            && spec.preferences.is_empty();
         if plain || self.specs.contains(spec) {
             return;
         }
         self.specs.insert(spec.clone());
         let terms = spec.affinity.iter().chain(&spec.anti_affinity).map(|term| &term.selector);
         let selectors = terms.chain(spec.spread.iter().map(|rule| &rule.selector));
-        self.keys.extend(selectors.flat_map(Selector::keys).cloned());
+        let preferred = spec.preferences.iter().filter_map(|wanted| wanted.rule.selector());
+        self.keys.extend(selectors.chain(preferred).flat_map(Selector::keys).cloned());
         for term in &spec.anti_affinity {
             if self.known_anti_affinity_terms.insert(term.clone()) {
                 self.anti_affinity_terms.push(term.clone());

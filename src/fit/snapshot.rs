@@ -32,13 +32,15 @@ pub(super) struct Host<'a> {
     nominees: Vec<&'a Arc<Pod>>,
     /// The template's volume limits, for a node whose CSINode has not reported any.
     attach_limits: Option<Arc<BTreeMap<Text, u32>>>,
+    /// Its CSI drivers may have yet to say how much storage it has.
+    is_new: bool,
 }
 
 impl<'a> Host<'a> {
     fn new(node: Cow<'a, Arc<Node>>, requested: &Resources) -> Self {
         let mut free = node.allocatable.clone();
         free -= requested;
-        Self { node, changes: vec![], free, nominees: vec![], attach_limits: None }
+        Self { node, changes: vec![], free, nominees: vec![], attach_limits: None, is_new: false }
     }
 
     /// The scheduler reserves a nominee's room against pods of equal or lower priority.
@@ -132,6 +134,7 @@ impl<'a> ClusterSnapshot<'a> {
             spec: pod.spec.clone(),
             identity: self.label_filter.identity(pod),
             volumes: self.volumes.needs(pod),
+            terminating: pod.deleting.is_some(),
         };
         if let Some(&known) = self.class_ids.get(&key) {
             return known;
@@ -146,6 +149,13 @@ impl<'a> ClusterSnapshot<'a> {
         });
         self.class_ids.insert(key, id);
         id
+    }
+
+    /// The class of a pod that is not in the cluster. Its rules may read only labels that those of
+    /// the cluster's pods or their preferences read, and labels that no pod in the cluster has.
+    pub fn class_of_new(&mut self, pod: &Arc<Pod>) -> PodClassId {
+        self.label_filter.learn(&pod.spec);
+        self.class_of(pod)
     }
 
     pub fn add_host(&mut self, node: Arc<Node>) -> NodeIndex {
@@ -165,8 +175,10 @@ impl<'a> ClusterSnapshot<'a> {
         self.hosts.pop();
     }
 
-    pub fn assume_attach_limits(&mut self, host: NodeIndex, limits: Arc<BTreeMap<Text, u32>>) {
+    /// Until its CSI drivers report, the host has these attach limits and room for any volume.
+    pub fn assume_new(&mut self, host: NodeIndex, limits: Arc<BTreeMap<Text, u32>>) {
         self.hosts[host.0].attach_limits = Some(limits);
+        self.hosts[host.0].is_new = true;
     }
 
     /// Swaps a host's node for one that differs in its taints alone, and returns the old one.
@@ -224,6 +236,7 @@ impl<'a> ClusterSnapshot<'a> {
             .or_else(|| self.resource_failure(class, entry))
             .or_else(|| self.port_failure(class, entry))
             .or_else(|| class.volumes.topology_failure(&entry.node))
+            .or_else(|| class.volumes.capacity_failure(&entry.node, entry.is_new))
             .or_else(|| self.attach_failure(class, entry))
             .or_else(|| self.anti_affinity_failure(class, host));
         failure.map_or(Ok(()), Err)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{AffinityTerm, Node, PodSpec, Shared, Spread, Text};
+use plimsoll_model::{AffinityTerm, Node, Pod, PodSpec, Shared, Spread, Text};
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,10 @@ pub enum Counted {
 }
 
 impl Counted {
+    pub fn counts(&self, identity: &Identity, pod: &Pod, cluster: &Cluster) -> bool {
+        let is_passed_over = pod.deleting.is_some() && matches!(self, Self::Spread { .. });
+        !is_passed_over && self.includes(identity, &pod.spec, cluster)
+    }
     pub fn includes(&self, identity: &Identity, spec: &PodSpec, cluster: &Cluster) -> bool {
         match self {
             Self::Selected(terms) => terms.iter().all(|term| identity.is_selected(term, cluster)),

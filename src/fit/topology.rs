@@ -129,7 +129,7 @@ impl ClusterSnapshot<'_> {
             rules.spread.push(self.tally(counted, &spread.topology_key));
         }
         let feeds =
-            |&tally: &usize| self.tallies.all[tally].counted.includes(identity, spec, self.cluster);
+            |&tally: &usize| self.tallies.all[tally].counted.counts(identity, pod, self.cluster);
         rules.feeds = (0..self.tallies.all.len()).filter(feeds).collect();
         rules
     }
@@ -163,7 +163,7 @@ impl ClusterSnapshot<'_> {
             }
         }
         for (index, class) in self.classes.iter_mut().enumerate() {
-            if counted.includes(&class.identity, &class.pod.spec, self.cluster) {
+            if counted.counts(&class.identity, &class.pod, self.cluster) {
                 class.rules.feeds.push(id);
                 for (host, entry) in self.hosts.iter().enumerate() {
                     if let Some(&(_, pods)) =
@@ -300,6 +300,30 @@ impl ClusterSnapshot<'_> {
             .iter()
             .filter(|id| feeds.contains(id))
             .map(|&id| self.tallies.key(id))
+    }
+
+    /// The topology keys of the affinity terms of one class that select the pods of another.
+    pub fn attractions(&self, class: PodClassId, other: PodClassId) -> impl Iterator<Item = Text> {
+        let feeds = &self.class(other).rules.feeds;
+        let attracted = self.class(class).rules.attracted.iter();
+        attracted.filter(|id| feeds.contains(id)).map(|&id| self.tallies.key(id))
+    }
+
+    /// Whether the class has affinity to pods of which none has a node.
+    pub fn lacks_peers(&self, class: PodClassId) -> bool {
+        self.class(class).rules.attracted.iter().any(|&id| self.tallies.all[id].total <= 0)
+    }
+
+    /// Whether moving one of its pods could break an affinity or a spread, its own or another's.
+    pub fn is_anchored(&self, class: PodClassId) -> bool {
+        let rules = &self.class(class).rules;
+        let is_relied_on = |id: &usize| {
+            matches!(self.tallies.all[*id].counted, Counted::Spread { .. })
+                || self.classes.iter().any(|other| other.rules.attracted.contains(id))
+        };
+        !rules.attracted.is_empty()
+            || !rules.spread.is_empty()
+            || rules.feeds.iter().any(is_relied_on)
     }
 
     /// Whether the class's own pods count in one of its spread rules.

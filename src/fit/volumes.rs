@@ -5,7 +5,8 @@ use std::cell::OnceCell;
 use plimsoll_event::FilterFailure;
 use plimsoll_model::{
     Claim, HOSTNAME_LABEL, Kind, Node, NodeName, NodeTerm, Object, ObjectKey, Operator, Placement,
-    Pod, REGION_LABEL, Requirement, Selector, StorageClass, Text, Volume, ZONE_LABEL,
+    Pod, REGION_LABEL, Requirement, Selector, StorageCapacity, StorageClass, Text, Volume,
+    ZONE_LABEL,
 };
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
@@ -52,23 +53,42 @@ struct UnboundClaim {
     free: Vec<(Text, Vec<NodeTerm>)>,
     /// The nodes for which a volume can be provisioned. `None` without a provisioner.
     provisionable: Option<Vec<NodeTerm>>,
+    /// Its class and that class's CSIStorageCapacity objects, if the driver publishes them.
+    capacity: Option<(Text, Vec<StorageCapacity>)>,
 }
 
 impl VolumeNeeds {
-    /// The node affinity of the first unbound claim that can get no volume on this node. As in
-    /// kube-scheduler, each claim takes the smallest free volume left, or else has one provisioned.
-    fn unbindable_claim(&self, node: &Node) -> Option<&[NodeTerm]> {
+    /// The unbound claims that need a new volume on this node. As in kube-scheduler, each claim
+    /// takes the smallest free volume left, or else has one provisioned.
+    fn to_provision<'s>(&'s self, node: &Node) -> impl Iterator<Item = &'s UnboundClaim> {
         let mut taken = vec![];
-        let unmet = self.unbound_claims.iter().find(|claim| {
-            let free = claim
-                .free
-                .iter()
-                .find(|(name, terms)| !taken.contains(&name) && meets_any(node, terms));
+        self.unbound_claims.iter().filter(move |claim| {
+            let mut free = claim.free.iter();
+            let free = free.find(|(name, terms)| !taken.contains(&name) && meets_any(node, terms));
             taken.extend(free.map(|(name, _)| name));
             free.is_none()
-                && !claim.provisionable.as_ref().is_some_and(|terms| meets_any(node, terms))
+        })
+    }
+
+    /// The node affinity of the first unbound claim that can get no volume on this node.
+    fn unbindable_claim(&self, node: &Node) -> Option<&[NodeTerm]> {
+        let unmet = self.to_provision(node).find(|claim| {
+            !claim.provisionable.as_ref().is_some_and(|terms| meets_any(node, terms))
         })?;
         unmet.provisionable.as_deref().or(unmet.free.first().map(|(_, terms)| terms.as_slice()))
+    }
+
+    /// A node that `is_new` passes until some capacity is published for it.
+    pub fn capacity_failure(&self, node: &Node, is_new: bool) -> Option<FilterFailure> {
+        self.to_provision(node).find_map(|claim| {
+            let (class, published) = claim.capacity.as_ref()?;
+            let local = published.iter().filter(|capacity| capacity.nodes.matches(&node.labels));
+            let fits = local
+                .map(|capacity| capacity.bytes)
+                .max()
+                .map_or(is_new, |largest| largest >= claim.bytes);
+            (!fits).then(|| FilterFailure::StorageCapacity { class: class.clone() })
+        })
     }
 
     pub fn topology_failure(&self, node: &Node) -> Option<FilterFailure> {
@@ -193,7 +213,29 @@ impl<'a> Volumes<'a> {
             bytes: claim.bytes,
             free,
             provisionable,
+            capacity: self.capacity(claim, class),
         })
+    }
+
+    fn capacity(
+        &self,
+        claim: &Claim,
+        class: &StorageClass,
+    ) -> Option<(Text, Vec<StorageCapacity>)> {
+        let name = claim.class.clone()?;
+        let driver = ObjectKey::global(class.provisioner.clone()?);
+        let is_published = self.cluster.object(Kind::CsiDriver, driver)
+            == Some(&Object::CsiDriver { publishes_capacity: true });
+        if !is_published || claim.bytes == 0 {
+            return None;
+        }
+        let all = self.cluster.objects_of(Kind::CsiStorageCapacity, None);
+        let of_class = all.filter_map(|(_, object)| match object {
+            Object::StorageCapacity(capacity) if capacity.class == name => Some(capacity.clone()),
+            _ => None,
+        });
+        let published = of_class.collect();
+        Some((name, published))
     }
 
     fn attachment(&self, key: ObjectKey) -> Option<Attachment> {

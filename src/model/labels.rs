@@ -35,6 +35,10 @@ impl Labels {
         self.0.iter().map(|(key, value)| (key, value))
     }
 
+    pub fn owned(&self) -> impl Iterator<Item = (Text, Text)> {
+        self.0.iter().cloned()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

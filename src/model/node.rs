@@ -8,6 +8,9 @@ use super::{Labels, MachineId, NodeName, Resources, Text, Timestamp, is_default}
 pub const DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Steers pods away from an unneeded node. Shared with Cluster Autoscaler.
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+/// Keeps the scheduler off a node while the pod pinner binds pods to it.
+pub const HOLD_TAINT: &str = "plimsoll.dev/hold";
+pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 /// The taint that mirrors a cordon.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
@@ -27,6 +30,9 @@ pub struct Node {
     pub ready: bool,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// `status.volumesAttached` or `status.volumesInUse` lists a volume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_volumes: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub marks: NodeMarks,
 }
@@ -34,6 +40,19 @@ pub struct Node {
 impl Node {
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Whether the pod pinner keeps the scheduler off it, by a cordon or by its taint.
+    pub fn is_held(&self) -> bool {
+        self.marks.held || self.has_taint(HOLD_TAINT)
+    }
+
+    /// Whether it stands for a service that runs pods, and has no machine of its own.
+    pub fn is_virtual(&self) -> bool {
+        let says = |key, value| self.labels.get(key).is_some_and(|own| own == value);
+        says("type", "virtual-kubelet")
+            || says("eks.amazonaws.com/compute-type", "fargate")
+            || self.has_taint("virtual-kubelet.io/provider")
     }
 
     /// Whether it has started far enough for the scheduler to use it.

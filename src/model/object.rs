@@ -37,6 +37,8 @@ pub enum Kind {
     CsiNode,
     /// The priority expander's ConfigMap.
     Priorities,
+    CsiDriver,
+    CsiStorageCapacity,
 }
 
 impl OwnerKind {
@@ -67,6 +69,11 @@ pub enum Object {
     /// From a CSINode: how many volumes each driver can attach.
     AttachLimits(BTreeMap<Text, u32>),
     Priorities(Priorities),
+    CsiDriver {
+        /// The scheduler is to heed its CSIStorageCapacity objects.
+        publishes_capacity: bool,
+    },
+    StorageCapacity(StorageCapacity),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +90,9 @@ pub struct Owner {
     pub desired: u32,
     /// The Deployment that owns this ReplicaSet.
     pub deployment: Option<Text>,
+    /// Any other controller that does, such as an Argo Rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Text>,
     /// A StatefulSet that is between two revisions.
     pub updating: bool,
 }
@@ -92,6 +102,9 @@ pub struct Budget {
     pub selector: Selector,
     /// `disruptionsAllowed`, or 0 while the status lags behind the spec.
     pub allowed: u32,
+    /// A pod that is not Ready can be evicted now, and uses up no disruption.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub spares_unready: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +149,15 @@ pub struct StorageClass {
     pub waits_for_pod: bool,
     /// `allowedTopologies`, of which one must match. Empty means any.
     pub topologies: Vec<Selector>,
+}
+
+/// The largest volume of a class that can be provisioned for some nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorageCapacity {
+    pub class: Text,
+    pub nodes: Selector,
+    pub bytes: i64,
 }
 
 /// The priority expander's table.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Labels, NodeName, NodeTerm, ObjectKey, Resources, Selector, Shared, Span, Taint, Text,
-    Timestamp, Toleration, Uid, is_default,
+    Labels, NodeName, NodeTerm, ObjectKey, Preference, Resources, Selector, Shared, Span, Taint,
+    Text, Timestamp, Toleration, Uid, is_default,
 };
 
 /// A pod that has not finished. Succeeded and Failed pods count as gone.
@@ -26,6 +26,9 @@ pub struct Pod {
     pub owner: Option<OwnerRef>,
     #[serde(default)]
     pub placement: Placement,
+    /// Why the scheduler last found no node for it, without the counts of nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Shared<Text>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ready: bool,
     /// `deletionTimestamp`.
@@ -52,11 +55,20 @@ impl Pod {
         self.is_daemon() || self.spec.marks.mirror
     }
 
+    /// Its controller, if that keeps replicas which stand in for each other. A Job's pods do not.
+    pub fn workload(&self) -> Option<WorkloadId> {
+        let owner = self.owner.as_ref().filter(|owner| owner.kind != OwnerKind::Job)?;
+        (!self.is_node_local()).then(|| (self.key.namespace.clone(), owner.clone()))
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.spec.marks.daemon
             || self.owner.as_ref().is_some_and(|o| o.kind == OwnerKind::DaemonSet)
     }
 }
+
+/// A controller and its namespace.
+pub type WorkloadId = (Text, OwnerRef);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,6 +122,8 @@ pub struct PodSpec {
     /// The `DoNotSchedule` constraints.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spread: Vec<Spread>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preferences: Vec<Preference>,
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
     /// `None` for `default-scheduler`.
@@ -158,6 +172,9 @@ pub struct PodMarks {
     /// The `pod-scale-up-delay` annotation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_up_delay: Option<Span>,
+    /// It is in a pod group, which a scheduler plug-in starts whole or not at all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gang: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -185,7 +202,7 @@ impl HostPort {
     }
 }
 
-/// A required pod affinity or anti-affinity term.
+/// A pod affinity or anti-affinity term.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AffinityTerm {
     pub topology_key: Text,

@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, fmt::Write, path::Path};
 
 pub use check::{Invariant, Violation, Wiring};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
-pub use cluster::{Availability, Cluster, Controller, Host, VOLUME_DRIVER, Workload, marked};
+pub use cluster::{Availability, Cluster, Controller, Host, Late, VOLUME_DRIVER, Workload, marked};
 pub use demo::{Day, play_a_day};
 pub use driver::{Call, Conditions, Driver, Environment, Recovery, Store};
 use plimsoll_config::Settings;
@@ -77,7 +77,12 @@ impl Sim {
         let cloud = &mut self.world.cloud;
         group.and_then(|group| cloud.adopt(group, Some(node.machine.clone())));
         let limits = group.and_then(|group| cloud.group(group)).map(|g| &g.node.attach_limits);
-        self.world.cluster.register(node, limits.unwrap_or(&BTreeMap::new()), None);
+        self.world.cluster.register(
+            node,
+            limits.unwrap_or(&BTreeMap::new()),
+            None,
+            &Late::default(),
+        );
     }
 
     pub fn add(&mut self, workload: Workload) {

@@ -1,6 +1,8 @@
 //! Lets a run come to rest, and checks what it has come to.
 
-use plimsoll_event::{Event, Record};
+use std::collections::BTreeMap;
+
+use plimsoll_event::{Action, Event, Record};
 use plimsoll_model::Span;
 
 use crate::{Invariant, Sim, check};
@@ -14,7 +16,7 @@ const SETTLING_MAX: Span = Span::minutes(30 * 60);
 impl Sim {
     /// Runs until no call has been made for 48 hours. [`Self::verify`] then has the verdict.
     pub fn settle(&mut self) {
-        let deadline = self.now() + SETTLING_MAX;
+        let mut deadline = self.now() + SETTLING_MAX;
         let mut still_since = self.now();
         while self.now() < still_since + STILLNESS {
             if self.checker.violation.is_some() {
@@ -25,7 +27,11 @@ impl Sim {
             let is_call = |record: &&Record| matches!(record.event, Event::Intent { .. });
             if let Some(call) = self.records()[known..].iter().rfind(is_call) {
                 if self.now() > deadline {
-                    return self.fail(format!("a steady workload still changes: {}", call.event));
+                    let last = call.event.to_string();
+                    if !self.end_rare_retries() {
+                        return self.fail(format!("a steady workload still changes: {last}"));
+                    }
+                    deadline = self.now() + SETTLING_MAX;
                 }
                 still_since = self.now();
             }
@@ -35,6 +41,23 @@ impl Sim {
         if let Some(undone) = self.unfinished_business() {
             self.fail(undone);
         }
+    }
+
+    /// If a group is being retried for pods that it only seems to fit, and no more than twice a day,
+    /// withdraws those pods so that the rest can be judged.
+    fn end_rare_retries(&mut self) -> bool {
+        let mut orders = BTreeMap::<_, u32>::new();
+        for (_, action) in self.actions().filter(|(at, _)| self.now() < *at + HOUR.times(24)) {
+            if let Action::Grow { group, .. } = action {
+                *orders.entry(group).or_default() += 1;
+            }
+        }
+        let mirages = check::mirages(&self.world);
+        let is_retrying = !mirages.is_empty() && orders.values().all(|&count| count <= 2);
+        if is_retrying {
+            mirages.iter().for_each(|pod| self.world.cluster.withdraw(pod));
+        }
+        is_retrying
     }
 
     /// What the autoscaler still has to do before the world is at rest.

@@ -91,12 +91,12 @@ impl World {
         let node = Node { ready, ..group.node_for(id, self.now) };
         let name = node.name.clone();
         let startup = (!machine.defective).then_some(group.startup);
-        self.cluster.register(node, &group.node.attach_limits, startup);
+        self.cluster.register(node, &group.node.attach_limits, startup, &group.late);
         Some(name)
     }
 
     pub(super) fn group_of(&self, host: &Host) -> Option<&SimGroup> {
-        self.cloud.group(&self.cloud.machine(&host.node.machine)?.group)
+        self.cloud.group(&self.cloud.machine(&host.machine)?.group)
     }
 
     pub(super) fn is_spot(&self, host: &Host) -> bool {
@@ -127,7 +127,14 @@ impl World {
             Action::Mark { node, marking } => return cluster.mark(node, *marking),
             Action::Bind { node, pods } => return cluster.bind_pods(node, pods),
             Action::Inspect { node } => return cluster.inspect(node),
-            Action::Evict { pod, grace_seconds, .. } => {
+            Action::Evict { node, pod, grace_seconds } => {
+                if cluster
+                    .host(node)
+                    .and_then(|h| cloud.machine(&h.machine))
+                    .is_some_and(|m| m.interrupted)
+                {
+                    cluster.note_disturbance(&pod.key);
+                }
                 return cluster.evict(pod, Span::secs((*grace_seconds).into()));
             }
             Action::Restart { deployment, .. } => return cluster.restart(deployment),

@@ -19,6 +19,8 @@ pub const RECLAIM_HISTORY: Span = Span::minutes(30 * 24 * 60);
 #[serde(default, remote = "Self")]
 pub struct Cloud {
     pub link: Link,
+    /// When it last became unreadable, or this leader started.
+    pub link_lost: Timestamp,
     pub info: CloudInfo,
     pub catalog: Arc<[Offering]>,
     pub groups: OrdMap<GroupId, Arc<GroupState>>,
@@ -34,6 +36,10 @@ pub struct GroupState {
     pub redefined: Seq,
     /// The template last sampled from its nodes, kept for when it has none.
     pub learned: Option<Arc<Template>>,
+    /// When that last changed.
+    pub learned_at: Timestamp,
+    /// When a machine was last bought in spite of it, and how many such tries that made.
+    pub retried: Option<(Timestamp, u32)>,
     pub unreadable: Option<Text>,
     pub target: u32,
     pub machines: OrdMap<MachineId, MachineRecord>,
@@ -50,6 +56,8 @@ pub struct GroupState {
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
     pub last_drain_failed: Option<Timestamp>,
+    /// When a machine that was not leaving last lost its node.
+    pub node_lost: Option<Timestamp>,
     /// When machines joined, and when they were reclaimed, within the last month.
     pub launches: imbl::Vector<Timestamp>,
     pub reclaims: imbl::Vector<Timestamp>,
@@ -60,6 +68,9 @@ pub struct MachineRecord {
     pub state: MachineState,
     /// When it appeared, or last lost its node.
     pub since: Timestamp,
+    /// It was there when the cloud was first read, so it may be much older than `since`.
+    #[serde(default = "found_by_default")]
+    pub found: bool,
     /// It has had a node.
     pub joined: bool,
     /// It is no longer waited for.
@@ -68,6 +79,10 @@ pub struct MachineRecord {
     /// When the cloud took our request to remove it.
     pub removed: Option<Timestamp>,
     pub notice: Option<NoticeKind>,
+}
+
+fn found_by_default() -> bool {
+    true
 }
 
 impl MachineRecord {
@@ -174,6 +189,7 @@ impl Cloud {
         if known.group.revision != group.revision {
             known.redefined = seq;
             known.learned = None;
+            known.retried = None;
         }
         known.group = group.clone();
         known.unreadable = None;
@@ -197,10 +213,12 @@ impl Cloud {
         {
             self.group_mut(&former)?.machines.remove(&seen.id);
         }
+        let found = self.link != Link::Synced;
         let record =
             self.group_mut(group)?.machines.entry(seen.id.clone()).or_insert(MachineRecord {
                 state: MachineState::Creating,
                 since: now,
+                found,
                 joined: false,
                 timed_out: false,
                 removed: None,

@@ -6,17 +6,19 @@ use imbl::OrdMap;
 use plimsoll_event::{DisruptionReason, KeepReason, Marking, Purpose, ReservationId, WaitReason};
 use plimsoll_model::{
     GroupId, Kind, MachineId, Node, NodeName, Object, ObjectKey, ObjectRef, OwnerKind, OwnerRef,
-    Placement, Pod, Resources, Rights, Seq, Text, Timestamp,
+    Placement, Pod, Resources, Rights, Seq, Text, Timestamp, WorkloadId,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Index, Link};
+use super::{Ban, Index, Link};
 
 /// The facts are stored; the indexes are rebuilt when a snapshot is read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, remote = "Self")]
 pub struct Cluster {
     pub link: Link,
+    /// The kinds whose watch is failing though the link holds, and why.
+    pub stalled: OrdMap<Kind, Text>,
     /// A full list has completed before, so a node that is seen for the first time has just joined.
     pub was_read: bool,
     pub rights: Rights,
@@ -30,6 +32,8 @@ pub struct Cluster {
     pub growing: OrdMap<ObjectRef, Timestamp>,
     /// When, by our clock, each pod that is being deleted was first seen to be.
     terminating: OrdMap<ObjectKey, Timestamp>,
+    /// When we asked for each eviction that was not refused, until the watch shows its effect.
+    pub evicting: OrdMap<ObjectKey, Timestamp>,
     /// When an unschedulable pod last got a node.
     pub relieved: Timestamp,
 
@@ -40,9 +44,19 @@ pub struct Cluster {
     #[serde(skip)]
     bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
     #[serde(skip)]
-    replicas: Index<(Text, OwnerRef), u32>,
+    replicas: Index<WorkloadId, ReplicaCount>,
+    /// The nodes that each workload has pods on that are not being deleted, in order, and how many.
+    #[serde(skip)]
+    spread: Index<WorkloadId, Arc<Vec<(NodeName, u32)>>>,
     #[serde(skip)]
     by_machine: Index<MachineId, NodeName>,
+}
+
+/// An owner's pods that are not being deleted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReplicaCount {
+    pub all: u32,
+    pub ready: u32,
 }
 
 /// A node, and what the deciders remember of it.
@@ -65,11 +79,21 @@ pub struct NodeState {
     pub drain_abandoned: Option<Timestamp>,
     /// It came after the journal began, and has not been seen ready.
     pub never_ready: bool,
+    /// When it was first seen ready, or its creation if a list found it so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_ready: Option<Timestamp>,
+    /// It has stopped being ready while it ran pods.
+    pub failed_at_work: bool,
+    /// The cloud listed its machine, and no longer does.
+    pub machine_gone: bool,
+    /// The keys of the taints that it did not have when it was first seen, and when each came.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub added_taints: Vec<(Text, Timestamp)>,
 
     /// The last taint or cordon change that we asked for, and when. It keeps us from asking again
     /// before the watch can have shown the result.
     pub marked: Option<(Marking, Timestamp)>,
-    /// When the pinner's cordon was seen, if the node was schedulable until then. The scheduler may
+    /// When the pinner's hold was seen, if the node was schedulable until then. The scheduler may
     /// still have been binding pods to it.
     pub held_late: Option<Timestamp>,
     /// When the watch last showed one of our bindings to it.
@@ -99,9 +123,12 @@ pub struct Unbound {
     /// When its placement last changed.
     pub since: Timestamp,
     pub reason: Option<Arc<WaitReason>>,
-    /// Groups from which a node was bought for it, which it then did not fit.
-    #[serde(rename = "futile")]
-    pub failed_groups: Vec<GroupId>,
+    /// When it was given that reason.
+    #[serde(default)]
+    pub explained: Timestamp,
+    /// The last ban from each group. One that has ended stays, for its count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bans: Vec<Arc<Ban>>,
     /// The node that we are binding it to.
     pub assumed: Option<NodeName>,
 }
@@ -114,6 +141,25 @@ impl NodeState {
     /// API server's, every new node would look overdue at once.
     pub fn born(&self) -> Timestamp {
         self.node.created.max(self.appeared)
+    }
+
+    /// When it first became ready, as far as is known.
+    pub fn ready_since(&self) -> Timestamp {
+        self.first_ready.unwrap_or_else(|| self.born())
+    }
+
+    /// Notes what is lost when `node` replaces the last version.
+    fn note_change(&mut self, node: &Node, has_work: bool, now: Timestamp) {
+        self.failed_at_work |= self.node.ready && !node.ready && has_work;
+        if node.ready && self.first_ready.is_none() {
+            self.first_ready = Some(if self.node.ready { self.born() } else { now });
+        }
+        self.added_taints.retain(|(key, _)| node.has_taint(key));
+        let added = node.taints.iter().filter(|taint| !self.node.has_taint(&taint.key));
+        self.added_taints.extend(added.map(|taint| (taint.key.clone(), now)));
+        if node.is_held() && !self.node.is_held() {
+            self.held_late = node.is_open().then_some(now);
+        }
     }
 }
 
@@ -147,6 +193,11 @@ impl Cluster {
             .then(|| self.terminating.get(&pod.key).copied().unwrap_or_default())
     }
 
+    /// The pods that are being deleted, each with when the watch first showed that.
+    pub fn terminating(&self) -> impl Iterator<Item = (&Arc<Pod>, Timestamp)> {
+        self.terminating.iter().filter_map(|(key, since)| Some((self.pods.get(key)?, *since)))
+    }
+
     /// Whether an owner wants more pods than it has. `None` if it has not been seen.
     pub fn wants_more(&self, namespace: &Text, owner: &OwnerRef) -> Option<bool> {
         let key = ObjectKey::new(namespace.clone(), owner.name.clone());
@@ -167,7 +218,15 @@ impl Cluster {
 
     /// How many pods an owner has that are not being deleted.
     pub fn replicas(&self, namespace: &Text, owner: &OwnerRef) -> u32 {
-        self.replicas.get(&(namespace.clone(), owner.clone())).copied().unwrap_or(0)
+        self.count(&(namespace.clone(), owner.clone())).all
+    }
+
+    pub fn nodes_of(&self, workload: &WorkloadId) -> &[(NodeName, u32)] {
+        self.spread.get(workload).map_or(&[], |nodes| nodes)
+    }
+
+    pub fn count(&self, workload: &WorkloadId) -> ReplicaCount {
+        self.replicas.get(workload).copied().unwrap_or_default()
     }
 
     pub fn object(&self, kind: Kind, key: ObjectKey) -> Option<&Object> {
@@ -204,6 +263,9 @@ impl Cluster {
             }
         }
         let same = old.as_ref().is_some_and(|old| old.uid == pod.uid);
+        if !same || pod.deleting.is_some() {
+            self.forget_eviction(&pod.key);
+        }
         let was_deleting = old.as_ref().is_some_and(|old| old.deleting.is_some());
         if pod.deleting.is_some() && !(same && was_deleting) {
             self.terminating.insert(pod.key.clone(), now);
@@ -229,7 +291,8 @@ impl Cluster {
             pod: pod.clone(),
             since: now,
             reason: None,
-            failed_groups: vec![],
+            explained: now,
+            bans: vec![],
             assumed: None,
         };
         let mut entry = Unbound { pod: pod.clone(), ..waited.unwrap_or_else(fresh) };
@@ -245,6 +308,13 @@ impl Cluster {
             self.unindex(&old);
             self.unbound.remove(key);
             self.terminating.remove(key);
+            self.forget_eviction(key);
+        }
+    }
+
+    pub(super) fn forget_eviction(&mut self, pod: &ObjectKey) {
+        if !self.evicting.is_empty() {
+            self.evicting.remove(pod);
         }
     }
 
@@ -255,6 +325,8 @@ impl Cluster {
             let mut requested = Resources::default();
             self.pods_on(&node.name).iter().for_each(|pod| requested += &pod.spec.requests);
             NodeState {
+                node: node.clone(),
+                held_late: (node.is_held() && node.is_open()).then_some(now),
                 seen: seq,
                 appeared,
                 requested,
@@ -263,9 +335,8 @@ impl Cluster {
             }
         };
         let mut entry = known.map_or_else(new, Arc::unwrap_or_clone);
-        if node.marks.held && !entry.node.marks.held {
-            entry.held_late = node.is_open().then_some(now);
-        }
+        let has_work = self.pods_on(&node.name).iter().any(|pod| !pod.is_node_local());
+        entry.note_change(node, has_work, now);
         entry.never_ready &= !node.ready;
         entry.node = node.clone();
         self.nodes.insert(node.name.clone(), Arc::new(entry));
@@ -301,9 +372,12 @@ impl Cluster {
 
     fn index(&mut self, pod: &Arc<Pod>) {
         if let Some(owner) = counted_under(pod) {
-            *self.replicas.entry(owner).or_default() += 1;
+            let count = self.replicas.entry(owner).or_default();
+            count.all += 1;
+            count.ready += u32::from(pod.ready);
         }
         let Some(node) = pod.node() else { return };
+        self.note_spread(pod, node, 1);
         let pods = Arc::make_mut(self.bound.entry(node.clone()).or_default());
         pods.insert(pods.partition_point(|other| other.key < pod.key), pod.clone());
         if let Some(entry) = self.node_mut(node) {
@@ -317,11 +391,15 @@ impl Cluster {
     fn unindex(&mut self, pod: &Arc<Pod>) {
         if let Some(owner) = counted_under(pod) {
             match self.replicas.get_mut(&owner) {
-                Some(count) if *count > 1 => *count -= 1,
+                Some(count) if count.all > 1 => {
+                    count.all -= 1;
+                    count.ready -= u32::from(pod.ready);
+                }
                 _ => drop(self.replicas.remove(&owner)),
             }
         }
         let Some(node) = pod.node() else { return };
+        self.note_spread(pod, node, -1);
         if let Some(pods) = self.bound.get_mut(node).map(Arc::make_mut) {
             pods.retain(|other| !Arc::ptr_eq(other, pod));
             if pods.is_empty() {
@@ -336,8 +414,26 @@ impl Cluster {
         }
     }
 
+    fn note_spread(&mut self, pod: &Pod, node: &NodeName, change: i32) {
+        let Some(workload) = pod.workload().filter(|_| pod.deleting.is_none()) else { return };
+        let nodes = Arc::make_mut(self.spread.entry(workload.clone()).or_default());
+        match nodes.binary_search_by(|(other, _)| other.cmp(node)) {
+            Ok(at) if change < 0 && nodes[at].1 == 1 => drop(nodes.remove(at)),
+            Ok(at) => nodes[at].1 = nodes[at].1.saturating_add_signed(change),
+            Err(at) => nodes.insert(at, (node.clone(), 1)),
+        }
+        if nodes.is_empty() {
+            self.spread.remove(&workload);
+        }
+    }
+
     /// Puts a pod in the place of one that is indexed alike.
     fn swap(&mut self, old: &Arc<Pod>, pod: &Arc<Pod>) {
+        if old.ready != pod.ready
+            && let Some(count) = counted_under(pod).and_then(|owner| self.replicas.get_mut(&owner))
+        {
+            count.ready = count.ready + u32::from(pod.ready) - u32::from(old.ready);
+        }
         let pods = pod.node().and_then(|node| self.bound.get_mut(node)).map(Arc::make_mut);
         if let Some(place) = pods.into_iter().flatten().find(|other| Arc::ptr_eq(other, old)) {
             *place = pod.clone();
@@ -354,7 +450,7 @@ fn is_indexed_alike(old: &Pod, new: &Pod) -> bool {
         == (new.node(), &new.spec, &new.owner, new.deleting.is_some())
 }
 
-fn counted_under(pod: &Pod) -> Option<(Text, OwnerRef)> {
+fn counted_under(pod: &Pod) -> Option<WorkloadId> {
     if pod.deleting.is_some() {
         return None;
     }

@@ -11,7 +11,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 use plimsoll_event::{AbandonReason, Disruption, DisruptionReason, Overtaking, Terms};
-use plimsoll_model::{GroupId, MachineId, Node, NodeName, Pod, Seq, Text, Timestamp, Uid};
+use plimsoll_model::{
+    GroupId, MachineId, Node, NodeName, Pod, Seq, Text, Timestamp, Uid, WorkloadId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::State;
@@ -35,6 +37,18 @@ pub struct Drain {
     pub planned: Vec<Uid>,
     /// Its DaemonSets' pods at that time. Those made to replace them are not evicted in turn.
     pub daemons: Vec<Uid>,
+    /// The workloads of the planned pods, and how many Ready pods each had at that time.
+    #[serde(default)]
+    pub ready_before: Vec<(WorkloadId, u32)>,
+    /// When a pod of one of those workloads last became Ready.
+    #[serde(default)]
+    pub warmed: Timestamp,
+    /// When a pod last left the node.
+    #[serde(default)]
+    pub pod_left: Timestamp,
+    /// Set while the API server turns its taint or its reads away, or does not answer.
+    #[serde(default)]
+    pub unanswered: Option<Unanswered>,
     pub evictions: OrdMap<Uid, Eviction>,
     pub inspection: Option<Inspection>,
     /// Why it cannot go on. The evictor answers this by abandoning it.
@@ -54,6 +68,14 @@ pub enum Stage {
     Drained,
     /// The cloud has been asked to remove the machine.
     Removing,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unanswered {
+    pub since: Timestamp,
+    /// The last such call, and how it ended.
+    pub last: Timestamp,
+    pub message: Text,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +116,10 @@ pub(crate) enum Step<'a> {
     /// The room that a proposal had reserved for a pod is gone.
     RoomLost(Seq, &'a Uid),
     CallFailed(AbandonReason),
+    /// The call is worth making again.
+    CallUnanswered(Text),
+    PodLeft,
+    Warmed,
     Drained,
     RemovalAsked,
     /// With no reason, the removal is worth asking for again.
@@ -115,7 +141,18 @@ impl Drain {
 
     fn take(&mut self, step: Step<'_>, now: Timestamp) {
         match step {
-            Step::Tainted => self.reach(Stage::Tainted, now),
+            Step::Tainted => {
+                self.unanswered = None;
+                self.reach(Stage::Tainted, now);
+            }
+            Step::CallUnanswered(message) => {
+                let since = self.unanswered.as_ref().map_or(now, |calls| calls.since);
+                self.unanswered = Some(Unanswered { since, last: now, message });
+            }
+            Step::PodLeft => self.pod_left = now,
+            // Once for each eviction, so that a pod that flaps cannot keep a drain going for ever.
+            Step::Warmed if self.warmed <= self.progressed => self.warmed = now,
+            Step::Warmed => {}
             Step::InspectionAsked => {
                 // The time that it waited for its turn does not count against its evictions.
                 if self.inspection.is_none() {
@@ -124,6 +161,7 @@ impl Drain {
                 self.inspection = Some(Inspection { asked: now, found: None });
             }
             Step::Inspected(found) => {
+                self.unanswered = None;
                 if let Some(inspection) = &mut self.inspection {
                     inspection.found = Some(found);
                 }
@@ -162,6 +200,7 @@ impl Drain {
                 crate::retain(&mut self.evictions, |last| last.status != EvictionStatus::Asked);
                 self.inspection = None;
                 self.progressed = now;
+                self.unanswered = None;
                 if self.stage == Stage::Drained {
                     self.stage = Stage::Evicting;
                 }
@@ -188,6 +227,12 @@ impl State {
             let pods = self.cluster.pods_on(name).iter().filter(|pod| wanted(pod));
             pods.map(|pod| pod.uid.clone()).collect()
         };
+        let moving = self.cluster.pods_on(name).iter().filter(|pod| with_room.contains(&pod.key));
+        let workloads: BTreeSet<_> = moving.filter_map(|pod| pod.workload()).collect();
+        let with_count = |workload| {
+            let ready = self.cluster.count(&workload).ready;
+            (workload, ready)
+        };
         let drain = Drain {
             proposal,
             reason: disruption.reason.clone(),
@@ -198,11 +243,26 @@ impl State {
             progressed: self.now,
             planned: pods(&|pod| with_room.contains(&pod.key)),
             daemons: pods(&Pod::is_daemon),
+            ready_before: workloads.into_iter().map(with_count).collect(),
+            warmed: self.now,
+            pod_left: self.now,
+            unanswered: None,
             evictions: OrdMap::new(),
             inspection: None,
             failure: None,
         };
         self.work.drains.insert(name.clone(), Arc::new(drain));
+    }
+
+    /// Tells the drains that wait for successors of this workload that one has become Ready.
+    pub(crate) fn note_warmed(&mut self, workload: &WorkloadId) {
+        let ready = self.cluster.count(workload).ready;
+        let awaits = |(other, before): &(WorkloadId, u32)| other == workload && ready <= *before;
+        for (node, drain) in &self.work.drains.clone() {
+            if drain.stage == Stage::Evicting && drain.ready_before.iter().any(awaits) {
+                self.step_drain(node, Step::Warmed);
+            }
+        }
     }
 
     /// Does nothing if the node is not being drained.

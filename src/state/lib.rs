@@ -2,6 +2,7 @@
 //!
 //! A [`State`] is built of persistent maps, so a clone is cheap and shares its structure.
 
+mod bans;
 mod cloud;
 mod cluster;
 mod cooldowns;
@@ -14,6 +15,7 @@ mod writes;
 
 use std::sync::Arc;
 
+pub use bans::Ban;
 pub use cloud::*;
 pub use cluster::*;
 pub use cooldowns::Cooldowns;
@@ -91,6 +93,7 @@ impl State {
     fn note_group(&mut self, node: &Node) {
         let group = self.group_of(node).map(|group| group.group.id.clone());
         if let Some(entry) = self.cluster.node_mut(&node.name) {
+            entry.machine_gone &= group.is_none();
             entry.group = group;
         }
     }
@@ -107,7 +110,10 @@ impl State {
     pub fn awaits_cloud(&self) -> bool {
         !self.work.creations.is_empty()
             || self.work.reservations.values().any(|reservation| reservation.node.is_none())
-            || self.cloud.groups.values().any(|group| group.write.is_some())
+            || self.cloud.groups.values().any(|group| {
+                let was_lost = |at: Timestamp| self.now < at + self.settings.settling_time;
+                group.write.is_some() || group.node_lost.is_some_and(was_lost)
+            })
             || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
     }
 }

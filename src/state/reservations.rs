@@ -215,19 +215,10 @@ impl State {
     }
 
     pub(crate) fn close_reservation(&mut self, id: &ReservationId, reason: &ReservationEnd) {
-        let closed = match reason {
+        match reason {
             // Every pod has its node, so no drain depends on the room any more.
-            ReservationEnd::Filled {} => self.work.reservations.remove(id),
+            ReservationEnd::Filled {} => drop(self.work.reservations.remove(id)),
             _ => self.drop_reservation(id),
-        };
-        if let ReservationEnd::DidNotHelp { pods } = reason
-            && let Some(group) = closed.and_then(|closed| closed.group.clone())
-        {
-            for key in pods {
-                if let Some(waiting) = self.cluster.unbound.get_mut(key) {
-                    waiting.failed_groups.push(group.clone());
-                }
-            }
         }
     }
 
@@ -237,8 +228,8 @@ impl State {
         }
     }
 
-    fn drop_reservation(&mut self, id: &ReservationId) -> Option<Arc<Reservation>> {
-        let reservation = self.work.reservations.remove(id)?;
+    fn drop_reservation(&mut self, id: &ReservationId) {
+        let Some(reservation) = self.work.reservations.remove(id) else { return };
         for PlannedPod { pod, taken_by } in &reservation.planned_pods {
             if let (Some(source), None) = (pod.node(), taken_by) {
                 self.step_drain(source, Step::RoomLost(id.proposal, &pod.uid));
@@ -247,7 +238,6 @@ impl State {
         if self.work.reservations.is_empty() {
             self.work.vacated.clear();
         }
-        Some(reservation)
     }
 }
 

@@ -67,7 +67,8 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("cluster_autoscaler_scale_down_in_cooldown", "Whether scale-down is pausing.", |c| one(c.groups.iter().any(|group| plimsoll_decide::scale_down_delay(c, Some(group)).is_some()))),
     ("cluster_autoscaler_pending_node_deletions", "Nodes that are being drained or removed.", |c| one(c.state.work.drains.len() as f64)),
     ("plimsoll_synced", "Whether the view of each source is whole and current.", synced),
-    ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
+    ("plimsoll_watch_stalled", "1 for each kind whose changes are not arriving, while scaling goes on.", stalled),
+("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
     ("plimsoll_cost_per_hour", "The price of each group's machines.", cost),
     ("plimsoll_waiting_pods", "Pending pods that get no machine, by reason.", waiting),
     ("plimsoll_backoffs", "1 for each backoff in force.", backoffs),
@@ -237,6 +238,10 @@ fn synced(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {
             ("cloud", state.cloud.link == Link::Synced),
         ],
     )
+}
+
+fn stalled(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {
+    by("kind", state.cluster.stalled.keys().map(|kind| (kind, true)))
 }
 
 fn cost(status: &ClusterStatus) -> Samples {

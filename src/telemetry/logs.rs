@@ -91,6 +91,8 @@ fn level(event: &Event) -> Level {
     use Event::*;
     match event {
         ClusterLost { .. }
+        | WatchStalled { message: Some(_), .. }
+        | GroupBanned { .. }
         | CloudLost { .. }
         | GroupUnreadable { .. }
         | NoticeSeen { .. }
@@ -110,7 +112,9 @@ fn level(event: &Event) -> Level {
             _ => Level::DEBUG,
         },
         PodsWaiting { reason, .. } => match **reason {
-            WaitReason::FitsExisting {} | WaitReason::FitsUpcoming {} => Level::DEBUG,
+            WaitReason::FitsExisting {}
+            | WaitReason::FitsUpcoming {}
+            | WaitReason::FitsAfterStops {} => Level::DEBUG,
             _ => Level::INFO,
         },
         Intent { .. }

@@ -279,7 +279,8 @@ fn a_decider_with_a_memory_of_its_own_breaks_promise_5() {
 
 /// A cluster with an under-used node, an empty one, and a pod that needs a larger one, at rest.
 fn untidy_cluster(wiring: Wiring) -> Case {
-    let mut case = wired(wiring, [group("w"), group("large").cpus(8).price(2.0)], |_| {});
+    let mut case =
+        wired(wiring, [group("w"), group("large").cpus(8).price(2.0)], allow_single_node);
     case.fill("w", 2, 1, &Workload::deployment("web", 0));
     case.add_nodes("w", 1);
     case.add(Workload::deployment("wide", 1).cpu(8000));
@@ -324,6 +325,78 @@ fn keeping_a_node_that_could_go_breaks_promise_6() {
         misconfigured(decider, view, |settings| settings.scale_down_utilization_threshold = 0.0)
     });
     catches(untidy_cluster, keeps_under_used, Invariant::Settles, "though it is under-used");
+}
+
+#[test]
+fn believing_a_learned_template_for_ever_breaks_promise_6() {
+    let scenario = |wiring| {
+        let mut case = wired(wiring, [group("w")], |_| {});
+        let node = case.add_nodes("w", 1).remove(0);
+        let taint = Taint::no_schedule("example.com/maintenance", "");
+        case.world.cluster.edit_node(&node, |node| node.taints.push(taint));
+        case.run_minutes(15);
+        case.add(Workload::deployment("web", 1));
+        case.settle();
+        case
+    };
+    let bug = deciding(|decider, view| {
+        misconfigured(decider, view, |settings| {
+            settings.initial_node_group_backoff_duration = Span::minutes(1 << 20);
+            settings.policy.unschedulable_pods.max_retry_interval = Span::minutes(1 << 20);
+        })
+    });
+    catches(scenario, bug, Invariant::Settles, "waits, and group w could run it");
+}
+
+#[test]
+fn evicting_every_replica_at_once_breaks_promise_7() {
+    let scenario = |wiring| {
+        let web = Workload::deployment("web", 0).cpu(500);
+        let mut case = lone_pod(wiring, &web);
+        let node = case.world.cluster.pods_of("web")[0].node().unwrap().clone();
+        case.place("web", &node);
+        case.run_minutes(20);
+        case
+    };
+    // It takes the Deployment for one of a single replica.
+    let bug = deciding(|decider, view| {
+        misled(decider, view, |state| {
+            let id = ObjectRef { kind: Kind::ReplicaSet, key: "default/web-r1".into() };
+            let object = Arc::new(Object::Owner(Owner { desired: 1, ..Owner::default() }));
+            imagine(state, Event::ObjectSeen { id, object });
+        })
+    });
+    catches(scenario, bug, Invariant::Availability, "the last Ready one");
+}
+
+#[test]
+fn holding_a_busy_node_by_a_cordon_breaks_promise_7() {
+    let scenario = |wiring| {
+        let mut case = wired(wiring, [group("w")], eager_evictor);
+        case.fill("w", 1, 1, &Workload::bare("database", 0));
+        case.fill("w", 1, 1, &Workload::deployment("web", 0));
+        case.run_minutes(6);
+        case
+    };
+    let bug = deciding(|decider, view| {
+        let mut decision = decide(decider, view);
+        for event in &mut decision.events {
+            if let Event::Intent {
+                action: Action::Mark { marking: marking @ Marking::HoldByTaint, .. },
+            } = event
+            {
+                *marking = Marking::Hold;
+            }
+        }
+        decision.events.retain(|event| !is_repeated_hold(event, view.state()));
+        decision
+    });
+    catches(scenario, bug, Invariant::Availability, "cordoned under pod");
+}
+
+fn is_repeated_hold(event: &Event, state: &State) -> bool {
+    matches!(event, Event::Intent { action: Action::Mark { node, marking: Marking::Hold } }
+        if state.cluster.nodes[node].marked.is_some())
 }
 
 #[test]

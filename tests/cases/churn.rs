@@ -25,7 +25,10 @@ fn a_well_packed_steady_cluster_is_a_fixed_point() {
 fn a_swap_that_hangs_on_one_placement(may_bind: bool, small_pods_node: usize) -> Case {
     let larger = SimGroup::new("larger", 0..=1).cpus(6).price(1.3);
     let groups = [SimGroup::new("fixed", 1..=1), SimGroup::new("w", 0..=2), larger];
-    let mut case = Case::with(groups, eager_evictor);
+    let mut case = Case::with(groups, |settings| {
+        eager_evictor(settings);
+        allow_single_node(settings);
+    });
     case.world.cluster.rights.bind_pods = may_bind;
     case.fill("fixed", 1, 1, &Workload::bare("anchor", 0).cpu(3000));
     let nodes = case.fill("w", 2, 1, &Workload::deployment("big", 0).cpu(3000));

@@ -12,6 +12,7 @@ mod harm;
 mod money;
 mod passed_over;
 mod policy;
+mod rough;
 mod scale;
 mod templates;
 
@@ -154,6 +155,10 @@ fn eager_evictor(settings: &mut Settings) {
     (evictor.enabled, evictor.aggressive_mode, evictor.replace_nodes) = (true, true, true);
 }
 
+fn allow_single_node(settings: &mut Settings) {
+    settings.policy.availability.allow_single_node = true;
+}
+
 /// Spare on-demand room for this share of the requested CPU.
 fn headroom(cpu_percentage: u32) -> impl Fn(&mut Settings) {
     move |settings| {
@@ -162,15 +167,17 @@ fn headroom(cpu_percentage: u32) -> impl Fn(&mut Settings) {
     }
 }
 
-/// Reclaims the group's first machine. Its replacement is ordered, and then its drain's calls fail.
+/// Reclaims the group's first machine. Its replacement is ordered, and then someone lifts its taint.
 fn interrupt_and_fail_the_drain(case: &mut Case, group: &str) {
     let interrupted = case.world.cloud.machines(group).next().unwrap().id.clone();
     case.world.cloud.reclaim(&interrupted);
     case.run_to_intent(Span::secs(15), |action| matches!(action, Action::Grow { .. }));
     case.run_for(Span::secs(1));
-    case.conditions().throttling = 100;
+    let node = case.world.cluster.host_of(&interrupted).unwrap().node.name.clone();
+    case.world
+        .cluster
+        .edit_node(&node, |node| node.taints.retain(|taint| taint.key != DRAIN_TAINT));
     case.run_for(Span::secs(20));
-    case.conditions().throttling = 0;
 }
 
 /// The gaps between the times.

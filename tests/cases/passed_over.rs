@@ -86,6 +86,7 @@ fn a_method_that_looks_at_no_node_says_why() {
             ..Default::default()
         };
         settings.policy.node_downscaler.evictor.disruption_budgets = vec![budget];
+        allow_single_node(settings);
     });
     case.fill("w", 2, 2, &Workload::deployment("web", 0));
     case.run_minutes(20);

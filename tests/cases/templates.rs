@@ -159,7 +159,7 @@ fn a_spread_that_needs_another_zone_buys_in_that_zone() {
 }
 
 #[test]
-fn a_group_that_cannot_be_steered_to_a_zone_is_not_tried_for_ever() {
+fn a_group_that_cannot_be_steered_to_a_zone_is_tried_ever_more_rarely() {
     // The template promises zone b, and the cloud puts every machine in a.
     let wide = SimGroup::new("wide", 0..=5).zone("b").with(|group| {
         group.group.zones = vec!["b".into(), "a".into()];
@@ -168,15 +168,14 @@ fn a_group_that_cannot_be_steered_to_a_zone_is_not_tried_for_ever() {
     let mut case = Case::new([SimGroup::new("za", 1..=1).zone("a"), wide]);
     case.add_nodes("za", 1);
     case.add(pair_in_two_zones());
-    case.run_minutes(180);
-    assert_eq!((case.bought("wide"), case.size("wide"), case.pending()), (1, 0, 1));
+    case.run_minutes(240);
+    // At once, and after bans of 5, 10, 20, 40 and 80 minutes.
+    assert_eq!((case.bought("wide"), case.pending()), (6, 1));
     let WaitReason::NoGroup { groups } = case.why_waiting("pair") else {
         panic!("no groups named")
     };
-    assert!(
-        groups.contains(&("wide".into(), Exclusion::DidNotHelp { spans_zones: true })),
-        "{groups:?}"
-    );
+    let (_, why) = groups.iter().find(|(group, _)| **group == *"wide").unwrap();
+    assert!(matches!(why, Exclusion::DidNotHelp { spans_zones: true, until: Some(_) }), "{why}");
 }
 
 fn five_idle_nodes_with_a_spread(honor_taints: bool) -> (Case, Vec<NodeName>) {
@@ -191,7 +190,8 @@ fn five_idle_nodes_with_a_spread(honor_taints: bool) -> (Case, Vec<NodeName>) {
 #[test]
 fn a_spread_that_honours_taints_lets_idle_nodes_go() {
     let (case, _) = five_idle_nodes_with_a_spread(true);
-    assert_eq!((case.size("w"), case.bought("w"), case.pending()), (1, 0, 0));
+    // The replicas keep two nodes.
+    assert_eq!((case.size("w"), case.bought("w"), case.pending()), (2, 0, 0));
 }
 
 #[test]

@@ -206,7 +206,7 @@ fn settle_budget(given: &mut PlanInput, manifest: &Manifest) -> Result<()> {
         return Ok(());
     }
     let Ok(Some(Event::ObjectSeen { id, object: seen })) = convert(object) else { return Ok(()) };
-    let Object::Budget(Budget { selector, .. }) = &*seen else { return Ok(()) };
+    let Object::Budget(budget @ Budget { selector, .. }) = &*seen else { return Ok(()) };
     let covers =
         |pod: &&Arc<Pod>| pod.key.namespace == id.key.namespace && selector.matches(&pod.labels);
     let pods = given.state.cluster.pods.values().filter(covers).count() as u64;
@@ -223,7 +223,7 @@ fn settle_budget(given: &mut PlanInput, manifest: &Manifest) -> Result<()> {
     };
     let spare = amount("minAvailable")?.map(|least| pods.saturating_sub(least));
     let allowed = amount("maxUnavailable")?.or(spare).unwrap_or(0).min(pods) as u32;
-    let object = Arc::new(Object::Budget(Budget { selector: selector.clone(), allowed }));
+    let object = Arc::new(Object::Budget(Budget { allowed, ..budget.clone() }));
     given.assume([Event::ObjectSeen { id, object }]);
     Ok(())
 }

@@ -56,9 +56,16 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
     }
     notes.append(&mut world.notes);
     for record in &driver.store.records {
-        if let Event::DisruptionSuggested { .. } = &record.event {
-            notes.push(format!("Out of its dry run, {}.", record.event));
-        }
+        let given_up = match &record.event {
+            Event::Planned { plan } => &plan.given_up,
+            Event::DisruptionProposed { disruption } => &disruption.given_up,
+            Event::DisruptionSuggested { .. } => {
+                notes.push(format!("Out of its dry run, {}.", record.event));
+                continue;
+            }
+            _ => continue,
+        };
+        notes.extend(given_up.iter().map(|given_up| format!("In this plan, {given_up}.")));
     }
     result(&before, driver.store.state, world, notes)
 }

@@ -141,7 +141,10 @@ pub(super) fn identity(state: &State, entry: &NodeState, standing: &str, is: &st
 /// The pod by which a node stays.
 pub(super) fn culprit(reason: &KeepReason) -> Option<&ObjectKey> {
     match reason {
-        KeepReason::Blocked { pod, .. } | KeepReason::NoRoom { pod, .. } => Some(pod),
+        KeepReason::Blocked { pod, .. }
+        | KeepReason::NoRoom { pod, .. }
+        | KeepReason::SingleNode { pod }
+        | KeepReason::FewerZones { pod } => Some(pod),
         _ => None,
     }
 }
@@ -179,6 +182,12 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
                 .into()
         }
         KeepReason::NoRoom { .. } => "Lower the pod's requests, or loosen its constraints.".into(),
+        KeepReason::SingleNode { .. } => {
+            "If one node may take it down, set policy.availability.allow_single_node.".into()
+        }
+        KeepReason::FewerZones { .. } => {
+            "If fewer zones will do, set policy.availability.allow_fewer_zones.".into()
+        }
         KeepReason::AtMinimum(_) => "Lower that minimum.".into(),
         KeepReason::Headroom {} => "Lower the headroom in policy.unschedulable_pods.".into(),
         KeepReason::ControlPlane {}

@@ -39,7 +39,7 @@ impl Inquiry<'_> {
             return Ok((gone(key, pod.as_deref(), end.at, &records), records));
         }
         let state = self.state()?;
-        let findings = match (state.cluster.unbound.get(key), state.cluster.pods.get(key)) {
+        let mut findings = match (state.cluster.unbound.get(key), state.cluster.pods.get(key)) {
             (Some(unbound), _) => waiting(&state, unbound),
             (None, Some(pod)) => running(&state, pod, &records),
             (None, None) => {
@@ -47,8 +47,25 @@ impl Inquiry<'_> {
                     .unknown(&subject, state.cluster.pods.keys().cloned().map(Subject::Pod));
             }
         };
+        findings.extend(given_up(key, &records));
         Ok((findings, records))
     }
+}
+
+/// The preferences of the pod that the last plan for it did not meet.
+fn given_up(key: &ObjectKey, records: &[Record]) -> Vec<Finding> {
+    let last = records.iter().rev().find_map(|record| match &record.event {
+        Event::Planned { plan } => Some((record.seq, &plan.given_up)),
+        Event::DisruptionProposed { disruption } => Some((record.seq, &disruption.given_up)),
+        _ => None,
+    });
+    let Some((seq, all)) = last else { return vec![] };
+    let finding = |one: &GivenUp| {
+        let text = format!("In its plan, {}.", GivenUp { pods: vec![], ..one.clone() });
+        let data = json!({"preference": one.preference, "price": one.price});
+        Finding::new("preference_given_up", text, data).related([Subject::Record(seq)])
+    };
+    all.iter().filter(|one| one.pods.contains(key)).map(finding).collect()
 }
 
 fn gone(key: &ObjectKey, pod: Option<&Pod>, at: Timestamp, records: &[Record]) -> Vec<Finding> {

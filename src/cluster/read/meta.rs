@@ -48,6 +48,7 @@ wire! {
         pub r#type: Text,
         pub status: Text,
         pub reason: Text,
+        pub message: Text,
     }
 
     pub struct Nothing {}
@@ -57,7 +58,7 @@ impl Identity {
     pub fn key(&self, kind: Kind) -> ObjectKey {
         use Kind::*;
         let namespace = match kind {
-            Node | Namespace | PersistentVolume | StorageClass | CsiNode => "",
+            Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver => "",
             _ if self.namespace.is_empty() => "default",
             _ => &self.namespace,
         };

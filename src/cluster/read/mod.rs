@@ -43,6 +43,8 @@ pub fn convert(object: &Value) -> Result<Option<Event>, ConvertError> {
     let kind = match text(&object["kind"]).as_str() {
         _ if !meta::is_built_in(&text(&object["apiVersion"])) => None,
         "CSINode" => Some(Kind::CsiNode),
+        "CSIDriver" => Some(Kind::CsiDriver),
+        "CSIStorageCapacity" => Some(Kind::CsiStorageCapacity),
         "ConfigMap" if object["metadata"]["name"] == PRIORITIES_NAME => Some(Kind::Priorities),
         name => <Kind as strum::IntoEnumIterator>::iter().find(|kind| kind.to_string() == name),
     };
@@ -84,7 +86,7 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
         }
         Kind::DaemonSet => Object::DaemonSet(pod::daemon_set(key, parse(json)?)?),
         Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet => {
-            Object::Owner(objects::replicated(parse(json)?))
+            Object::Owner(objects::replicated(kind, parse(json)?))
         }
         Kind::Job => Object::Owner(objects::job(parse(json)?)),
         Kind::PodDisruptionBudget => Object::Budget(objects::budget(parse(json)?)),
@@ -93,6 +95,8 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
         Kind::PersistentVolume => Object::Volume(storage::volume(parse(json)?)?),
         Kind::StorageClass => Object::StorageClass(storage::class(parse(json)?)),
         Kind::CsiNode => Object::AttachLimits(storage::attach_limits(parse(json)?)),
+        Kind::CsiDriver => storage::driver(parse(json)?),
+        Kind::CsiStorageCapacity => Object::StorageCapacity(storage::capacity(parse(json)?)?),
         Kind::Priorities => Object::Priorities(objects::priorities(parse(json)?)),
     };
     Ok(seen(kind, key, object))

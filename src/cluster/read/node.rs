@@ -1,6 +1,7 @@
 //! Nodes.
 
 use plimsoll_model::*;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{
@@ -27,6 +28,8 @@ wire! {
         capacity: Amounts,
         allocatable: Option<Amounts>,
         conditions: Vec<Condition>,
+        volumes_attached: Vec<IgnoredAny>,
+        volumes_in_use: Vec<IgnoredAny>,
     }
 
     struct WireTaint {
@@ -68,6 +71,7 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Node, Unreadabl
         ready: holds("Ready") && !holds("DiskPressure") && !holds("NetworkUnavailable"),
         capacity: resources(&status.capacity)?,
         allocatable: resources(status.allocatable.as_ref().unwrap_or(&status.capacity))?,
+        has_volumes: !status.volumes_attached.is_empty() || !status.volumes_in_use.is_empty(),
         marks,
     })
 }

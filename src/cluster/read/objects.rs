@@ -37,11 +37,14 @@ wire! {
 
     pub struct BudgetSpec {
         selector: Option<LabelSelector>,
+        unhealthy_pod_eviction_policy: Text,
     }
 
     pub struct BudgetStatus {
         observed_generation: i64,
         disruptions_allowed: i64,
+        current_healthy: i64,
+        desired_healthy: i64,
     }
 
     pub struct ConfigMap {
@@ -49,13 +52,16 @@ wire! {
     }
 }
 
-pub fn replicated(Wire { metadata, spec, status }: Wire<Replicas, Revisions>) -> Owner {
+pub fn replicated(kind: Kind, Wire { metadata, spec, status }: Wire<Replicas, Revisions>) -> Owner {
+    // An operator's StatefulSets are shards of one database, and not revisions of each other.
+    let parent = metadata.controller().filter(|_| kind != Kind::StatefulSet);
     let deployment = metadata
         .controller()
         .filter(|owner| owner.kind == "Deployment" && is_built_in(&owner.api_version));
     Owner {
         desired: count(spec.replicas.unwrap_or(1)),
         deployment: deployment.map(|owner| owner.name.clone()),
+        parent: parent.filter(|_| deployment.is_none()).map(|o| o.name.clone()),
         // Under the OnDelete strategy the current revision never catches up, though the pods do.
         updating: status.current_revision != status.update_revision
             && status.updated_replicas < status.replicas,
@@ -76,7 +82,9 @@ pub fn job(Wire { spec, status, .. }: Wire<JobSpec, JobStatus>) -> Owner {
 
 pub fn budget(Wire { metadata, spec, status }: Wire<BudgetSpec, BudgetStatus>) -> Budget {
     let current = status.observed_generation >= metadata.generation;
+    let is_met = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
     Budget {
+        spares_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || is_met,
         selector: selector(spec.selector.as_ref()),
         allowed: if current { count(status.disruptions_allowed) } else { 0 },
     }

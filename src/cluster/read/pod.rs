@@ -27,6 +27,15 @@ const INLINE_DISKS: [&str; 8] = [
     "vsphereVolume",
 ];
 
+/// The labels and annotations by which gang schedulers' plug-ins know a pod's group.
+const GANG_KEYS: [&str; 4] = [
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io/name",
+    "scheduling.k8s.io/group-name",
+    "gang.scheduling.koordinator.sh/name",
+];
+const REFUSAL_CHARS_MAX: usize = 500;
+
 wire! {
     pub struct Spec {
         pub containers: Vec<Container>,
@@ -95,13 +104,15 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Event, Unreadab
     {
         unpin(&mut shared.node_affinity);
     }
+    let placement = placement(&spec, &status);
     let pod = Pod {
         key: key.clone(),
         uid: uid(key, &metadata.uid),
         created: metadata.created(),
         spec: Shared::new(shared),
         owner,
-        placement: placement(&spec, &status),
+        refusal: (placement == Placement::Unschedulable).then(|| refusal(&status)).flatten(),
+        placement,
         ready: is_true(&status.conditions, "Ready"),
         deleting: metadata.deletion_timestamp.map(Into::into),
         protected_until: protected_until(&metadata, &status),
@@ -203,6 +214,26 @@ fn placement(spec: &Spec, status: &Status) -> Placement {
     }
 }
 
+/// The scheduler's message counts nodes, and would be journalled anew whenever one comes or goes.
+/// "0/5 nodes are available: 2 Insufficient cpu, 3 node(s) were unschedulable. preemption: …"
+/// becomes "Insufficient cpu, node(s) were unschedulable".
+fn refusal(status: &Status) -> Option<Shared<Text>> {
+    let message = &condition(&status.conditions, "PodScheduled")?.message;
+    let message = message.split_once(" nodes are available: ").map_or(&**message, |(_, rest)| rest);
+    let filters = message.split(". ").next().unwrap_or_default().trim_end_matches('.');
+    let mut causes: Vec<_> = filters.split(", ").map(without_count).collect();
+    causes.sort_unstable();
+    let text: Text = causes.join(", ").chars().take(REFUSAL_CHARS_MAX).collect();
+    non_empty(&text).map(Shared::new)
+}
+
+fn without_count(cause: &str) -> &str {
+    match cause.split_once(' ') {
+        Some((count, rest)) if count.parse::<u32>().is_ok() => rest,
+        _ => cause,
+    }
+}
+
 fn protected_until(metadata: &Meta, status: &Status) -> Option<Timestamp> {
     if metadata.deletion_timestamp.is_some() {
         return None;
@@ -226,7 +257,16 @@ fn pod_spec(
     let unmerged = if metadata.resource_version.is_empty() { &metadata.labels } else { &none };
     let terms =
         |terms: &[PodTerm]| terms.iter().map(|term| term.read(namespace, unmerged)).collect();
-    let spread = spec.topology_spread_constraints.iter();
+    let mut preferences = spec.affinity.preferences(namespace, unmerged);
+    let mut spread = vec![];
+    for constraint in &spec.topology_spread_constraints {
+        let rule = constraint.read(&metadata.labels);
+        if constraint.is_preference() {
+            preferences.push(Preference { weight: 100, rule: PreferredRule::Spread(rule) });
+        } else {
+            spread.push(rule);
+        }
+    }
     Ok(PodSpec {
         requests: requests::total(spec, status)?,
         node_selector: rules::equalities(&spec.node_selector),
@@ -235,7 +275,8 @@ fn pod_spec(
         host_ports: host_ports(spec),
         affinity: terms(&spec.affinity.pod_affinity.required),
         anti_affinity: terms(&spec.affinity.pod_anti_affinity.required),
-        spread: spread.filter_map(|constraint| constraint.read(&metadata.labels)).collect(),
+        spread,
+        preferences,
         priority: spec.priority.unwrap_or(match spec.priority_class_name.as_str() {
             "system-node-critical" => 2_000_001_000,
             "system-cluster-critical" => 2_000_000_000,
@@ -302,6 +343,9 @@ fn marks(metadata: &Meta, spec: &Spec) -> PodMarks {
             || metadata.says_true("beta.evictor.cast.ai/disposable"),
         local_volume: at_risk.map(|volume| volume.name.clone()),
         scale_up_delay: ours.get("pod-scale-up-delay").and_then(|delay| delay.parse().ok()),
+        gang: GANG_KEYS.iter().any(|&key| {
+            metadata.labels.contains_key(key) || metadata.annotations.contains_key(key)
+        }),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Selectors, affinity, spread and tolerations.
 
 use plimsoll_model::{
-    AffinityTerm, NodeTerm, Operator, Pod, PodSpec, Requirement, Selector, Shared, Spread, Text,
-    Tolerated, Toleration, is_label_value,
+    AffinityTerm, NodeTerm, Operator, Pod, PodSpec, Preference, PreferredRule, Requirement,
+    Selector, Shared, Spread, Text, Tolerated, Toleration, is_label_value,
 };
 
 use super::{
@@ -32,14 +32,22 @@ wire! {
     }
 
     pub struct Affinity {
-        pub node_affinity: Required<Option<NodeSelector>>,
-        pub pod_affinity: Required<Vec<PodTerm>>,
-        pub pod_anti_affinity: Required<Vec<PodTerm>>,
+        pub node_affinity: Terms<Option<NodeSelector>>,
+        pub pod_affinity: Terms<Vec<PodTerm>>,
+        pub pod_anti_affinity: Terms<Vec<PodTerm>>,
     }
 
-    pub struct Required<T: Default> {
+    pub struct Terms<T: Default> {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         pub required: T,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<Weighted>,
+    }
+
+    struct Weighted {
+        weight: i64,
+        preference: NodeSelectorTerm,
+        pod_affinity_term: PodTerm,
     }
 
     pub struct PodTerm {
@@ -162,19 +170,38 @@ impl PodTerm {
     }
 }
 
+impl Affinity {
+    /// The preferred terms. `unmerged` is as for [`PodTerm::read`].
+    pub fn preferences(&self, namespace: &Text, unmerged: &TextMap) -> Vec<Preference> {
+        let on_pods = |wire: &Weighted| wire.pod_affinity_term.read(namespace, unmerged);
+        let nodes = self.node_affinity.preferred.iter();
+        let nodes = nodes
+            .filter_map(|wire| Some((wire, PreferredRule::NodeAffinity(wire.preference.read()?))));
+        let near = self.pod_affinity.preferred.iter();
+        let near = near.map(|wire| (wire, PreferredRule::Affinity(on_pods(wire))));
+        let apart = self.pod_anti_affinity.preferred.iter();
+        let apart = apart.map(|wire| (wire, PreferredRule::AntiAffinity(on_pods(wire))));
+        let all = nodes.chain(near).chain(apart).filter(|(wire, _)| wire.weight > 0);
+        all.map(|(wire, rule)| Preference { weight: count(wire.weight), rule }).collect()
+    }
+}
+
 impl SpreadConstraint {
-    /// `None` if it is only a preference.
-    pub fn read(&self, labels: &TextMap) -> Option<Spread> {
+    pub fn is_preference(&self) -> bool {
+        self.when_unsatisfiable == "ScheduleAnyway"
+    }
+
+    pub fn read(&self, labels: &TextMap) -> Spread {
         let mut selector = selector(self.label_selector.as_ref());
         merge(&mut selector, &self.match_label_keys, Operator::In, labels);
-        (self.when_unsatisfiable != "ScheduleAnyway").then(|| Spread {
+        Spread {
             topology_key: self.topology_key.clone(),
             selector,
             max_skew: count(self.max_skew).max(1),
             min_domains: count(self.min_domains).max(1),
             honor_node_affinity: self.node_affinity_policy != "Ignore",
             honor_taints: self.node_taints_policy == "Honor",
-        })
+        }
     }
 }
 

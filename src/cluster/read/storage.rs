@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::{
-    Claim, NodeName, Operator, Requirement, Selector, StorageClass, Text, Volume,
+    Claim, NodeName, Object, Operator, Requirement, Selector, StorageCapacity, StorageClass, Text,
+    Volume,
 };
 use serde::de::IgnoredAny;
 
 use super::{
     Unreadable,
     meta::*,
-    requests::{Amounts, Requirements, resources},
-    rules::{LabelSelector, NodeSelector, node_terms},
+    requests::{Amounts, Quantity, Requirements, resources},
+    rules::{LabelSelector, NodeSelector, node_terms, selector},
     wire,
 };
 
@@ -84,7 +85,18 @@ wire! {
         allocatable: Allocatable,
     }
 
-    struct Allocatable {
+    pub struct DriverSpec {
+        storage_capacity: bool,
+    }
+
+    pub struct Capacity {
+        storage_class_name: Text,
+        node_topology: Option<LabelSelector>,
+        capacity: Option<Quantity>,
+        maximum_volume_size: Option<Quantity>,
+    }
+
+struct Allocatable {
         count: Option<i64>,
     }
 }
@@ -146,6 +158,20 @@ pub fn class(wire: Class) -> StorageClass {
         waits_for_pod: wire.volume_binding_mode == "WaitForFirstConsumer",
         topologies: topologies.collect(),
     }
+}
+
+pub fn driver(wire: Wire<DriverSpec, Nothing>) -> Object {
+    Object::CsiDriver { publishes_capacity: wire.spec.storage_capacity }
+}
+
+pub fn capacity(wire: Capacity) -> Result<StorageCapacity, Unreadable> {
+    let largest = wire.maximum_volume_size.or(wire.capacity);
+    let amounts = largest.map(|size| ("storage".into(), size)).into_iter().collect();
+    Ok(StorageCapacity {
+        class: wire.storage_class_name,
+        nodes: selector(wire.node_topology.as_ref()),
+        bytes: resources(&amounts)?.get("storage"),
+    })
 }
 
 pub fn attach_limits(wire: Wire<Drivers, Nothing>) -> BTreeMap<Text, u32> {

@@ -214,7 +214,10 @@ fn what_is_not_understood_errs_on_the_side_of_keeping_nodes() {
     let node = node(json!({"spec": {"providerID": "p"}, "status": {"capacity": {"cpu": "many"}}}));
     assert!(node.marks.unreadable.is_some() && &*node.machine == "p");
     let budget = object("PodDisruptionBudget", json!({"spec": {"selector": 7}}));
-    assert_eq!(budget, Object::Budget(Budget { selector: Selector::default(), allowed: 0 }));
+    assert_eq!(
+        budget,
+        Object::Budget(Budget { selector: Selector::default(), allowed: 0, spares_unready: false })
+    );
     assert!(convert(&json!({"kind": "Pod"})).is_err());
     let borrowed_name = json!({"apiVersion": "apps.kruise.io/v1beta1", "kind": "StatefulSet"});
     assert_eq!(convert(&borrowed_name).unwrap(), None);
@@ -226,7 +229,78 @@ fn a_budget_allows_nothing_while_its_status_lags() {
         let status = json!({"observedGeneration": observed, "disruptionsAllowed": 3});
         let budget =
             object("PodDisruptionBudget", json!({"metadata": {"generation": 2}, "status": status}));
-        assert_eq!(budget, Object::Budget(Budget { selector: Selector::nothing(), allowed }));
+        let selector = Selector::nothing();
+        assert_eq!(budget, Object::Budget(Budget { selector, allowed, spares_unready: false }));
+    }
+}
+
+#[test]
+fn a_budget_spares_unready_pods_while_it_is_met_or_if_it_says_so() {
+    for (policy, healthy, desired, want) in
+        [("", 2, 2, true), ("", 1, 2, false), ("", 0, 0, false), ("AlwaysAllow", 0, 2, true)]
+    {
+        let spec = json!({"unhealthyPodEvictionPolicy": policy});
+        let status = json!({"currentHealthy": healthy, "desiredHealthy": desired});
+        let budget = object("PodDisruptionBudget", json!({"spec": spec, "status": status}));
+        let Object::Budget(budget) = budget else { panic!("not a budget") };
+        assert_eq!(budget.spares_unready, want, "{policy:?}, {healthy} of {desired}");
+    }
+}
+
+#[test]
+fn preferences_are_read_with_their_weights_and_apart_from_requirements() {
+    const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+    let selector = json!({"matchLabels": {"app": "web"}});
+    let on_pods = |weight| json!({PREFERRED: [{"weight": weight, "podAffinityTerm": {"topologyKey": "rack", "labelSelector": selector}}]});
+    let ssd = json!({"matchExpressions": [{"key": "disk", "operator": "In", "values": ["ssd"]}]});
+    let spread =
+        |when| json!({"topologyKey": when, "whenUnsatisfiable": when, "labelSelector": selector});
+    let pod = pod(json!({"spec": {
+        "affinity": {
+            "nodeAffinity": {PREFERRED: [{"weight": 10, "preference": ssd}]},
+            "podAffinity": on_pods(20),
+            "podAntiAffinity": on_pods(30),
+        },
+        "topologySpreadConstraints": [spread("ScheduleAnyway"), spread("DoNotSchedule")],
+    }}));
+    let read = pod
+        .spec
+        .preferences
+        .iter()
+        .map(|p| format!("{} {}", p.weight, plimsoll_event::PreferenceKind::from(&p.rule)));
+    assert_eq!(
+        read.collect::<Vec<_>>(),
+        [
+            "10 preferred node affinity on disk",
+            "20 preferred affinity on rack",
+            "30 preferred anti-affinity on rack",
+            "100 preferred spread over ScheduleAnyway",
+        ]
+    );
+    assert_eq!((pod.spec.spread.len(), pod.spec.anti_affinity.len()), (1, 0));
+}
+
+#[test]
+fn the_schedulers_refusal_is_the_same_however_many_nodes_there_are() {
+    for message in [
+        "0/5 nodes are available: 2 Insufficient cpu, 3 node(s) were unschedulable. preemption: 0/5 nodes are available: 5 No preemption victims found for incoming pod.",
+        "0/13 nodes are available: 1 node(s) were unschedulable, 12 Insufficient cpu.",
+    ] {
+        let verdict = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+        let pod = pod(json!({"status": {"conditions": [verdict]}}));
+        assert_eq!(pod.refusal.as_deref().unwrap(), "Insufficient cpu, node(s) were unschedulable");
+    }
+}
+
+#[test]
+fn a_gangs_pod_and_a_rollouts_replica_set_are_known() {
+    let labels = json!({"scheduling.x-k8s.io/pod-group": "train"});
+    assert!(pod(json!({"metadata": {"labels": labels}})).spec.marks.gang);
+    assert!(!pod(json!({})).spec.marks.gang);
+    let rollout = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web", "controller": true});
+    for (kind, parent) in [("ReplicaSet", Some("web".into())), ("StatefulSet", None)] {
+        let read = object(kind, json!({"metadata": {"ownerReferences": [rollout]}}));
+        assert_eq!(read, Object::Owner(Owner { desired: 1, parent, ..Owner::default() }));
     }
 }
 

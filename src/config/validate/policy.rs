@@ -16,6 +16,8 @@ impl Rules {
         let cpu = &policy.cluster_limits.cpu;
         self.ordered("policy.cluster_limits.cpu", cpu.min_cores, cpu.max_cores);
         self.unschedulable_pods(&policy.unschedulable_pods, provider);
+        let premium = policy.availability.preference_premium_percentage;
+        self.within("policy.availability.preference_premium_percentage", premium, 0..=1000);
         self.spot(&policy.spot_instances, provider);
         self.downscaler(&policy.node_downscaler);
         self.provisioning(&policy.cluster_autoscaling);

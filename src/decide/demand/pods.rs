@@ -1,8 +1,9 @@
 //! Which unbound pods ask for a machine.
 
-use plimsoll_event::WaitReason;
+use plimsoll_event::{FilterFailure, WaitReason};
+use plimsoll_fit::admits;
 use plimsoll_model::{Placement, Pod, Span};
-use plimsoll_state::{State, Unbound};
+use plimsoll_state::{Ban, State, Unbound};
 
 use crate::Output;
 
@@ -17,6 +18,26 @@ pub fn is_pending(state: &State, waiting: &Unbound) -> bool {
     let stuck = pod.placement == Placement::Unschedulable
         || (pod.placement == Placement::Untried && bypassed());
     stuck && pod.deleting.is_none() && waiting.assumed.is_none()
+}
+
+/// The groups that are not to be tried for the pod now.
+pub fn bans_in_force<'a>(state: &'a State, waiting: &'a Unbound) -> impl Iterator<Item = &'a Ban> {
+    let bans = waiting.bans.iter().map(|ban| &**ban);
+    bans.filter(|ban| state.now < ban.until && !is_refuted(state, ban, &waiting.pod))
+}
+
+/// Whether the group has been redefined, or the node has come to admit the pod after all.
+fn is_refuted(state: &State, ban: &Ban, pod: &Pod) -> bool {
+    let is_redefined = state.cloud.groups.get(&ban.group).is_some_and(|g| g.redefined > ban.seq);
+    let has_come_round = state.cluster.nodes.get(&ban.node).is_some_and(|entry| {
+        let node = &entry.node;
+        let is_mended = match ban.failure {
+            FilterFailure::Taint { .. } | FilterFailure::Insufficient { .. } => true,
+            _ => node.labels != ban.labels,
+        };
+        is_mended && admits(node, &pod.spec) && node.allocatable.holds(&pod.spec.requests)
+    });
+    is_redefined || has_come_round
 }
 
 fn scheduler(pod: &Pod) -> &str {

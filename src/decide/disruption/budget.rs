@@ -1,7 +1,7 @@
 //! How many nodes may have their pods evicted at once.
 
 use plimsoll_config::DisruptionBudget;
-use plimsoll_event::{KeepReason, Pinning};
+use plimsoll_event::KeepReason;
 use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::State;
 
@@ -35,9 +35,9 @@ impl DrainCap {
     }
 }
 
-/// How many drains are steering their pods to planned places.
-pub fn pinned_drains(state: &State) -> usize {
-    state.work.drains.values().filter(|drain| drain.terms().pinning == Pinning::All).count()
+/// How many drains run under the evictor's options and budgets.
+pub fn evictor_drains(state: &State) -> usize {
+    state.work.drains.values().filter(|drain| drain.terms().evictor_options).count()
 }
 
 fn is_open(budget: &DisruptionBudget, now: Timestamp, out: &mut Output) -> bool {

@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
-use plimsoll_event::{AbandonReason, Action, Event, Marking, Pinning, PodRef};
+use plimsoll_event::{AbandonReason, Action, Blocker, Event, Marking, Pinning, PodRef};
 use plimsoll_model::{DRAIN_TAINT, Node, NodeName, Pod, Span};
-use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State, Unbound};
+use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State};
 
 use super::{
+    availability::{node_to_guard, warming_workload},
     budget::DrainCap,
     candidate::disabled_by,
     cooldown,
     drainability::{Role, blocker, grace, overdue_at, role},
     eviction::Evictions,
+    successors::{self, siblings},
 };
 use crate::{
     ClusterStatus, NodeView, Output,
@@ -20,7 +22,10 @@ use crate::{
 
 /// A machine is removed only on a read of its node that is younger than this.
 pub const INSPECTION_LIFE: Span = Span::secs(10);
+const GUARD_WAIT: Span = Span::secs(5);
 const INSPECTION_GAP: Span = Span::millis(200);
+/// The pause before a read is made again that the API server did not answer.
+const RETRY_GAP: Span = Span::secs(1);
 
 /// `Break(None)` waits, and `Break(Some(_))` gives the drain up.
 type Step = ControlFlow<Option<AbandonReason>>;
@@ -109,7 +114,7 @@ impl<'a> Drainer<'a> {
     fn advance(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Output) -> Step {
         let state = self.state;
         let name = &view.node.name;
-        self.check_may_go_on(drain)?;
+        self.check_may_go_on(drain, out)?;
         check_as_planned(state, drain, view.node, state.cluster.pods_on(name))?;
         if drain.stage == Stage::Waiting {
             if !drain.terms().replacement_first || new_nodes_are_ready(self.status, drain.proposal)
@@ -119,20 +124,34 @@ impl<'a> Drainer<'a> {
             }
             return WAIT;
         }
-        self.check_successors(drain, out)?;
+        successors::check(state, drain, out).map_or_else(give_up, ControlFlow::Continue)?;
         if !has_begun(drain) {
             self.check_new_nodes(drain)?;
             self.await_turn(drain, out)?;
         }
 
         let Some(inspection) = &drain.inspection else { return inspect(name, out) };
+        if let Some(calls) =
+            drain.unanswered.as_ref().filter(|calls| inspection.asked <= calls.last)
+        {
+            wait_unless(out.due_or_requeue(calls.last + RETRY_GAP))?;
+            return inspect(name, out);
+        }
         let Some(Found { node: Some(node), pods }) = &inspection.found else { return WAIT };
         if !node.has_taint(DRAIN_TAINT) {
             return give_up(AbandonReason::TaintLost {});
         }
         check_as_planned(state, drain, node, pods)?;
         self.evict_workload(name, drain, pods, out)?;
-        wait_unless(self.successors(drain).iter().all(|(source, _)| *source != Some(name)))?;
+        if drain.stage < Stage::Drained {
+            wait_unless(warming_workload(state, drain).is_none())?;
+            // Unmounting needs the CSI driver's pod, so the DaemonSets' pods stay until it is done.
+            if view.node.has_volumes && view.node.ready {
+                let timeout = state.settings.policy.node_downscaler.volume_detach_timeout;
+                wait_unless(out.due_or_requeue(drain.pod_left + timeout))?;
+            }
+        }
+        wait_unless(successors::unbound(state, drain).iter().all(|(from, _)| *from != Some(name)))?;
         self.evict_daemons(name, drain, out)?;
         if view.node.marks.delay_deletion && drain.stage < Stage::Drained {
             let timeout = state.settings.node_deletion_delay_timeout;
@@ -152,7 +171,7 @@ impl<'a> Drainer<'a> {
         WAIT
     }
 
-    fn check_may_go_on(&self, drain: &Drain) -> Step {
+    fn check_may_go_on(&self, drain: &Drain, out: &mut Output) -> Step {
         let state = self.state;
         if let Some(failure) = &drain.failure {
             return give_up(failure.clone());
@@ -163,50 +182,26 @@ impl<'a> Drainer<'a> {
         if !state.settings.policy.enabled || (is_stopped && !drain.terms().urgent) {
             return give_up(AbandonReason::Stopped {});
         }
-        GO_ON
-    }
-
-    /// The drains of the same disruption, this one included.
-    fn siblings(&self, drain: &Drain) -> impl Iterator<Item = &'a Arc<Drain>> + use<'a> {
-        let proposal = drain.proposal;
-        self.state.work.drains.values().filter(move |other| other.proposal == proposal)
-    }
-
-    /// The successors of the disruption's pods that have no node yet, each with the node that its
-    /// predecessor was on.
-    fn successors(&self, drain: &Drain) -> Vec<(Option<&'a NodeName>, &'a Unbound)> {
-        let mut successors = vec![];
-        if !drain.terms().replacement_first {
-            return successors;
+        let patience = state.settings.max_pod_eviction_time.max(INSPECTION_LIFE);
+        if let Some(calls) = &drain.unanswered
+            && out.due_or_requeue(calls.since + patience)
+        {
+            return give_up(AbandonReason::CallFailed { message: calls.message.clone() });
         }
-        for (&id, reservation) in self.state.work.reservations_of(drain.proposal) {
-            for (index, planned) in reservation.planned_pods.iter().enumerate() {
-                if let Some(PlannedPodStatus::Waiting(waiting)) =
-                    PlannedPodStatus::of(self.state, id, reservation, index)
-                {
-                    successors.push((planned.pod.node(), waiting));
-                }
-            }
+        if state.is_synced() || drain.terms().urgent {
+            GO_ON
+        } else if out.due_or_requeue(state.cloud.link_lost + patience) {
+            give_up(AbandonReason::CloudLost {})
+        } else {
+            wait_unless(has_begun(drain))
         }
-        successors
-    }
-
-    /// A successor that finds no node gets the drained ones back, which is quicker than a new one.
-    fn check_successors(&self, drain: &Drain, out: &mut Output) -> Step {
-        let timeout = self.state.settings.policy.node_downscaler.successor_timeout;
-        for (_, waiting) in self.successors(drain) {
-            if out.due_or_requeue(waiting.since + timeout) {
-                return give_up(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() });
-            }
-        }
-        GO_ON
     }
 
     /// Other pods may have taken a machine that the disruption bought, while it was not held.
     fn check_new_nodes(&self, drain: &Drain) -> Step {
         let state = self.state;
         // Once pods move they may take each other's places, and the sums no longer hold.
-        if !needs_a_turn(drain) || self.siblings(drain).any(|other| has_begun(other)) {
+        if !needs_a_turn(drain) || siblings(state, drain).any(|(_, other)| has_begun(other)) {
             return GO_ON;
         }
         for (&id, reservation) in state.work.reservations_of(drain.proposal) {
@@ -232,12 +227,12 @@ impl<'a> Drainer<'a> {
         wait_unless(out.due_or_requeue(drain.progressed + delay))?;
         // Until every node of the disruption is tainted or held, a successor could land on one.
         wait_unless(
-            terms.urgent || self.siblings(drain).all(|other| other.stage > Stage::Waiting),
+            terms.urgent || siblings(state, drain).all(|(_, other)| other.stage > Stage::Waiting),
         )?;
         if terms.pinning == Pinning::All && self.status.can_pin() {
             let is_being_held = |node: &NodeName| {
                 state.cluster.nodes.get(node).is_some_and(|entry| {
-                    matches!(entry.marked, Some((Marking::Hold, _))) && !entry.node.marks.held
+                    entry.marked.is_some_and(|(last, _)| last.holds()) && !entry.node.is_held()
                 })
             };
             let mut reservations = state.work.reservations_of(drain.proposal);
@@ -268,6 +263,11 @@ impl<'a> Drainer<'a> {
         // Where both have a pod, the watch's version is the later.
         let pods = not_yet_evicted.chain(state.cluster.pods_on(name));
         let pods: BTreeMap<_, _> = pods.map(|pod| ((&pod.key, &pod.uid), pod)).collect();
+        // A budget, or the rule of the last Ready pod, gives way only once successors are Ready.
+        let patience = match warming_workload(state, drain) {
+            Some(_) => settings.policy.node_downscaler.rollout_timeout,
+            None => Span::ZERO,
+        };
         let mut is_clear = true;
         for pod in pods.into_values() {
             let may_go = blocker(state, pod, drain.terms()).is_none();
@@ -283,17 +283,20 @@ impl<'a> Drainer<'a> {
                     settings.policy.node_downscaler.rollout_timeout.max(INSPECTION_LIFE)
                 }
                 _ => {
-                    if may_go {
+                    if self.evictions.is_last_ready(pod, drain.terms()) {
+                        let blocker = Blocker::LastReadyPod {};
+                        reason = AbandonReason::Blocked { pod: pod.key.clone(), blocker };
+                    } else if may_go && is_guarded(state, drain, pod, out) {
                         self.evictions.ask(name, drain, pod, out);
                     }
                     let last = drain.evictions.get(&pod.uid).map(|last| last.status.clone());
                     if let Some(EvictionStatus::Refused(message)) = last {
                         reason = AbandonReason::EvictionRefused { pod: pod.key.clone(), message };
                     }
-                    settings.max_pod_eviction_time.max(INSPECTION_LIFE)
+                    settings.max_pod_eviction_time.max(INSPECTION_LIFE).max(patience)
                 }
             };
-            if out.due_or_requeue(drain.progressed + timeout) {
+            if out.due_or_requeue(drain.progressed.max(drain.warmed) + timeout) {
                 return give_up(reason);
             }
             is_clear = false;
@@ -331,6 +334,16 @@ impl<'a> Drainer<'a> {
         }
         wait_unless(is_clear)
     }
+}
+
+/// Whether the hold that keeps the pod's successor from its only sibling node is on, or is not to be had.
+fn is_guarded(state: &State, drain: &Drain, pod: &Pod, out: &mut Output) -> bool {
+    let mut reservations = state.work.reservations_of(drain.proposal).map(|(_, r)| r);
+    let own =
+        reservations.find(|r| r.planned_pods.iter().any(|planned| planned.pod.uid == pod.uid));
+    let guarded = own.and_then(|own| node_to_guard(state, pod, drain.terms(), own.node.as_ref()));
+    guarded.is_none_or(|entry| entry.node.is_held())
+        || out.due_or_requeue(drain.progressed.max(drain.warmed) + GUARD_WAIT)
 }
 
 fn inspect(node: &NodeName, out: &mut Output) -> Step {

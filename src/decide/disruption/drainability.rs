@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::{Blocker, KeepReason, Terms};
 use plimsoll_model::{
-    Budget, Kind, Object, ObjectKey, ObjectRef, Owner, OwnerKind, Pod, SafeToEvict, Span, Timestamp,
+    Budget, CORDON_TAINT, DRAIN_TAINT, Kind, Object, ObjectKey, ObjectRef, Owner, OwnerKind, Pod,
+    SafeToEvict, Span, Taint, Timestamp,
 };
 use plimsoll_state::{ObjectState, State};
 
-use super::{candidate::Candidate, method::Method, rollouts::Rollouts};
+use super::{
+    availability::guarded_workload, candidate::Candidate, method::Method, rollouts::Rollouts,
+};
 use crate::Output;
 
 /// Cluster Autoscaler's allowance, on top of the grace period, for a pod to disappear.
@@ -168,6 +171,28 @@ pub fn surged_by(state: &State, pod: &Pod, terms: Terms) -> Option<ObjectKey> {
     owner.deployment.as_ref().map(|name| pod.key.sibling(name))
 }
 
+/// Fails if a drain could be started, and never be finished.
+fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker> {
+    let tolerates = |key| pod.spec.tolerates(&Taint::no_schedule(key, ""));
+    let would_return = pod.owner.is_some()
+        && tolerates(DRAIN_TAINT)
+        && (tolerates(CORDON_TAINT) || !state.settings.cordon_node_before_terminating);
+    // Nothing runs on a node that is down, so another try there harms nothing.
+    if would_return && !terms.node_is_down {
+        return Err(Blocker::ToleratesDrain {});
+    }
+    if budgets(state, pod).nth(1).is_some() && surged_by(state, pod, terms).is_none() {
+        let budgets = budgets(state, pod).map(|(key, _)| key.name.clone()).collect();
+        return Err(Blocker::SeveralBudgets { budgets });
+    }
+    match guarded_workload(state, pod, terms) {
+        Some(workload) if state.cluster.count(&workload).ready <= 1 => {
+            Err(Blocker::LastReadyPod {})
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The rules for choosing a node to drain. They go beyond those that hold while the drain lasts.
 pub struct DrainabilityRules<'a> {
     state: &'a State,
@@ -203,7 +228,11 @@ impl<'a> DrainabilityRules<'a> {
             }
             return Err(blocker);
         }
-        if role(state, pod) != Role::Mover || terms.node_is_down {
+        let role = role(state, pod);
+        if matches!(role, Role::Mover | Role::Expendable) {
+            check_evictable(state, pod, terms)?;
+        }
+        if role != Role::Mover || terms.node_is_down {
             return Ok(());
         }
         if let Some(until) =
@@ -233,7 +262,7 @@ impl<'a> PdbTracker<'a> {
         let mut kept = BTreeMap::<_, u32>::new();
         for pod in candidate.expendable.iter().chain(&candidate.movers) {
             for (key, budget) in budgets(state, pod) {
-                if (terms.node_is_down && !pod.ready) || surged_by(state, pod, terms).is_some() {
+                if (budget.spares_unready && !pod.ready) || surged_by(state, pod, terms).is_some() {
                     continue;
                 }
                 let kept = kept.entry(key).or_insert(self.0.get(key).copied().unwrap_or(0));

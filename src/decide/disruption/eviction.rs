@@ -1,12 +1,15 @@
-//! Asks for evictions no faster than their budgets allow.
+//! Asks for evictions no faster than their budgets allow, and never for a workload's last Ready pod.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Drain, EvictionStatus, State};
 
-use super::drainability::{budgets, grace, surged_by};
+use super::{
+    availability::guarded_workload,
+    drainability::{budgets, grace, surged_by},
+};
 use crate::Output;
 
 const RETRY_DEFAULT: Span = Span::secs(10);
@@ -17,11 +20,18 @@ const RETRY_PROMPT: Span = Span::millis(500);
 pub struct Evictions<'a> {
     state: &'a State,
     asked: BTreeMap<&'a ObjectKey, u32>,
+    /// The pods that the watch shows Ready, though they may have been evicted.
+    leaving: BTreeMap<WorkloadId, BTreeSet<&'a ObjectKey>>,
 }
 
 impl<'a> Evictions<'a> {
     pub fn new(state: &'a State) -> Self {
-        let mut evictions = Self { state, asked: BTreeMap::new() };
+        let mut evictions = Self { state, asked: BTreeMap::new(), leaving: BTreeMap::new() };
+        for (key, &at) in &state.cluster.evicting {
+            if state.now < at + state.settings.max_pod_eviction_time {
+                state.cluster.pods.get(key).into_iter().for_each(|pod| evictions.note_leaving(pod));
+            }
+        }
         for action in state.work.intents.values() {
             if let Action::Evict { pod, .. } = action {
                 state.cluster.pods.get(&pod.key).into_iter().for_each(|pod| evictions.count(pod));
@@ -32,6 +42,20 @@ impl<'a> Evictions<'a> {
 
     fn count(&mut self, pod: &'a Pod) {
         budgets(self.state, pod).for_each(|(key, _)| *self.asked.entry(key).or_default() += 1);
+    }
+
+    fn note_leaving(&mut self, pod: &'a Pod) {
+        if let Some(workload) = pod.workload().filter(|_| pod.ready) {
+            self.leaving.entry(workload).or_default().insert(&pod.key);
+        }
+    }
+
+    /// Whether no other replica would be Ready once the evictions so far have taken effect.
+    pub fn is_last_ready(&self, pod: &Pod, terms: Terms) -> bool {
+        let Some(workload) = guarded_workload(self.state, pod, terms) else { return false };
+        let leaving = self.leaving.get(&workload).into_iter().flatten();
+        let others = leaving.filter(|key| ***key != pod.key).count() as u32;
+        self.state.cluster.count(&workload).ready <= others + 1
     }
 
     /// Asks for a pod to go, if it has not been asked to or it is time to ask again.
@@ -73,6 +97,7 @@ impl<'a> Evictions<'a> {
             Some(last) => last.at + interval.max(RETRY_PROMPT),
         };
         if out.due_or_requeue(due) {
+            self.note_leaving(pod);
             self.count(pod);
             let node = node.clone();
             let grace_seconds = grace(state, pod).0.as_secs() as u32;

@@ -4,6 +4,7 @@
 //! proposes what they plan. A granted disruption carries its terms, and [`drain`] follows those
 //! without asking which method it came from.
 
+pub mod availability;
 mod budget;
 mod candidate;
 pub mod cooldown;
@@ -19,6 +20,7 @@ mod replacement;
 mod rollouts;
 mod round;
 mod spare_room;
+mod successors;
 mod taints;
 mod unneeded;
 
@@ -39,7 +41,9 @@ pub fn plan(status: &ClusterStatus<'_>, out: &mut Output) {
 /// The evictor's look after every change: at the drains under way, and at what cannot wait.
 pub fn drain(status: &ClusterStatus<'_>, out: &mut Output) {
     drain::advance_all(status, out);
-    pipeline::run(METHODS.iter().filter(|method| method.terms().urgent), status, out);
+    if status.state.is_synced() {
+        pipeline::run(METHODS.iter().filter(|method| method.terms().urgent), status, out);
+    }
     taints::tidy(status, out);
 }
 

@@ -6,7 +6,7 @@ use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, 
 use plimsoll_model::Price;
 
 use super::{
-    budget::{DrainCap, pinned_drains},
+    budget::{DrainCap, evictor_drains},
     candidate::Candidate,
     cooldown,
     method::Method,
@@ -15,9 +15,13 @@ use super::{
 };
 use crate::{
     Output,
-    demand::Source,
-    scale_up::plan::{ScaleUpPlan, Suitability},
-    simulation::{Placed, SchedulingSimulation, by_host, real_pods, tainted},
+    demand::{Room, Source},
+    scale_up::plan::{Negotiation, ScaleUpPlan, Suitability},
+    simulation::{
+        Placed, SchedulingSimulation, by_host, real_pods,
+        replicas::{Floor, Replicas},
+        tainted,
+    },
     spot,
 };
 
@@ -46,7 +50,7 @@ impl Replacement {
     ) -> Vec<Disruption> {
         let state = round.status.state;
         let cap = DrainCap::now(state, out);
-        let mut rest = (pinned_drains(state) >= cap.nodes).then(|| cap.reached());
+        let mut rest = (evictor_drains(state) >= cap.nodes).then(|| cap.reached());
         out.requeue_after_backoffs(state);
         let mut simulation = round.space().simulation.clone();
         simulation.open.retain(|&host| {
@@ -79,14 +83,24 @@ impl Replacement {
         out: &mut Output,
     ) -> Result<Disruption, KeepReason> {
         let state = round.status.state;
-        let mut plan = self.unmet(simulation, sources, round, out);
-        let on_existing = std::mem::take(&mut plan.placed);
-        let suits = Suitability::new(&mut plan);
+        let (start, spare_room) = self.start(simulation, sources, round, out);
+        let on_open_hosts = |mut plan: ScaleUpPlan<'a>| {
+            let ScaleUpPlan { simulation, pod_groups, placed, .. } = &mut plan;
+            simulation.place_all(pod_groups, placed);
+            pod_groups.extend(
+                spare_room
+                    .iter()
+                    .map(|(source, room)| simulation.place_room(*source, room, placed)),
+            );
+            let suits = Suitability::new(&mut plan);
+            (plan, suits)
+        };
+        let (plan, suits) = on_open_hosts(start.clone());
         // The lower bound is cheap, and rules most sets out without a search.
         if self.saving_min.is_some() {
             self.check_saving(plan.least_price(&suits), sources)?;
         }
-        let mut plan = plan.solve(&suits);
+        let plan = plan.solve(&suits);
         if !self.terms.best_effort
             && let Some((left, pod)) =
                 plan.pod_groups.iter().find_map(|g| Some((g, g.pods.first()?)))
@@ -97,11 +111,19 @@ impl Replacement {
             });
         }
         self.check_saving(plan.price(), sources)?;
+        let solve = |plan| {
+            let (plan, suits) = on_open_hosts(plan);
+            (plan.solve(&suits), suits)
+        };
+        let (staying, floors) = self.replicas(&start.simulation, sources);
+        let ((mut plan, _), given_up) =
+            Negotiation::new(&start, &solve, staying).run((plan, suits), &floors)?;
+        self.check_saving(plan.price(), sources)?;
         if self.saving_min.is_some() && is_like_for_like(&plan, sources) {
             return Err(KeepReason::LikeForLike {});
         }
 
-        let placed = [on_existing, plan.placed.clone()].concat();
+        let placed = plan.placed.clone();
         if self.saving_min.is_some() && round.space().spare_room.is_wanted() {
             check_spare_room(&mut plan, &placed, sources, round)?;
         }
@@ -116,6 +138,7 @@ impl Replacement {
                 ));
             }
         }
+        planned.given_up = given_up;
         planned.saving = planned.saving.saturating_sub(plan.price());
         if !self.terms.best_effort {
             check_not_repeated(&planned, sources, round)?;
@@ -123,14 +146,33 @@ impl Replacement {
         Ok(planned)
     }
 
-    /// A plan in which what fits on open hosts is placed, and the rest is still to be bought for.
-    fn unmet<'a>(
+    /// Where the replicas of the sources' pods stand without those pods, and what they must keep.
+    fn replicas<'a>(
+        &self,
+        simulation: &SchedulingSimulation<'a>,
+        sources: &[&Candidate<'a>],
+    ) -> (Replicas, Vec<Floor<'a>>) {
+        let movers = || sources.iter().flat_map(|source| source.movers.iter().copied());
+        let mut replicas = Replicas::of(simulation, movers());
+        let floors = replicas
+            .floors(simulation.status.state, movers().filter(|_| self.terms.is_by_choice()));
+        for source in sources {
+            source
+                .movers
+                .iter()
+                .for_each(|pod| replicas.put(&simulation.snapshot, pod, source.host, -1));
+        }
+        (replicas, floors)
+    }
+
+    /// A plan in which the sources' pods are still to be placed, and the spare room that must be too.
+    fn start<'a>(
         &self,
         mut simulation: SchedulingSimulation<'a>,
         sources: &[&Candidate<'a>],
         round: &Round<'a>,
         out: &mut Output,
-    ) -> ScaleUpPlan<'a> {
+    ) -> (ScaleUpPlan<'a>, Vec<(Source, Room)>) {
         let state = round.status.state;
         simulation.open.retain(|host| !sources.iter().any(|source| source.host == *host));
         for source in sources {
@@ -156,18 +198,13 @@ impl Replacement {
                 pod_group.spot = Some(false);
             }
         }
-        let mut placed = vec![];
-        simulation.place_all(&mut pod_groups, &mut placed);
-        for (source, room) in spare_room {
-            pod_groups.push(simulation.place_room(source, &room, &mut placed));
-        }
 
         let mut expansion = round.options().clone();
         expansion.options.retain(|option| {
             let group = CooldownSubject::Group(option.id.clone());
             option.lot() == 1 && cooldown::check(state, &group, self.terms.class, out).is_ok()
         });
-        ScaleUpPlan { placed, ..ScaleUpPlan::new(simulation, expansion, pod_groups) }
+        (ScaleUpPlan::new(simulation, expansion, pod_groups), spare_room)
     }
 
     fn check_saving(&self, price: Price, sources: &[&Candidate<'_>]) -> Result<(), KeepReason> {

@@ -17,7 +17,7 @@ pub struct Rollouts<'a> {
     warming: OnceCell<BTreeSet<ObjectKey>>,
 }
 
-/// A Deployment's ReplicaSets.
+/// The ReplicaSets of a Deployment, or of another controller that rolls them.
 #[derive(Default)]
 struct Revisions {
     /// How many want pods.
@@ -40,7 +40,7 @@ impl<'a> Rollouts<'a> {
         changed: Timestamp,
     ) -> Option<Timestamp> {
         let timeout = self.state.settings.policy.node_downscaler.rollout_timeout;
-        let Some(deployment) = &owner.deployment else {
+        let Some(deployment) = owner.deployment.as_ref().or(owner.parent.as_ref()) else {
             return owner.updating.then_some(changed + timeout);
         };
         let revisions = self.deployments().get(&pod.key.sibling(deployment))?;
@@ -56,8 +56,8 @@ impl<'a> Rollouts<'a> {
         self.deployments.get_or_init(|| {
             let mut all = BTreeMap::<_, Revisions>::new();
             for (id, entry) in &self.state.cluster.objects {
-                if let Some((Owner { deployment: Some(name), desired, .. }, changed)) =
-                    as_owner(entry)
+                if let Some((Owner { deployment, parent, desired, .. }, changed)) = as_owner(entry)
+                    && let Some(name) = deployment.as_ref().or(parent.as_ref())
                 {
                     let revisions = all.entry(id.key.sibling(name)).or_default();
                     revisions.changed = revisions.changed.max(changed);

@@ -18,7 +18,7 @@ use crate::{
     ClusterStatus, Output,
     demand::{self, Want, pods},
     scale_up::options::ExpansionOptions,
-    simulation::{SchedulingSimulation, bulk, tainted},
+    simulation::{SchedulingSimulation, bulk, replicas::Replicas, tainted},
     status::limits::ResourceLimits,
 };
 
@@ -43,6 +43,7 @@ pub struct Space<'a> {
     /// The nodes that pods are on their way to.
     pub reserved: BTreeSet<NodeIndex>,
     pub spare_room: SpareRoom,
+    replicas: OnceCell<Replicas>,
 }
 
 impl<'a> Round<'a> {
@@ -160,7 +161,13 @@ impl<'a> Space<'a> {
         simulation.open.retain(|&host| {
             status.is_ready(host) && !status.is_draining(status.nodes[host.0].node)
         });
-        Self { simulation, reserved, spare_room }
+        Self { simulation, reserved, spare_room, replicas: OnceCell::new() }
+    }
+
+    /// Where the replicas of every workload stand.
+    pub fn replicas(&self) -> &Replicas {
+        let pods = self.simulation.status.state.cluster.pods.values();
+        self.replicas.get_or_init(|| Replicas::of(&self.simulation, pods))
     }
 }
 

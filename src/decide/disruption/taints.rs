@@ -26,7 +26,8 @@ pub fn tidy(status: &ClusterStatus<'_>, out: &mut Output) {
             // A drain that an earlier leader left may have got as far as the removal, which the
             // cloud can take the settling time to show.
             let was_abandoned = view.state.drain_abandoned.is_some_and(|at| at >= state.started);
-            if was_abandoned || out.due_or_requeue(state.started + state.settings.settling_time) {
+            let settled = state.started + state.settings.settling_time;
+            if was_abandoned || (state.is_synced() && out.due_or_requeue(settled)) {
                 out.mark(state, view.state, Marking::Untaint);
             }
             continue;

@@ -15,7 +15,7 @@ use super::{
     method::Method,
     pipeline::keep,
     relocation::{Relocator, disruption},
-    round::Round,
+    round::{Round, Space},
 };
 use crate::{
     Output,
@@ -60,7 +60,7 @@ pub fn plan<'a>(
     });
     let mut unneeded = vec![];
     for candidate in &candidates {
-        match all.add(candidate, method) {
+        match all.add(candidate, method, round.space()) {
             Ok(placed) => unneeded.push((candidate, placed)),
             Err(reason) => keep(candidate.view, reason, out),
         }
@@ -101,12 +101,13 @@ impl<'a> Unneeded<'a> {
         &mut self,
         candidate: &Candidate<'a>,
         method: &dyn Method,
+        space: &Space<'a>,
     ) -> Result<Vec<Placed>, KeepReason> {
         self.budgets.check(candidate, method.terms())?;
         if let Some(limit) = self.floors.passed_by_node(candidate.status, candidate.view) {
             return Err(KeepReason::AtMinimum(limit));
         }
-        let placed = self.relocator.relocate(candidate, method.terms())?;
+        let placed = self.relocator.relocate(candidate, method.terms(), space)?;
         drop(self.floors.take_node(candidate.status, candidate.view));
         self.budgets.spend(candidate.state, &candidate.expendable);
         self.budgets.spend(candidate.state, &candidate.movers);

@@ -3,11 +3,13 @@
 mod arbiter;
 mod pinner;
 mod reservations;
+mod rivals;
 mod writes;
 
+pub use pinner::{SCHEDULER_LAG, advance_all as pin, releases_on_stop};
 use plimsoll_event::Event;
 
-use crate::{ClusterStatus, Output};
+use crate::{ClusterStatus, Output, status::template::milestones};
 
 pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
@@ -26,7 +28,10 @@ pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
         _ => {}
     }
     for group in &status.groups {
-        if group.sampled
+        for entry in group.nodes.iter().map(|&node| status.nodes[node].state) {
+            milestones(entry, group, &state.settings).into_iter().for_each(|at| out.requeue_at(at));
+        }
+        if group.samples > 0
             && group.template != group.state.learned
             && let Some(template) = group.template.clone()
         {

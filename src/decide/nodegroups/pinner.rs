@@ -1,28 +1,45 @@
-//! The pod pinner: cordons a node (a *hold*), binds the pods planned for it, and uncordons it (the
-//! *release*). Left to itself, the scheduler would spread the pods and undo the packing.
+//! The pod pinner: keeps the scheduler off a node (a *hold*), binds the pods planned for it, and lets
+//! the scheduler back (the *release*). Left to itself, the scheduler would undo the packing.
+//!
+//! A new node is held by a cordon while it is empty, since DaemonSets' pods pass through that. Any
+//! other is held by our taint, since database operators fail over when their node is cordoned.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use plimsoll_event::{
-    Action, FilterFailure, Marking, Pinning, PodRef, ReservationEnd, ReservationId,
+    Action, Event, FilterFailure, Marking, Pinning, PodRef, ReservationEnd, ReservationId,
 };
-use plimsoll_fit::{ClusterSnapshot, NodeIndex};
-use plimsoll_model::{NodeName, ObjectKey, Placement, Pod, Span};
-use plimsoll_state::Reservation;
+use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClassId};
+use plimsoll_model::{HOLD_TAINT, NodeName, ObjectKey, Placement, Pod, Span, Taint};
+use plimsoll_state::{Drain, NodeState, Reservation, Stage, State};
 
-use super::reservations;
+use super::{
+    reservations,
+    rivals::{Claim, Rivals},
+};
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
+    disruption::availability::node_to_guard,
     simulation::{
         planned_pod::{PlannedPodStatus, new_nodes_are_ready},
         released,
     },
-    status::{is_schedulable, template_node::reserve_daemons},
+    status::{
+        is_schedulable,
+        template_node::{missing_daemons, reserve_daemons},
+    },
 };
 
 /// How long the scheduler's cache gets to see our bindings before a release, or it could overfill
 /// the node. It is also the least time that it gets to see a hold.
-const SCHEDULER_LAG: Span = Span::secs(1);
+pub const SCHEDULER_LAG: Span = Span::secs(1);
+/// How long DaemonSets' pods get to reach a node that has just opened, before it is filled.
+const DAEMON_WAIT: Span = Span::secs(2);
+/// How long bindings wait for the machine of a pod that outranks them, before that pod gets the node.
+const PRIORITY_WAIT: Span = Span::secs(5);
 
 /// Advances each reservation whose node has registered. Holds the nodes that still await a binding,
 /// and releases all others.
@@ -31,12 +48,17 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
     let with_nodes: Vec<_> = (state.work.reservations.iter())
         .filter_map(|(&id, r)| Some((id, &**r, status.node(r.node.as_ref()?)?)))
         .collect();
-    let mut to_hold = BTreeSet::new();
+    let mut to_hold = BTreeMap::new();
     if !with_nodes.is_empty() {
         let mut pinner = Pinner::new(status, &with_nodes);
         for &(id, reservation, view) in &with_nodes {
-            if pinner.advance(id, reservation, view, out) {
-                to_hold.insert(&view.node.name);
+            if let Some(hold) = pinner.advance(id, reservation, view, out)
+                && to_hold.get(&view.node.name) != Some(&Marking::HoldByTaint)
+            {
+                to_hold.insert(&view.node.name, hold);
+            }
+            for guarded in pinner.guards(id, reservation) {
+                to_hold.insert(guarded, Marking::HoldByTaint);
             }
         }
     }
@@ -44,19 +66,33 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
         return;
     }
     for view in &status.nodes {
-        let is_held = view.node.marks.held;
-        if !to_hold.contains(&view.node.name) {
-            if is_held {
-                out.mark(state, view.state, Marking::Release);
-            }
-        } else if !is_held || is_being_released(view) {
-            out.mark(state, view.state, Marking::Hold);
-        }
+        match to_hold.get(&view.node.name) {
+            Some(&hold) if hold_on(view) != Some(hold) => out.mark(state, view.state, hold),
+            None if view.node.is_held() => out.mark(state, view.state, Marking::Release),
+            _ => continue,
+        };
     }
 }
 
-fn is_being_released(view: &NodeView<'_>) -> bool {
-    matches!(view.state.marked, Some((Marking::Release, _)))
+/// The intents that end every hold, those that the watch has yet to show included.
+pub fn releases_on_stop(state: &State) -> Vec<Event> {
+    let is_held = |entry: &NodeState| {
+        entry.node.is_held() || entry.marked.is_some_and(|(marking, _)| marking.holds())
+    };
+    let held = state.cluster.nodes.iter().filter(|(_, e)| is_held(e) && !state.settings.dry_run);
+    held.map(|(node, _)| Action::Mark { node: node.clone(), marking: Marking::Release }.into())
+        .collect()
+}
+
+/// The hold that is on a node, and is not being lifted.
+fn hold_on(view: &NodeView<'_>) -> Option<Marking> {
+    if matches!(view.state.marked, Some((Marking::Release, _))) {
+        None
+    } else if view.node.marks.held {
+        Some(Marking::Hold)
+    } else {
+        view.node.has_taint(HOLD_TAINT).then_some(Marking::HoldByTaint)
+    }
 }
 
 /// Works on a snapshot that has our holds lifted and our bindings in flight applied.
@@ -64,6 +100,7 @@ struct Pinner<'a> {
     status: &'a ClusterStatus<'a>,
     snapshot: ClusterSnapshot<'a>,
     bound: BTreeSet<&'a ObjectKey>,
+    rivals: Rivals,
 }
 
 impl<'a> Pinner<'a> {
@@ -87,47 +124,160 @@ impl<'a> Pinner<'a> {
                 reserve_daemons(state, &mut snapshot, host, template);
             }
         }
-        Self { status, snapshot, bound: BTreeSet::new() }
+        let may_hold = status.can_pin() || !state.work.drains.is_empty();
+        let rivals = if may_hold { Rivals::new(status, &mut snapshot) } else { Rivals::default() };
+        Self { status, snapshot, bound: BTreeSet::new(), rivals }
     }
 
-    /// Returns whether the reservation's node is to be held.
+    /// Returns the hold that the reservation's node is to have.
     fn advance(
         &mut self,
         id: ReservationId,
         reservation: &'a Reservation,
         view: &NodeView<'_>,
         out: &mut Output,
-    ) -> bool {
+    ) -> Option<Marking> {
         let status = self.status;
         let state = status.state;
         let node = view.node;
         let is_viable = reservations::is_viable(status, reservation, view, out);
         let (true, Some(host)) = (is_viable, self.snapshot.find(&node.name)) else {
             reservations::close(state, id, ReservationEnd::NoMachine {}, out);
-            return false;
+            return None;
         };
         let wanted: Vec<_> = PlannedPodStatus::all(state, id, reservation).collect();
         let pinnable: Vec<_> = wanted.iter().filter(|planned| self.may_bind(planned)).collect();
         let pins = self.pins(id, reservation, view, pinnable.len() == wanted.len());
-        if pins && is_schedulable(node, &state.settings) && self.is_held(view, out) {
-            self.bind(&node.name, host, &pinnable, out);
-        }
+        // Released early, it would be the only node open to the disruption's later successors.
+        let lingers = pins && reservations::awaits_others(state, id, reservation);
+        let hold = if lingers || (pins && !pinnable.is_empty()) {
+            self.steer(reservation, view, host, &pinnable, out)
+        } else {
+            None
+        };
         // If our watch lags, the scheduler's probably does too. So the wait starts when our watch
         // showed the last binding, and not when we made it.
         let last_binding = reservation.progressed.max(view.state.pinned);
-        if node.marks.held && !out.due_or_requeue(last_binding + SCHEDULER_LAG) {
-            return true;
+        if node.is_held() && !out.due_or_requeue(last_binding + SCHEDULER_LAG) {
+            return hold.or(hold_on(view));
         }
-        if view.condition == Condition::Ready {
+        if view.condition == Condition::Ready && !lingers {
             let failures = self.failures(host, &wanted);
             let end =
                 reservations::end(status, (id, reservation), view, wanted.len(), &failures, out);
             if let Some(reason) = end {
                 reservations::close(state, id, reason, out);
-                return false;
+                return None;
             }
         }
-        pins && !pinnable.is_empty()
+        hold
+    }
+
+    /// The other nodes that must be held for the reservation's pods to end up apart from their replicas.
+    fn guards(
+        &mut self,
+        id: ReservationId,
+        reservation: &'a Reservation,
+    ) -> BTreeSet<&'a NodeName> {
+        let state = self.status.state;
+        let is_under_way =
+            |drain: &Arc<Drain>| drain.proposal == id.proposal && drain.stage > Stage::Waiting;
+        let Some(terms) =
+            reservation.terms().filter(|_| state.work.drains.values().any(is_under_way))
+        else {
+            return BTreeSet::new();
+        };
+        let planned = PlannedPodStatus::all(state, id, reservation);
+        let nodes =
+            planned.filter_map(|p| node_to_guard(state, p.pod(), terms, reservation.node.as_ref()));
+        let mut nodes: BTreeSet<_> = nodes.map(|entry| &entry.node.name).collect();
+        nodes.retain(|&node| {
+            let Some((view, host)) = self.status.node(node).zip(self.snapshot.find(node)) else {
+                return false;
+            };
+            self.rivals.claim(&mut self.snapshot, host, &[]).is_none()
+                && !self.taint_would_bar_daemons(view, host)
+        });
+        nodes
+    }
+
+    /// Binds what can be bound. Returns the hold that the node needs, or `None` if that would keep
+    /// out a pod that the scheduler should have.
+    fn steer(
+        &mut self,
+        reservation: &Reservation,
+        view: &NodeView<'_>,
+        host: NodeIndex,
+        planned: &[&PlannedPodStatus<'a>],
+        out: &mut Output,
+    ) -> Option<Marking> {
+        let state = self.status.state;
+        let is_open = is_schedulable(view.node, &state.settings);
+        // A pod that tolerates what start-up taints are left may be the one that lifts them.
+        if !is_open && self.rivals.any_fits(&self.snapshot, host) {
+            return None;
+        }
+        let (in_flight, planned): (Vec<&PlannedPodStatus<'a>>, Vec<_>) = planned
+            .iter()
+            .partition(|p| matches!(p, PlannedPodStatus::Waiting(w) if w.assumed.is_some()));
+        let mut can_bind =
+            is_open && planned.iter().any(|planned| self.bindable(planned, host).is_some());
+        if is_open {
+            let classes: Vec<_> = planned.iter().map(|p| self.snapshot.class_of(p.pod())).collect();
+            match self.rivals.claim(&mut self.snapshot, host, &classes) {
+                // A scale-up's hold is about to end anyway.
+                Some(Claim::Spare) if can_bind && reservation.terms().is_none() => {}
+                Some(Claim::OutranksForNow)
+                    if !out.due_or_requeue(reservation.progressed + PRIORITY_WAIT) =>
+                {
+                    can_bind = false;
+                }
+                Some(_) => return None,
+                None => {}
+            }
+        }
+        let is_tainted = hold_on(view) == Some(Marking::HoldByTaint);
+        let is_empty = reservation.group.is_some() && view.is_unused(state) && in_flight.is_empty();
+        let lacks_daemons = !(can_bind && is_tainted) && self.taint_would_bar_daemons(view, host);
+        let awaits_daemons = lacks_daemons
+            && !(can_bind && out.due_or_requeue(reservation.progressed + DAEMON_WAIT));
+        if is_empty && (awaits_daemons || !can_bind) {
+            return Some(Marking::Hold);
+        }
+        if lacks_daemons && !can_bind && in_flight.is_empty() {
+            return None;
+        }
+        let notice = SCHEDULER_LAG.max(state.settings.node_delete_delay_after_taint);
+        // If the scheduler could use the node before the hold, it gets time to notice.
+        if can_bind
+            && is_tainted
+            && view.state.held_late.is_none_or(|at| out.due_or_requeue(at + notice))
+        {
+            self.bind(&view.node.name, host, &planned, out);
+        }
+        Some(Marking::HoldByTaint)
+    }
+
+    fn taint_would_bar_daemons(&self, view: &NodeView<'_>, host: NodeIndex) -> bool {
+        let mut free = view.node.allocatable.clone();
+        free -= &view.state.requested;
+        let taint = Taint::no_schedule(HOLD_TAINT, "");
+        missing_daemons(self.status.state, self.snapshot.node(host), None)
+            .any(|pod| !pod.spec.tolerates(&taint) && free.holds(&pod.spec.requests))
+    }
+
+    /// The pod and its class, if it waits for a node and fits this one.
+    fn bindable(
+        &mut self,
+        planned: &PlannedPodStatus<'a>,
+        host: NodeIndex,
+    ) -> Option<(&'a Pod, PodClassId)> {
+        let PlannedPodStatus::Waiting(waiting) = *planned else { return None };
+        let pod = &waiting.pod;
+        let class = self.snapshot.class_of(pod);
+        let is_free = matches!(pod.placement, Placement::Untried | Placement::Unschedulable)
+            && !self.bound.contains(&pod.key);
+        (is_free && self.snapshot.fits(class, host)).then_some((pod, class))
     }
 
     fn may_bind(&mut self, planned: &PlannedPodStatus<'_>) -> bool {
@@ -150,7 +300,7 @@ impl<'a> Pinner<'a> {
         match reservation.terms().map(|terms| terms.pinning) {
             // A scale-up's pods are already with the scheduler. If it could use the node before the
             // hold, binding beside it could overfill the node.
-            None if view.node.marks.held => is_new && view.state.held_late.is_none(),
+            None if view.node.is_held() => is_new && view.state.held_late.is_none(),
             None => is_new && !view.node.is_open(),
             Some(Pinning::None) => false,
             Some(Pinning::NewNodes) => is_new,
@@ -159,15 +309,6 @@ impl<'a> Pinner<'a> {
                 may_bind_all && (is_new || new_nodes_are_ready(self.status, id.proposal))
             }
         }
-    }
-
-    /// Whether the scheduler can be trusted to keep off the node.
-    fn is_held(&self, view: &NodeView<'_>, out: &mut Output) -> bool {
-        if !view.node.marks.held || !view.node.cordoned || is_being_released(view) {
-            return false;
-        }
-        let notice = SCHEDULER_LAG.max(self.status.state.settings.node_delete_delay_after_taint);
-        view.state.held_late.is_none_or(|at| out.due_or_requeue(at + notice))
     }
 
     fn bind(
@@ -179,14 +320,10 @@ impl<'a> Pinner<'a> {
     ) {
         let mut pods = vec![];
         for planned in planned {
-            let PlannedPodStatus::Waiting(waiting) = planned else { continue };
-            let is_free =
-                matches!(waiting.pod.placement, Placement::Untried | Placement::Unschedulable)
-                    && waiting.assumed.is_none();
-            let class = self.snapshot.class_of(&waiting.pod);
-            if is_free && self.snapshot.fits(class, host) && self.bound.insert(&waiting.pod.key) {
+            if let Some((pod, class)) = self.bindable(planned, host) {
+                self.bound.insert(&pod.key);
                 self.snapshot.place(class, host, 1);
-                pods.push(PodRef::from(&*waiting.pod));
+                pods.push(PodRef::from(pod));
             }
         }
         if !pods.is_empty() {

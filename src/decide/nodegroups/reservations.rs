@@ -1,12 +1,13 @@
 //! When a reservation ends, and why.
 
-use plimsoll_event::{Event, FilterFailure, Purpose, ReservationEnd, ReservationId};
-use plimsoll_model::{Pod, Span};
+use plimsoll_event::{Event, FilterFailure, Pinning, Purpose, ReservationEnd, ReservationId};
+use plimsoll_model::{GroupId, NodeName, Pod, Span};
 use plimsoll_state::{Reservation, Stage, State};
 
 use crate::{
     ClusterStatus, Condition, NodeView, Output, disruption::cooldown,
-    simulation::planned_pod::PlannedPodStatus, status::template_node::spans_zones,
+    scale_up::retries::wait_after, simulation::planned_pod::PlannedPodStatus,
+    status::template_node::spans_zones,
 };
 
 /// How long a ready node's room stays reserved with nothing happening.
@@ -75,6 +76,15 @@ pub fn is_viable(
     }
 }
 
+/// Whether it is part of a pinned disruption that is going on, and has pods still to move elsewhere.
+pub fn awaits_others(state: &State, id: ReservationId, reservation: &Reservation) -> bool {
+    let mut drains = state.work.drains.values().filter(|drain| drain.proposal == id.proposal);
+    let mut others = state.work.reservations_of(id.proposal).filter(|(other, _)| **other != id);
+    reservation.terms().is_some_and(|terms| terms.pinning == Pinning::All)
+        && drains.any(|drain| drain.stage < Stage::Drained)
+        && others.any(|(&id, other)| PlannedPodStatus::all(state, id, other).next().is_some())
+}
+
 /// Why the reservation of a ready node is over, if it is. `wanted` pods still need their room, and
 /// `failures` are those of them that wait and do not fit the node.
 pub fn end(
@@ -97,16 +107,43 @@ pub fn end(
     // Labels, taints, devices and other pods may yet change, but the node will not grow.
     let is_too_small = |(_, failure): &(_, FilterFailure)| matches!(failure, FilterFailure::Insufficient { resource } if !resource.contains('/'));
     let is_hopeless = failures.len() == wanted && failures.iter().all(is_too_small);
-    if !is_hopeless && (is_moving || !out.due_or_requeue(reservation.progressed + IDLE_MAX)) {
+    let labels_due = view.labels_due.filter(|_| !failures.is_empty()).unwrap_or_default();
+    let due = labels_due.max(reservation.progressed + IDLE_MAX);
+    if !is_hopeless && (is_moving || !out.due_or_requeue(due)) {
         return None;
     }
     let blamed =
         failures.iter().filter(|(pod, failure)| is_groups_fault(status, view, pod, failure));
-    let pods: Vec<_> = blamed.map(|(pod, _)| pod.key.clone()).collect();
-    if pods.is_empty() || reservation.group.is_none() {
-        Some(ReservationEnd::Expired {})
-    } else {
-        Some(ReservationEnd::DidNotHelp { pods })
+    let blamed: Vec<_> = blamed.collect();
+    let Some(group) = reservation.group.as_ref().filter(|_| !blamed.is_empty()) else {
+        return Some(ReservationEnd::Expired {});
+    };
+    ban(status.state, group, &view.node.name, &blamed, out);
+    Some(ReservationEnd::DidNotHelp { pods: blamed.iter().map(|(p, _)| p.key.clone()).collect() })
+}
+
+/// Each time that a group fails a pod, it is left alone for that pod for twice as long.
+fn ban(
+    state: &State,
+    group: &GroupId,
+    node: &NodeName,
+    failures: &[&(&Pod, FilterFailure)],
+    out: &mut Output,
+) {
+    let count = |pod: &Pod| {
+        let mut bans = state.cluster.unbound.get(&pod.key).into_iter().flat_map(|w| &w.bans);
+        bans.find(|ban| ban.group == *group).map_or(1, |ban| ban.count.saturating_add(1))
+    };
+    for alike in failures.chunk_by(|one, next| one.1 == next.1 && count(one.0) == count(next.0)) {
+        let (first, failure) = alike[0];
+        out.emit(Event::GroupBanned {
+            group: group.clone(),
+            node: node.clone(),
+            pods: alike.iter().map(|(pod, _)| pod.key.clone()).collect(),
+            failure: failure.clone(),
+            until: state.now + wait_after(state, count(first)),
+            count: count(first),
+        });
     }
 }
 
@@ -121,6 +158,7 @@ fn is_groups_fault(
     match failure {
         Insufficient { .. } => !view.node.allocatable.holds(&pod.spec.requests),
         Taint { .. } | NodeLabel { .. } | NodeAffinity {} | VolumeTopology { .. } => true,
+        StorageCapacity { .. } => true,
         // The cloud picks the zone of such a group's next machine.
         Spread { .. } | PodAffinity { .. } | AntiAffinity { .. } => {
             status.group_of(view).is_some_and(|group| spans_zones(status, group))

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use plimsoll_event::{AbandonReason, Action, Event, Outcome, ReservationEnd};
 use plimsoll_model::{FailureClass, MachineId, MachineState, Scope, Span, Timestamp};
-use plimsoll_state::{Answer, Stage, State, Write};
+use plimsoll_state::{Answer, MachineRecord, Stage, State, Write};
 
 use super::reservations;
 use crate::{
@@ -218,15 +218,23 @@ impl Writer<'_> {
             return vec![];
         }
         // A node without a provider ID may be the very machine that seems not to have registered.
-        let in_doubt = self.status.nodes.iter().any(|view| {
+        let nameless = self.status.nodes.iter().filter(|view| {
             view.group.is_none()
                 && view.node.machine.0 == view.node.name.0
                 && !view.node.is_control_plane()
+                && !view.node.is_virtual()
         });
+        let newest = nameless.map(|view| view.state.born()).max();
+        // A cloud may list a machine only some time after it has started.
+        let lead = group.provision_time(&state.settings);
+        let in_doubt = |machine: &MachineRecord| {
+            newest
+                .is_some_and(|born| machine.found || machine.joined || machine.since <= born + lead)
+        };
         let dead = group.state.members().filter(|(id, machine)| {
             !state.cluster.has_node(id)
                 && machine.is_dead()
-                && !(in_doubt && machine.state == MachineState::Running)
+                && !(in_doubt(machine) && machine.state == MachineState::Running)
         });
         let above_minimum = group.state.target.saturating_sub(group.min) as usize;
         let most =

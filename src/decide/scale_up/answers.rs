@@ -3,13 +3,26 @@
 use std::sync::Arc;
 
 use plimsoll_event::{Event, WaitReason};
-use plimsoll_model::{ObjectKey, Pod};
+use plimsoll_model::{ObjectKey, Pod, Span, Text};
 use plimsoll_state::State;
 
 use crate::{
-    Condition, Output,
+    Output,
     simulation::{Placed, SchedulingSimulation, real_pods},
 };
+
+/// How long the scheduler gets to place a pod that fits. Its own backoff is at most 10 s.
+const SCHEDULER_PATIENCE: Span = Span::minutes(1);
+
+/// What the scheduler says of a pod that has seemed to fit a node for a while.
+fn lasting_refusal(state: &State, pod: &Pod, out: &mut Output) -> Option<Text> {
+    let waiting = state.cluster.unbound.get(&pod.key)?;
+    let is_lasting = match waiting.reason.as_deref()? {
+        WaitReason::FitsExisting {} => out.due_or_requeue(waiting.explained + SCHEDULER_PATIENCE),
+        reason => matches!(reason, WaitReason::SchedulerRefuses { .. }),
+    };
+    pod.refusal.as_deref().filter(|_| is_lasting).cloned()
+}
 
 /// The reasons that differ from those already given, with the pods of each.
 #[derive(Default)]
@@ -47,13 +60,23 @@ impl Answers {
         &mut self,
         simulation: &SchedulingSimulation<'_>,
         placed: impl IntoIterator<Item = &'p Placed>,
+        out: &mut Output,
     ) {
-        let is_on_ready_node = |placed: &&Placed| {
-            simulation.view(placed.host).is_some_and(|view| view.condition == Condition::Ready)
-        };
-        let (existing, upcoming): (Vec<_>, Vec<_>) = placed.into_iter().partition(is_on_ready_node);
-        self.give(simulation.status.state, real_pods(existing), WaitReason::FitsExisting {});
-        self.give(simulation.status.state, real_pods(upcoming), WaitReason::FitsUpcoming {});
+        let status = simulation.status;
+        let state = status.state;
+        let (existing, upcoming): (Vec<_>, Vec<_>) =
+            placed.into_iter().partition(|placed| status.is_ready(placed.host));
+        let mut fitting = vec![];
+        for pod in real_pods(existing) {
+            match lasting_refusal(state, pod, out) {
+                Some(message) => self.give(state, [pod], WaitReason::SchedulerRefuses { message }),
+                None => fitting.push(pod),
+            }
+        }
+        self.give(state, fitting, WaitReason::FitsExisting {});
+        let views = upcoming.iter().filter_map(|placed| simulation.view(placed.host));
+        views.filter_map(|view| view.labels_due).for_each(|due| out.requeue_at(due));
+        self.give(state, real_pods(upcoming), WaitReason::FitsUpcoming {});
     }
 
     pub fn emit(self, out: &mut Output) {

@@ -76,7 +76,11 @@ fn closes_at(
     let counts_on_room = |waiting: &&&Unbound| {
         let fits = matches!(
             waiting.reason.as_deref(),
-            Some(WaitReason::FitsExisting {} | WaitReason::FitsUpcoming {})
+            Some(
+                WaitReason::FitsExisting {}
+                    | WaitReason::FitsUpcoming {}
+                    | WaitReason::FitsAfterStops {}
+            )
         );
         fits && state.now < waiting.since + FIT_GRACE
     };

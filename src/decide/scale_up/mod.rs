@@ -7,6 +7,7 @@ mod order;
 mod packing;
 pub mod plan;
 pub mod provisioning;
+pub mod retries;
 
 use answers::Answers;
 use options::ExpansionOptions;
@@ -18,7 +19,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     ClusterStatus, Condition, Output, View,
     demand::{self, Demand, Want, pods},
-    simulation::{SchedulingSimulation, planned_pod::PlannedPodStatus},
+    simulation::{SchedulingSimulation, planned_pod::PlannedPodStatus, real_pods},
 };
 
 pub fn decide(view: &View, out: &mut Output) {
@@ -44,7 +45,10 @@ pub fn decide(view: &View, out: &mut Output) {
     {
         match pods::skip_reason(state, waiting, out) {
             Some(reason) => answers.give(state, [&*waiting.pod], reason),
-            None => asking.push(waiting),
+            None => {
+                pods::bans_in_force(state, waiting).for_each(|ban| out.requeue_at(ban.until));
+                asking.push(waiting);
+            }
         }
     }
     if (!asking.is_empty() || demand::may_be_standing(&state.settings))
@@ -68,8 +72,19 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
     // Reversed, because pods are placed from the end of their pod group.
     let demands = demand::all(status, asking.iter().rev().map(|w| w.pod.clone()).collect());
     let mut simulation = SchedulingSimulation::new(status, []);
-    let (unmet, placed) = simulation.place_demands(&demands);
-    answers.fitting(&simulation, &placed);
+    // The pinner lifts a hold for a pod that fits beside those that the node is held for.
+    simulation.open.append(&mut simulation.held);
+    let (mut unmet, placed) = simulation.place_demands(&demands);
+    answers.fitting(&simulation, &placed, out);
+    if !unmet.is_empty() && simulation.free_stopping_pods(out) {
+        let mut placed = vec![];
+        simulation.place_all(&mut unmet, &mut placed);
+        unmet.retain(|pod_group| !pod_group.pods.is_empty());
+        answers.give(status.state, real_pods(&placed), WaitReason::FitsAfterStops {});
+    }
+    for lost in status.groups.iter().filter_map(|group| group.state.node_lost) {
+        out.requeue_at(lost + status.state.settings.settling_time);
+    }
     let wants_nodes = |demand: &Demand| matches!(demand.want, Want::Nodes { .. });
     if !unmet.is_empty() || demands.iter().any(wants_nodes) {
         let plan = ScaleUpPlan::new(simulation, ExpansionOptions::new(status), unmet);

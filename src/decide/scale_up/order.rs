@@ -8,13 +8,14 @@ use plimsoll_model::Price;
 use super::{
     Answers,
     options::{ExpansionOption, Origin},
-    plan::{ScaleUpPlan, Suitability},
+    plan::{Negotiation, ScaleUpPlan, Suitability, has_wishes},
     provisioning,
+    retries::retry_groups,
 };
 use crate::{
     Output,
     demand::{Demand, Source, Want},
-    simulation::{PodGroup, by_host, real_pods},
+    simulation::{PodGroup, by_host, real_pods, replicas::Replicas},
 };
 
 /// Creating groups just to save money must bring the price down to this percentage, or less.
@@ -30,23 +31,33 @@ pub fn propose(
 ) {
     let state = wanted.simulation.status.state;
     let pod_groups = wanted.pod_groups.clone();
-    let (mut plan, suits) = cheapest(wanted);
+    let start = has_wishes(&pod_groups).then(|| wanted.clone());
+    let (mut plan, mut suits) = cheapest(wanted);
+    let least = plan.lower_bound(&suits, &pod_groups);
+    let alternatives = alternatives(&mut plan, &suits, &pod_groups);
+    let mut given_up = vec![];
+    if let Some(start) = start.filter(|_| !plan.machines.is_empty()) {
+        let staying = Replicas::of(&start.simulation, pod_groups.iter().flat_map(|g| &g.pods));
+        let agreed = Negotiation::new(&start, &cheapest, staying).run((plan, suits), &[]);
+        let Ok(agreed) = agreed else { return };
+        ((plan, suits), given_up) = agreed;
+    }
     let mut new_nodes = new_nodes(&plan, answers, out);
+    new_nodes.extend(retry_groups(&mut plan, out));
     top_up(&mut plan, demands, &mut new_nodes);
     if !new_nodes.is_empty() {
         let price = new_nodes.iter().map(|new_node| new_node.price).sum();
         // If only part of the plan is ordered now, scale its lower bound down in proportion.
         let share = Price::min(price, plan.price()).per_hour() / plan.price().per_hour();
-        let lower_bound =
-            Price::hourly(plan.lower_bound(&suits, &pod_groups).per_hour() * share).min(price);
-        let alternatives = alternatives(&mut plan, &suits, &pod_groups);
+        let lower_bound = Price::hourly(least.per_hour() * share).min(price);
         out.emit(Event::Planned {
-            plan: Arc::new(Plan { new_nodes, price, lower_bound, alternatives }),
+            plan: Arc::new(Plan { new_nodes, price, lower_bound, alternatives, given_up }),
         });
     }
     answers.fitting(
         &plan.simulation,
         plan.placed.iter().filter(|placed| !plan.machines.contains_key(&placed.host)),
+        out,
     );
     for index in 0..plan.pod_groups.len() {
         if plan.pod_groups[index].pods.is_empty() || plan.pod_groups[index].source != Source::Pods {
@@ -113,7 +124,12 @@ fn new_nodes(plan: &ScaleUpPlan<'_>, answers: &mut Answers, out: &mut Output) ->
     };
     let mut new_nodes = vec![];
     let mut new_groups = BTreeMap::new();
-    for (host, placed) in by_host(&plan.placed) {
+    // A group's first node to join answers its first reservation, so the most urgent pods have that.
+    let mut hosts: Vec<_> = by_host(&plan.placed).into_iter().collect();
+    hosts.sort_by_cached_key(|(_, placed)| {
+        Reverse(placed.iter().map(|p| p.pod.spec.priority).max())
+    });
+    for (host, placed) in hosts {
         let Some(option) = plan.option_of(host) else { continue };
         let source = placed.iter().map(|placed| placed.source).min().unwrap_or(Source::Pods);
         let pods = real_pods(placed);

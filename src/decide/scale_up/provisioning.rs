@@ -208,7 +208,7 @@ fn option<'a>(
         [Scope::Group(id.clone())].into_iter().chain(spec.zone.clone().map(Scope::Zone)).collect();
     let mut option = ExpansionOption {
         id,
-        template_node: TemplateNode::new(state, &node),
+        template_node: TemplateNode::declared(state, &node),
         price: offering.price.unwrap_or_else(listed),
         spot: offering.spot,
         usage: expansion.limits.usage(NodeCapacity::of_template(None, &node)),

@@ -2,6 +2,9 @@
 
 mod placing;
 pub mod planned_pod;
+pub mod preferences;
+pub mod replicas;
+pub mod spreading;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -10,7 +13,7 @@ use planned_pod::{PlannedPodStatus, is_running};
 use plimsoll_event::Pinning;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::{
-    CORDON_TAINT, DRAIN_TAINT, MIB, Node, ObjectKey, Pod, PodSpec, Resources, Taint,
+    CORDON_TAINT, DRAIN_TAINT, HOLD_TAINT, MIB, Node, ObjectKey, Pod, PodSpec, Resources, Taint,
 };
 use plimsoll_state::State;
 use rustc_hash::FxHashSet;
@@ -18,7 +21,8 @@ use rustc_hash::FxHashSet;
 use crate::{
     ClusterStatus, Condition, NodeView, spot,
     status::{
-        template::is_transient,
+        condition::is_awaited,
+        taints::is_transient,
         template_node::{TemplateNode, reserve_daemons},
     },
 };
@@ -38,6 +42,8 @@ pub struct SchedulingSimulation<'a> {
     pub held: Vec<NodeIndex>,
     /// Unbound pods that already have their room.
     pub reserved_for: FxHashSet<&'a ObjectKey>,
+    /// The pods that have room reserved, or are being bound, with their hosts.
+    planned: Vec<(NodeIndex, &'a Arc<Pod>)>,
     spot: Vec<bool>,
 }
 
@@ -60,6 +66,7 @@ impl<'a> SchedulingSimulation<'a> {
             open: vec![],
             held: vec![],
             reserved_for: FxHashSet::default(),
+            planned: vec![],
             spot: vec![],
         };
         for (host, view) in simulation.snapshot.hosts().zip(&status.nodes) {
@@ -74,9 +81,7 @@ impl<'a> SchedulingSimulation<'a> {
                 let template = status.group_of(view).and_then(|group| group.template.as_deref());
                 reserve_daemons(state, &mut simulation.snapshot, host, template);
                 if let Some(template) = template {
-                    simulation
-                        .snapshot
-                        .assume_attach_limits(host, Arc::new(template.attach_limits.clone()));
+                    simulation.snapshot.assume_new(host, Arc::new(template.attach_limits.clone()));
                 }
             }
         }
@@ -90,6 +95,7 @@ impl<'a> SchedulingSimulation<'a> {
             if let Some(host) = waiting.assumed.as_ref().and_then(|node| self.snapshot.find(node)) {
                 self.put(&waiting.pod, host, 1);
                 self.reserved_for.insert(key);
+                self.planned.push((host, &waiting.pod));
             }
         }
     }
@@ -141,6 +147,7 @@ impl<'a> SchedulingSimulation<'a> {
             }
         }
         self.put(planned.pod(), host, 1);
+        self.planned.push((host, planned.pod()));
     }
 
     /// Places a pod without asking whether it fits, or with -1 takes it off.
@@ -178,9 +185,7 @@ pub fn bulk(resources: &Resources) -> i64 {
 }
 
 fn is_new(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> bool {
-    let awaited =
-        |(reservation, _): &(_, _)| status.state.work.reservations.contains_key(reservation);
-    view.condition == Condition::Starting || view.state.bought.as_ref().is_some_and(awaited)
+    view.condition == Condition::Starting || is_awaited(status.state, view.state)
 }
 
 /// A node as it will be once it has started, or once its drain has begun.
@@ -193,16 +198,15 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
         node.taints.retain(|taint| taint.key != DRAIN_TAINT && taint.key != CORDON_TAINT);
         return Cow::Owned(Arc::new(node));
     }
-    if view.condition != Condition::Starting {
+    let is_starting = view.condition == Condition::Starting;
+    if !is_starting && view.labels_due.is_none() {
         return released(view.node);
     }
     let mut node = Node::clone(&released(view.node));
-    node.taints.retain(|taint| !is_transient(&taint.key, &status.state.settings));
+    node.taints.retain(|taint| !is_starting || !is_transient(&taint.key, &status.state.settings));
     if let Some(template) = status.group_of(view).and_then(|group| group.template.as_ref()) {
-        node.labels = template
-            .labels
-            .with(node.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
-        for (resource, amount) in template.allocatable.iter() {
+        node.labels = template.labels.with(node.labels.owned());
+        for (resource, amount) in template.allocatable.iter().filter(|_| is_starting) {
             if node.allocatable.get(resource) == 0 {
                 node.allocatable.set(resource, amount);
             }
@@ -211,14 +215,17 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
     Cow::Owned(Arc::new(node))
 }
 
-/// The node without the pinner's cordon. The unschedulable taint goes too: Kubernetes removes it
-/// only a moment after a node is uncordoned.
+/// The node without the pinner's hold. The unschedulable taint goes with its cordon: Kubernetes
+/// removes it only a moment after a node is uncordoned.
 pub fn released(node: &Arc<Node>) -> Cow<'_, Arc<Node>> {
-    if !node.marks.held && (node.cordoned || !node.has_taint(CORDON_TAINT)) {
+    let cordoned = node.cordoned && !node.marks.held;
+    let is_ours =
+        |taint: &Taint| taint.key == HOLD_TAINT || (taint.key == CORDON_TAINT && !cordoned);
+    if cordoned == node.cordoned && !node.taints.iter().any(is_ours) {
         return Cow::Borrowed(node);
     }
-    let taints = node.taints.iter().filter(|taint| taint.key != CORDON_TAINT).cloned().collect();
-    Cow::Owned(Arc::new(Node { cordoned: false, taints, ..Node::clone(node) }))
+    let taints = node.taints.iter().filter(|taint| !is_ours(taint)).cloned().collect();
+    Cow::Owned(Arc::new(Node { cordoned, taints, ..Node::clone(node) }))
 }
 
 pub fn tainted(node: &Node) -> Arc<Node> {

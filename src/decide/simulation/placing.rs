@@ -2,12 +2,16 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use crate::Output;
 use plimsoll_fit::{NodeIndex, PodClassId};
-use plimsoll_model::Pod;
+use plimsoll_model::{Pod, Span};
 use rustc_hash::FxHashMap;
 
 use super::{SchedulingSimulation, bulk};
-use crate::demand::{Demand, Room, Source, Want};
+use crate::demand::{Demand, Room, Source, Want, pods::bans_in_force};
+
+/// How long after its grace period a pod may take to disappear.
+const STOP_MARGIN: Span = Span::secs(30);
 
 /// Equal pods that need a place.
 #[derive(Clone)]
@@ -25,6 +29,8 @@ pub struct Placed {
     /// A real pod only if the source is [`Source::Pods`].
     pub pod: Arc<Pod>,
     pub source: Source,
+    /// What it was placed as, which may be stricter than the pod's own class.
+    pub class: PodClassId,
 }
 
 /// What was placed on each host, in the order in which it was.
@@ -57,6 +63,28 @@ impl SchedulingSimulation<'_> {
         }
         unmet.retain(|pod_group| !pod_group.pods.is_empty());
         (unmet, placed)
+    }
+
+    /// Takes off the pods that are stopping, for as long as their room is waited for. Returns whether
+    /// there were any.
+    pub fn free_stopping_pods(&mut self, out: &mut Output) -> bool {
+        let state = self.status.state;
+        let patience = state.settings.policy.unschedulable_pods.wait_for_stopping_pods;
+        let mut any = false;
+        for (pod, since) in state.cluster.terminating() {
+            // Spare room counts that of expendable pods already, and other pods preempt them.
+            if let Some(host) = pod.node().and_then(|node| self.snapshot.find(node))
+                && self.status.is_ready(host)
+                && !pod.is_node_local()
+                && !state.settings.is_expendable(pod)
+                && !out
+                    .due_or_requeue(since + patience.min(Span(pod.spec.grace().0 + STOP_MARGIN.0)))
+            {
+                self.put(pod, host, -1);
+                any = true;
+            }
+        }
+        any
     }
 
     /// Returns the part that found no room.
@@ -93,11 +121,16 @@ impl SchedulingSimulation<'_> {
         &mut self,
         pods: impl IntoIterator<Item = &'p Arc<Pod>>,
     ) -> Vec<PodGroup> {
+        let state = self.status.state;
         let mut pod_groups = Vec::<PodGroup>::new();
         let mut positions = FxHashMap::default();
         for pod in pods {
             let class = self.snapshot.class_of(pod);
-            let position = *positions.entry(class).or_insert(pod_groups.len());
+            // A ban stays with the pod that earned it, so such pods are planned apart from their siblings.
+            let waiting = state.cluster.unbound.get(&pod.key).into_iter();
+            let bans = waiting.flat_map(|waiting| bans_in_force(state, waiting));
+            let banned: Vec<_> = bans.map(|ban| &ban.group).collect();
+            let position = *positions.entry((class, banned)).or_insert(pod_groups.len());
             if position == pod_groups.len() {
                 pod_groups.push(PodGroup { source: Source::Pods, class, pods: vec![], spot: None });
             }
@@ -160,7 +193,12 @@ impl SchedulingSimulation<'_> {
         let PodGroup { source, class, pods, .. } = pod_group;
         let count = self.snapshot.fill(*class, host, most.min(pods.len() as u32));
         let rest = pods.len() - count as usize;
-        placed.extend(pods.drain(rest..).map(|pod| Placed { host, pod, source: *source }));
+        placed.extend(pods.drain(rest..).map(|pod| Placed {
+            host,
+            pod,
+            source: *source,
+            class: *class,
+        }));
         count
     }
 }

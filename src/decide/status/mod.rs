@@ -1,7 +1,9 @@
 //! How each node and group stands, worked out from the state.
 
+pub mod condition;
 pub mod limits;
 pub mod price;
+pub mod taints;
 pub mod template;
 pub mod template_node;
 
@@ -11,24 +13,14 @@ use plimsoll_config::{NodePool, Settings};
 use plimsoll_event::Backoff;
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::{
-    DRAIN_TAINT, Group, GroupId, Node, NodeName, NoticeKind, Price, Scope, Span, Template,
-    Timestamp, ZONE_LABEL,
+    DRAIN_TAINT, GroupId, INSTANCE_TYPE_LABEL, Node, NodeName, NoticeKind, Price, Scope, Span,
+    Template, Timestamp, ZONE_LABEL,
 };
 use plimsoll_state::{GroupState, MachineRecord, NodeState, State};
 use rustc_hash::FxHashMap;
 
-use self::{price::group_price, template_node::spans_zones};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Ready,
-    /// Not ready yet, and young: capacity on its way.
-    Starting,
-    Unready,
-    Suspended,
-    /// Its machine is being removed, or is gone.
-    Leaving,
-}
+pub use self::condition::{Condition, is_schedulable};
+use self::{condition::startup_time, price::group_price, template_node::spans_zones};
 
 pub struct NodeView<'a> {
     pub state: &'a NodeState,
@@ -40,6 +32,8 @@ pub struct NodeView<'a> {
     pub startup_timed_out: bool,
     /// The cloud has said that it is about to take the machine away.
     pub interrupted: bool,
+    /// It is ready, and until then may yet get labels that its group's template has.
+    pub labels_due: Option<Timestamp>,
 }
 
 pub struct GroupView<'a> {
@@ -51,8 +45,8 @@ pub struct GroupView<'a> {
     pub max: u32,
     /// What a new node is believed to be like.
     pub template: Option<Arc<Template>>,
-    /// The template comes from a node that the group has now.
-    pub sampled: bool,
+    /// How many of the nodes that it has now the template comes from.
+    pub samples: usize,
     /// Of one machine.
     pub price: Price,
     /// Indexes into the status's nodes.
@@ -120,16 +114,13 @@ impl<'a> ClusterStatus<'a> {
         for group in &mut status.groups {
             group.count_machines(state);
             let sample = template::sample(state, group, &status.nodes);
-            group.sampled = sample.is_some();
-            let known = || {
-                group
-                    .state
-                    .learned
-                    .clone()
-                    .or_else(|| group.state.group.template.clone().map(Arc::new))
-            };
-            group.template = sample.map(Arc::new).or_else(known);
+            group.samples = sample.as_ref().map_or(0, |sample| sample.nodes);
+            let sampled = sample.map(|sample| Arc::new(sample.template));
+            group.template = sampled.or_else(|| template::remembered(state, group));
             group.price = group_price(state, group.state);
+            for &index in &group.nodes {
+                status.nodes[index].labels_due = group.labels_due(state, &status.nodes[index]);
+            }
         }
         status
     }
@@ -140,21 +131,7 @@ impl<'a> ClusterStatus<'a> {
         debug_assert_eq!(entry.group.as_ref(), state.group_of(node).map(|group| &group.group.id));
         let group = entry.group.as_ref().and_then(|id| self.group_index(id));
         let owner = group.map(|index| self.groups[index].state);
-        let young =
-            state.now < entry.born() + startup_time(&state.settings, owner.map(|g| &*g.group));
-        let condition = if entry.deleting || machine.is_some_and(|machine| machine.is_leaving()) {
-            Condition::Leaving
-        } else if node.marks.suspended {
-            Condition::Suspended
-        } else if is_schedulable(node, &state.settings)
-            && !lacks_devices(state, node, if young { owner } else { None })
-        {
-            Condition::Ready
-        } else if young && !machine.is_some_and(|machine| machine.is_dead()) {
-            Condition::Starting
-        } else {
-            Condition::Unready
-        };
+        let condition = Condition::of(state, entry, owner, machine);
         if let Some(group) = group {
             self.groups[group].nodes.push(self.nodes.len());
         }
@@ -169,6 +146,7 @@ impl<'a> ClusterStatus<'a> {
             condition,
             startup_timed_out,
             interrupted,
+            labels_due: None,
         });
     }
 
@@ -184,9 +162,12 @@ impl<'a> ClusterStatus<'a> {
         node.group.map(|index| &self.groups[index])
     }
 
-    /// Whether a host of a simulation is a real node, and ready.
+    /// Whether a host of a simulation is a real node, ready, and just as the simulation has it.
     pub fn is_ready(&self, host: NodeIndex) -> bool {
-        self.nodes.get(host.0).is_some_and(|view| view.condition == Condition::Ready)
+        let is_whole = |view: &NodeView<'_>| view.labels_due.is_none();
+        self.nodes
+            .get(host.0)
+            .is_some_and(|view| view.condition == Condition::Ready && is_whole(view))
     }
 
     /// When a node that is starting counts as unready.
@@ -230,7 +211,8 @@ impl<'a> ClusterStatus<'a> {
 
     /// The unready nodes, if they are so many that nothing should be added or removed.
     pub fn outage(&self) -> Option<Vec<NodeName>> {
-        let unready = self.nodes.iter().filter(|view| view.is_failing(self.state));
+        let unready =
+            self.nodes.iter().filter(|view| view.is_failing(self.state) && !self.is_orphan(view));
         self.too_many(unready.clone().count(), self.nodes.len())
             .then(|| unready.map(|view| view.node.name.clone()).collect())
     }
@@ -240,6 +222,18 @@ impl<'a> ClusterStatus<'a> {
         let unready =
             group.nodes.iter().filter(|&&node| self.nodes[node].is_failing(self.state)).count();
         self.too_many(unready, group.nodes.len()).then_some(unready as u32)
+    }
+
+    /// Whether no group lists the node's machine, though it has all the labels of one's nodes. If
+    /// it is not ready either, its machine is gone.
+    fn is_orphan(&self, view: &NodeView<'_>) -> bool {
+        let mut templates = self.groups.iter().filter_map(|group| group.template.as_ref());
+        let is_alike = |template: &Arc<Template>| {
+            let mut labels = template.labels.iter();
+            template.labels.get(INSTANCE_TYPE_LABEL).is_some()
+                && labels.all(|(key, value)| view.node.labels.get(key) == Some(value))
+        };
+        view.group.is_none() && !view.node.is_control_plane() && templates.any(is_alike)
     }
 
     fn too_many(&self, unready: usize, all: usize) -> bool {
@@ -319,7 +313,7 @@ impl<'a> GroupView<'a> {
             min: policy.and_then(|entry| entry.min_count).unwrap_or(group.min),
             max: policy.and_then(|entry| entry.max_count).unwrap_or(group.max),
             template: None,
-            sampled: false,
+            samples: 0,
             price: Price::default(),
             nodes: vec![],
             size: 0,
@@ -336,10 +330,14 @@ impl<'a> GroupView<'a> {
     fn count_machines(&mut self, state: &State) {
         // Most groups have a node for each machine, which spares a look-up for every one.
         let all_have_nodes = self.all_joined && self.nodes.len() == self.state.machines.len();
+        let mut replaced = 0;
         if !all_have_nodes {
             for (_, machine) in self.state.members().filter(|(id, _)| !state.cluster.has_node(id)) {
                 if machine.is_dead() || machine.joined {
                     self.long_unregistered += 1;
+                    // Its node may register again, or the cloud may be about to replace it.
+                    let is_recent = state.now < machine.since + state.settings.settling_time;
+                    replaced += u32::from(is_recent && !machine.is_dead());
                 } else {
                     self.unregistered += 1;
                 }
@@ -349,7 +347,22 @@ impl<'a> GroupView<'a> {
         let ordered = self.state.unconfirmed().saturating_add(self.unordered + self.dry_run_orders);
         self.size = self.members.saturating_add(unnamed).saturating_add(ordered);
         let awaited = if self.state.unnamed_timed_out { 0 } else { unnamed };
-        self.upcoming = self.unregistered.saturating_add(awaited).saturating_add(ordered);
+        self.upcoming =
+            (self.unregistered + replaced).saturating_add(awaited).saturating_add(ordered);
+    }
+
+    fn labels_due(&self, state: &State, view: &NodeView<'_>) -> Option<Timestamp> {
+        let due = template::settles_at(view.state, self, &state.settings);
+        let mut promised = self.template.as_ref()?.labels.iter();
+        let is_waiting = view.condition == Condition::Ready
+            && state.now < due
+            && promised.any(|(key, _)| view.node.labels.get(key).is_none());
+        is_waiting.then_some(due)
+    }
+
+    /// Whether only the provider's word is known of its nodes.
+    pub fn is_declared(&self) -> bool {
+        self.samples == 0 && self.state.learned.is_none()
     }
 
     pub fn is_autoscaled(&self) -> bool {
@@ -359,24 +372,4 @@ impl<'a> GroupView<'a> {
     pub fn provision_time(&self, settings: &Settings) -> Span {
         self.state.group.options.provision_time.unwrap_or(settings.max_node_provision_time)
     }
-}
-
-fn startup_time(settings: &Settings, group: Option<&Group>) -> Span {
-    group.and_then(|group| group.options.startup_time).unwrap_or(settings.max_node_startup_time)
-}
-
-/// Whether the node is ready, and no taint says otherwise.
-pub(crate) fn is_schedulable(node: &Node, settings: &Settings) -> bool {
-    node.ready && !node.taints.iter().any(|taint| template::means_not_ready(&taint.key, settings))
-}
-
-/// Whether a device plug-in has yet to advertise what the node's label or its group promises.
-fn lacks_devices(state: &State, node: &Node, group: Option<&GroupState>) -> bool {
-    let labelled =
-        state.cloud.info.gpu_label.as_ref().is_some_and(|key| node.labels.get(key).is_some());
-    let expected =
-        group.and_then(|group| group.learned.as_deref().or(group.group.template.as_ref()));
-    let mut devices = expected.iter().flat_map(|template| template.allocatable.extended.keys());
-    (labelled && node.allocatable.extended.keys().all(|name| !name.contains('/')))
-        || devices.any(|name| name.contains('/') && node.allocatable.get(name) == 0)
 }

@@ -1,102 +1,118 @@
 //! What a group's next node will be like, going by the nodes that it has.
 
+use std::sync::Arc;
+
 use plimsoll_config::Settings;
 use plimsoll_model::{
-    CANDIDATE_TAINT, CORDON_TAINT, DRAIN_TAINT, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Node,
-    NodeLocalPod, Object, ObjectKey, OwnerKind, Pod, Span, Taint, Template, Text,
+    DRAIN_TAINT, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Labels, Node, NodeLocalPod, Object,
+    ObjectKey, OwnerKind, Pod, Span, Taint, Template, Timestamp,
 };
 use plimsoll_state::{NodeState, State};
 
+use super::{condition::startup_time, taints::is_transient};
 use crate::{Condition, GroupView, NodeView};
 
-/// A younger node may still be gaining labels and losing taints.
-const MATURITY: Span = Span::minutes(1);
-/// How many of the newest nodes are compared. A label or taint that only some of them have was
-/// probably added by hand, so the next node is not expected to have it.
+/// How many of the newest nodes are compared. What only one of them has was probably added by hand.
 const SAMPLES: usize = 3;
 
-/// Whether a taint means that its node cannot take pods yet, or any more.
-pub fn means_not_ready(key: &str, settings: &Settings) -> bool {
-    const PREFIXES: [&str; 2] = [
-        "startup-taint.cluster-autoscaler.kubernetes.io/",
-        "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    ];
-    matches!(
-        key.strip_prefix("node.kubernetes.io/"),
-        Some("not-ready" | "unreachable" | "disk-pressure" | "network-unavailable")
-    ) || key == "node.cloudprovider.kubernetes.io/uninitialized"
-        || key.ends_with("/agent-not-ready")
-        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
-        || settings.startup_taint.iter().any(|taint| taint == key)
-        || settings.startup_taint_prefix.iter().any(|prefix| key.starts_with(prefix))
+/// How far a ready node speaks for the next one of its group.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trust {
+    /// It is cordoned, being drained or about to be reclaimed.
+    Unwell,
+    /// It may still lose start-up taints.
+    New,
+    /// It may still gain labels.
+    Mature,
+    Settled,
 }
 
-/// Whether a taint reflects one node's temporary state, and so does not belong in a template.
-pub fn is_transient(key: &str, settings: &Settings) -> bool {
-    const PASSING: [&str; 8] = [
-        DRAIN_TAINT,
-        CANDIDATE_TAINT,
-        CORDON_TAINT,
-        "node.kubernetes.io/memory-pressure",
-        "node.kubernetes.io/pid-pressure",
-        "node.cloudprovider.kubernetes.io/shutdown",
-        "cloud.google.com/impending-node-termination",
-        "NodeWithImpairedVolumes",
-    ];
-    PASSING.contains(&key)
-        || key.starts_with("status-taint.cluster-autoscaler.kubernetes.io/")
-        || settings.status_taint.iter().any(|taint| taint == key)
-        || means_not_ready(key, settings)
+pub struct Sample {
+    pub template: Template,
+    /// How many nodes it was taken from.
+    pub nodes: usize,
+}
+
+/// When a node has had the time to get its labels: five minutes after it is ready, by default.
+pub fn settles_at(entry: &NodeState, group: &GroupView<'_>, settings: &Settings) -> Timestamp {
+    entry.ready_since() + Span(startup_time(settings, Some(&group.state.group)).0 / 3)
+}
+
+/// When it has the taints that it will keep: a minute after it is ready, by default.
+fn matures_at(entry: &NodeState, group: &GroupView<'_>, settings: &Settings) -> Timestamp {
+    entry.ready_since() + Span(startup_time(settings, Some(&group.state.group)).0 / 15)
+}
+
+/// The times at which a ready node comes to be trusted more.
+pub fn milestones(entry: &NodeState, group: &GroupView<'_>, settings: &Settings) -> [Timestamp; 2] {
+    [matures_at(entry, group, settings), settles_at(entry, group, settings)]
+}
+
+fn trust(state: &State, view: &NodeView<'_>, group: &GroupView<'_>) -> Trust {
+    let node = view.node;
+    if (node.cordoned && !node.marks.held) || node.has_taint(DRAIN_TAINT) || view.interrupted {
+        Trust::Unwell
+    } else if settles_at(view.state, group, &state.settings) <= state.now {
+        Trust::Settled
+    } else if matures_at(view.state, group, &state.settings) <= state.now {
+        Trust::Mature
+    } else {
+        Trust::New
+    }
+}
+
+/// The provider's template, less the taints that a node loses as it starts.
+pub fn declared(state: &State, group: &GroupView<'_>) -> Option<Template> {
+    let mut template = group.state.group.template.clone()?;
+    template.taints.retain(|taint| !is_transient(&taint.key, &state.settings));
+    Some(template)
+}
+
+/// What is believed of a group that has no node to sample.
+pub fn remembered(state: &State, group: &GroupView<'_>) -> Option<Arc<Template>> {
+    let Some(mut learned) = group.state.learned.clone() else {
+        return declared(state, group).map(Arc::new);
+    };
+    // The settings may have named a taint since it was learned.
+    let is_stale = |taint: &Taint| is_transient(&taint.key, &state.settings);
+    if learned.taints.iter().any(is_stale) {
+        Arc::make_mut(&mut learned).taints.retain(|taint| !is_stale(taint));
+    }
+    Some(learned)
 }
 
 /// A template from the group's newest ready nodes, if it has any that fit its present definition.
-pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> Option<Template> {
-    let declared = group.state.group.template.as_ref();
-    let machine_type = declared.and_then(|template| template.labels.get(INSTANCE_TYPE_LABEL));
-    let is_mature = |entry: &NodeState| entry.born() + MATURITY <= state.now;
-    let is_sample = |entry: &&NodeState| {
-        let own_type = || entry.node.labels.get(INSTANCE_TYPE_LABEL);
-        entry.seen > group.state.redefined
-            && entry.node.marks.unreadable.is_none()
-            && machine_type.is_none_or(|wanted| own_type().is_none_or(|own| own == wanted))
-    };
-    let ready = group.nodes.iter().map(|&index| &nodes[index]);
-    let ready = ready.filter(|view| view.condition == Condition::Ready).map(|view| view.state);
-    // Only the best few are kept, so that most nodes of a large group cost one comparison.
-    let rank = |entry: &NodeState| (is_mature(entry), entry.node.created);
-    let mut best = Vec::<&NodeState>::new();
-    for entry in ready {
-        let place = best.iter().take_while(|&&other| rank(other) >= rank(entry)).count();
-        if place < SAMPLES && is_sample(&entry) {
-            best.insert(place, entry);
-            best.truncate(SAMPLES);
-        }
+pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> Option<Sample> {
+    let (trust, samples) = most_trusted(state, group, nodes)?;
+    if trust == Trust::Unwell && group.state.learned.is_some() {
+        return None;
     }
-    let (newest, mature) = best.first().map(|entry| (&*entry.node, is_mature(entry)))?;
-    let samples: Vec<&Node> =
-        best.iter().filter(|entry| is_mature(entry) == mature).map(|entry| &*entry.node).collect();
-
-    let lasting = |taint: &&Taint| {
-        !is_transient(&taint.key, &state.settings)
-            && samples.iter().all(|node| node.taints.contains(taint))
-    };
-    let common = |key: &Text| {
-        key != HOSTNAME_LABEL && samples.iter().all(|node| node.labels.get(key).is_some())
+    let newest = &samples[0].node;
+    let is_lasting = |taint: &&Taint| {
+        let was_born_with = |entry: &&NodeState| {
+            let matured = matures_at(entry, group, &state.settings);
+            entry.node.taints.contains(taint)
+                && !entry.added_taints.iter().any(|(key, at)| *key == taint.key && matured < *at)
+        };
+        !is_transient(&taint.key, &state.settings) && samples.iter().all(was_born_with)
     };
     let mut template = Template {
-        labels: newest.labels.filtered(common),
-        taints: newest.taints.iter().filter(lasting).cloned().collect(),
+        labels: shared_labels(&samples, group.state.group.template.as_ref()),
+        taints: newest.taints.iter().filter(is_lasting).cloned().collect(),
         capacity: newest.capacity.clone(),
         allocatable: newest.allocatable.clone(),
         attach_limits: Default::default(),
         node_local_pods: node_local_pods(state, newest),
     };
-    if let Some(before) = group.state.learned.as_deref().or(declared) {
+    if let Some(before) = remembered(state, group) {
         template.attach_limits.clone_from(&before.attach_limits);
-        if !mature {
-            template.labels =
-                before.labels.with(template.labels.iter().map(|(k, v)| (k.clone(), v.clone())));
-            template.taints.clone_from(&before.taints);
+        if trust < Trust::Settled {
+            template.labels = before.labels.with(template.labels.owned());
+        }
+        if trust < Trust::Mature {
+            let promised = group.state.group.template.iter().flat_map(|declared| &declared.taints);
+            let known: Vec<_> = promised.chain(&newest.taints).collect();
+            template.taints = before.taints.iter().filter(|t| known.contains(t)).cloned().collect();
         }
     }
     if let Some(Object::AttachLimits(limits)) =
@@ -104,7 +120,48 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
     {
         template.attach_limits.extend(limits.clone());
     }
-    Some(template)
+    Some(Sample { template, nodes: samples.len() })
+}
+
+/// The newest few of the ready nodes that are trusted most, newest first.
+fn most_trusted<'a>(
+    state: &State,
+    group: &GroupView<'_>,
+    nodes: &[NodeView<'a>],
+) -> Option<(Trust, Vec<&'a NodeState>)> {
+    let declared = group.state.group.template.as_ref();
+    let machine_type = declared.and_then(|template| template.labels.get(INSTANCE_TYPE_LABEL));
+    let is_sample = |entry: &NodeState| {
+        let own_type = || entry.node.labels.get(INSTANCE_TYPE_LABEL);
+        entry.seen > group.state.redefined
+            && entry.node.marks.unreadable.is_none()
+            && machine_type.is_none_or(|wanted| own_type().is_none_or(|own| own == wanted))
+    };
+    let members = group.nodes.iter().map(|&index| &nodes[index]);
+    // Only the best few are kept, so that most nodes of a large group cost one comparison.
+    let mut best = Vec::<((Trust, Timestamp), &NodeState)>::new();
+    for view in members.filter(|view| view.condition == Condition::Ready) {
+        let rank = (trust(state, view, group), view.node.created);
+        let place = best.iter().take_while(|(other, _)| *other >= rank).count();
+        if place < SAMPLES && is_sample(view.state) {
+            best.insert(place, (rank, view.state));
+            best.truncate(SAMPLES);
+        }
+    }
+    let ((most, _), _) = *best.first()?;
+    let equals = best.into_iter().filter(|((trust, _), _)| *trust == most);
+    Some((most, equals.map(|(_, entry)| entry).collect()))
+}
+
+/// The labels that most of the nodes have, and those that one has and the provider promises.
+fn shared_labels(newest_first: &[&NodeState], declared: Option<&Template>) -> Labels {
+    let all: Labels =
+        newest_first.iter().rev().flat_map(|entry| entry.node.labels.owned()).collect();
+    all.filtered(|key| {
+        let bearers = newest_first.iter().filter(|entry| entry.node.labels.get(key).is_some());
+        let is_promised = || declared.is_some_and(|template| template.labels.get(key).is_some());
+        key != HOSTNAME_LABEL && (bearers.count() * 2 > newest_first.len() || is_promised())
+    })
 }
 
 fn node_local_pods(state: &State, node: &Node) -> Vec<NodeLocalPod> {

@@ -5,12 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use plimsoll_fit as fit;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::{
-    HOSTNAME_LABEL, Kind, Node, NodeLocalPod, Object, Pod, PodSpec, Resources, Template, Text,
+    GIB, HOSTNAME_LABEL, Kind, Node, NodeLocalPod, Object, Pod, PodSpec, Resources, Template, Text,
     ZONE_LABEL,
 };
 use plimsoll_state::State;
 
 use crate::{ClusterStatus, GroupView, status::template::daemon_set_of};
+
+/// More than pods ask for. The first real node then shows how much there is.
+const STORAGE_ASSUMED: i64 = 16 * 1024 * GIB;
+/// The kubelet's default.
+const PODS_ASSUMED: i64 = 110;
 
 #[derive(Clone)]
 pub struct TemplateNode {
@@ -21,7 +26,20 @@ pub struct TemplateNode {
 
 impl TemplateNode {
     pub fn of_group(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Self> {
-        let mut template_node = Self::new(status.state, group.template.as_ref()?);
+        Some(Self::in_group(status, group, group.template.as_ref()?))
+    }
+
+    /// The group's next node, if it were like this template.
+    pub fn in_group(
+        status: &ClusterStatus<'_>,
+        group: &GroupView<'_>,
+        template: &Template,
+    ) -> Self {
+        let mut template_node = if group.is_declared() {
+            Self::declared(status.state, template)
+        } else {
+            Self::new(status.state, template)
+        };
         if let (Some(next), Some(sampled)) =
             (next_zone(status, group), template_node.node.labels.get(ZONE_LABEL))
         {
@@ -34,10 +52,22 @@ impl TemplateNode {
             template_node.node.labels =
                 template_node.node.labels.with(zonal.map(|(key, _)| (key.clone(), next.clone())));
         }
-        Some(template_node)
+        template_node
     }
 
-    pub fn new(state: &State, template: &Template) -> Self {
+    /// Every node has scratch space and pod slots, even if its provider does not say how many.
+    pub fn declared(state: &State, template: &Template) -> Self {
+        let mut template_node = Self::new(state, template);
+        let Resources { storage, pods, .. } = &mut template_node.node.allocatable;
+        for (amount, assumed) in [(storage, STORAGE_ASSUMED), (pods, PODS_ASSUMED)] {
+            if *amount == 0 {
+                *amount = assumed;
+            }
+        }
+        template_node
+    }
+
+    fn new(state: &State, template: &Template) -> Self {
         let node = Node {
             labels: template.labels.with([(HOSTNAME_LABEL, "")]),
             taints: template.taints.clone(),
@@ -77,7 +107,7 @@ impl TemplateNode {
         let labels = self.node.labels.with([(HOSTNAME_LABEL, name.as_str())]);
         let host =
             snapshot.add_host(Arc::new(Node { name: name.into(), labels, ..self.node.clone() }));
-        snapshot.assume_attach_limits(host, self.attach_limits.clone());
+        snapshot.assume_new(host, self.attach_limits.clone());
         self.node_local_pods.iter().for_each(|pod| add_daemon_pod(snapshot, host, pod));
         host
     }
@@ -100,12 +130,21 @@ pub fn reserve_daemons(
     template: Option<&Template>,
 ) {
     let node = snapshot.node(host).clone();
+    for pod in missing_daemons(state, &node, template) {
+        add_daemon_pod(snapshot, host, &pod);
+    }
+}
+
+/// A pod for each DaemonSet that would run on the node, and has none bound to it.
+pub fn missing_daemons<'a>(
+    state: &'a State,
+    node: &'a Node,
+    template: Option<&'a Template>,
+) -> impl Iterator<Item = Arc<Pod>> {
     let present: Vec<_> =
         state.cluster.pods_on(&node.name).iter().filter_map(|pod| daemon_set_of(pod)).collect();
     let seen = template.map_or(&[][..], |template| &template.node_local_pods);
-    for pod in daemons(state, &node, seen).filter(|pod| !present.contains(&pod.key)) {
-        add_daemon_pod(snapshot, host, &pod);
-    }
+    daemons(state, node, seen).filter(move |pod| !present.contains(&pod.key))
 }
 
 fn add_daemon_pod(snapshot: &mut ClusterSnapshot<'_>, host: NodeIndex, pod: &Arc<Pod>) {

@@ -23,6 +23,7 @@ impl Display for Action {
             Self::DeleteGroup { group } => write!(f, "delete group {group}"),
             Self::Mark { node, marking } => match marking {
                 Marking::Hold => write!(f, "hold {node} for its pods"),
+                Marking::HoldByTaint => write!(f, "hold {node} for its pods, by a taint"),
                 Marking::Release => write!(f, "release {node}"),
                 Marking::Taint { .. } => write!(f, "taint {node} for a drain"),
                 Marking::Untaint => write!(f, "lift the drain taint from {node}"),
@@ -60,7 +61,47 @@ impl Display for Disruption {
         if !self.new_nodes.is_empty() {
             write!(f, " for {}", machines(&self.new_nodes))?;
         }
-        write!(f, ", saving {}", self.saving)
+        write!(f, ", saving {}", self.saving)?;
+        write_given_up(f, &self.given_up)
+    }
+}
+
+impl Display for PreferenceKind {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeAffinity { keys } if keys.is_empty() => write!(f, "preferred node affinity"),
+            Self::NodeAffinity { keys } => {
+                write!(f, "preferred node affinity on {}", keys.join(" and "))
+            }
+            Self::Affinity { topology_key } => write!(f, "preferred affinity on {topology_key}"),
+            Self::AntiAffinity { topology_key } => {
+                write!(f, "preferred anti-affinity on {topology_key}")
+            }
+            Self::Spread { topology_key } => write!(f, "preferred spread over {topology_key}"),
+        }
+    }
+}
+
+impl Display for GivenUp {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "the {}", self.preference)?;
+        match self.pods.as_slice() {
+            [] => {}
+            [pod] => write!(f, " of pod {pod}")?,
+            [pod, rest @ ..] => write!(f, " of pod {pod} and {} more", rest.len())?,
+        }
+        match self.price {
+            Some(price) => write!(f, " is given up, as the order would cost {price} with it"),
+            None => write!(f, " is given up, as no order was found that meets it"),
+        }
+    }
+}
+
+fn write_given_up(f: &mut Formatter<'_>, given_up: &[GivenUp]) -> fmt::Result {
+    match given_up {
+        [] => Ok(()),
+        [one] => write!(f, "; {one}"),
+        all => write!(f, "; {} preferences are given up", all.len()),
     }
 }
 
@@ -105,6 +146,10 @@ impl Display for Event {
             Self::RightsSeen { .. } => write!(f, "pods may not be bound, so the pod pinner is off"),
             Self::ClusterSynced {} => write!(f, "the cluster has been read"),
             Self::ClusterLost { message } => write!(f, "the cluster cannot be read: {message}"),
+            Self::WatchStalled { message: Some(message), .. } => {
+                write!(f, "a watch has stalled: {message}")
+            }
+            Self::WatchStalled { kind, .. } => write!(f, "the watch of each {kind} goes on"),
             Self::GroupSeen { group } => {
                 write!(f, "group {} may have {} to {} machines", group.id, group.min, group.max)
             }
@@ -131,7 +176,8 @@ impl Display for Event {
             Self::CloudLost { message } => write!(f, "the cloud cannot be read: {message}"),
             Self::Planned { plan } => {
                 let pods: usize = plan.new_nodes.iter().map(|new_node| new_node.pods.len()).sum();
-                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.new_nodes), plan.price)
+                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.new_nodes), plan.price)?;
+                write_given_up(f, &plan.given_up)
             }
             Self::GroupWanted { spec } => {
                 write!(f, "a new group of {} is wanted", spec.machine_type)
@@ -166,6 +212,14 @@ impl Display for Event {
             }
             Self::TemplateLearned { group, .. } => {
                 write!(f, "group {group}'s template was learned from its nodes")
+            }
+            Self::GroupBanned { group, node, pods, failure, until, .. } => write!(
+                f,
+                "group {group} is not tried until {until} for {} of the pods that {node} was bought for: {failure}",
+                pods.len()
+            ),
+            Self::GroupRetried { group, .. } => {
+                write!(f, "group {group} is tried again, in case what was learned of it is wrong")
             }
             Self::ScaleUpTimedOut { group, machines, unnamed } => {
                 write!(

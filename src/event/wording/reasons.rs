@@ -24,6 +24,7 @@ impl Display for FilterFailure {
                 write!(f, "a volume of the pod needs another {key}")
             }
             Self::AttachLimit { driver } => write!(f, "no more {driver} volumes can be attached"),
+            Self::StorageCapacity { class } => write!(f, "not enough storage of class {class}"),
             Self::ClaimUnusable { claim } => {
                 write!(f, "claim {claim} is missing, unbound or in use")
             }
@@ -62,11 +63,13 @@ impl Display for Exclusion {
             Self::NoTemplate {} => write!(f, "it has no template and has never had a ready node"),
             Self::Unreadable { message } => write!(f, "it cannot be read: {message}"),
             Self::Unhealthy { unready } => write!(f, "{unready} of its nodes are unready"),
-            Self::DidNotHelp { spans_zones: true } => {
-                write!(f, "it spans zones and cannot be steered to the one that the pod needs")
-            }
-            Self::DidNotHelp { spans_zones: false } => {
-                write!(f, "the pod could not use the machine that was bought from it")
+            Self::DidNotHelp { spans_zones, until } => {
+                f.write_str(if *spans_zones {
+                    "it spans zones and cannot be steered to the one that the pod needs"
+                } else {
+                    "the pod could not use the machine that was bought from it"
+                })?;
+                until.map_or(Ok(()), |until| write!(f, ", so it is not tried until {until}"))
             }
             Self::Policy { key } => write!(f, "policy.{key} rules it out"),
         }
@@ -84,6 +87,10 @@ impl Display for WaitReason {
             Self::Unplaceable(failure) => failure.fmt(f),
             Self::FitsExisting {} => write!(f, "it fits a node that the cluster already has"),
             Self::FitsUpcoming {} => write!(f, "it fits a machine that is on its way"),
+            Self::FitsAfterStops {} => write!(f, "it fits the room that stopping pods will free"),
+            Self::SchedulerRefuses { message } => {
+                write!(f, "it seems to fit a node, but the scheduler keeps refusing it: {message}")
+            }
             Self::AwaitingGroup { name } => write!(f, "group {name} is being created for it"),
             Self::Expendable { cutoff } => {
                 write!(f, "its priority is below the cutoff of {cutoff}")
@@ -128,6 +135,16 @@ impl Display for Blocker {
             }
             Self::HasVolumeClaim {} => write!(f, "has a volume claim and no replica to stand in"),
             Self::RolloutInProgress {} => write!(f, "is part of a rollout or a change of scale"),
+            Self::ToleratesDrain {} => {
+                write!(
+                    f,
+                    "tolerates the drain's taint, so its successor could land on the same node"
+                )
+            }
+            Self::SeveralBudgets { budgets } => {
+                write!(f, "cannot be evicted, as it is under budgets {}", budgets.join(" and "))
+            }
+            Self::LastReadyPod {} => write!(f, "is the last Ready pod of its workload"),
         }
     }
 }
@@ -156,6 +173,11 @@ impl Blocker {
             }
             Self::NotEnoughPdb { budget } => format!("Add a replica, or loosen budget {budget}."),
             Self::Unmodelled { .. } | Self::HasVolumeClaim {} => "Drain the node by hand.".into(),
+            Self::ToleratesDrain {} => {
+                "Give its tolerations keys, in place of one that matches every taint.".into()
+            }
+            Self::SeveralBudgets { .. } => "Leave it under one budget.".into(),
+            Self::LastReadyPod {} => "Find out why the other replicas are not Ready.".into(),
             Self::NeedsAggressiveMode {} => {
                 "Add a replica, or set policy.node_downscaler.evictor.aggressive_mode.".into()
             }
@@ -211,6 +233,15 @@ impl Display for KeepReason {
                 f,
                 "its pods missed their planned places before, and no one node is sure to take them all"
             ),
+            Self::SingleNode { pod } => {
+                write!(f, "pod {pod} and all its replicas would be left on one node")
+            }
+            Self::FewerZones { pod } => {
+                write!(
+                    f,
+                    "pod {pod} and its replicas would be left in fewer zones than they ask for"
+                )
+            }
             Self::NoReplacement { pod } => write!(f, "no machine can be bought for pod {pod}"),
             Self::NoSaving { percent } => {
                 write!(
@@ -273,6 +304,10 @@ impl Display for AbandonReason {
             Self::PlanMissed { pod } => {
                 write!(f, "pod {pod} did not find the place that was planned")
             }
+            Self::SuccessorsNotReady { owner } => {
+                write!(f, "the new pods of {owner} did not become Ready in time")
+            }
+            Self::CloudLost {} => write!(f, "the cloud cannot be read"),
             Self::CallFailed { message } => write!(f, "a call failed: {message}"),
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Stopped {} => write!(f, "scale-down has stopped"),

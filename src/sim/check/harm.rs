@@ -20,7 +20,7 @@ pub(super) fn of(
 ) -> Option<Harm> {
     // A machine that is about to be reclaimed takes its pods with it whatever is done.
     let is_saveable = |host: &&Host| {
-        world.cloud.machine(&host.node.machine).is_some_and(|m| m.is_member() && !m.interrupted)
+        world.cloud.machine(&host.machine).is_some_and(|m| m.is_member() && !m.interrupted)
     };
     match action {
         Action::Remove { machines, .. } => {

@@ -1,6 +1,7 @@
 //! Holds the autoscaler to its promises. It judges by the world, and shares no logic with the
 //! deciders.
 
+mod availability;
 mod harm;
 mod headroom;
 mod limits;
@@ -16,7 +17,7 @@ use std::{collections::BTreeMap, fmt};
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
-pub(super) use rest::{leftovers, looks_like_an_outage, unfinished_business};
+pub(super) use rest::{leftovers, looks_like_an_outage, mirages, unfinished_business};
 use serde::Serialize;
 
 pub(super) use watched::Watched;
@@ -43,6 +44,8 @@ pub enum Invariant {
     /// Without faults, what can run does, what can go does, nothing of ours is left behind, and
     /// changes end.
     Settles,
+    /// No move by choice takes a workload's last Ready pod, and no hold cordons running work.
+    Availability,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -139,7 +142,9 @@ impl Checker {
         let effect = &self.in_flight.remove(&call.id).expect("a call is sent before it lands");
         let action = &call.action;
         let now = world.now();
-        let harm = harm::of(action, world, settings, self.last_clock_jump);
+        let harm = harm::of(action, world, settings, self.last_clock_jump).or_else(|| {
+            Some((Invariant::Availability, availability::harm(action, world, settings)?))
+        });
         let size = action.group().map(|group| world.cloud.target(group));
         let takes_capacity = limits::takes_capacity(action, world);
         let outcome = (self.wiring.perform)(world, action);

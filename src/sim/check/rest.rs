@@ -16,11 +16,12 @@ pub(crate) fn unfinished_business(world: &World, settings: &Settings) -> Option<
 /// Marks, machines and groups of ours that have outlived their use. A halt excuses none of them.
 pub(crate) fn leftovers(world: &World, settings: &Settings) -> Option<String> {
     let World { cluster, cloud, .. } = world;
-    for Host { node, .. } in cluster.hosts() {
-        if let Some(taint) = [DRAIN_TAINT, CANDIDATE_TAINT].iter().find(|key| node.has_taint(key)) {
+    for Host { node, cordoned_by_another, .. } in cluster.hosts() {
+        let ours = [DRAIN_TAINT, CANDIDATE_TAINT, HOLD_TAINT];
+        if let Some(taint) = ours.iter().find(|key| node.has_taint(key)) {
             return Some(format!("node {} still has {taint}", node.name));
         }
-        if node.cordoned {
+        if node.cordoned && !cordoned_by_another {
             return Some(format!("node {} still has a cordon", node.name));
         }
     }
@@ -69,6 +70,22 @@ fn unmet_demand(world: &World, settings: &Settings) -> Option<String> {
         }
     }
     None
+}
+
+/// The waiting pods that a provider's template promises a place which its real nodes do not have.
+/// The autoscaler cannot know that this will stay so, and rightly tries again now and then.
+pub(crate) fn mirages(world: &World) -> Vec<ObjectKey> {
+    let mut pods = vec![];
+    for group in world.cloud.groups() {
+        let Some(node) = group.group.template.clone() else { continue };
+        let hosts =
+            [&SimGroup { node, ..group.clone() }, group].map(|group| world.next_host(group));
+        let takes = |pod: &Pod, host| world.cluster.filter(pod, Some(host)).admits(host);
+        let misled =
+            world.cluster.pending().filter(|p| takes(p, &hosts[0]) && !takes(p, &hosts[1]));
+        pods.extend(misled.map(|pod| pod.key.clone()));
+    }
+    pods
 }
 
 /// Whether the spot policy lets a pod be planned onto a group's machines.

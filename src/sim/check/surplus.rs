@@ -3,10 +3,12 @@
 //! Packing is a search, and two planners may rightly differ on a close call. So a node counts only
 //! if one other node could take all of its pods, and the headroom would survive wherever they went.
 
+use std::collections::BTreeSet;
+
 use plimsoll_config::Settings;
 use plimsoll_model::*;
 
-use super::{harm, headroom, limits, rest::may_use};
+use super::{availability, harm, headroom, limits, rest::may_use};
 use crate::{Controller, Host, SimGroup, World};
 
 pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<String> {
@@ -68,7 +70,11 @@ fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
         let is_expendable = pod.spec.priority < settings.expendable_pods_priority_cutoff;
         let siblings = evicted().filter(|other| other.labels == pod.labels).count() as i64;
         let needed = if is_expendable { siblings } else { 1 };
+        let would_return = pod.spec.tolerations.iter().any(|any| any.key.is_empty());
         harm::must_stay(pod, world, settings).is_none()
+            && !would_return
+            && !availability::is_last_ready(pod, world, settings)
+            && world.cluster.budgets_of(pod).count() < 2
             && world.cluster.budgets_of(pod).all(|(_, spare)| spare >= needed)
     })
 }
@@ -78,6 +84,7 @@ fn have_one_destination(source: &Host, pods: &[&Pod], world: &World, settings: &
         let is_allowed = |group: &SimGroup| pods.iter().all(|pod| may_use(pod, group, settings));
         let mut destination = destination.clone();
         world.group_of(&destination).is_none_or(is_allowed)
+            && pods.iter().all(|pod| stays_spread(pod, source, &destination, world, settings))
             && pods.iter().all(|&pod| {
                 // A spread rule still counts the source's zone while the node is being drained.
                 let emptied = Host::new(Node::clone(&source.node), &Default::default());
@@ -92,6 +99,30 @@ fn have_one_destination(source: &Host, pods: &[&Pod], world: &World, settings: &
     };
     let mut others = world.cluster.hosts().filter(|other| other.node.name != source.node.name);
     pods.is_empty() || others.any(takes_all)
+}
+
+/// Whether the pod's workload keeps two nodes, and the zones that it asks for, after such a move.
+fn stays_spread(pod: &Pod, from: &Host, to: &Host, world: &World, settings: &Settings) -> bool {
+    let policy = &settings.policy.availability;
+    let siblings = world.cluster.siblings(pod);
+    let before: Vec<_> = siblings.iter().filter_map(|p| world.cluster.host(p.node()?)).collect();
+    let moved = before.iter().map(|&host| if host.node.name == from.node.name { to } else { host });
+    let after: Vec<_> = moved.collect();
+    let count = |hosts: &[&Host], key| {
+        hosts.iter().map(|host| host.node.labels.get(key)).collect::<BTreeSet<_>>().len()
+    };
+    let is_zonal = |preference: &Preference| match &preference.rule {
+        PreferredRule::Spread(rule) => rule.topology_key == ZONE_LABEL,
+        PreferredRule::AntiAffinity(term) => term.topology_key == ZONE_LABEL,
+        _ => false,
+    };
+    let asks_for_zones = pod.spec.preferences.iter().any(is_zonal)
+        || pod.spec.spread.iter().any(|rule| rule.topology_key == ZONE_LABEL)
+        || pod.spec.anti_affinity.iter().any(|term| term.topology_key == ZONE_LABEL);
+    let keeps_nodes = count(&after, HOSTNAME_LABEL) >= count(&before, HOSTNAME_LABEL).min(2);
+    let keeps_zones = !asks_for_zones || count(&after, ZONE_LABEL) >= count(&before, ZONE_LABEL);
+    !availability::is_replica(pod, world)
+        || ((keeps_nodes || policy.allow_single_node) && (keeps_zones || policy.allow_fewer_zones))
 }
 
 fn leaves_the_headroom(source: &Host, pods: &[&Pod], world: &World, settings: &Settings) -> bool {

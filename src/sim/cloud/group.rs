@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use plimsoll_model::*;
 
+use crate::Late;
+
 /// A node group: what the provider says of it, and what its machines are really like.
 #[derive(Clone, Debug)]
 pub struct SimGroup {
@@ -18,6 +20,7 @@ pub struct SimGroup {
     pub startup: Span,
     /// From the removal to the machine's end.
     pub teardown: Span,
+    pub late: Late,
     pub supply: Supply,
     /// A machine is listed only once it runs.
     pub names_late: bool,
@@ -68,6 +71,7 @@ impl SimGroup {
             boot: Span::secs(60),
             startup: Span::secs(15),
             teardown: Span::secs(20),
+            late: Late::default(),
             supply: Supply::Plenty,
             names_late: false,
         }

@@ -154,6 +154,11 @@ impl Cloud {
         self.timers.set(self.now + NOTICE, (id.clone(), Due::Reclaim));
     }
 
+    /// The machine dies without notice, and its group orders another.
+    pub fn replace(&mut self, id: &MachineId) {
+        self.timers.set(self.now, (id.clone(), Due::Reclaim));
+    }
+
     pub fn warn(&mut self, id: &MachineId, kind: NoticeKind) {
         self.version += 1;
         self.notices.push(Notice { machine: id.clone(), kind });

@@ -18,7 +18,11 @@ pub fn marked(node: &Node, marking: Marking, now: Timestamp) -> Node {
     let mut node = node.clone();
     let stamp = (now.0 / 1000).to_string();
     match marking {
-        Marking::Hold | Marking::Release => node.marks.held = marking == Marking::Hold,
+        Marking::Hold | Marking::HoldByTaint | Marking::Release => {
+            node.marks.held = marking == Marking::Hold;
+            let taint = Taint::no_schedule(HOLD_TAINT, stamp);
+            set_taint(&mut node, taint, marking == Marking::HoldByTaint);
+        }
         Marking::Taint { .. } | Marking::Untaint => {
             let is_draining = marking != Marking::Untaint;
             set_taint(&mut node, Taint::no_schedule(DRAIN_TAINT, stamp), is_draining);
@@ -68,7 +72,8 @@ impl Cluster {
                 _ => conflict(format!("node {name} is gone")),
             };
         };
-        let is_foreign_cordon = host.node.cordoned && !host.node.marks.held && !host.drain_cordon;
+        let is_ours = host.node.marks.held || host.drain_cordon;
+        let is_foreign_cordon = host.cordoned_by_another || (host.node.cordoned && !is_ours);
         match marking {
             Marking::Hold if is_foreign_cordon => return conflict(format!("{name} is cordoned")),
             Marking::Taint { cordon } => host.drain_cordon = cordon && !is_foreign_cordon,
@@ -84,12 +89,15 @@ impl Cluster {
     /// The API server checks no scheduling rule. A kubelet turns away what it has no room for.
     pub(crate) fn bind_pods(&mut self, name: &NodeName, pods: &[PodRef]) -> Outcome {
         for wanted in pods {
-            let Some(host) = self.host(name) else { return conflict(format!("{name} is gone")) };
+            let Some(host) = self.host(name) else {
+                let failure = Failure::new(FailureClass::Misconfigured, format!("{name} is gone"));
+                return Outcome::Failed { failure };
+            };
             let Some(pod) = self.exactly(wanted).filter(|pod| pod.node().is_none()) else {
                 continue;
             };
             let mut node = Node::clone(&host.node);
-            node.taints.retain(|taint| !(node.marks.held && taint.key == CORDON_TAINT));
+            node.taints.retain(|taint| taint.key != HOLD_TAINT);
             let filter = self.filter(pod, None);
             let has_room = filter.has_room(host);
             let is_allowed = has_room && suits(&pod.spec, &node) && filter.likes(&node.labels);
@@ -108,8 +116,13 @@ impl Cluster {
         let Some(pod) = self.exactly(wanted).filter(|pod| pod.deleting.is_none()) else {
             return Outcome::Done {};
         };
-        if let Some((budget, _)) = self.budgets_of(pod).find(|(_, spare)| *spare < pod.ready.into())
-        {
+        if self.budgets_of(pod).count() > 1 {
+            return conflict("the pod has more than one PodDisruptionBudget".into());
+        }
+        let forbids = |&(budget, spare): &(_, i64)| {
+            if pod.ready { spare < 1 } else { !self.spares_unready(budget) }
+        };
+        if let Some((budget, _)) = self.budgets_of(pod).find(forbids) {
             return conflict(format!("the eviction would violate disruption budget {budget}"));
         }
         self.evictions += u32::from(!pod.is_node_local());

@@ -8,6 +8,8 @@ use super::Cluster;
 pub enum Availability {
     MinAvailable(u32),
     MaxUnavailable(u32),
+    /// The same, with `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    MaxUnavailableHealthy(u32),
 }
 
 impl Cluster {
@@ -27,6 +29,12 @@ impl Cluster {
         covering.map(|(key, _)| (key, self.spare(key)))
     }
 
+    /// Whether a pod that is not ready may be evicted.
+    pub(crate) fn spares_unready(&self, budget: &ObjectKey) -> bool {
+        matches!(self.budgets[budget].1, Availability::MaxUnavailableHealthy(_))
+            || self.spare(budget) >= 0
+    }
+
     fn spare(&self, budget: &ObjectKey) -> i64 {
         let (selector, availability) = &self.budgets[budget];
         let mut ready = 0;
@@ -40,13 +48,15 @@ impl Cluster {
         ready
             - i64::from(match *availability {
                 Availability::MinAvailable(count) => count,
-                Availability::MaxUnavailable(count) => expected.saturating_sub(count),
+                Availability::MaxUnavailable(count)
+                | Availability::MaxUnavailableHealthy(count) => expected.saturating_sub(count),
             })
     }
 
     pub(super) fn publish_budgets(&mut self) {
         for (key, (selector, _)) in self.budgets.clone() {
-            let budget = Budget { selector, allowed: self.spare(&key).try_into().unwrap_or(0) };
+            let allowed = self.spare(&key).try_into().unwrap_or(0);
+            let budget = Budget { selector, allowed, spares_unready: self.spares_unready(&key) };
             let id = ObjectRef { kind: Kind::PodDisruptionBudget, key };
             self.put_object(id, Object::Budget(budget));
         }

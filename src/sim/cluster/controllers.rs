@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use plimsoll_event::Event;
 use plimsoll_model::*;
 
-use super::{Cluster, Controller, Entry, VOLUME_DRIVER, Workload, key_of, scheduler::suits};
+use super::{Cluster, Controller, Entry, Workload, key_of, scheduler::suits};
 
 /// A workload and its pods.
 pub(super) struct Managed {
@@ -14,6 +14,8 @@ pub(super) struct Managed {
     /// The names of its owner objects and what each wants. Only a Deployment has several.
     revisions: Vec<(Text, u32)>,
     pods: BTreeSet<ObjectKey>,
+    /// When it was last rescaled, or lost a pod otherwise than by an eviction from a sound machine.
+    disturbed: Timestamp,
 }
 
 impl Managed {
@@ -48,6 +50,30 @@ impl Cluster {
         index.map_or_else(Vec::new, |&index| self.owned(index).cloned().collect())
     }
 
+    /// The pod's kind of controller, and how many pods its own revision wants.
+    pub(crate) fn controller_of(&self, pod: &Pod) -> Option<(Controller, u32)> {
+        let Managed { def, revisions, .. } = &self.workloads[self.pods.get(&pod.key)?.workload];
+        let owner = pod.owner.as_ref()?;
+        let (_, wanted) = revisions.iter().find(|(name, _)| *name == owner.name)?;
+        Some((def.controller, *wanted))
+    }
+
+    /// The pods of the same owner that are not being deleted, this one included.
+    pub(crate) fn siblings(&self, pod: &Pod) -> Vec<&Arc<Pod>> {
+        let all = self.pods.get(&pod.key).into_iter().flat_map(|entry| self.owned(entry.workload));
+        all.filter(|other| other.owner == pod.owner && other.deleting.is_none()).collect()
+    }
+
+    pub(crate) fn disturbed(&self, pod: &Pod) -> Option<Timestamp> {
+        Some(self.workloads[self.pods.get(&pod.key)?.workload].disturbed)
+    }
+
+    pub(crate) fn note_disturbance(&mut self, pod: &ObjectKey) {
+        if let Some(entry) = self.pods.get(pod) {
+            self.workloads[entry.workload].disturbed = self.now;
+        }
+    }
+
     pub(crate) fn add(&mut self, mut def: Workload) {
         let namespace = ObjectKey::global(def.key.namespace.clone());
         let labels = [("kubernetes.io/metadata.name", def.key.namespace.clone())];
@@ -61,7 +87,8 @@ impl Cluster {
         let index = self.workloads.len();
         let spec = Shared::new(def.spec.clone());
         self.workload_index.insert(def.key.clone(), index);
-        let mut managed = Managed { def, spec, revisions: vec![], pods: BTreeSet::new() };
+        let mut managed =
+            Managed { def, spec, revisions: vec![], pods: BTreeSet::new(), disturbed: self.now };
         managed.add_revision();
         self.workloads.push(managed);
         self.stale.insert(index);
@@ -70,6 +97,13 @@ impl Cluster {
 
     pub(crate) fn scale(&mut self, workload: &ObjectKey, replicas: u32) -> Option<()> {
         self.touch(workload).map(|index| self.workloads[index].def.replicas = replicas)
+    }
+
+    /// Scales the pod's workload to nothing.
+    pub(crate) fn withdraw(&mut self, pod: &ObjectKey) {
+        if let Some(entry) = self.pods.get(pod) {
+            self.scale(&self.workloads[entry.workload].def.key.clone(), 0);
+        }
     }
 
     pub(crate) fn roll(&mut self, deployment: &ObjectKey) -> Option<()> {
@@ -98,6 +132,7 @@ impl Cluster {
 
     fn touch(&mut self, workload: &ObjectKey) -> Option<usize> {
         let index = *self.workload_index.get(workload)?;
+        self.workloads[index].disturbed = self.now;
         self.stale.insert(index);
         self.stir();
         Some(index)
@@ -162,7 +197,7 @@ impl Cluster {
         let key = managed.def.key.clone();
         for (name, desired) in managed.revisions.clone() {
             let deployment = (kind == Kind::ReplicaSet).then(|| key.name.clone());
-            let owner = Owner { desired, deployment, updating: false };
+            let owner = Owner { desired, deployment, ..Default::default() };
             self.put_object(ObjectRef { kind, key: key.sibling(&name) }, Object::Owner(owner));
         }
     }
@@ -230,15 +265,6 @@ impl Cluster {
         key
     }
 
-    fn provision(&mut self, claim: ObjectKey) {
-        let key = volume_of(&claim);
-        let volume = Volume { driver: Some(VOLUME_DRIVER.into()), ..Default::default() };
-        let bound = Claim { volume: Some(key.name.clone()), ..Default::default() };
-        self.put_object(ObjectRef { kind: Kind::PersistentVolume, key }, Object::Volume(volume));
-        let id = ObjectRef { kind: Kind::PersistentVolumeClaim, key: claim };
-        self.put_object(id, Object::Claim(bound));
-    }
-
     /// A Job's pod has done its work.
     pub(super) fn finish(&mut self, key: &ObjectKey) {
         let Some(entry) = self.pods.get(key).filter(|e| e.pod.deleting.is_none()) else { return };
@@ -255,20 +281,13 @@ impl Cluster {
             def.replicas = def.replicas.saturating_sub(1);
         }
         if def.controller != Controller::StatefulSet {
-            for claim in pod.claims.iter().map(|claim| pod.key.sibling(claim)) {
-                self.drop_object(Kind::PersistentVolume, volume_of(&claim));
-                self.drop_object(Kind::PersistentVolumeClaim, claim);
-            }
+            self.delete_claims(pod);
         }
     }
 }
 
 fn numbered(workload: &ObjectKey, number: u64) -> ObjectKey {
     workload.sibling(&format!("{}-{number}", workload.name).into())
-}
-
-fn volume_of(claim: &ObjectKey) -> ObjectKey {
-    ObjectKey::global(format!("{}-{}", claim.namespace, claim.name))
 }
 
 /// A DaemonSet's pod names its node in its affinity, and goes through the scheduler.

@@ -3,7 +3,10 @@
 mod api;
 mod budgets;
 mod controllers;
+mod preemption;
 mod scheduler;
+mod startup;
+mod volumes;
 mod workload;
 
 use std::{
@@ -16,6 +19,8 @@ pub use budgets::Availability;
 use controllers::Managed;
 use plimsoll_event::Event;
 use plimsoll_model::*;
+use startup::Arrival;
+pub use startup::Late;
 pub(super) use workload::key_of;
 pub use workload::{Controller, VOLUME_DRIVER, Workload};
 
@@ -31,6 +36,9 @@ const REACTION: Span = Span::millis(20);
 pub struct Cluster {
     /// Read by the autoscaler when it lists the cluster.
     pub rights: Rights,
+    /// No cloud controller deletes the Node of a machine that has ended.
+    pub keeps_dead_nodes: bool,
+    pub detaches_nothing: bool,
     pods: BTreeMap<ObjectKey, Entry>,
     hosts: BTreeMap<NodeName, Host>,
     objects: BTreeMap<ObjectRef, Arc<Object>>,
@@ -64,7 +72,13 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub node: Arc<Node>,
+    /// The machine that it runs on, even while the node does not say.
+    pub machine: MachineId,
     pub pods: Vec<Arc<Pod>>,
+    /// When a pod was last bound to it.
+    pub last_bound: Timestamp,
+    /// Another controller has cordoned it, and has not uncordoned it.
+    pub cordoned_by_another: bool,
     pub requested: Resources,
     attach_limit: Option<u32>,
     /// The autoscaler's note that the cordon came with its drain taint.
@@ -75,12 +89,22 @@ pub struct Host {
 impl Host {
     pub(super) fn new(node: Node, attach_limits: &BTreeMap<Text, u32>) -> Self {
         let attach_limit = attach_limits.get(VOLUME_DRIVER).copied();
-        Self { node: Arc::new(node), attach_limit, ..Default::default() }
+        Self {
+            machine: node.machine.clone(),
+            node: Arc::new(node),
+            attach_limit,
+            ..Default::default()
+        }
     }
 
     pub(super) fn put(&mut self, pod: Arc<Pod>) {
         self.requested += &pod.spec.requests;
         self.pods.push(pod);
+    }
+
+    fn take(&mut self, pod: &Arc<Pod>) {
+        self.pods.retain(|held| !Arc::ptr_eq(held, pod));
+        self.requested -= &pod.spec.requests;
     }
 
     /// It was ready once, and its kubelet has stopped answering.
@@ -96,6 +120,8 @@ enum Due {
     PodStopped(ObjectKey, u64),
     NodeReady(NodeName),
     NodeGivenUp(NodeName),
+    Arrival(NodeName, Arrival),
+    Detached(NodeName),
 }
 
 impl Cluster {
@@ -121,7 +147,7 @@ impl Cluster {
     }
 
     pub fn host_of(&self, machine: &MachineId) -> Option<&Host> {
-        self.hosts().find(|host| host.node.machine == *machine)
+        self.hosts().find(|host| host.machine == *machine)
     }
 
     pub fn put_object(&mut self, id: ObjectRef, object: Object) {
@@ -154,11 +180,19 @@ impl Cluster {
         }
     }
 
+    /// Another controller cordons the node, or lifts its cordon.
+    pub fn cordon(&mut self, name: &NodeName, cordoned: bool) {
+        let Some(host) = self.hosts.get_mut(name) else { return };
+        host.cordoned_by_another = cordoned;
+        self.edit_node(name, |node| node.cordoned = cordoned);
+    }
+
     /// Its kubelet stops answering.
     pub fn break_node(&mut self, name: &NodeName) {
         let Some(host) = self.hosts.get_mut(name).filter(|host| host.node.ready) else { return };
         host.unready_since = Some(self.now);
         for pod in host.pods.clone() {
+            self.note_disturbance(&pod.key);
             self.edit_pod(&pod.key, |pod| pod.ready = false);
         }
         self.edit_node(name, |node| node.ready = false);
@@ -181,6 +215,7 @@ impl Cluster {
     /// A graceful deletion, which no budget stands in the way of.
     pub fn delete_pod(&mut self, key: &ObjectKey) {
         if let Some(grace) = self.pod(key).map(|pod| pod.spec.grace()) {
+            self.note_disturbance(key);
             self.terminate(key, grace);
         }
     }
@@ -188,13 +223,18 @@ impl Cluster {
     /// `startup` is how long a node that is not ready takes to become so, if it ever does.
     pub(super) fn register(
         &mut self,
-        node: Node,
+        mut node: Node,
         attach_limits: &BTreeMap<Text, u32>,
         startup: Option<Span>,
+        late: &Late,
     ) {
         let name = node.name.clone();
         let is_ready = node.ready;
-        self.hosts.insert(name.clone(), Host::new(Node::default(), attach_limits));
+        let blank = Node { machine: node.machine.clone(), ..Node::default() };
+        self.hosts.insert(name.clone(), Host::new(blank, attach_limits));
+        if !is_ready {
+            self.withhold(&mut node, late, startup.unwrap_or_default());
+        }
         self.edit_node(&name, |blank| *blank = node);
         if !attach_limits.is_empty() {
             let id = ObjectRef { kind: Kind::CsiNode, key: ObjectKey::global(name.0.clone()) };
@@ -210,7 +250,11 @@ impl Cluster {
         let Some(Host { node, pods, .. }) = self.host_of(machine).cloned() else { return };
         for pod in pods {
             self.pods_lost += u32::from(!pod.is_node_local() && pod.deleting.is_none());
+            self.note_disturbance(&pod.key);
             self.drop_pod(&pod.key);
+        }
+        if self.keeps_dead_nodes {
+            return self.break_node(&node.name);
         }
         self.hosts.remove(&node.name);
         self.facts.push(Event::NodeGone { node: node.name.clone() });
@@ -237,6 +281,8 @@ impl Cluster {
                 Due::PodReady(..) | Due::PodFinished(..) | Due::PodStopped(..) => {}
                 Due::NodeReady(name) => self.mend_node(&name),
                 Due::NodeGivenUp(name) => self.give_up(&name),
+                Due::Arrival(name, arrival) => self.arrive(&name, arrival),
+                Due::Detached(name) => self.finish_detach(&name),
             }
         }
     }
@@ -305,7 +351,14 @@ impl Cluster {
     }
 
     fn bind(&mut self, key: &ObjectKey, node: &NodeName) {
-        self.edit_pod(key, |pod| pod.placement = Placement::Bound(node.clone()));
+        self.edit_pod(key, |pod| {
+            pod.placement = Placement::Bound(node.clone());
+            pod.refusal = None;
+        });
+        if let Some((entry, host)) = self.pods.get(key).zip(self.hosts.get_mut(node)) {
+            host.last_bound = self.now;
+            self.attach(&entry.pod.clone(), node, self.workloads[entry.workload].def.is_zonal);
+        }
         self.start_pod(key);
     }
 
@@ -338,11 +391,11 @@ impl Cluster {
         let Some(Entry { pod, workload, serial }) = self.pods.remove(key) else { return };
         self.unbound.remove(&serial);
         if let Some(host) = pod.node().and_then(|node| self.hosts.get_mut(node)) {
-            host.pods.retain(|held| !Arc::ptr_eq(held, &pod));
-            host.requested -= &pod.spec.requests;
+            host.take(&pod);
             self.has_new_room = true;
         }
         self.facts.push(Event::PodGone { pod: key.clone() });
+        self.begin_detach(&pod);
         self.disown(workload, &pod);
         self.stir();
     }

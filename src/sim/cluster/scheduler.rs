@@ -1,8 +1,8 @@
-//! A scheduler that filters as the real one does, and spreads. It never preempts.
+//! A scheduler that filters as the real one does, and spreads.
 //!
 //! It shares no code with `fit`, so that a mistake there shows here as a pod left waiting.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use plimsoll_model::*;
 
@@ -17,15 +17,26 @@ impl Cluster {
         let mut refused = None;
         let mut has_bound = false;
         for pod in queue {
+            if let Some(message) = self.workloads[self.pods[&pod.key].workload].def.refusal.clone()
+            {
+                self.edit_pod(&pod.key, |pod| {
+                    pod.placement = Placement::Unschedulable;
+                    pod.refusal = Some(Shared::new(message));
+                });
+                continue;
+            }
             let shape = Some((pod.spec.clone(), pod.labels.clone()));
-            let best = (shape != refused).then(|| self.best_node(&pod)).flatten();
+            let is_alike =
+                pod.claims.is_empty() && !matches!(pod.placement, Placement::Nominated(_));
+            let best = (shape != refused || !is_alike).then(|| self.best_node(&pod)).flatten();
             if let Some(node) = best {
                 self.bind(&pod.key, &node);
                 has_bound = true;
                 continue;
             }
             refused = shape;
-            if pod.placement == Placement::Untried {
+            let preempts = self.workloads[self.pods[&pod.key].workload].def.preempts;
+            if !preempts || self.preempt_for(&pod).is_none() {
                 self.edit_pod(&pod.key, |pod| pod.placement = Placement::Unschedulable);
             }
         }
@@ -46,9 +57,33 @@ impl Cluster {
         let filter = self.filter(pod, None);
         let best = match pinned_to(pod) {
             Some(node) => self.host(node).filter(|host| filter.admits(host)),
-            None => self.hosts().filter(|h| filter.admits(h)).max_by_key(|host| score(pod, host)),
+            None => self
+                .hosts()
+                .filter(|h| filter.admits(h))
+                .max_by_key(|host| score(pod, host) + self.preference_score(pod, host)),
         };
         best.map(|host| host.node.name.clone())
+    }
+
+    /// Node affinity and the rules about other pods each weigh 2 in the default profile.
+    fn preference_score(&self, pod: &Pod, host: &Host) -> i64 {
+        let peers = |key: &Text, selector: &Selector| {
+            let domain = host.node.labels.get(key);
+            let near = self.hosts().filter(|other| other.node.labels.get(key) == domain);
+            near.flat_map(|other| &other.pods).filter(|p| selector.matches(&p.labels)).count()
+                as i64
+        };
+        let score = |preference: &Preference| match &preference.rule {
+            PreferredRule::NodeAffinity(term) => {
+                200 * i64::from(term.labels.matches(&host.node.labels))
+            }
+            PreferredRule::Affinity(term) => 200 * peers(&term.topology_key, &term.selector).min(1),
+            PreferredRule::AntiAffinity(term) => {
+                200 / (1 + peers(&term.topology_key, &term.selector))
+            }
+            PreferredRule::Spread(rule) => 200 / (1 + peers(&rule.topology_key, &rule.selector)),
+        };
+        pod.spec.preferences.iter().map(score).sum()
     }
 
     /// The rules for one pod in this cluster, perhaps with one more node in it.
@@ -58,12 +93,22 @@ impl Cluster {
 
     /// The rules for one pod, if the cluster had these nodes.
     pub(crate) fn filter_among<'a>(
-        &self,
+        &'a self,
         pod: &'a Pod,
         hosts: impl Iterator<Item = &'a Host> + Clone,
     ) -> Filter<'a> {
         let spread = pod.spec.spread.iter().map(|rule| skew(pod, rule, hosts.clone())).collect();
-        let mut filter = Filter { pod, repelled: vec![], attracted: vec![], spread };
+        let outranks = |other: &&Arc<Pod>| {
+            matches!(other.placement, Placement::Nominated(_))
+                && other.key != pod.key
+                && other.spec.priority >= pod.spec.priority
+        };
+        let any_preempts = self.workloads().any(|def| def.preempts);
+        let nominees =
+            if any_preempts { self.pending().filter(outranks).collect() } else { vec![] };
+        let volume = self.volume_affinity(pod);
+        let mut filter =
+            Filter { pod, repelled: vec![], attracted: vec![], spread, nominees, volume };
         let any_repels = self.workloads().any(|def| !def.spec.anti_affinity.is_empty());
         if any_repels || !pod.spec.affinity.is_empty() {
             for host in hosts {
@@ -80,6 +125,9 @@ pub(crate) struct Filter<'a> {
     repelled: Vec<(&'a Text, &'a Text)>,
     attracted: Vec<(&'a Text, &'a Text)>,
     spread: Vec<Skew<'a>>,
+    /// The pods that room is being made for, and that this one must leave it to.
+    nominees: Vec<&'a Arc<Pod>>,
+    volume: Option<&'a NodeTerm>,
 }
 
 struct Skew<'a> {
@@ -103,7 +151,19 @@ impl<'a> Filter<'a> {
     }
 
     pub fn admits(&self, host: &Host) -> bool {
-        self.has_room(host) && suits(&self.pod.spec, &host.node) && self.likes(&host.node.labels)
+        self.has_room(host)
+            && suits(&self.pod.spec, &host.node)
+            && self.likes(&host.node.labels)
+            && self.leaves_room_for_nominees(host)
+    }
+
+    fn leaves_room_for_nominees(&self, host: &Host) -> bool {
+        let here = Placement::Nominated(host.node.name.clone());
+        let mut with_them = None;
+        for &nominee in self.nominees.iter().filter(|nominee| nominee.placement == here) {
+            with_them.get_or_insert_with(|| host.clone()).put(nominee.clone());
+        }
+        with_them.is_none_or(|host| self.has_room(&host))
     }
 
     /// What a kubelet checks too.
@@ -124,7 +184,7 @@ impl<'a> Filter<'a> {
                 || host.attach_limit.is_none_or(|n| attached() + volumes <= n as usize))
     }
 
-    /// The rules that depend on the pods around it.
+    /// The rules that depend on the pods around it, and on its volume.
     pub(super) fn likes(&self, node: &Labels) -> bool {
         let affinity = &self.pod.spec.affinity;
         let is_first = self.attracted.is_empty() && affinity.iter().all(|t| selects(t, self.pod));
@@ -137,6 +197,7 @@ impl<'a> Filter<'a> {
             value.is_some_and(|v| skew.counts.get(v).is_none_or(|count| *count <= skew.count_max))
         };
         !self.repelled.iter().any(|(key, value)| node.get(key) == Some(value))
+            && self.volume.is_none_or(|term| term.labels.matches(node))
             && affinity.iter().all(is_near)
             && self.spread.iter().all(is_even)
     }

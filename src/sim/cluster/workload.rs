@@ -20,6 +20,12 @@ pub struct Workload {
     pub protected: bool,
     /// Each pod has a volume of its own.
     pub has_volume: bool,
+    /// That volume is tied to a zone.
+    pub is_zonal: bool,
+    /// Its pods preempt those of lower priority.
+    pub preempts: bool,
+    /// A plug-in that the autoscaler does not know refuses every node, with this message.
+    pub refusal: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +61,9 @@ impl Workload {
             stops_after: Span::secs(5),
             protected: false,
             has_volume: false,
+            is_zonal: false,
+            preempts: false,
+            refusal: None,
         }
     }
 
@@ -151,6 +160,25 @@ impl Workload {
             honor_taints: false,
         };
         self.with(|this| this.spec.spread.push(spread))
+    }
+
+    /// Turns its last spread or, with none, its last anti-affinity into a preference.
+    pub fn if_possible(mut self) -> Self {
+        let spread = self.spec.spread.pop().map(PreferredRule::Spread);
+        let rule =
+            spread.or_else(|| self.spec.anti_affinity.pop().map(PreferredRule::AntiAffinity));
+        self.spec.preferences.extend(rule.map(|rule| Preference { weight: 100, rule }));
+        self
+    }
+
+    pub fn prefer(self, key: &str, value: &str) -> Self {
+        let term = NodeTerm { labels: Selector::equals(key, value), ..Default::default() };
+        let rule = PreferredRule::NodeAffinity(term);
+        self.with(|this| this.spec.preferences.push(Preference { weight: 50, rule }))
+    }
+
+    pub fn priority(self, priority: i32) -> Self {
+        self.with(|this| this.spec.priority = priority)
     }
 
     /// Matches its pods.

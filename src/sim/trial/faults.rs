@@ -4,7 +4,7 @@ use fastrand::Rng;
 use plimsoll_model::*;
 use serde::Serialize;
 
-use super::{one_of, pick};
+use super::{one_of, pick, scenario::FEATURE};
 use crate::{Life, Recovery, Sim, Supply, driver::up_to};
 
 #[derive(
@@ -32,7 +32,13 @@ pub enum Fault {
     SpotReclaim,
     ForeignResize,
     ClockJump,
+    /// Another controller cordons or taints a node.
+    Maintenance,
+    /// One node loses a label that its group's nodes have.
+    LabelLost,
 }
+
+const MAINTENANCE_TAINT: &str = "example.com/maintenance";
 
 impl Fault {
     /// `None` if there was nothing to strike. A fault that lasts is ended by a later strike of its
@@ -68,6 +74,7 @@ impl Fault {
             }
             Self::ClockJump => sim.shift_clock(rng.i64(-5 * 60_000..=20 * 60_000)),
             Self::NodeFailure => return break_or_mend_a_node(sim, rng),
+            Self::Maintenance | Self::LabelLost => return self.strike_node(sim, rng),
             Self::SpotReclaim => return reclaim(sim, rng),
             Self::Quota => {
                 let used = sim.world.cloud.all_machines().iter().filter(|m| m.has_server()).count();
@@ -79,6 +86,21 @@ impl Fault {
                 self.strike_group(pick(rng, &groups)?, sim, rng);
             }
         }
+        Some(())
+    }
+
+    fn strike_node(self, sim: &mut Sim, rng: &mut Rng) -> Option<()> {
+        let cluster = &mut sim.world.cluster;
+        let nodes: Vec<_> = cluster.hosts().map(|host| host.node.name.clone()).collect();
+        let name = pick(rng, &nodes)?;
+        if self == Self::LabelLost {
+            cluster
+                .edit_node(name, |node| node.labels = node.labels.filtered(|key| key != FEATURE));
+            return Some(());
+        }
+        let (cordons, taints) =
+            one_of(rng, [(true, true), (true, false), (false, true), (false, false)]);
+        maintain(sim, name, cordons, taints);
         Some(())
     }
 
@@ -96,6 +118,18 @@ impl Fault {
         };
         sim.world.cloud.set_supply(&group.id, supply);
     }
+}
+
+/// Sets or lifts another controller's marks.
+pub(super) fn maintain(sim: &mut Sim, name: &NodeName, cordons: bool, taints: bool) {
+    let cluster = &mut sim.world.cluster;
+    if cluster.host(name).is_some_and(|host| host.cordoned_by_another != cordons) {
+        cluster.cordon(name, cordons);
+    }
+    cluster.edit_node(name, |node| {
+        node.taints.retain(|taint| taint.key != MAINTENANCE_TAINT);
+        node.taints.extend(taints.then(|| Taint::no_schedule(MAINTENANCE_TAINT, "")));
+    });
 }
 
 fn fail_over(sim: &mut Sim, recovery: Recovery, downtime: Span) {

@@ -98,6 +98,10 @@ impl Trial {
         for node in broken.map(|host| host.node.name.clone()).collect::<Vec<_>>() {
             world.cluster.mend_node(&node);
         }
+        // A label that a node has lost stays lost.
+        for node in world.cluster.hosts().map(|host| host.node.name.clone()).collect::<Vec<_>>() {
+            faults::maintain(&mut self.sim, &node, false, false);
+        }
     }
 }
 

@@ -11,6 +11,9 @@ use crate::{
 };
 
 const DEDICATED: &str = "example.com/dedicated";
+/// A label that every node is meant to have.
+pub(super) const FEATURE: &str = "example.com/feature";
+const DEVICE: &str = "example.com/device";
 
 pub(super) fn random(rng: &mut Rng) -> Sim {
     let settings = settings(rng);
@@ -38,11 +41,20 @@ pub(super) fn random(rng: &mut Rng) -> Sim {
         if is_spot_opt_in && rng.bool() {
             workload = workload.tolerate(SPOT_TOLERATION);
         }
-        let name = workload.key.to_string();
+        let key = workload.key.clone();
+        let name = key.to_string();
         sim.add(workload);
         match rng.u8(..6) {
             0 => sim.add_budget(&name, Availability::MinAvailable(rng.u32(1..=3))),
             1 => sim.add_budget(&name, Availability::MaxUnavailable(1)),
+            2 if rng.u8(..4) == 0 => {
+                let selector = Selector::equals("app", key.name.clone());
+                let second = key.sibling(&format!("{}-too", key.name).into());
+                sim.add_budget(&name, Availability::MaxUnavailableHealthy(1));
+                if rng.bool() {
+                    sim.world.cluster.add_budget(second, selector, Availability::MaxUnavailable(2));
+                }
+            }
             _ => {}
         }
     }
@@ -58,10 +70,21 @@ fn group(id: &str, is_first: bool, rng: &mut Rng) -> SimGroup {
         .cpus(cpus)
         .memory_gib(cpus * one_of(rng, [2, 4]))
         .zone(one_of(rng, ["a", "b"]))
+        .label(FEATURE, "yes")
         .price(price)
         .boot(Span::secs(rng.u64(20..=150)))
         .shaped(|node| node.attach_limits = [(VOLUME_DRIVER.into(), 3)].into());
     group.names_late = rng.u8(..3) == 0;
+    let mut late = || (rng.u8(..5) == 0).then(|| Span::secs(one_of(rng, [5, 40, 75, 200, 400])));
+    group.late.label = late().map(|delay| (FEATURE.into(), delay));
+    let undeclared = late().map(|delay| ("example.com/starting".into(), delay));
+    group.late.taint = undeclared
+        .or(late().map(|delay| ("example.com/agent-not-ready".into(), delay.min(Span::secs(75)))));
+    group.late.provider_id = late().map(|delay| delay.min(Span::secs(40)));
+    if let Some(delay) = late() {
+        group = group.resource(DEVICE, 2);
+        group.late.devices = Some(delay.min(Span::secs(200)));
+    }
     if rng.u8(..4) == 0 {
         // The provider's template promises more than a real node has.
         group.node.allocatable.cpu -= 200;
@@ -86,8 +109,11 @@ fn workload(name: &str, rng: &mut Rng) -> Workload {
     let mut workload = workload
         .cpu(one_of(rng, [250, 500, 1000, 1000, 1500, 1850, 3000]))
         .memory_mib(one_of(rng, [256, 1024, 3072]))
-        .ready_after(Span::secs(one_of(rng, [2, 10, 60])));
-    workload.stops_after = Span::secs(one_of(rng, [1, 5, 25]));
+        .ready_after(Span::secs(one_of(rng, [2, 10, 60, 200])));
+    workload.stops_after = Span::secs(one_of(rng, [1, 5, 25, 80]));
+    workload.spec.grace_seconds = (workload.stops_after > Span::secs(30)).then_some(90);
+    workload.is_zonal = rng.bool();
+    workload.preempts = rng.bool();
     let marks = &mut workload.spec.marks;
     match rng.u8(..16) {
         0 => marks.safe_to_evict = Some(SafeToEvict::No),
@@ -95,15 +121,22 @@ fn workload(name: &str, rng: &mut Rng) -> Workload {
         2 => marks.local_volume = Some("scratch".into()),
         3 => workload.protected = true,
         4 => workload.spec.priority = -100,
+        5 | 6 => workload.spec.priority = 1000,
+        7 if rng.bool() => workload.spec.tolerations.push(Toleration::default()),
         _ => {}
     }
     let port = HostPort { port: 8080, protocol: "TCP".into(), address: None };
-    match rng.u8(..14) {
+    match rng.u8(..20) {
         0 => workload.one_per(HOSTNAME_LABEL),
         1 => workload.spread_over(ZONE_LABEL),
         2 => workload.select(ZONE_LABEL, one_of(rng, ["a", "b"])),
         3 => workload.select(DEDICATED, "yes").tolerate(DEDICATED),
         4 => workload.with(|workload| workload.spec.host_ports.push(port)),
+        5 | 6 => workload.select(FEATURE, "yes"),
+        7 => workload.with(|workload| workload.spec.requests.set(DEVICE, 1)),
+        8 => workload.one_per(HOSTNAME_LABEL).if_possible().spread_over(ZONE_LABEL).if_possible(),
+        9 => workload.one_per(ZONE_LABEL).if_possible(),
+        10 => workload.prefer(ZONE_LABEL, one_of(rng, ["a", "b"])),
         _ => workload,
     }
 }
@@ -150,6 +183,8 @@ fn settings(rng: &mut Rng) -> Settings {
 
 fn choose_policy(settings: &mut Settings, rng: &mut Rng) {
     let policy = &mut settings.policy;
+    policy.availability.allow_single_node = rng.u8(..3) == 0;
+    policy.availability.allow_fewer_zones = rng.bool();
     let evictor = &mut policy.node_downscaler.evictor;
     evictor.enabled = rng.u8(..4) > 0;
     evictor.aggressive_mode = rng.bool();

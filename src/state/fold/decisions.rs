@@ -16,6 +16,7 @@ impl State {
         for key in pods {
             if let Some(waiting) = self.cluster.unbound.get_mut(key) {
                 waiting.reason = reason.cloned();
+                waiting.explained = self.now;
             }
         }
     }
@@ -73,7 +74,10 @@ impl State {
     /// `read` is the last record that the decider had read.
     pub(super) fn learn(&mut self, id: &GroupId, template: &Arc<Template>, read: Seq) {
         match self.cloud.group_mut(id) {
-            Some(group) if group.redefined <= read => group.learned = Some(template.clone()),
+            Some(group) if group.redefined <= read => {
+                group.learned = Some(template.clone());
+                group.learned_at = self.now;
+            }
             Some(_) => self.overtake(Overtaking::GroupRedefined { group: id.clone() }),
             None => {}
         }

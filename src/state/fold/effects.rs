@@ -27,7 +27,13 @@ impl State {
             Action::Mark { node, marking } => self.note_marking(node, *marking),
             Action::Bind { node, pods } => self.assume(pods, Some(node)),
             Action::Inspect { node } => self.step_drain(node, Step::InspectionAsked),
-            Action::Evict { node, pod, .. } => self.ask_to_leave(node, pod, None),
+            Action::Evict { node, pod, .. } => {
+                let watched = self.cluster.pods.get(&pod.key);
+                if watched.is_some_and(|seen| seen.uid == pod.uid && seen.deleting.is_none()) {
+                    self.cluster.evicting.insert(pod.key.clone(), self.now);
+                }
+                self.ask_to_leave(node, pod, None);
+            }
             Action::Restart { node, pod, deployment } => {
                 self.ask_to_leave(node, pod, Some(deployment));
             }
@@ -53,10 +59,12 @@ impl State {
         let Some(action) = self.work.intents.remove(&intent) else { return };
         let done = *outcome == Outcome::Done {};
         let failed = || {
-            Step::CallFailed(match outcome {
-                Outcome::DryRun {} => AbandonReason::DryRun {},
-                _ => AbandonReason::CallFailed { message: format!("{action}: {outcome}").into() },
-            })
+            let message = format!("{action}: {outcome}").into();
+            match outcome {
+                Outcome::DryRun {} => Step::CallFailed(AbandonReason::DryRun {}),
+                _ if outcome.may_pass() => Step::CallUnanswered(message),
+                _ => Step::CallFailed(AbandonReason::CallFailed { message }),
+            }
         };
         match &action {
             Action::Grow { group, .. }
@@ -74,11 +82,14 @@ impl State {
                 match marking {
                     Marking::Taint { .. } if done => self.step_drain(node, Step::Tainted),
                     Marking::Taint { .. } => self.step_drain(node, failed()),
-                    Marking::Hold if !done => self.work.unpin(node),
+                    _ if marking.holds() && !done => self.work.unpin(node),
                     _ => {}
                 }
             }
-            Action::Bind { node, .. } if done => self.work.note_progress(node, self.now),
+            // After a conflict too, the watch is about to show each pod bound or gone.
+            Action::Bind { node, .. } if done || matches!(outcome, Outcome::Conflict { .. }) => {
+                self.work.note_progress(node, self.now);
+            }
             Action::Bind { node, pods } => {
                 self.assume(pods, None);
                 self.work.unpin(node);
@@ -91,6 +102,9 @@ impl State {
                 _ => self.step_drain(name, failed()),
             },
             Action::Evict { node, pod, .. } | Action::Restart { node, pod, .. } => {
+                if !done && !matches!(outcome, Outcome::Unknown { .. }) {
+                    self.cluster.forget_eviction(&pod.key);
+                }
                 let status = match outcome {
                     Outcome::Done {} => EvictionStatus::Accepted,
                     _ => EvictionStatus::Refused(outcome.to_string().into()),

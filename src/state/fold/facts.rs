@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use plimsoll_event::CooldownSubject;
 use plimsoll_model::{
-    Failure, GroupId, Machine, MachineId, Node, NodeName, Notice, NoticeKind, Timestamp,
+    Failure, GroupId, Machine, MachineId, Node, NodeName, Notice, NoticeKind, ObjectKey, Pod,
+    Timestamp, Uid,
 };
 
 use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step};
@@ -15,7 +16,9 @@ impl State {
         self.started = self.now;
         let had_gaps = std::mem::take(&mut self.has_gaps);
         self.cluster.link = Link::Unread;
+        self.cluster.stalled.clear();
         self.cloud.link = Link::Unread;
+        self.cloud.link_lost = self.now;
         self.work.intents.clear();
         // A standby's journal may lack an order that the last leader placed. Drop whatever is not
         // known to be ordered, and plan again from what the cloud shows, so as not to buy twice.
@@ -41,6 +44,35 @@ impl State {
         }
     }
 
+    pub(super) fn see_pod(&mut self, pod: &Arc<Pod>) {
+        self.note_departure(&pod.key, Some(&pod.uid));
+        let was_unready = || self.cluster.pods.get(&pod.key).is_none_or(|old| !old.ready);
+        let has_warmed = !self.work.drains.is_empty() && pod.ready && was_unready();
+        if self.cluster.put_pod(pod, self.now) {
+            self.work.assign_successor(pod, self.now);
+        }
+        if has_warmed && let Some(workload) = pod.workload() {
+            self.note_warmed(&workload);
+        }
+    }
+
+    pub(super) fn lose_pod(&mut self, key: &ObjectKey) {
+        self.note_departure(key, None);
+        self.cluster.drop_pod(key);
+    }
+
+    /// Tells a drain that the pod of this name has left its node, unless `present` is that pod.
+    fn note_departure(&mut self, key: &ObjectKey, present: Option<&Uid>) {
+        if !self.work.drains.is_empty()
+            && let Some(pod) = self.cluster.pods.get(key)
+            && Some(&pod.uid) != present
+            && !pod.is_node_local()
+            && let Some(node) = pod.node().cloned()
+        {
+            self.step_drain(&node, Step::PodLeft);
+        }
+    }
+
     pub(super) fn see_node(&mut self, node: &Arc<Node>) {
         let old = self.cluster.nodes.get(&node.name).map(|old| old.node.clone());
         if old.as_ref().is_some_and(|old| old.created != node.created) {
@@ -50,8 +82,8 @@ impl State {
         self.note_group(node);
         self.join(&node.machine);
         if old.is_some_and(|old| {
-            (old.ready, &old.taints, &old.allocatable)
-                != (node.ready, &node.taints, &node.allocatable)
+            (old.ready, &old.taints, &old.labels, &old.allocatable)
+                != (node.ready, &node.taints, &node.labels, &node.allocatable)
         }) {
             self.work.note_progress(&node.name, self.now);
         }
@@ -60,9 +92,13 @@ impl State {
     pub(super) fn lose_node(&mut self, name: &NodeName) {
         let Some(old) = self.cluster.drop_node(name) else { return };
         let now = self.now;
-        let group = self.cloud.group_of_mut(&old.node.machine);
-        if let Some(machine) = group.and_then(|group| group.machines.get_mut(&old.node.machine)) {
+        if let Some(group) = self.cloud.group_of_mut(&old.node.machine)
+            && let Some(machine) = group.machines.get_mut(&old.node.machine)
+        {
             machine.since = now;
+            if !machine.is_leaving() {
+                group.node_lost = Some(now);
+            }
         }
         self.end_drain(name);
         self.drop_reservations(|reservation| reservation.node.as_ref() == Some(name));
@@ -105,6 +141,9 @@ impl State {
             self.note_group_of(machine);
             if let Some(entry) = self.cluster.node_of(machine).cloned() {
                 self.end_drain(&entry.node.name);
+                if let Some(node) = self.cluster.node_mut(&entry.node.name) {
+                    node.machine_gone = node.group.is_none();
+                }
             }
         }
         for machine in changed {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use plimsoll_event::{CooldownSubject, DisruptionClass, Event, LOGIC, Overtaking, Record};
 use plimsoll_model::{Failure, Group, GroupId};
 
-use crate::{GroupState, Link, Proposal, State, drains::Step};
+use crate::{Ban, GroupState, Link, Proposal, State, drains::Step};
 
 impl State {
     pub fn apply(&mut self, record: &Record) {
@@ -36,12 +36,8 @@ impl State {
                 self.has_gaps = true;
             }
 
-            Event::PodSeen { pod } => {
-                if self.cluster.put_pod(pod, now) {
-                    self.work.assign_successor(pod, now);
-                }
-            }
-            Event::PodGone { pod } => self.cluster.drop_pod(pod),
+            Event::PodSeen { pod } => self.see_pod(pod),
+            Event::PodGone { pod } => self.lose_pod(pod),
             Event::NodeSeen { node } => self.see_node(node),
             Event::NodeGone { node } => self.lose_node(node),
             Event::ObjectSeen { id, object } => self.cluster.put_object(id, object, now),
@@ -55,6 +51,10 @@ impl State {
                 self.cluster.was_read = true;
             }
             Event::ClusterLost { message } => self.cluster.link = Link::Lost(message.clone()),
+            Event::WatchStalled { kind, message: Some(message) } => {
+                self.cluster.stalled.insert(*kind, message.clone());
+            }
+            Event::WatchStalled { kind, message: None } => drop(self.cluster.stalled.remove(kind)),
             Event::GroupSeen { group } => {
                 self.cloud.put_group(group, self.seq, now);
                 if let Some(name) = &group.created_as {
@@ -77,7 +77,10 @@ impl State {
             Event::CatalogSeen { catalog } => self.cloud.catalog = catalog.clone(),
             Event::NoticeSeen { notice } => self.see_notice(notice),
             Event::CloudSynced {} => self.cloud.link = Link::Synced,
-            Event::CloudLost { message } => self.cloud.link = Link::Lost(message.clone()),
+            Event::CloudLost { message } => {
+                self.cloud.link = Link::Lost(message.clone());
+                self.cloud.link_lost = now;
+            }
 
             Event::Planned { plan } => self.propose(Proposal::Plan(plan.clone())),
             Event::GroupWanted { spec } => self.propose(Proposal::Group(spec.clone())),
@@ -129,6 +132,24 @@ impl State {
             }
             Event::TemplateLearned { group, template } => {
                 self.learn(group, template, record.basis.map_or(seq, |basis| basis.read));
+            }
+            Event::GroupBanned { group, node, pods, failure, until, count } => {
+                let labels = self.cluster.nodes.get(node).map(|entry| entry.node.labels.clone());
+                let ban = Ban {
+                    group: group.clone(),
+                    node: node.clone(),
+                    labels: labels.unwrap_or_default(),
+                    failure: failure.clone(),
+                    seq,
+                    until: *until,
+                    count: *count,
+                };
+                self.ban(pods, ban);
+            }
+            Event::GroupRetried { group, count } => {
+                if let Some(group) = self.cloud.group_mut(group) {
+                    group.retried = Some((now, *count));
+                }
             }
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
                 self.time_out_machines(group, machines, *unnamed);

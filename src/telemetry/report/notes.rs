@@ -72,7 +72,9 @@ impl Notes {
                     );
                 }
             }
-            WaitReason::Unplaceable(_) | WaitReason::Disabled { .. } => {}
+            WaitReason::Unplaceable(_)
+            | WaitReason::Disabled { .. }
+            | WaitReason::SchedulerRefuses { .. } => {}
             _ => return,
         }
         let pods = pods.iter().filter_map(|key| state.cluster.pods.get(key)).map(|pod| &**pod);

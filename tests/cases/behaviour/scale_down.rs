@@ -140,7 +140,7 @@ fn a_drain_carries_on_after_a_restart_at_each_step() {
         |action| matches!(action, Action::Remove { .. }),
     ];
     for step in steps {
-        let mut case = Case::new([group("w")]);
+        let mut case = Case::with([group("w")], allow_single_node);
         case.fill("w", 2, 1, &web());
         case.run_to_intent(Span::minutes(11), step);
         case.restart();

@@ -10,7 +10,10 @@ fn evictor(keys: &str) -> impl Fn(&mut Settings) + use<> {
 }
 
 fn two_half_empty_nodes(keys: &str) -> Case {
-    let mut case = Case::with([group("w")], evictor(keys));
+    let mut case = Case::with([group("w")], |settings| {
+        evictor(keys)(settings);
+        allow_single_node(settings);
+    });
     case.fill("w", 2, 2, &Workload::deployment("web", 0));
     case
 }

@@ -91,10 +91,20 @@ metadata:
 spec:
   serviceAccountName: {{ include "plimsoll.serviceAccount" . | quote }}
   enableServiceLinks: false
-  {{- range $key := list "priorityClassName" "dnsPolicy" "hostNetwork" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+  {{- range $key := list "priorityClassName" "dnsPolicy" "hostNetwork" "securityContext" "nodeSelector" "affinity" "topologySpreadConstraints" }}
   {{- with get $v $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- $tolerations := $v.tolerations | default list }}
+  {{- if not (dig "unschedulable_pods" "pod_pinner" "enabled" true ($v.policy | default dict) | include "plimsoll.isOff") }}
+  {{- /* After a crash, the only room may be on a node that the pod pinner was holding. */}}
+  {{- range list "plimsoll.dev/hold" "node.kubernetes.io/unschedulable" }}
+  {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") }}
+  {{- end }}
+  {{- end }}
+  {{- with $tolerations }}
+  tolerations: {{- toYaml . | nindent 4 }}
   {{- end }}
   {{- with $v.image.pullSecrets }}
   imagePullSecrets:

@@ -37,7 +37,7 @@ subjects:
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
 - apiGroups: [storage.k8s.io]
-  resources: [csinodes, storageclasses]
+  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [pods]

@@ -1,6 +1,9 @@
 //! Empties nodes whatever their utilisation: onto the others, or onto a cheaper set of machines.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use plimsoll_config::Evictor;
 use plimsoll_event::{
@@ -13,7 +16,7 @@ use plimsoll_state::State;
 use crate::{
     ClusterStatus, Condition, GroupView, NodeView, Output,
     disruption::{
-        budget::{DrainCap, pinned_drains},
+        budget::{DrainCap, evictor_drains},
         candidate::{Candidate, disabled, is_empty},
         cooldown,
         delay::scale_down_delay,
@@ -63,7 +66,7 @@ impl Method for Consolidation {
             check_steady(state, out)
         };
         // A plain drain would take the room that the next pass could use better.
-        if pinned_drains(state) > 0 || (held.is_err() && !policy(state).dry_run) {
+        if evictor_drains(state) > 0 || (held.is_err() && !policy(state).dry_run) {
             round.moves_held = Some(KeepReason::Consolidating {});
         }
         match held.and_then(|()| check_delay(status, None, out)) {
@@ -179,7 +182,7 @@ fn policy(state: &State) -> &Evictor {
 
 /// How many more nodes may be taken. With no budget, one disruption runs at a time.
 fn free_drains(state: &State, cap: DrainCap) -> usize {
-    match pinned_drains(state) {
+    match evictor_drains(state) {
         moving if cap.is_budget => cap.nodes.saturating_sub(moving),
         0 => usize::MAX,
         _ => 0,
@@ -282,13 +285,15 @@ fn compact<'a>(
     let mut budgets = PdbTracker::default();
     let mut sources = vec![];
     let mut placed = vec![];
+    let mut next_in_line = BTreeSet::new();
     for &candidate in worst_first {
         let relocated = if sources.len() >= most {
             Err(KeepReason::BetterChoice {})
         } else if let Some(limit) = floors.passed_by_node(status, candidate.view) {
             Err(KeepReason::AtMinimum(limit))
         } else {
-            budgets.check(candidate, TERMS).and_then(|()| relocator.relocate(candidate, TERMS))
+            let relocate = |()| relocator.relocate(candidate, TERMS, round.space());
+            budgets.check(candidate, TERMS).and_then(relocate)
         };
         let why_not = match relocated {
             Ok(more) => {
@@ -302,10 +307,17 @@ fn compact<'a>(
             }
             Err(why) => why,
         };
+        if why_not == (KeepReason::BetterChoice {}) {
+            next_in_line.insert(candidate.host);
+        }
         round.pass_over(&reason, candidate.host, why_not);
     }
+    let given_up = relocator.arrange(&mut placed, &next_in_line);
     let simulation = &round.space().simulation;
-    (!sources.is_empty()).then(|| disruption(reason, TERMS, simulation, &sources, &placed))
+    (!sources.is_empty()).then(|| Disruption {
+        given_up,
+        ..disruption(reason, TERMS, simulation, &sources, &placed)
+    })
 }
 
 /// Tries replacing sets of the most wasteful nodes, and returns the best.

@@ -52,6 +52,7 @@ impl Method for NeverReady {
             nodes: chosen.iter().map(|node| node.name().clone()).collect(),
             new_nodes: vec![],
             transfers: vec![],
+            given_up: vec![],
             saving: chosen.iter().map(|node| node.group.price).sum(),
         }]
     }

@@ -1,18 +1,19 @@
 //! Swaps machines of an order for others that hold the same pods: to even out zones, or to
 //! diversify spot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_config::{LocationPolicy, Settings};
-use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Resources, Text};
+use plimsoll_config::LocationPolicy;
+use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Text, ZONE_LABEL};
 
-use super::model::Model;
+use super::{model::Model, similarity::are_similar};
 use crate::{
     ClusterStatus,
     scale_up::{
         options::{ExpansionOption, ExpansionOptions},
         packing::Pattern,
     },
+    simulation::PodGroup,
 };
 
 /// Each machine's expansion option, and the pods that it is to hold.
@@ -21,10 +22,15 @@ type Order<'p> = [(usize, &'p Pattern)];
 pub fn even_out(
     status: &ClusterStatus<'_>,
     expansion: &mut ExpansionOptions<'_>,
+    pod_groups: &[PodGroup],
     model: &Model,
     order: &mut Order<'_>,
 ) {
     let settings = &status.state.settings;
+    let mut workloads = pod_groups.iter().flat_map(|g| &g.pods).filter_map(|pod| pod.workload());
+    if workloads.any(|workload| status.state.cluster.count(&workload).all > 1) {
+        use_zones_for_free(expansion, model, order);
+    }
     let spot = &settings.policy.spot_instances;
     if spot.spot_diversity_enabled {
         let cheapest: Price = order
@@ -70,10 +76,26 @@ pub fn even_out(
         swap(expansion, model, order, groups, |from, to, _| {
             let alike = || {
                 settings.balance_similar_node_groups
-                    && are_similar(settings, &options[from], &options[to])
+                    && are_similar(status.state, &options[from], &options[to])
             };
             (pools[from].is_some() && pools[from] == pools[to])
                 || *known.entry((from, to)).or_insert_with(alike)
+        });
+    }
+}
+
+/// Buys in the emptiest zone that costs no more, so that replicas can stand in different ones.
+fn use_zones_for_free(expansion: &mut ExpansionOptions<'_>, model: &Model, order: &mut Order<'_>) {
+    let zone = |option: &ExpansionOption<'_>| {
+        let is_plain = option.group().is_some() && option.lot() == 1;
+        option.template_node.node.labels.get(ZONE_LABEL).filter(|_| is_plain).cloned()
+    };
+    let zones: Vec<_> = expansion.options.iter().map(zone).collect();
+    let terms: Vec<_> =
+        expansion.options.iter().map(|option| (option.price, option.spot)).collect();
+    if zones.iter().flatten().collect::<BTreeSet<_>>().len() > 1 {
+        swap(expansion, model, order, zones.clone(), |from, to, _| {
+            zones[from] != zones[to] && terms[from] == terms[to]
         });
     }
 }
@@ -121,60 +143,4 @@ fn holds(model: &Model, bin: usize, pattern: &Pattern) -> bool {
     };
     pattern.items.iter().all(|&(item, _)| model.items[item].bins[bin])
         && model.bins[bin].room.iter().enumerate().all(|(d, &room)| used(d) <= room)
-}
-
-/// Cluster Autoscaler's test of whether two groups differ only in where they are.
-fn are_similar(
-    settings: &Settings,
-    one: &ExpansionOption<'_>,
-    other: &ExpansionOption<'_>,
-) -> bool {
-    let left = &one.template_node.node;
-    let right = &other.template_node.node;
-    if !settings.balancing_label.is_empty() {
-        return settings.balancing_label.iter().all(|key| {
-            left.labels.get(key).is_some_and(|value| right.labels.get(key) == Some(value))
-        });
-    }
-    let near = |a: i64, b: i64, ratio: f64| a.abs_diff(b) as f64 <= a.max(b) as f64 * ratio;
-    let all_near = |a: &Resources, b: &Resources, ratio| {
-        a.iter().chain(b.iter()).all(|(name, _)| near(a.get(name), b.get(name), ratio))
-    };
-    let matters = |key: &Text| {
-        !is_incidental(key) && !settings.balancing_ignore_label.iter().any(|ignored| ignored == key)
-    };
-    one.spot == other.spot
-        && (left.capacity.cpu, &left.capacity.extended)
-            == (right.capacity.cpu, &right.capacity.extended)
-        && near(left.capacity.memory, right.capacity.memory, settings.memory_difference_ratio)
-        && all_near(
-            &left.allocatable,
-            &right.allocatable,
-            settings.max_allocatable_difference_ratio,
-        )
-        && all_near(
-            &one.template_node.free(),
-            &other.template_node.free(),
-            settings.max_free_difference_ratio,
-        )
-        && left.labels.filtered(matters) == right.labels.filtered(matters)
-}
-
-/// Labels that name a node's place or group, which clouds set differently on groups that are alike.
-fn is_incidental(key: &str) -> bool {
-    const ENDINGS: [&str; 12] = [
-        "/hostname",
-        "/zone",
-        "/zone-id",
-        "/region",
-        "nodegroup",
-        "nodegroup-name",
-        "nodegroup-image",
-        "node-group",
-        "nodepool",
-        "/instance-id",
-        "LaunchTemplateId",
-        "LaunchTemplateVersion",
-    ];
-    ENDINGS.iter().any(|ending| key.ends_with(ending))
 }

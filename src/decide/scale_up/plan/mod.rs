@@ -3,8 +3,11 @@
 //! The packer finds a cheap order under a simplified view of the rules. The order is then played
 //! out under the exact rules, and pods that it could not provide for are placed one by one.
 
+mod affinity;
 mod balance;
 mod model;
+mod preferences;
+mod similarity;
 mod suitability;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +16,7 @@ use model::{Caution, Model};
 use plimsoll_event::Exclusion;
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::{GroupId, Price};
+pub use preferences::{Negotiation, has_wishes};
 pub use suitability::Suitability;
 
 use super::{
@@ -60,6 +64,7 @@ impl<'a> ScaleUpPlan<'a> {
     }
 
     fn solve_with(mut self, suits: &Suitability, caution: Caution) -> Self {
+        self.buy_for_affinity(suits);
         // A round uses only each pod's best-ranked options. When those reach a limit, the next one
         // falls back to the next rank.
         for _ in 0..=suits.ranks() {
@@ -101,7 +106,8 @@ impl<'a> ScaleUpPlan<'a> {
         order.iter().for_each(|(option, _)| {
             drop(self.expansion.limits.take(&self.expansion.options[*option].usage))
         });
-        balance::even_out(self.simulation.status, &mut self.expansion, &model, &mut order);
+        let status = self.simulation.status;
+        balance::even_out(status, &mut self.expansion, &self.pod_groups, &model, &mut order);
 
         let mut planned_pods = model.on_open_hosts;
         for (option, pattern) in order {
@@ -155,6 +161,20 @@ impl<'a> ScaleUpPlan<'a> {
         }
     }
 
+    /// Buys one machine for the first pod group that can use one, and fills it up.
+    pub fn buy_one(&mut self, suits: &Suitability) {
+        let mut pod_groups = 0..self.pod_groups.len();
+        let Some(option) = pod_groups.find_map(|index| self.best_single(suits, index)) else {
+            return;
+        };
+        let host = self.add_node(option);
+        for (index, pod_group) in self.pod_groups.iter_mut().enumerate() {
+            if suits.verdict(index, option).is_ok() {
+                self.simulation.fill(pod_group, host, u32::MAX, &mut self.placed);
+            }
+        }
+    }
+
     /// The option of which one machine takes a group's pods at the least price for each.
     fn best_single(&mut self, suits: &Suitability, index: usize) -> Option<usize> {
         let pod_group = &self.pod_groups[index];
@@ -187,12 +207,12 @@ impl<'a> ScaleUpPlan<'a> {
     }
 
     /// What the pods that it places on new machines would cost at the very least.
-    pub fn lower_bound(&mut self, suits: &Suitability, wanted: &[PodGroup]) -> Price {
-        let snapshot = &mut self.simulation.snapshot;
+    pub fn lower_bound(&self, suits: &Suitability, wanted: &[PodGroup]) -> Price {
         let mut counts = BTreeMap::<_, u32>::new();
-        for Placed { pod, .. } in self.placed.iter().filter(|p| self.machines.contains_key(&p.host))
+        for Placed { class, .. } in
+            self.placed.iter().filter(|p| self.machines.contains_key(&p.host))
         {
-            *counts.entry(snapshot.class_of(pod)).or_default() += 1;
+            *counts.entry(*class).or_default() += 1;
         }
         let counts = wanted.iter().map(|pod_group| counts.remove(&pod_group.class).unwrap_or(0));
         Model::floor(self, suits, counts).min(self.price())

@@ -1,13 +1,17 @@
 //! Which expansion options each pod group can use, and which of them it prefers.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use plimsoll_event::{Exclusion, FilterFailure};
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::{FailureClass, GroupId, Resources, Scope, Text, Timestamp};
+use plimsoll_model::{FailureClass, GroupId, HOSTNAME_LABEL, Resources, Scope, Text, Timestamp};
 
 use super::ScaleUpPlan;
 use crate::{
+    demand::pods::bans_in_force,
     scale_up::{
         options::{ExpansionOption, ExpansionOptions, Origin},
         provisioning,
@@ -37,7 +41,8 @@ pub struct Suitability {
 /// What has happened to a pod group's pods so far.
 struct History {
     waiting_since: Timestamp,
-    failed_groups: BTreeSet<GroupId>,
+    /// The groups that are banned for them, and until when.
+    banned: BTreeMap<GroupId, Timestamp>,
 }
 
 impl Suitability {
@@ -59,7 +64,39 @@ impl Suitability {
             }
             simulation.snapshot.pop_host();
         }
+        for follower in 0..pod_groups.len() {
+            if simulation.snapshot.lacks_peers(pod_groups[follower].class) {
+                all.keep_within_reach(follower, simulation, expansion, pod_groups);
+            }
+        }
         all
+    }
+
+    /// Keeps the waiting pods that a pod group has affinity to out of zones that it cannot follow to.
+    fn keep_within_reach(
+        &mut self,
+        follower: usize,
+        simulation: &SchedulingSimulation<'_>,
+        expansion: &ExpansionOptions<'_>,
+        pod_groups: &[PodGroup],
+    ) {
+        for (anchor, sought) in pod_groups.iter().enumerate() {
+            let keys = simulation.snapshot.attractions(pod_groups[follower].class, sought.class);
+            for topology_key in keys.filter(|key| key != HOSTNAME_LABEL) {
+                let domain = |option: usize| {
+                    expansion.options[option].template_node.node.labels.get(&topology_key)
+                };
+                let usable =
+                    |pod_group| self.usable(pod_group, expansion).map(|(option, _)| option);
+                let reachable: BTreeSet<_> = usable(follower).map(domain).collect();
+                let (near, far): (Vec<_>, Vec<_>) =
+                    usable(anchor).partition(|&option| reachable.contains(&domain(option)));
+                for option in far.into_iter().filter(|_| !near.is_empty()) {
+                    let failure = FilterFailure::PodAffinity { topology_key: topology_key.clone() };
+                    self.verdicts[anchor][option] = Err(Exclusion::FilterFailure(failure));
+                }
+            }
+        }
     }
 
     pub fn verdict(&self, pod_group: usize, option: usize) -> &Result<Rank, Exclusion> {
@@ -90,10 +127,11 @@ impl Suitability {
 impl History {
     fn of(simulation: &SchedulingSimulation<'_>, pod_group: &PodGroup) -> Self {
         let state = simulation.status.state;
-        let mut history = Self { waiting_since: state.now, failed_groups: BTreeSet::new() };
+        let mut history = Self { waiting_since: state.now, banned: BTreeMap::new() };
         for waiting in pod_group.pods.iter().filter_map(|pod| state.cluster.unbound.get(&pod.key)) {
             history.waiting_since = history.waiting_since.min(waiting.since);
-            history.failed_groups.extend(waiting.failed_groups.iter().cloned());
+            let bans = bans_in_force(state, waiting);
+            history.banned.extend(bans.map(|ban| (ban.group.clone(), ban.until)));
         }
         history
     }
@@ -120,8 +158,9 @@ fn judge(
             key: rule.topology_key.clone(),
         }));
     }
-    if history.failed_groups.contains(&option.id) {
+    if let Some(&until) = history.banned.get(&option.id) {
         return Err(Exclusion::DidNotHelp {
+            until: Some(until),
             spans_zones: option.group().is_some_and(|group| spans_zones(status, group)),
         });
     }
