@@ -235,12 +235,14 @@ pub async fn call(
     Ok(Value::Object(serde_json::from_str(&text)?))
 }
 
-/// Makes a request again while the server is busy, after the pause that it asks for.
+/// Makes a request again while the server is busy, after the pause that it asks for, and after a
+/// 401, which has the credentials renewed.
 pub async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T, ApiError>
 where
     F: Future<Output = Result<T, ApiError>>,
 {
-    let retry = attempt.retry(RETRIES).when(ApiError::is_transient);
+    let retry =
+        attempt.retry(RETRIES).when(|error| error.is_transient() || error.code() == Some(401));
     retry.adjust(|error, pause| Some(pause?.max(error.retry_after()))).await
 }
 

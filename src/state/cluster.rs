@@ -82,6 +82,8 @@ pub struct NodeState {
     /// When it was first seen ready, or its creation if a list found it so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_ready: Option<Timestamp>,
+    /// A pod has been bound to it that is not a DaemonSet's or static.
+    pub was_used: bool,
     /// It has stopped being ready while it ran pods.
     pub failed_at_work: bool,
     /// The cloud listed its machine, and no longer does.
@@ -150,6 +152,7 @@ impl NodeState {
 
     /// Notes what is lost when `node` replaces the last version.
     fn note_change(&mut self, node: &Node, has_work: bool, now: Timestamp) {
+        self.was_used |= has_work;
         self.failed_at_work |= self.node.ready && !node.ready && has_work;
         if node.ready && self.first_ready.is_none() {
             self.first_ready = Some(if self.node.ready { self.born() } else { now });
@@ -382,6 +385,7 @@ impl Cluster {
         pods.insert(pods.partition_point(|other| other.key < pod.key), pod.clone());
         if let Some(entry) = self.node_mut(node) {
             entry.requested += &pod.spec.requests;
+            entry.was_used |= !pod.is_node_local();
         }
         if !pod.spec.anti_affinity.is_empty() {
             self.repelling.insert(pod.key.clone(), pod.clone());

@@ -43,6 +43,9 @@ pub struct Drain {
     /// When a pod of one of those workloads last became Ready.
     #[serde(default)]
     pub warmed: Timestamp,
+    /// How often that has counted.
+    #[serde(default)]
+    warmings: usize,
     /// When a pod last left the node.
     #[serde(default)]
     pub pod_left: Timestamp,
@@ -151,7 +154,10 @@ impl Drain {
             }
             Step::PodLeft => self.pod_left = now,
             // Once for each eviction, so that a pod that flaps cannot keep a drain going for ever.
-            Step::Warmed if self.warmed <= self.progressed => self.warmed = now,
+            Step::Warmed if self.warmings < self.evictions.len() => {
+                self.warmings += 1;
+                self.warmed = now;
+            }
             Step::Warmed => {}
             Step::InspectionAsked => {
                 // The time that it waited for its turn does not count against its evictions.
@@ -245,6 +251,7 @@ impl State {
             daemons: pods(&Pod::is_daemon),
             ready_before: workloads.into_iter().map(with_count).collect(),
             warmed: self.now,
+            warmings: 0,
             pod_left: self.now,
             unanswered: None,
             evictions: OrdMap::new(),

@@ -98,6 +98,19 @@ impl Bench {
         }
         let node = self.inspect().await.0.unwrap();
         assert!(node.cordoned && !node.has_taint(DRAIN_TAINT));
+
+        // Someone lifts our cordon, and later sets one of their own.
+        let cordon = async |on: bool| {
+            let path = format!("{NODE}?fieldManager=another");
+            self.plane.patch(&path, json!({"spec": {"unschedulable": on}})).await;
+        };
+        cordon(false).await;
+        assert_eq!(self.mark(Marking::Hold).await, DONE);
+        cordon(false).await;
+        cordon(true).await;
+        assert_eq!(self.mark(Marking::Release).await, DONE);
+        let node = self.inspect().await.0.unwrap();
+        assert!(node.cordoned && !node.is_held());
     }
 
     async fn binding_skips_pods_that_are_gone_replaced_or_bound(&self) {
@@ -108,8 +121,10 @@ impl Bench {
         pods.push(PodRef { key: "work/gone".into(), uid: "gone".into() });
         let bind = Action::Bind { node: "n".into(), pods };
         assert!(matches!(self.limited(bind.clone()).await, Outcome::Failed { .. }));
-        assert_eq!(self.admin(bind.clone()).await, DONE);
-        assert_eq!(self.admin(bind).await, DONE);
+        // The second time, the pods that the first bound to this very node are no conflict.
+        for outcome in [self.admin(bind.clone()).await, self.admin(bind).await] {
+            assert!(is_conflict(&outcome) && outcome.to_string().contains("3 of 53"), "{outcome}");
+        }
         assert_eq!(self.inspect().await.1, names);
     }
 

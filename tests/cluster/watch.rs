@@ -35,6 +35,7 @@ async fn the_watcher_follows_a_real_server() {
     drop(view);
     an_old_role_is_enough(&plane).await;
     nothing_is_synced_without_budgets(&plane).await;
+    a_watch_that_stalls_is_reported(&plane).await;
 }
 
 fn has(state: &State, pod: &str) -> bool {
@@ -113,6 +114,14 @@ async fn an_old_role_is_enough(plane: &ControlPlane) {
     assert_eq!(unmodelled.map(|pod| &pod.key.name).collect::<Vec<_>>(), ["choosy"]);
 }
 
+async fn a_watch_that_stalls_is_reported(plane: &ControlPlane) {
+    let mut rules = old_role();
+    rules.push(rule("batch", &["jobs"], &["list"]));
+    let view = View::start(client_with(plane, "blind", rules).await, &Config::default());
+    let is_reported = |state: &State| state.cluster.stalled.keys().eq([&Kind::Job]);
+    view.until("the stall", |state| state.cluster.link == Link::Synced && is_reported(state)).await;
+}
+
 async fn nothing_is_synced_without_budgets(plane: &ControlPlane) {
     let rules = vec![rule("", &["pods", "nodes"], &["list", "watch"])];
     let view = View::start(client_with(plane, "narrow", rules).await, &Config::default());
@@ -123,16 +132,19 @@ async fn nothing_is_synced_without_budgets(plane: &ControlPlane) {
 
 /// A real server cannot be made to do either on cue, so this one plays a script.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_cut_watch_is_resumed_and_an_expired_one_is_listed_anew() {
+async fn a_cut_or_throttled_watch_is_resumed_and_an_expired_one_is_listed_anew() {
     let pod = |name: &str, version: &str| json!({"metadata": {"name": name, "namespace": "work", "resourceVersion": version}});
     let list = |version: &str, items: Vec<Value>| {
         json!({"metadata": {"resourceVersion": version}, "items": items}).to_string()
     };
     let added = json!({"type": "ADDED", "object": pod("b", "2")});
     let expired = json!({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}});
+    let busy = json!({"type": "ERROR", "object": {"code": 429, "reason": "TooManyRequests"}});
+    let more = json!({"type": "ADDED", "object": pod("d", "3")});
     let mut script = vec![
         list("1", vec![pod("a", "1")]),
         format!("{added}\n{{\"type\": \"ADD"),
+        format!("{more}\n{busy}\n"),
         format!("{expired}\n"),
         list("9", vec![pod("b", "2"), pod("c", "8").with(json!({"spec": {"containers": 7}}))]),
     ];
@@ -161,7 +173,8 @@ async fn a_cut_watch_is_resumed_and_an_expired_one_is_listed_anew() {
     let state =
         view.until("the second list", |s| s.cluster.link == Link::Synced && has(s, "c")).await;
     assert!(has(&state, "b") && !has(&state, "a"));
-    assert_eq!(pods.lock().unwrap().1, ["list", "1", "2", "list", "9"]);
+    assert_eq!(pods.lock().unwrap().1, ["list", "1", "2", "3", "list", "9"]);
     let events = &view.folded.lock().unwrap().1;
     assert!(events.iter().any(|event| matches!(event, Event::ClusterLost { .. })));
+    assert!(events.contains(&Event::PodGone { pod: "work/d".into() }), "it came before the error");
 }

@@ -4,6 +4,7 @@ mod operation;
 mod pinner;
 mod provider;
 mod recovery;
+mod rough;
 mod scale_down;
 mod scale_up;
 mod stand_ins;

@@ -72,6 +72,7 @@ pub const RULES: &[Rule] = &[
     rule("legacy zone labels", PLACE, volumes::labelled),
     rule("unbound claims", PLACE, volumes::unbound),
     rule("free volumes", PLACE, volumes::free),
+    rule("storage capacity", &["storage_capacity"], volumes::scarce),
     rule("unusable claims", &["claim_unusable"], volumes::doubtful),
     rule("attach limits", &["attach_limit"], volumes::attached),
     rule("attach limits", &["attach_limit"], volumes::attached),

@@ -124,6 +124,30 @@ pub fn unbound(scene: &mut Scene) -> Value {
     mounting(vec![scene.claim(claim)])
 }
 
+/// A claim whose driver may publish how much storage is left, for some nodes or zones.
+pub fn scarce(scene: &mut Scene) -> Value {
+    let publishes = scene.dice.chance(85);
+    let driver =
+        scene.add("storage.k8s.io/v1", "CSIDriver", spec(json!({"storageCapacity": publishes})));
+    let class = scene.class(json!({"provisioner": driver}));
+    for _ in 0..scene.dice.number(0..=3) {
+        let dice = &mut scene.dice;
+        let by_zone = json!({ZONE: dice.pick(&ZONES)});
+        let by_node = json!({"kubernetes.io/hostname": dice.pick(&NODES)});
+        let labels = dice.pick(&[by_zone, by_node]);
+        let capacity = json!({
+            "metadata": {"namespace": "work"},
+            "storageClassName": class,
+            "nodeTopology": dice.maybe(90, |_| json!({"matchLabels": labels})),
+            "capacity": dice.maybe(90, |dice| json!(dice.pick(&["1Gi", "2Gi", "9Gi"]))),
+            "maximumVolumeSize": dice.maybe(25, |dice| json!(dice.pick(&["1Gi", "3Gi"]))),
+        });
+        scene.add("storage.k8s.io/v1", "CSIStorageCapacity", capacity);
+    }
+    let size = json!({"requests": {"storage": "2Gi"}});
+    mounting(vec![scene.claim(spec(json!({"storageClassName": class, "resources": size})))])
+}
+
 /// Claims that compete for a few volumes, of which not all suit them.
 pub fn free(scene: &mut Scene) -> Value {
     let class = match scene.dice.chance(75) {

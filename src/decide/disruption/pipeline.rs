@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_event::{DisruptionReason, Event, KeepReason};
 use plimsoll_fit::NodeIndex;
+use plimsoll_model::Template;
 use plimsoll_state::{Proposal, State};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     method::{Method, Turn},
     round::Round,
 };
-use crate::{ClusterStatus, Condition, NodeView, Output};
+use crate::{ClusterStatus, Condition, NodeView, Output, status::template::falls_short};
 
 /// How many earlier events are searched for an equal reason. Most reasons name a pod, and so are
 /// never equal.
@@ -97,8 +98,11 @@ fn admit<'a>(
         if let Some(key) = disabled_by(candidate.state) {
             return Err(KeepReason::Disabled { key: key.into() });
         }
-        if candidate.view.condition == Condition::Starting {
-            out.requeue_at(round.status.startup_deadline(candidate.view));
+        let deadline = round.status.startup_deadline(candidate.view);
+        let is_starting = candidate.view.condition == Condition::Starting
+            || (candidate.state.now < deadline && may_yet_change(&candidate, round));
+        if is_starting {
+            out.requeue_at(deadline);
             return Err(KeepReason::Starting {});
         }
         if round.space().reserved.contains(&host) {
@@ -115,6 +119,17 @@ fn admit<'a>(
         return Err(KeepReason::AtMinimum(limit));
     }
     Ok(candidate)
+}
+
+/// Whether a node that we bought is of no use yet, and is not what its provider promised either.
+/// Labels can come late, and nobody need have declared a start-up taint.
+fn may_yet_change(candidate: &Candidate<'_>, round: &Round<'_>) -> bool {
+    let entry = candidate.view.state;
+    let unknown = Template::default();
+    let promised = candidate.group.state.group.template.as_ref().unwrap_or(&unknown);
+    entry.bought.is_some()
+        && falls_short(entry, promised, &candidate.state.settings)
+        && (!entry.was_used || round.has_failed_a_pod(candidate.name()))
 }
 
 /// Journals why a node stays, if that is news.

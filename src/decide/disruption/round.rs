@@ -31,6 +31,7 @@ pub struct Round<'a> {
     /// The nodes that earlier methods have proposed to remove.
     pub proposed: BTreeSet<NodeName>,
     passed_over: BTreeMap<DisruptionReason, BTreeMap<NodeIndex, KeepReason>>,
+    failed: OnceCell<BTreeSet<&'a NodeName>>,
     floors: OnceCell<ResourceLimits>,
     space: OnceCell<Space<'a>>,
     options: OnceCell<ExpansionOptions<'a>>,
@@ -55,6 +56,7 @@ impl<'a> Round<'a> {
             moves_held: None,
             proposed: BTreeSet::new(),
             passed_over: BTreeMap::new(),
+            failed: OnceCell::new(),
             floors: OnceCell::new(),
             space: OnceCell::new(),
             options: OnceCell::new(),
@@ -95,6 +97,15 @@ impl<'a> Round<'a> {
     /// Whether the node is being drained, or is about to be.
     pub fn is_taken(&self, node: &NodeName) -> bool {
         self.status.state.work.drains.contains_key(node) || self.proposed.contains(node)
+    }
+
+    /// Whether a pod that the node was bought for could not use it, and still waits.
+    pub fn has_failed_a_pod(&self, node: &NodeName) -> bool {
+        let failed = self.failed.get_or_init(|| {
+            let bans = self.status.state.cluster.unbound.values().flat_map(|waiting| &waiting.bans);
+            bans.map(|ban| &ban.node).collect()
+        });
+        failed.contains(node)
     }
 
     /// A later reason for the same node replaces an earlier one.

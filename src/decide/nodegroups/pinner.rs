@@ -5,6 +5,7 @@
 //! other is held by our taint, since database operators fail over when their node is cordoned.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -14,7 +15,7 @@ use plimsoll_event::{
 };
 use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClassId};
 use plimsoll_model::{HOLD_TAINT, NodeName, ObjectKey, Placement, Pod, Span, Taint};
-use plimsoll_state::{Drain, NodeState, Reservation, Stage, State};
+use plimsoll_state::{Drain, NodeState, Reservation, Stage, State, Unbound};
 
 use super::{
     reservations,
@@ -100,7 +101,9 @@ struct Pinner<'a> {
     status: &'a ClusterStatus<'a>,
     snapshot: ClusterSnapshot<'a>,
     bound: BTreeSet<&'a ObjectKey>,
-    rivals: Rivals,
+    rivals: Rivals<'a>,
+    /// The nodes that pods are being bound to.
+    filling: BTreeSet<&'a NodeName>,
 }
 
 impl<'a> Pinner<'a> {
@@ -124,9 +127,10 @@ impl<'a> Pinner<'a> {
                 reserve_daemons(state, &mut snapshot, host, template);
             }
         }
+        let filling = state.cluster.unbound.values().filter_map(|w| w.assumed.as_ref()).collect();
         let may_hold = status.can_pin() || !state.work.drains.is_empty();
         let rivals = if may_hold { Rivals::new(status, &mut snapshot) } else { Rivals::default() };
-        Self { status, snapshot, bound: BTreeSet::new(), rivals }
+        Self { status, snapshot, bound: BTreeSet::new(), rivals, filling }
     }
 
     /// Returns the hold that the reservation's node is to have.
@@ -134,7 +138,7 @@ impl<'a> Pinner<'a> {
         &mut self,
         id: ReservationId,
         reservation: &'a Reservation,
-        view: &NodeView<'_>,
+        view: &NodeView<'a>,
         out: &mut Output,
     ) -> Option<Marking> {
         let status = self.status;
@@ -158,7 +162,8 @@ impl<'a> Pinner<'a> {
         // If our watch lags, the scheduler's probably does too. So the wait starts when our watch
         // showed the last binding, and not when we made it.
         let last_binding = reservation.progressed.max(view.state.pinned);
-        if node.is_held() && !out.due_or_requeue(last_binding + SCHEDULER_LAG) {
+        let is_filling = self.filling.contains(&node.name);
+        if node.is_held() && (is_filling || !out.due_or_requeue(last_binding + SCHEDULER_LAG)) {
             return hold.or(hold_on(view));
         }
         if view.condition == Condition::Ready && !lingers {
@@ -206,7 +211,7 @@ impl<'a> Pinner<'a> {
     fn steer(
         &mut self,
         reservation: &Reservation,
-        view: &NodeView<'_>,
+        view: &NodeView<'a>,
         host: NodeIndex,
         planned: &[&PlannedPodStatus<'a>],
         out: &mut Output,
@@ -217,34 +222,38 @@ impl<'a> Pinner<'a> {
         if !is_open && self.rivals.any_fits(&self.snapshot, host) {
             return None;
         }
-        let (in_flight, planned): (Vec<&PlannedPodStatus<'a>>, Vec<_>) = planned
-            .iter()
-            .partition(|p| matches!(p, PlannedPodStatus::Waiting(w) if w.assumed.is_some()));
-        let mut can_bind =
-            is_open && planned.iter().any(|planned| self.bindable(planned, host).is_some());
-        if is_open {
-            let classes: Vec<_> = planned.iter().map(|p| self.snapshot.class_of(p.pod())).collect();
-            match self.rivals.claim(&mut self.snapshot, host, &classes) {
-                // A scale-up's hold is about to end anyway.
-                Some(Claim::Spare) if can_bind && reservation.terms().is_none() => {}
-                Some(Claim::OutranksForNow)
-                    if !out.due_or_requeue(reservation.progressed + PRIORITY_WAIT) =>
-                {
-                    can_bind = false;
-                }
-                Some(_) => return None,
-                None => {}
+        let is_free = |planned: &&&PlannedPodStatus<'a>| !matches!(planned, PlannedPodStatus::Waiting(waiting) if waiting.assumed.is_some());
+        let planned: Vec<_> = planned.iter().filter(is_free).collect();
+        let classes: Vec<_> = planned.iter().map(|p| self.snapshot.class_of(p.pod())).collect();
+        let mut queue: Vec<_> = planned.iter().filter_map(|planned| planned.waiting()).collect();
+        let mut can_bind = is_open && queue.iter().any(|pod| self.bindable(pod, host).is_some());
+        match is_open.then(|| self.rivals.claim(&mut self.snapshot, host, &classes)).flatten() {
+            None => {}
+            // A scale-up's hold is about to end anyway.
+            Some(Claim::Spare) if can_bind && reservation.terms().is_none() => {}
+            Some(Claim::Spare) => return None,
+            Some(Claim::OutranksForNow)
+                if !out.due_or_requeue(reservation.progressed + PRIORITY_WAIT) =>
+            {
+                can_bind = false;
+            }
+            // A release would not do: the scheduler may have that pod in its backoff, and the others not.
+            Some(Claim::OutranksForNow | Claim::Outranks) => {
+                queue.extend(self.rivals.outranking(&self.snapshot, host, &classes)?);
+                queue.sort_by_key(|waiting| Reverse(waiting.pod.spec.priority));
+                can_bind = true;
             }
         }
+        let is_filling = self.filling.contains(&view.node.name);
         let is_tainted = hold_on(view) == Some(Marking::HoldByTaint);
-        let is_empty = reservation.group.is_some() && view.is_unused(state) && in_flight.is_empty();
+        let is_empty = reservation.group.is_some() && view.is_unused(state) && !is_filling;
         let lacks_daemons = !(can_bind && is_tainted) && self.taint_would_bar_daemons(view, host);
         let awaits_daemons = lacks_daemons
             && !(can_bind && out.due_or_requeue(reservation.progressed + DAEMON_WAIT));
         if is_empty && (awaits_daemons || !can_bind) {
             return Some(Marking::Hold);
         }
-        if lacks_daemons && !can_bind && in_flight.is_empty() {
+        if lacks_daemons && !can_bind && !is_filling {
             return None;
         }
         let notice = SCHEDULER_LAG.max(state.settings.node_delete_delay_after_taint);
@@ -253,7 +262,7 @@ impl<'a> Pinner<'a> {
             && is_tainted
             && view.state.held_late.is_none_or(|at| out.due_or_requeue(at + notice))
         {
-            self.bind(&view.node.name, host, &planned, out);
+            self.bind(&view.node.name, host, &queue, out);
         }
         Some(Marking::HoldByTaint)
     }
@@ -267,12 +276,7 @@ impl<'a> Pinner<'a> {
     }
 
     /// The pod and its class, if it waits for a node and fits this one.
-    fn bindable(
-        &mut self,
-        planned: &PlannedPodStatus<'a>,
-        host: NodeIndex,
-    ) -> Option<(&'a Pod, PodClassId)> {
-        let PlannedPodStatus::Waiting(waiting) = *planned else { return None };
+    fn bindable(&mut self, waiting: &'a Unbound, host: NodeIndex) -> Option<(&'a Pod, PodClassId)> {
         let pod = &waiting.pod;
         let class = self.snapshot.class_of(pod);
         let is_free = matches!(pod.placement, Placement::Untried | Placement::Unschedulable)
@@ -313,14 +317,15 @@ impl<'a> Pinner<'a> {
 
     fn bind(
         &mut self,
-        node: &NodeName,
+        node: &'a NodeName,
         host: NodeIndex,
-        planned: &[&PlannedPodStatus<'a>],
+        queue: &[&'a Unbound],
         out: &mut Output,
     ) {
         let mut pods = vec![];
-        for planned in planned {
-            if let Some((pod, class)) = self.bindable(planned, host) {
+        for waiting in queue {
+            if let Some((pod, class)) = self.bindable(waiting, host) {
+                self.filling.insert(node);
                 self.bound.insert(&pod.key);
                 self.snapshot.place(class, host, 1);
                 pods.push(PodRef::from(pod));

@@ -107,8 +107,8 @@ pub fn end(
     // Labels, taints, devices and other pods may yet change, but the node will not grow.
     let is_too_small = |(_, failure): &(_, FilterFailure)| matches!(failure, FilterFailure::Insufficient { resource } if !resource.contains('/'));
     let is_hopeless = failures.len() == wanted && failures.iter().all(is_too_small);
-    let labels_due = view.labels_due.filter(|_| !failures.is_empty()).unwrap_or_default();
-    let due = labels_due.max(reservation.progressed + IDLE_MAX);
+    let settling_until = view.settling_until.filter(|_| !failures.is_empty()).unwrap_or_default();
+    let due = settling_until.max(reservation.progressed + IDLE_MAX);
     if !is_hopeless && (is_moving || !out.due_or_requeue(due)) {
         return None;
     }

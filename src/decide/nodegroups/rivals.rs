@@ -1,10 +1,11 @@
 //! The waiting pods that a hold may keep from a node which the scheduler would give them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use plimsoll_event::WaitReason;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClassId};
 use plimsoll_model::Placement;
+use plimsoll_state::Unbound;
 use rustc_hash::FxHashMap;
 
 use crate::{ClusterStatus, simulation::planned_pod::PlannedPodStatus, status::is_schedulable};
@@ -30,10 +31,10 @@ pub enum Claim {
 }
 
 #[derive(Default)]
-pub struct Rivals(BTreeSet<(PodClassId, Room)>);
+pub struct Rivals<'a>(BTreeMap<(PodClassId, Room), Vec<&'a Unbound>>);
 
-impl Rivals {
-    pub fn new(status: &ClusterStatus<'_>, snapshot: &mut ClusterSnapshot<'_>) -> Self {
+impl<'a> Rivals<'a> {
+    pub fn new(status: &ClusterStatus<'a>, snapshot: &mut ClusterSnapshot<'_>) -> Self {
         let state = status.state;
         let mut rooms = FxHashMap::default();
         for (&id, reservation) in &state.work.reservations {
@@ -43,7 +44,7 @@ impl Rivals {
             let planned = PlannedPodStatus::all(state, id, reservation);
             rooms.extend(planned.map(|planned| (&planned.pod().key, room)));
         }
-        let mut all = BTreeSet::new();
+        let mut all = BTreeMap::<_, Vec<_>>::new();
         for (key, waiting) in &state.cluster.unbound {
             let pod = &waiting.pod;
             if pod.placement == Placement::Unschedulable
@@ -53,7 +54,8 @@ impl Rivals {
                 && !state.settings.is_expendable(pod)
                 && !matches!(waiting.reason.as_deref(), Some(WaitReason::SchedulerRefuses { .. }))
             {
-                all.insert((snapshot.class_of(pod), rooms.get(key).copied().unwrap_or(Room::None)));
+                let room = rooms.get(key).copied().unwrap_or(Room::None);
+                all.entry((snapshot.class_of(pod), room)).or_default().push(waiting);
             }
         }
         Self(all)
@@ -61,7 +63,30 @@ impl Rivals {
 
     /// Whether any waiting pod could use the host as it is now.
     pub fn any_fits(&self, snapshot: &ClusterSnapshot<'_>, host: NodeIndex) -> bool {
-        self.0.iter().any(|&(class, _)| snapshot.fits(class, host))
+        self.0.keys().any(|&(class, _)| snapshot.fits(class, host))
+    }
+
+    /// The pods with no open room of their own that fit the host and outrank one of the `planned`.
+    /// `None` if one of them is not ours to bind.
+    pub fn outranking(
+        &self,
+        snapshot: &ClusterSnapshot<'_>,
+        host: NodeIndex,
+        planned: &[PodClassId],
+    ) -> Option<Vec<&'a Unbound>> {
+        let lowest = planned.iter().map(|&class| snapshot.class(class).spec().priority).min()?;
+        let mut pods = vec![];
+        for (&(id, room), waiting) in &self.0 {
+            let class = snapshot.class(id);
+            if room != Room::Open && class.spec().priority > lowest && snapshot.fits(id, host) {
+                if class.needs_scheduler() {
+                    return None;
+                }
+                pods.extend(waiting);
+            }
+        }
+
+        Some(pods)
     }
 
     /// The strongest claim on a host that is held for the `planned` pods.
@@ -73,7 +98,7 @@ impl Rivals {
     ) -> Option<Claim> {
         let priority = |class: PodClassId| snapshot.class(class).spec().priority;
         let lowest = planned.iter().map(|&class| priority(class)).min().unwrap_or(i32::MAX);
-        let fitting: Vec<_> = (self.0.iter())
+        let fitting: Vec<_> = (self.0.keys())
             .map(|&(class, room)| (class, room, priority(class) > lowest))
             .filter(|&(_, room, outranks)| {
                 room == Room::None || (outranks && room == Room::Booting)

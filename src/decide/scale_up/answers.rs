@@ -74,8 +74,7 @@ impl Answers {
             }
         }
         self.give(state, fitting, WaitReason::FitsExisting {});
-        let views = upcoming.iter().filter_map(|placed| simulation.view(placed.host));
-        views.filter_map(|view| view.labels_due).for_each(|due| out.requeue_at(due));
+
         self.give(state, real_pods(upcoming), WaitReason::FitsUpcoming {});
     }
 

@@ -82,6 +82,7 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
         unmet.retain(|pod_group| !pod_group.pods.is_empty());
         answers.give(status.state, real_pods(&placed), WaitReason::FitsAfterStops {});
     }
+    status.nodes.iter().filter_map(|view| view.settling_until).for_each(|at| out.requeue_at(at));
     for lost in status.groups.iter().filter_map(|group| group.state.node_lost) {
         out.requeue_at(lost + status.state.settings.settling_time);
     }

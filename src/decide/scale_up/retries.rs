@@ -1,6 +1,6 @@
 //! Keeps a group from being ruled out for good by what was learned from its nodes.
 
-use plimsoll_event::{Event, NewNode, Purpose};
+use plimsoll_event::{Event, NewNode};
 use plimsoll_model::{Span, Template, Timestamp};
 use plimsoll_state::State;
 
@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     GroupView, Output,
-    demand::Source,
     simulation::{PodGroup, real_pods},
     status::{template::declared, template_node::TemplateNode},
 };
@@ -23,14 +22,14 @@ pub fn wait_after(state: &State, failures: u32) -> Span {
     doubled.min(settings.policy.unschedulable_pods.max_retry_interval)
 }
 
-/// Buys one machine from each group that is due another try, and that would take pods which the
+/// Buys one machine from each group that is due another try, and that would meet demand which the
 /// plan leaves out if its provider's template were true. Those pods are taken out of the plan.
 pub fn retry_groups(plan: &mut ScaleUpPlan<'_>, out: &mut Output) -> Vec<NewNode> {
     let status = plan.simulation.status;
     let state = status.state;
     let mut new_nodes = vec![];
     for index in 0..plan.expansion.options.len() {
-        let is_left = |left: &&PodGroup| left.source == Source::Pods && !left.pods.is_empty();
+        let is_left = |left: &&PodGroup| !left.pods.is_empty();
         if !plan.pod_groups.iter().any(|left| is_left(&left)) {
             break;
         }
@@ -55,12 +54,12 @@ pub fn retry_groups(plan: &mut ScaleUpPlan<'_>, out: &mut Output) -> Vec<NewNode
         let suits = Suitability::new(&mut trial);
         trial.buy_one(&suits);
         let pods = real_pods(&trial.placed);
-        if !pods.is_empty() {
+        if let Some(source) = trial.placed.iter().map(|placed| placed.source).min() {
             drop(plan.expansion.limits.take(&option.usage));
             for left in &mut plan.pod_groups {
                 left.pods.retain(|pod| pods.iter().all(|taken| taken.key != pod.key));
             }
-            new_nodes.push(option.new_node(state, Purpose::Pods, &pods));
+            new_nodes.push(option.new_node(state, source.purpose(), &pods));
             out.emit(Event::GroupRetried { group: group.id.clone(), count });
         }
     }
@@ -68,14 +67,20 @@ pub fn retry_groups(plan: &mut ScaleUpPlan<'_>, out: &mut Output) -> Vec<NewNode
 }
 
 /// The group's template with the provider's word taken wherever that rules less out. `None` if that
-/// changes nothing, or if several nodes bear the template out.
+/// changes nothing.
 fn hoped_for(state: &State, group: &GroupView<'_>) -> Option<Template> {
-    let known = group.template.as_deref().filter(|_| group.samples < 2)?;
+    let known = group.template.as_deref()?;
     let declared = declared(state, group).unwrap_or_default();
     let mut hoped = known.clone();
-    hoped.labels = known.labels.with(declared.labels.owned());
-    hoped.taints.retain(|taint| declared.taints.contains(taint));
-    hoped.allocatable.raise_to(&declared.allocatable);
+
+    let promised =
+        declared.labels.filtered(|key| known.labels.get(key).is_none() || group.samples < 2);
+    hoped.labels = known.labels.with(promised.owned());
+    // Providers often know nothing of taints and overstate sizes, so several nodes settle those.
+    if group.samples < 2 {
+        hoped.taints.retain(|taint| declared.taints.contains(taint));
+        hoped.allocatable.raise_to(&declared.allocatable);
+    }
     (hoped != *known).then_some(hoped)
 }
 

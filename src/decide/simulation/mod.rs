@@ -23,6 +23,7 @@ use crate::{
     status::{
         condition::is_awaited,
         taints::is_transient,
+        template::may_be_lifted,
         template_node::{TemplateNode, reserve_daemons},
     },
 };
@@ -199,13 +200,18 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
         return Cow::Owned(Arc::new(node));
     }
     let is_starting = view.condition == Condition::Starting;
-    if !is_starting && view.labels_due.is_none() {
+    if !is_starting && view.settling_until.is_none() {
         return released(view.node);
     }
     let mut node = Node::clone(&released(view.node));
     node.taints.retain(|taint| !is_starting || !is_transient(&taint.key, &status.state.settings));
     if let Some(template) = status.group_of(view).and_then(|group| group.template.as_ref()) {
         node.labels = template.labels.with(node.labels.owned());
+        let is_passing = |taint: &Taint| {
+            !is_transient(&taint.key, &status.state.settings)
+                && may_be_lifted(view.state, taint, template)
+        };
+        node.taints.retain(|taint| !is_passing(taint));
         for (resource, amount) in template.allocatable.iter().filter(|_| is_starting) {
             if node.allocatable.get(resource) == 0 {
                 node.allocatable.set(resource, amount);

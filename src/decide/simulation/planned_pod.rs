@@ -47,6 +47,10 @@ impl<'a> PlannedPodStatus<'a> {
         is_expected.then_some(Self::Moving(pod))
     }
 
+    pub fn waiting(&self) -> Option<&'a Unbound> {
+        if let Self::Waiting(waiting) = self { Some(waiting) } else { None }
+    }
+
     pub fn pod(&self) -> &'a Arc<Pod> {
         match self {
             Self::Waiting(waiting) => &waiting.pod,

@@ -32,8 +32,9 @@ pub struct NodeView<'a> {
     pub startup_timed_out: bool,
     /// The cloud has said that it is about to take the machine away.
     pub interrupted: bool,
-    /// It is ready, and until then may yet get labels that its group's template has.
-    pub labels_due: Option<Timestamp>,
+    /// It is ready, and until then may yet get the labels and lose the taints in which it differs
+    /// from its group's template.
+    pub settling_until: Option<Timestamp>,
 }
 
 pub struct GroupView<'a> {
@@ -119,7 +120,8 @@ impl<'a> ClusterStatus<'a> {
             group.template = sampled.or_else(|| template::remembered(state, group));
             group.price = group_price(state, group.state);
             for &index in &group.nodes {
-                status.nodes[index].labels_due = group.labels_due(state, &status.nodes[index]);
+                status.nodes[index].settling_until =
+                    group.settling_until(state, &status.nodes[index]);
             }
         }
         status
@@ -146,7 +148,7 @@ impl<'a> ClusterStatus<'a> {
             condition,
             startup_timed_out,
             interrupted,
-            labels_due: None,
+            settling_until: None,
         });
     }
 
@@ -164,7 +166,7 @@ impl<'a> ClusterStatus<'a> {
 
     /// Whether a host of a simulation is a real node, ready, and just as the simulation has it.
     pub fn is_ready(&self, host: NodeIndex) -> bool {
-        let is_whole = |view: &NodeView<'_>| view.labels_due.is_none();
+        let is_whole = |view: &NodeView<'_>| view.settling_until.is_none();
         self.nodes
             .get(host.0)
             .is_some_and(|view| view.condition == Condition::Ready && is_whole(view))
@@ -351,13 +353,12 @@ impl<'a> GroupView<'a> {
             (self.unregistered + replaced).saturating_add(awaited).saturating_add(ordered);
     }
 
-    fn labels_due(&self, state: &State, view: &NodeView<'_>) -> Option<Timestamp> {
+    fn settling_until(&self, state: &State, view: &NodeView<'_>) -> Option<Timestamp> {
         let due = template::settles_at(view.state, self, &state.settings);
-        let mut promised = self.template.as_ref()?.labels.iter();
-        let is_waiting = view.condition == Condition::Ready
+        let is_settling = view.condition == Condition::Ready
             && state.now < due
-            && promised.any(|(key, _)| view.node.labels.get(key).is_none());
-        is_waiting.then_some(due)
+            && template::falls_short(view.state, self.template.as_ref()?, &state.settings);
+        is_settling.then_some(due)
     }
 
     /// Whether only the provider's word is known of its nodes.

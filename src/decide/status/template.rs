@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use plimsoll_config::Settings;
 use plimsoll_model::{
-    DRAIN_TAINT, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Labels, Node, NodeLocalPod, Object,
-    ObjectKey, OwnerKind, Pod, Span, Taint, Template, Timestamp,
+    DRAIN_TAINT, Effect, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Labels, Node, NodeLocalPod,
+    Object, ObjectKey, OwnerKind, Pod, Span, Taint, Template, Timestamp,
 };
 use plimsoll_state::{NodeState, State};
 
@@ -59,6 +59,23 @@ fn trust(state: &State, view: &NodeView<'_>, group: &GroupView<'_>) -> Trust {
     } else {
         Trust::New
     }
+}
+
+/// Whether the node lacks a label that the template has, or came with a taint that it does not.
+pub fn falls_short(entry: &NodeState, template: &Template, settings: &Settings) -> bool {
+    let node = &entry.node;
+    let bars_pods = |taint: &&Taint| {
+        taint.effect != Effect::PreferNoSchedule && !is_transient(&taint.key, settings)
+    };
+    template.labels.iter().any(|(key, _)| node.labels.get(key).is_none())
+        || node.taints.iter().filter(bars_pods).any(|taint| may_be_lifted(entry, taint, template))
+}
+
+/// Whether the node registered with this taint, and the template does not have it. It may be a
+/// start-up taint that no setting names.
+pub fn may_be_lifted(entry: &NodeState, taint: &Taint, template: &Template) -> bool {
+    template.taints.iter().all(|expected| expected.key != taint.key)
+        && entry.added_taints.iter().all(|(key, _)| *key != taint.key)
 }
 
 /// The provider's template, less the taints that a node loses as it starts.

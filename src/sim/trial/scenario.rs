@@ -75,7 +75,8 @@ fn group(id: &str, is_first: bool, rng: &mut Rng) -> SimGroup {
         .boot(Span::secs(rng.u64(20..=150)))
         .shaped(|node| node.attach_limits = [(VOLUME_DRIVER.into(), 3)].into());
     group.names_late = rng.u8(..3) == 0;
-    let mut late = || (rng.u8(..5) == 0).then(|| Span::secs(one_of(rng, [5, 40, 75, 200, 400])));
+    // All of it within the shortest `max_node_startup_time`, which is the user's word on how long that takes.
+    let mut late = || (rng.u8(..5) == 0).then(|| Span::secs(one_of(rng, [5, 40, 75, 200, 270])));
     group.late.label = late().map(|delay| (FEATURE.into(), delay));
     let undeclared = late().map(|delay| ("example.com/starting".into(), delay));
     group.late.taint = undeclared

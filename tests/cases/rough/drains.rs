@@ -94,7 +94,8 @@ fn a_successor_that_its_predecessor_keeps_out_is_waited_for() {
 #[test]
 fn slow_pods_under_a_budget_and_a_stateful_set_are_all_moved() {
     let web = stops_slowly(Workload::deployment("web", 0).ready_after(Span::secs(150)));
-    let (mut case, node) = under_used_with([web, stops_slowly(Workload::stateful_set("db", 0))]);
+    let db = stops_slowly(Workload::stateful_set("db", 0));
+    let (mut case, node) = under_used_with([web, db, Workload::deployment("quick", 0)]);
     (0..2).for_each(|_| drop(case.place("web", &node)));
     case.add_budget("web", Availability::MaxUnavailable(1));
     case.run_minutes(25);

@@ -47,7 +47,7 @@ fn the_last_machine_goes_to_the_urgent_pod_that_came_while_it_booted() {
                 .with(|w| w.preempts = preempts),
         );
         case.run_minutes(2);
-        assert_eq!((case.ready("urgent"), binds(&case)), (1, 0));
+        assert_eq!((case.ready("urgent"), case.ready("batch"), binds(&case)), (1, 0, 1));
     }
 }
 

@@ -116,6 +116,30 @@ fn a_group_that_only_a_learned_taint_rules_out_is_tried_again() {
 }
 
 #[test]
+fn a_node_is_kept_for_its_pods_until_an_undeclared_start_up_taint_is_lifted() {
+    let taint = Some(("example.com/starting".into(), Span::minutes(5)));
+    let group = SimGroup::new("w", 0..=3).with(|group| group.late.taint = taint);
+    let mut case = Case::with([group], |settings| {
+        settings.scale_down_delay_after_add = Span::ZERO;
+        settings.scale_down_unneeded_time = Span::secs(10);
+    });
+    case.add(Workload::deployment("web", 1));
+    case.run_minutes(8);
+    assert_eq!((case.bought("w"), case.pending()), (1, 0));
+}
+
+#[test]
+fn a_promised_label_that_all_of_a_groups_nodes_have_lost_is_tried_for() {
+    let mut case = Case::new([SimGroup::new("w", 0..=9).label(FEATURE, "yes")]);
+    for node in case.fill("w", 3, 4, &Workload::deployment("base", 0)) {
+        case.world.cluster.edit_node(&node, |n| n.labels = n.labels.filtered(|key| key != FEATURE));
+    }
+    case.run_minutes(30);
+    case.add(picky("web", 1));
+    case.run_until_ready("web", 1, Span::minutes(2));
+}
+
+#[test]
 fn what_a_retry_bears_out_is_retried_ever_more_rarely() {
     let dedicated = Taint::no_schedule("example.com/dedicated", "");
     let mut case = Case::new([SimGroup::new("w", 0..=3).with(|g| g.node.taints.push(dedicated))]);

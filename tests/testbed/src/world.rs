@@ -32,7 +32,7 @@ impl World {
         self.daemon.until(&what, || self.kubelet.running(app) == count).await;
     }
 
-    /// Waits until no node is cordoned or has the drain taint.
+    /// Waits until no node is cordoned, or has the taint of a drain or a hold.
     pub async fn unfenced(&self) {
         let what = "holds and drains to end";
         self.daemon.until(what, || self.kubelet.fenced().is_empty()).await;

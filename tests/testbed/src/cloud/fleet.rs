@@ -107,7 +107,11 @@ impl Fleet {
         if !joins || group.supply == Supply::NeverJoins {
             return;
         }
-        kubelet.register_unready(group.node(&name)).await;
+        if group.settles_after.is_some() {
+            kubelet.register_bare(group.node(&name)).await;
+        } else {
+            kubelet.register_unready(group.node(&name)).await;
+        }
         sleep(self.options.ready_time).await;
         if self.options.awaits_hold {
             kubelet.await_hold(&name).await;
@@ -117,6 +121,10 @@ impl Fleet {
             kubelet.power_off(&name).await;
         } else if group.supply != Supply::NeverReady {
             kubelet.set_ready(&name, true).await;
+            if let Some(delay) = group.settles_after {
+                sleep(delay).await;
+                kubelet.finish_startup(&group.node(&name)).await;
+            }
         }
     }
 

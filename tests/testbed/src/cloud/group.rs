@@ -59,6 +59,9 @@ pub struct Group {
     pub has_template: bool,
     pub options: Option<GroupOptions>,
     pub supply: Supply,
+    /// Its nodes register with no provider ID, and for this long after they are Ready have a
+    /// start-up taint and no zone.
+    pub settles_after: Option<Duration>,
 }
 
 impl Group {
@@ -77,6 +80,7 @@ impl Group {
             has_template: true,
             options: None,
             supply: Supply::Plenty,
+            settles_after: None,
         }
     }
 

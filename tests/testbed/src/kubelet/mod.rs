@@ -29,6 +29,10 @@ use crate::{
 /// The taint of a node that is being drained.
 pub const DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
+const STARTUP_TAINT: &str = "node.cilium.io/agent-not-ready";
+const ZONE: &str = "topology.kubernetes.io/zone";
+const HOLD_TAINT: &str = "plimsoll.dev/hold";
+
 #[derive(Clone)]
 pub struct Kubelet {
     api: Api,
@@ -54,11 +58,34 @@ impl Kubelet {
 
     /// Creates the node, Ready.
     pub async fn register(&self, node: Value) {
-        self.join(node, true).await;
+        self.join(node, json!({}), true).await;
     }
 
     pub async fn register_unready(&self, node: Value) {
-        self.join(node, false).await;
+        self.join(node, json!({}), false).await;
+    }
+
+    /// Creates the node unready, with a start-up taint and no zone. Its provider ID follows.
+    pub async fn register_bare(&self, node: Value) {
+        let taint = json!({"key": STARTUP_TAINT, "effect": "NoSchedule"});
+        let bare = json!({
+            "metadata": {"labels": {ZONE: null}},
+            "spec": {"providerID": null, "taints": [taint]},
+        });
+        let path = format!("/api/v1/nodes/{}", name(&node));
+        let id = json!({"spec": {"providerID": node["spec"]["providerID"]}});
+        self.join(node, bare, false).await;
+        let _ = self.api.persist("PATCH", &path, Some(id)).await;
+    }
+
+    /// Gives a bare node its zone, and lifts its start-up taint.
+    pub async fn finish_startup(&self, node: &Value) {
+        self.edit(name(node), |now| {
+            let taints = items(&now["spec"]["taints"]).iter().filter(|t| t["key"] != STARTUP_TAINT);
+            let labels = &node["metadata"]["labels"];
+            json!({"metadata": {"labels": labels}, "spec": {"taints": taints.collect::<Vec<_>>()}})
+        })
+        .await;
     }
 
     /// Gives the daemon time to hold a new node. With no scheduler, no other node gets any pod.
@@ -80,11 +107,16 @@ impl Kubelet {
         }
         let path = format!("/api/v1/nodes/{node}/status");
         let _ = self.api.persist("MERGE", &path, Some(readiness(is_ready))).await;
+        self.edit(node, |node| readiness_taints(node, is_ready)).await;
+    }
+
+    /// Patches a node, and again if another has changed it meanwhile.
+    async fn edit(&self, node: &str, patch_for: impl Fn(&Value) -> Value) {
         let path = format!("/api/v1/nodes/{node}");
         while let Some(node) = self.api.get(&path).await {
             let version =
                 json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}});
-            let patch = readiness_taints(&node, is_ready).with(version);
+            let patch = patch_for(&node).with(version);
             match self.api.persist("PATCH", &path, Some(patch)).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 _ => return,
@@ -138,11 +170,13 @@ impl Kubelet {
         lock(&self.ledger).taints(node)
     }
 
-    /// The names of the nodes that are cordoned or have the drain taint.
+    /// The names of the nodes that are cordoned, or have the taint of a drain or a hold.
     pub fn fenced(&self) -> Vec<String> {
         let is_fenced = |node: &&Value| {
             node["spec"]["unschedulable"] == true
-                || items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == DRAIN_TAINT)
+                || items(&node["spec"]["taints"])
+                    .iter()
+                    .any(|taint| [DRAIN_TAINT, HOLD_TAINT].contains(&text(&taint["key"])))
         };
         lock(&self.ledger).nodes.values().filter(is_fenced).map(|node| name(node).into()).collect()
     }
@@ -172,10 +206,12 @@ impl Kubelet {
         lock(&self.ledger).live_pods().filter(|pod| wanted(pod)).cloned().collect()
     }
 
-    async fn join(&self, node: Value, ready: bool) {
+    /// `at_first` is how the Node differs from the machine when it is created.
+    async fn join(&self, node: Value, at_first: Value, ready: bool) {
         let node = node.with(readiness(ready));
         let name = name(&node).to_owned();
         lock(&self.ledger).machines.insert(name.clone(), Machine::On { node: node.clone(), ready });
+        let node = node.with(at_first);
         let node = node.clone().with(readiness_taints(&node, ready));
         match self.api.persist("POST", "/api/v1/nodes", Some(node)).await {
             // A first attempt got through just before the API server stopped.
