@@ -12,8 +12,10 @@ use http::{HeaderMap, Method, StatusCode, Uri};
 use plimsoll::{
     cloud::{CloudError, Provider, SetupError, Victim},
     config::Config,
-    model::{Failure, GroupStatus, Observation},
+    model::{Failure, GroupStatus, Node, Observation, Template},
 };
+use serde_json::json;
+use testbed::With;
 use tokio::{net::TcpListener, task::JoinHandle};
 
 use crate::contract::Fault;
@@ -107,14 +109,37 @@ async fn serve<S: Service>(
     (StatusCode::from_u16(status).unwrap(), body)
 }
 
+/// A pod with no owner that fills most of this node, and may be evicted.
+pub fn busy_pod(node: &str) -> serde_json::Value {
+    let marks = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"});
+    let placed = json!({"metadata": {"annotations": marks}, "spec": {"nodeName": node}});
+    testbed::objects::pod(node, 3000, 1024).with(placed)
+}
+
 pub fn config(yaml: &str) -> Config {
     Config::from_yaml(yaml).unwrap()
 }
 
 /// A fresh look, in spite of the provider's pacing.
 pub async fn look(provider: &dyn Provider, config: &Config) -> Observation {
+    look_from(provider, config, &[]).await
+}
+
+/// A fresh look from a cluster with these nodes.
+pub async fn look_from(
+    provider: &dyn Provider,
+    config: &Config,
+    nodes: &[Arc<Node>],
+) -> Observation {
     provider.reconfigure(&config.settings);
-    provider.observe(&[]).await.unwrap()
+    provider.observe(nodes).await.unwrap()
+}
+
+#[track_caller]
+pub fn assert_labels(template: &Template, labels: &[(&str, &str)]) {
+    for &(key, value) in labels {
+        assert_eq!(template.labels.get(key).map(|own| own.as_str()), Some(value), "{key}");
+    }
 }
 
 /// The groups' ids, without the front of a URL.

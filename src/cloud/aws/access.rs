@@ -1,13 +1,17 @@
 //! Credentials, the region and the endpoints, as the SDK and Cluster Autoscaler find them.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
 use aws_sdk_autoscaling::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_types::service_config::ServiceConfigKey;
 
-use super::ec2::Ec2;
+use super::{
+    ec2::Ec2,
+    eks::Eks,
+    signing::{Endpoint, Signer},
+};
 use crate::{
     SetupError,
     common::with_causes,
@@ -19,6 +23,7 @@ pub struct Clients {
     pub scaling: aws_sdk_autoscaling::Client,
     pub sqs: aws_sdk_sqs::Client,
     pub ec2: Ec2,
+    pub eks: Eks,
     pub region: String,
     pub attempts: Attempts,
 }
@@ -53,15 +58,14 @@ impl Clients {
         if let Some((url, signing)) = overridden(&file, "sqs", &region)? {
             sqs = sqs.endpoint_url(url).region(signing);
         }
-        let (url, signing) = match overridden(&file, "ec2", &region)? {
-            Some(found) => found,
-            None => (ec2_endpoint(&sdk, &region).await?, region.clone()),
-        };
-        let url = parse_endpoint("the EC2 endpoint", &url)?;
+        let signer = Arc::new(Signer::new(http_client(timeout)?, credentials));
+        let ec2 = endpoint("ec2", &file, &sdk, &region).await?;
+        let eks = endpoint("eks", &file, &sdk, &region).await?;
         Ok(Self {
             scaling: aws_sdk_autoscaling::Client::from_conf(scaling.build()),
             sqs: aws_sdk_sqs::Client::from_conf(sqs.build()),
-            ec2: Ec2::new(http_client(timeout)?, url, signing, credentials, attempts),
+            ec2: Ec2::new(signer.clone(), ec2, attempts),
+            eks: Eks::new(signer, eks),
             region: region.to_string(),
             attempts,
         })
@@ -105,15 +109,30 @@ fn overridden(
     Ok(None)
 }
 
-async fn ec2_endpoint(sdk: &SdkConfig, region: &Region) -> Result<String, SetupError> {
-    let key = ServiceConfigKey::builder().service_id("EC2");
+async fn endpoint(
+    service: &'static str,
+    file: &[Section],
+    sdk: &SdkConfig,
+    region: &Region,
+) -> Result<Endpoint, SetupError> {
+    let (url, region) = match overridden(file, service, region)? {
+        Some(found) => found,
+        None => (usual_url(service, sdk, region).await?, region.clone()),
+    };
+    let url = parse_endpoint(&format!("the {} endpoint", service.to_uppercase()), &url)?;
+    Ok(Endpoint { service, url, region })
+}
+
+async fn usual_url(service: &str, sdk: &SdkConfig, region: &Region) -> Result<String, SetupError> {
+    let id = service.to_uppercase();
+    let key = ServiceConfigKey::builder().service_id(&id);
     let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok();
     let own = sdk.service_config().zip(key).and_then(|(config, key)| config.load_config(key));
     if let Some(url) = own.or(sdk.endpoint_url().map(Into::into)) {
         return Ok(url);
     }
-    // EC2's hosts follow Auto Scaling's in every partition, so its rules serve for both.
-    let invalid = |why: String| SetupError::Invalid(format!("no EC2 endpoint in {region}: {why}"));
+    // Their hosts follow Auto Scaling's in every partition, except for one name of EKS's.
+    let invalid = |why: String| SetupError::Invalid(format!("no {id} endpoint in {region}: {why}"));
     let params = Params::builder()
         .region(region.to_string())
         .set_use_fips(sdk.use_fips())
@@ -122,7 +141,12 @@ async fn ec2_endpoint(sdk: &SdkConfig, region: &Region) -> Result<String, SetupE
         .map_err(|error| invalid(error.to_string()))?;
     let endpoint = DefaultResolver::new().resolve_endpoint(&params).await;
     let endpoint = endpoint.map_err(|error| invalid(error.to_string()))?;
-    Ok(endpoint.url().replacen("//autoscaling", "//ec2", 1))
+    let url = endpoint.url().replacen("//autoscaling", &format!("//{service}"), 1);
+    Ok(if url.ends_with(".amazonaws.com") {
+        url.replacen("//eks-fips.", "//fips.eks.", 1)
+    } else {
+        url
+    })
 }
 
 #[cfg(test)]
@@ -130,14 +154,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn the_ec2_endpoint_follows_the_partition() {
-        for (region, fips, url) in [
-            ("eu-west-1", false, "https://ec2.eu-west-1.amazonaws.com"),
-            ("cn-north-1", false, "https://ec2.cn-north-1.amazonaws.com.cn"),
-            ("us-east-1", true, "https://ec2-fips.us-east-1.amazonaws.com"),
+    async fn an_endpoint_follows_the_partition() {
+        for (service, region, fips, url) in [
+            ("ec2", "eu-west-1", false, "https://ec2.eu-west-1.amazonaws.com"),
+            ("ec2", "cn-north-1", false, "https://ec2.cn-north-1.amazonaws.com.cn"),
+            ("ec2", "us-east-1", true, "https://ec2-fips.us-east-1.amazonaws.com"),
+            ("eks", "us-east-1", true, "https://fips.eks.us-east-1.amazonaws.com"),
+            ("eks", "us-gov-west-1", true, "https://eks.us-gov-west-1.amazonaws.com"),
         ] {
             let sdk = SdkConfig::builder().use_fips(fips).build();
-            assert_eq!(ec2_endpoint(&sdk, &Region::new(region)).await.unwrap(), url);
+            assert_eq!(usual_url(service, &sdk, &Region::new(region)).await.unwrap(), url);
         }
     }
 }

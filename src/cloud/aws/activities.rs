@@ -1,43 +1,48 @@
 //! What a group's scaling activities say about launches that have not given an instance.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, SystemTime},
 };
 
 use aws_sdk_autoscaling::{
     primitives::DateTime,
-    types::{Activity, ScalingActivityStatusCode as Status},
+    types::{Activity, Filter, ScalingActivityStatusCode as Status},
 };
 use parking_lot::Mutex;
-use plimsoll_model::Failure;
+use plimsoll_model::{Failure, FailureClass, MachineState};
 
 use super::{Aws, asg::Asg, errors};
 use crate::support::{CallError, Pages};
 
 /// How far back activities count when we did not see the group grow.
 const RECENT: Duration = Duration::from_secs(5 * 60);
+/// How long AWS gets to try a group's other zones after one had no capacity.
+const ZONE_PATIENCE: Duration = Duration::from_secs(30);
 
-/// When each group's desired capacity last rose. Earlier failures say nothing of the new order.
+/// When each group was last full, or had another size. Earlier failures are of an earlier order.
 #[derive(Default)]
-pub struct Raises(Mutex<BTreeMap<String, Sighting>>);
+pub struct Orders(Mutex<BTreeMap<String, Sighting>>);
 
 struct Sighting {
     desired: u32,
     at: SystemTime,
-    raised_after: SystemTime,
+    ordered_after: SystemTime,
 }
 
-impl Raises {
+impl Orders {
     /// Takes note of a read that started at `at`.
     pub fn note(&self, asg: &Asg, at: SystemTime) {
+        // A pending instance may still die, and its activity dates from its launch.
+        let running = asg.members.iter().filter(|member| member.state == MachineState::Running);
         let mut sightings = self.0.lock();
-        let raised_after = match sightings.get(&asg.name) {
+        let ordered_after = match sightings.get(&asg.name) {
+            _ if running.count() >= asg.desired as usize => at,
             None => at - RECENT,
-            Some(last) if last.desired < asg.desired => last.at,
-            Some(last) => last.raised_after,
+            Some(last) if last.desired != asg.desired => last.at,
+            Some(last) => last.ordered_after,
         };
-        sightings.insert(asg.name.clone(), Sighting { desired: asg.desired, at, raised_after });
+        sightings.insert(asg.name.clone(), Sighting { desired: asg.desired, at, ordered_after });
     }
 
     pub fn keep_only(&self, groups: &[Asg]) {
@@ -45,20 +50,46 @@ impl Raises {
     }
 
     fn after(&self, asg: &Asg) -> SystemTime {
-        let known = self.0.lock().get(&asg.name).map(|sighting| sighting.raised_after);
+        let known = self.0.lock().get(&asg.name).map(|sighting| sighting.ordered_after);
         known.unwrap_or_else(|| SystemTime::now() - RECENT)
     }
 }
 
+fn zone_of(launch: &Activity) -> Option<String> {
+    let details: serde_json::Value = serde_json::from_str(launch.details()?).ok()?;
+    details["Availability Zone"].as_str().map(String::from)
+}
+
 impl Aws {
-    /// Why the group is short of its desired capacity, if a launch has failed since that rose.
+    /// Why the group is short of its desired capacity, if the launches of this order have failed.
     pub(super) async fn shortfall(&self, asg: &Asg) -> Result<Option<Failure>, CallError> {
         if asg.live_count() >= asg.desired {
             return Ok(None);
         }
-        let failed = |launch: &Activity| launch.status_code() == Some(&Status::Failed);
-        let launch = self.find_launch(asg, self.raises.after(asg), failed).await?;
-        Ok(launch.map(|one| errors::of_launch(one.status_message().unwrap_or("a launch failed"))))
+        let since = self.orders.after(asg);
+        self.shortfalls.get(&(asg.name.clone(), since), self.read_shortfall(asg, since)).await
+    }
+
+    async fn read_shortfall(
+        &self,
+        asg: &Asg,
+        since: SystemTime,
+    ) -> Result<Option<Failure>, CallError> {
+        let long_ago = DateTime::from(SystemTime::now() - ZONE_PATIENCE);
+        let mut untried: BTreeSet<_> = asg.zones().into_iter().collect();
+        let mut newest = None;
+        let is_final = |launch: &Activity| {
+            if !matches!(launch.status_code(), Some(Status::Failed | Status::Cancelled)) {
+                return false;
+            }
+            let failure = errors::of_launch(launch.status_message().unwrap_or("a launch failed"));
+            let is_zonal = newest.get_or_insert(failure).class == FailureClass::NoCapacity;
+            let Some(zone) = zone_of(launch).filter(|_| is_zonal) else { return true };
+            untried.remove(&zone);
+            untried.is_empty() || launch.start_time().is_some_and(|start| *start < long_ago)
+        };
+        let has_failed = self.any_launch(asg, since, is_final).await?;
+        Ok(newest.filter(|_| has_failed))
     }
 
     /// Whether a launch is under way whose instance the group does not list yet.
@@ -69,21 +100,28 @@ impl Aws {
             !launch.status_code().is_some_and(|status| ended.contains(status))
                 && !asg.members.iter().any(|member| about.contains(&member.instance))
         };
-        Ok(self.find_launch(asg, SystemTime::now() - RECENT, unlisted).await?.is_some())
+        self.any_launch(asg, SystemTime::now() - RECENT, unlisted).await
     }
 
-    async fn find_launch(
+    /// Goes from the newest launch to the oldest.
+    async fn any_launch(
         &self,
         asg: &Asg,
         since: SystemTime,
-        wanted: impl Fn(&Activity) -> bool,
-    ) -> Result<Option<Activity>, CallError> {
+        mut wanted: impl FnMut(&Activity) -> bool,
+    ) -> Result<bool, CallError> {
+        let bound = jiff::Timestamp::try_from(since).unwrap_or_default();
+        let filter = Filter::builder().name("StartTimeLowerBound").values(format!("{bound:.0}"));
         // Activities are stamped to the millisecond.
         let since = DateTime::from(since - Duration::from_millis(1));
         let is_recent = |one: &Activity| one.start_time().is_some_and(|start| *start > since);
         let is_launch = |one: &Activity| one.description().is_some_and(|d| d.starts_with("Launch"));
-        let request =
-            self.clients.scaling.describe_scaling_activities().auto_scaling_group_name(&asg.name);
+        let request = self
+            .clients
+            .scaling
+            .describe_scaling_activities()
+            .auto_scaling_group_name(&asg.name)
+            .filters(filter.build());
         let mut pages = Pages::default();
         loop {
             let request = request.clone().set_next_token(pages.token.clone());
@@ -91,8 +129,8 @@ impl Aws {
             let activities = page.activities.unwrap_or_default();
             let more_are_recent = activities.last().is_none_or(is_recent);
             let found =
-                activities.into_iter().find(|one| is_recent(one) && is_launch(one) && wanted(one));
-            if found.is_some() || !more_are_recent || !pages.turn(page.next_token)? {
+                activities.iter().any(|one| is_recent(one) && is_launch(one) && wanted(one));
+            if found || !more_are_recent || !pages.turn(page.next_token)? {
                 return Ok(found);
             }
         }

@@ -23,6 +23,10 @@ pub struct Member {
     pub state: MachineState,
     pub in_service: bool,
     pub protected: bool,
+    /// A lifecycle hook has paused its termination.
+    is_waiting: bool,
+    /// That hook waits for us to drain it.
+    pub is_held: bool,
 }
 
 impl Member {
@@ -43,6 +47,8 @@ impl Member {
             state,
             in_service: stage == "InService",
             protected: raw.protected_from_scale_in() == Some(true),
+            is_waiting: stage == "Terminating:Wait",
+            is_held: false,
         })
     }
 
@@ -78,6 +84,16 @@ impl Asg {
 
     pub fn live_count(&self) -> u32 {
         self.live().count() as u32
+    }
+
+    pub fn held_count(&self) -> u32 {
+        self.members.iter().filter(|member| member.is_held).count() as u32
+    }
+
+    /// The core drains only machines that count towards the target, so the held ones are added to
+    /// it. AWS's replacement for one then shows as a machine on its way.
+    pub fn target(&self) -> u32 {
+        self.desired.saturating_add(self.held_count())
     }
 
     pub fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -130,8 +146,13 @@ impl Aws {
             let page = self.read(ACTION, || request.clone().send()).await?;
             let malformed = || errors::of_reply(ACTION, 200, None, None);
             for raw in page.auto_scaling_groups.ok_or_else(malformed)? {
-                let asg = Asg::new(raw).ok_or_else(malformed)?;
-                self.raises.note(&asg, started);
+                let mut asg = Asg::new(raw).ok_or_else(malformed)?;
+                self.orders.note(&asg, started);
+                self.terminated.note(&asg);
+                for member in asg.members.iter_mut().filter(|member| member.is_waiting) {
+                    let id = &member.instance;
+                    member.is_held = !self.terminated.contains(id) && !self.hooks.on(id).is_empty();
+                }
                 groups.push(asg);
             }
             if !pages.turn(page.next_token)? {

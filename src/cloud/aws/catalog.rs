@@ -2,24 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_model::Offering;
+use plimsoll_model::{Offering, Price};
 use serde::Deserialize;
 
 use super::{
     Aws,
     asg::Asg,
     ec2::Query,
-    instance_types::{Shape, SpotPrices},
+    instance_types::Shape,
+    launch::Launch,
+    prices::{SpotPrices, list_price},
     template::{GPU_LABEL, Hints, Placement},
 };
-use crate::support::{CallError, CatalogFilter};
+use crate::support::{CallError, CatalogFilter, on_demand_price};
 
 /// Marks a group whose launch template applies the labels and taints in its instances' tags.
 pub const BLUEPRINT_TAG: &str = "plimsoll:blueprint";
 
 pub struct Blueprint<'a> {
     pub asg: &'a Asg,
-    shape: Shape,
+    launch: Launch,
 }
 
 /// An instance type in a zone that sells it.
@@ -28,6 +30,7 @@ pub struct Stock {
     instance_type: String,
     zone: String,
     shape: Shape,
+    list_price: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -40,10 +43,20 @@ struct Sale {
 impl Blueprint<'_> {
     /// An image is built for one architecture, and has GPU drivers or not.
     pub fn suits(&self, shape: &Shape, zone: &str) -> bool {
-        self.shape.arch == shape.arch
-            && self.shape.gpu.is_some() == shape.gpu.is_some()
+        self.launch.shape.arch == shape.arch
+            && self.launch.shape.gpu.is_some() == shape.gpu.is_some()
             && self.asg.raw.availability_zones().iter().any(|own| own == zone)
     }
+}
+
+/// EC2 launches no instance that would have a tag with this key in its metadata.
+fn is_unfit_for_metadata(key: &str) -> bool {
+    key.contains(['/', ' '])
+}
+
+fn has_unfit_tag(asg: &Asg) -> bool {
+    let mut passed_on = asg.raw.tags().iter().filter(|tag| tag.propagate_at_launch() == Some(true));
+    passed_on.any(|tag| tag.key().is_some_and(is_unfit_for_metadata))
 }
 
 fn family(instance_type: &str) -> &str {
@@ -67,9 +80,9 @@ fn is_wanted(catalog_filter: &CatalogFilter, instance_type: &str) -> bool {
 
 impl Aws {
     /// Empty unless groups are to be created. Trouble with it never holds up plain scaling.
-    pub(super) async fn catalog(&self, groups: &[Asg]) -> Vec<Offering> {
+    pub(super) async fn catalog(&self, groups: &[Asg], pods: Option<i64>) -> Vec<Offering> {
         let Some(catalog_filter) = self.catalog_filter.lock().clone() else { return vec![] };
-        self.offerings(catalog_filter, groups).await.unwrap_or_else(|error| {
+        self.offerings(catalog_filter, groups, pods).await.unwrap_or_else(|error| {
             match error {
                 CallError::Denied(_) => self
                     .warnings
@@ -90,8 +103,13 @@ impl Aws {
             let unfit = match self.launch(asg).await {
                 Ok(_) if asg.launch_template().is_none() => "it has no launch template".into(),
                 Ok(launch) if launch.recipe.spot => "its launch template asks for spot".into(),
+                Ok(launch) if launch.recipe.exposes_tags && has_unfit_tag(asg) => {
+                    "its launch template puts tags in instance metadata, where EC2 allows no key \
+                     with a slash or a space"
+                        .into()
+                }
                 Ok(launch) => {
-                    blueprints.push(Blueprint { asg, shape: launch.shape });
+                    blueprints.push(Blueprint { asg, launch });
                     continue;
                 }
                 Err(error) if error.is_transient() => return Err(error),
@@ -109,15 +127,19 @@ impl Aws {
         &self,
         catalog_filter: CatalogFilter,
         groups: &[Asg],
+        pods: Option<i64>,
     ) -> Result<Vec<Offering>, CallError> {
         self.cluster()?;
         let blueprints = self.blueprints(groups).await?;
-        let hints: Vec<_> = blueprints.iter().map(|b| Hints::of(b.asg, &self.warnings)).collect();
+        let hints =
+            |one: &Blueprint| Hints::of(one.asg, Some(&one.launch.recipe), None, &self.warnings);
+        let hints: Vec<_> = blueprints.iter().map(hints).collect();
+        let settings = self.settings();
         let zones: BTreeSet<_> = blueprints.iter().flat_map(|one| one.asg.zones()).collect();
         let key = (catalog_filter, zones);
         let (stock, prices) = &*self.stock.get(&key, self.read_stock(&key.0, &key.1)).await?;
         let mut offerings = vec![];
-        for Stock { instance_type, zone, shape } in stock {
+        for Stock { instance_type, zone, shape, list_price } in stock {
             let Some(index) = blueprints.iter().position(|b| b.suits(shape, zone)) else {
                 continue;
             };
@@ -126,18 +148,22 @@ impl Aws {
                 zone: Some(zone),
                 instance_type: Some(instance_type),
                 shape,
+                pods,
             });
             let gpu = shape.gpu.iter().map(|gpu| (GPU_LABEL, gpu.label()));
             let inherited = template.labels.filtered(|key| key != "eks.amazonaws.com/nodegroup");
             template.labels = inherited.with(gpu);
             let spot_price = prices.get(&(instance_type.clone(), zone.clone())).copied();
+            let on_demand = on_demand_price(&settings.prices, instance_type, *list_price);
+            let estimate =
+                on_demand.map(|price| Price::hourly(price * settings.prices.spot_factor));
             offerings.extend(key.0.markets().iter().map(|&spot| Offering {
                 machine_type: instance_type.into(),
                 family: family(instance_type).into(),
                 zone: Some(zone.into()),
                 spot,
                 custom: false,
-                price: if spot { spot_price } else { None },
+                price: if spot { spot_price.or(estimate) } else { on_demand.map(Price::hourly) },
                 template: template.clone(),
             }));
         }
@@ -166,7 +192,8 @@ impl Aws {
         let prices =
             if catalog_filter.spot { self.spot_prices(&types).await } else { SpotPrices::new() };
         let stock = sales.into_iter().filter_map(|(instance_type, zone)| {
-            Some(Stock { shape: shapes.get(&instance_type)?.clone(), instance_type, zone })
+            let shape = shapes.get(&instance_type)?.clone();
+            Some(Stock { shape, list_price: list_price(&instance_type), instance_type, zone })
         });
         Ok((stock.collect(), prices).into())
     }

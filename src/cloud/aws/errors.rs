@@ -57,6 +57,8 @@ pub fn of_launch(message: &str) -> Failure {
         "spotmaxpricetoolow",
         "do not have sufficient",
         "no spot capacity",
+        "reservationcapacityexceeded",
+        "reservation does not have sufficient",
     ];
     const QUOTA: &[&str] = &[
         "vcpulimitexceeded",
@@ -65,6 +67,9 @@ pub fn of_launch(message: &str) -> Failure {
         "max spot instance count exceeded",
         "maxspotinstancecountexceeded",
         "quota",
+        "are already running",
+        "insufficientfreeaddressesinsubnet",
+        "not enough free addresses",
     ];
     let words = message.to_lowercase();
     let any = |parts: &[&str]| parts.iter().any(|part| words.contains(part));

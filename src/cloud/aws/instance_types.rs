@@ -1,8 +1,8 @@
-//! The sizes and spot prices of EC2's instance types.
+//! The sizes of EC2's instance types.
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{MIB, Price, Resources};
+use plimsoll_model::{MIB, Resources};
 use serde::Deserialize;
 
 use super::{
@@ -12,7 +12,9 @@ use super::{
 use crate::support::CallError;
 
 /// The most types that one request may name.
-const TYPES_MAX: usize = 100;
+pub const TYPES_MAX: usize = 100;
+/// The kubelet's default, to which EKS too holds most types.
+pub const PODS_USUAL: i64 = 110;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
@@ -20,28 +22,52 @@ pub struct Shape {
     memory_mib: u32,
     pub arch: &'static str,
     pub gpu: Option<Gpu>,
+    neuron_devices: u32,
+    neuron_cores: u32,
+    /// How many pods the VPC CNI has addresses for, without prefix delegation.
+    pub addresses: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Gpu {
     manufacturer: String,
     name: String,
+    #[serde(default)]
     count: u32,
+    /// A share of a GPU has a `count` of 0, and is one device to its node.
+    logical_gpu_count: Option<u32>,
 }
-
-/// By instance type and zone.
-pub type SpotPrices = BTreeMap<(String, String), Price>;
 
 impl Gpu {
     /// Such as `nvidia-t4`.
     pub fn label(&self) -> String {
         format!("{}-{}", self.manufacturer, self.name).to_lowercase().replace(' ', "-")
     }
+
+    fn devices(&self) -> u32 {
+        self.logical_gpu_count.unwrap_or(self.count)
+    }
+
+    fn resource(&self) -> String {
+        match &*self.manufacturer.to_lowercase() {
+            "habana" => "habana.ai/gaudi".into(),
+            maker => format!("{maker}.com/gpu"),
+        }
+    }
 }
 
 impl Shape {
     pub fn at_least(cores: u32, memory_mib: u32) -> Self {
-        Self { cores, memory_mib, arch: "amd64", gpu: None }
+        Self {
+            cores,
+            memory_mib,
+            arch: "amd64",
+            gpu: None,
+            neuron_devices: 0,
+            neuron_cores: 0,
+            addresses: None,
+        }
     }
 
     /// What a pod can count on, whichever of the two it gets.
@@ -51,20 +77,30 @@ impl Shape {
             cores: self.cores.min(other.cores),
             memory_mib: self.memory_mib.min(other.memory_mib),
             arch: self.arch,
-            gpu: gpus.map(|(own, theirs)| Gpu { count: own.count.min(theirs.count), ..own }),
+            gpu: gpus
+                .map(|(own, theirs)| if own.devices() <= theirs.devices() { own } else { theirs }),
+            neuron_devices: self.neuron_devices.min(other.neuron_devices),
+            neuron_cores: self.neuron_cores.min(other.neuron_cores),
+            addresses: self.addresses.into_iter().chain(other.addresses).min(),
         }
+    }
+
+    pub fn size(&self) -> (u32, u32) {
+        (self.cores, self.memory_mib)
     }
 
     pub fn capacity(&self) -> Resources {
         let mut capacity = Resources {
             cpu: i64::from(self.cores) * 1000,
             memory: i64::from(self.memory_mib) * MIB,
-            pods: 110,
+            pods: self.addresses.map_or(PODS_USUAL, |limit| limit.min(PODS_USUAL)),
             ..Resources::default()
         };
         if let Some(gpu) = &self.gpu {
-            capacity.set(&format!("{}.com/gpu", gpu.manufacturer.to_lowercase()), gpu.count.into());
+            capacity.set(&gpu.resource(), gpu.devices().into());
         }
+        capacity.set("aws.amazon.com/neuron", self.neuron_devices.into());
+        capacity.set("aws.amazon.com/neuroncore", self.neuron_cores.into());
         capacity
     }
 }
@@ -77,6 +113,10 @@ struct InstanceType {
     memory_info: Memory,
     processor_info: Processor,
     gpu_info: Option<Gpus>,
+    #[serde(default)]
+    neuron_info: Neurons,
+    #[serde(default)]
+    network_info: Network,
 }
 
 #[derive(Deserialize)]
@@ -102,13 +142,51 @@ struct Gpus {
     gpus: Items<Gpu>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Quote {
-    instance_type: String,
-    availability_zone: String,
-    spot_price: f64,
-    timestamp: String,
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Neurons {
+    neuron_devices: Items<Neuron>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Neuron {
+    count: u32,
+    core_info: Count,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Count {
+    count: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Network {
+    maximum_network_interfaces: u16,
+    default_network_card_index: u16,
+    network_cards: Items<Card>,
+    ipv4_addresses_per_interface: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Card {
+    network_card_index: u16,
+    maximum_network_interfaces: u16,
+}
+
+impl Network {
+    /// The CNI uses one card. Each interface keeps an address, and two pods are on the host's network.
+    fn pods(&self) -> Option<i64> {
+        let mut cards = self.network_cards.item.iter();
+        let card = cards.find(|card| card.network_card_index == self.default_network_card_index);
+        let interfaces =
+            card.map_or(self.maximum_network_interfaces, |card| card.maximum_network_interfaces);
+        let addresses = i64::from(interfaces) * (i64::from(self.ipv4_addresses_per_interface) - 1);
+        (addresses > 0).then_some(addresses + 2)
+    }
 }
 
 impl Aws {
@@ -122,44 +200,20 @@ impl Aws {
             for found in self.clients.ec2.list::<InstanceType>(query).await? {
                 let architectures = found.processor_info.supported_architectures.item;
                 let is_arm = architectures.iter().any(|arch| arch.starts_with("arm64"));
+                let neuron =
+                    found.neuron_info.neuron_devices.item.into_iter().next().unwrap_or_default();
                 let shape = Shape {
                     cores: found.v_cpu_info.default_v_cpus,
                     memory_mib: found.memory_info.size_in_mi_b,
                     arch: if is_arm { "arm64" } else { "amd64" },
                     gpu: found.gpu_info.and_then(|info| info.gpus.item.into_iter().next()),
+                    neuron_devices: neuron.count,
+                    neuron_cores: neuron.count.saturating_mul(neuron.core_info.count),
+                    addresses: found.network_info.pods(),
                 };
                 shapes.insert(found.instance_type, shape);
             }
         }
         Ok(shapes)
-    }
-
-    /// Empty if prices cannot be read, and then the configured ones apply.
-    pub(super) async fn spot_prices(&self, types: &Vec<String>) -> SpotPrices {
-        let prices = self.prices.get(types, self.read_spot_prices(types)).await;
-        if let Err(CallError::Denied(_)) = prices {
-            self.warnings
-                .once("without ec2:DescribeSpotPriceHistory, spot groups cost what `prices` says");
-        }
-        prices.unwrap_or_default()
-    }
-
-    pub(super) async fn read_spot_prices(&self, types: &[String]) -> Result<SpotPrices, CallError> {
-        let mut quotes: Vec<Quote> = vec![];
-        for types in types.chunks(TYPES_MAX) {
-            // A history that starts now holds just the prices that are in effect.
-            let query = Query::new("DescribeSpotPriceHistory")
-                .with("StartTime", format!("{:.0}", jiff::Timestamp::now()))
-                .with_list("ProductDescription", ["Linux/UNIX"])
-                .with_list("InstanceType", types);
-            quotes.extend(self.clients.ec2.list(query).await?);
-        }
-        quotes.sort_by(|a, b| a.timestamp.cmp(&b.timestamp));
-        let mut prices = SpotPrices::new();
-        for quote in quotes.into_iter().filter(|quote| quote.spot_price > 0.0) {
-            let price = Price::hourly(quote.spot_price);
-            prices.insert((quote.instance_type, quote.availability_zone), price);
-        }
-        Ok(prices)
     }
 }

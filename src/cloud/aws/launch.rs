@@ -1,11 +1,19 @@
 //! What a group launches, from its launch template, launch configuration or mixed policy.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_autoscaling::types::{
-    InstanceRequirements, LaunchTemplateOverrides, LaunchTemplateSpecification,
+    InstanceRequirements, InstancesDistribution, LaunchTemplateOverrides,
+    LaunchTemplateSpecification,
 };
 use serde::Deserialize;
 
-use super::{Aws, asg::Asg, ec2::Query, instance_types::Shape};
+use super::{
+    Aws,
+    asg::Asg,
+    ec2::{Items, Query},
+    instance_types::Shape,
+};
 use crate::support::CallError;
 
 /// A version of a launch template, or a launch configuration.
@@ -17,6 +25,11 @@ pub struct Recipe {
     /// The least that a template that picks types by their attributes accepts.
     minimums: Option<Shape>,
     pub spot: bool,
+    /// The GiB of each EBS volume, by its device's name.
+    pub volumes: BTreeMap<String, u32>,
+    pub efa_interfaces: usize,
+    /// Its instances' tags are in their metadata.
+    pub exposes_tags: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,9 +38,12 @@ pub enum Source {
     Configuration(String),
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub recipe: Recipe,
     pub types: Vec<String>,
+    /// The type that its template is named after. The core sizes a group by nodes of that type.
+    pub smallest: Option<String>,
     /// The least that any of its instances has.
     pub shape: Shape,
     /// Some or all instances are spot.
@@ -48,6 +64,37 @@ struct Data {
     instance_type: Option<String>,
     instance_market_options: Option<Market>,
     instance_requirements: Option<Requirements>,
+    #[serde(default)]
+    block_device_mapping_set: Items<Mapping>,
+    #[serde(default)]
+    network_interface_set: Items<Interface>,
+    #[serde(default)]
+    metadata_options: MetadataOptions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mapping {
+    device_name: String,
+    ebs: Volume,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    volume_size: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Interface {
+    interface_type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct MetadataOptions {
+    instance_metadata_tags: String,
 }
 
 #[derive(Deserialize)]
@@ -92,10 +139,20 @@ impl Asg {
         Some(Source::Template { key, name: name.into(), version })
     }
 
+    pub fn distribution(&self) -> Option<&InstancesDistribution> {
+        self.raw.mixed_instances_policy()?.instances_distribution()
+    }
+
     fn mixes_in_spot(&self) -> bool {
-        let mix = self.raw.mixed_instances_policy().and_then(|mix| mix.instances_distribution());
+        let mix = self.distribution();
         let on_demand = mix.and_then(|mix| mix.on_demand_percentage_above_base_capacity());
         on_demand.is_some_and(|percent| percent < 100)
+    }
+}
+
+impl Launch {
+    pub fn may_give(&self, instance_type: Option<&str>) -> bool {
+        self.types.is_empty() || self.types.iter().any(|own| Some(&**own) == instance_type)
     }
 }
 
@@ -120,12 +177,12 @@ impl Aws {
             types.extend(recipe.instance_type.clone());
             shapes.extend(recipe.minimums.clone());
         }
-        if !types.is_empty() {
-            shapes.extend(self.shapes.get(&types, self.read_shapes(&types)).await?.into_values());
-        }
+        let named = self.shapes.get(&types, self.read_shapes(&types)).await?;
+        let smallest = types.iter().min_by_key(|name| named.get(*name).map(Shape::size)).cloned();
+        shapes.extend(named.into_values());
         let shape = shapes.into_iter().reduce(Shape::least);
         let shape = shape.ok_or_else(|| CallError::invalid("it names no instance type"))?;
-        Ok(Launch { spot: recipe.spot || asg.mixes_in_spot(), recipe, types, shape })
+        Ok(Launch { spot: recipe.spot || asg.mixes_in_spot(), recipe, types, smallest, shape })
     }
 
     async fn read_recipe(&self, source: &Source) -> Result<Recipe, CallError> {
@@ -148,11 +205,15 @@ impl Aws {
         let reply = self.read("DescribeLaunchConfigurations", || request.clone().send()).await?;
         let missing = || CallError::Missing(format!("there is no launch configuration {name}"));
         let found = reply.launch_configurations().first().ok_or_else(missing)?;
+        let volumes = found.block_device_mappings().iter().filter_map(|one| {
+            Some((one.device_name()?.into(), one.ebs()?.volume_size()?.try_into().ok()?))
+        });
         Ok(Recipe {
             identity: name.into(),
             instance_type: found.instance_type.clone(),
-            minimums: None,
             spot: found.spot_price().is_some_and(|price| !price.is_empty()),
+            volumes: volumes.collect(),
+            ..Recipe::default()
         })
     }
 }
@@ -161,12 +222,19 @@ impl From<Version> for Recipe {
     fn from(version: Version) -> Self {
         let data = version.launch_template_data;
         let market = data.instance_market_options.and_then(|options| options.market_type);
+        let mappings = data.block_device_mapping_set.item.into_iter();
+        let interfaces = data.network_interface_set.item.iter();
         Self {
             identity: format!("{}:{}", version.launch_template_id, version.version_number),
             instance_type: data.instance_type,
             minimums: (data.instance_requirements)
                 .map(|wanted| Shape::at_least(wanted.v_cpu_count.min, wanted.memory_mi_b.min)),
             spot: market.as_deref() == Some("spot"),
+            volumes: mappings
+                .filter_map(|one| Some((one.device_name, one.ebs.volume_size?)))
+                .collect(),
+            efa_interfaces: interfaces.filter(|one| one.interface_type.starts_with("efa")).count(),
+            exposes_tags: data.metadata_options.instance_metadata_tags == "enabled",
         }
     }
 }

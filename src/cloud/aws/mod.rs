@@ -6,19 +6,26 @@ mod asg;
 mod catalog;
 mod discovery;
 mod ec2;
+mod eks;
 mod errors;
+mod hooks;
 mod instance_types;
 mod launch;
+mod messages;
 mod observe;
+mod prices;
 mod provision;
 mod queue;
 mod resize;
+mod signing;
 mod template;
+mod terminated;
+mod witnesses;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
@@ -27,13 +34,13 @@ use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use futures::TryFutureExt;
 use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
-use tokio::sync::watch;
+use plimsoll_model::{Failure, GroupId, GroupSpec, Node, Observation};
+use tokio::sync::{Notify, watch};
 
-use self::instance_types::{Shape, SpotPrices};
+use self::{instance_types::Shape, prices::SpotPrices};
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    support::{CallError, CatalogFilter, Memo, Pacer, Warnings, parse_endpoint},
+    support::{CallError, CatalogFilter, LastKnown, Memo, Pacer, Warnings, parse_endpoint},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -45,6 +52,7 @@ struct Aws {
     discovery: discovery::Discovery,
     queue: Option<String>,
     catalog_filter: Mutex<Option<CatalogFilter>>,
+    settings: Mutex<Arc<Settings>>,
     warnings: Warnings,
 
     pacer: Pacer<Result<Observation, CallError>>,
@@ -53,9 +61,16 @@ struct Aws {
     prices: Memo<Vec<String>, SpotPrices>,
     /// By the zones of the blueprints, too.
     stock: Memo<(CatalogFilter, BTreeSet<String>), Shelves>,
+    nodegroups: Memo<String, Arc<eks::Nodegroup>>,
+    /// By group, and by when its order began.
+    shortfalls: Memo<(String, SystemTime), Option<Failure>>,
+    last_launches: LastKnown<String, launch::Launch>,
+    last_nodegroups: LastKnown<String, Arc<eks::Nodegroup>>,
 
-    raises: activities::Raises,
-    terminated: resize::Terminated,
+    orders: activities::Orders,
+    terminated: terminated::Terminated,
+    hooks: hooks::Hooks,
+    look_wanted: Notify,
     known: watch::Sender<queue::Known>,
 }
 
@@ -79,15 +94,22 @@ pub async fn connect_with(
         clients: access::Clients::new(sdk, runtime.cloud_config.as_deref()).await?,
         queue: runtime.aws_interruption_queue.clone(),
         catalog_filter: Mutex::new(CatalogFilter::of(&config.settings)),
+        settings: Mutex::new(Arc::new(config.settings.clone())),
         warnings: Warnings::default(),
         pacer: Pacer::new(Duration::from_secs(1)),
         recipes: Memo::new(MINUTE),
         shapes: Memo::new(24 * 60 * MINUTE),
         prices: Memo::new(30 * MINUTE),
         stock: Memo::new(6 * 60 * MINUTE),
-        raises: Default::default(),
+        nodegroups: Memo::new(5 * MINUTE),
+        shortfalls: Memo::new(Duration::from_secs(5)),
+        last_launches: Default::default(),
+        last_nodegroups: Default::default(),
+        orders: Default::default(),
+        hooks: Default::default(),
+        look_wanted: Notify::new(),
         terminated: Default::default(),
-        known: watch::Sender::new(None),
+        known: watch::Sender::default(),
     };
     if config.settings.policy.cluster_autoscaling.enabled {
         aws.cluster().map_err(CallError::of_setup)?;
@@ -97,13 +119,18 @@ pub async fn connect_with(
 }
 
 impl Aws {
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().clone()
+    }
+
     /// Makes an SDK call that is safe to repeat.
     async fn read<T, E, F>(&self, action: &str, send: impl Fn() -> F) -> Result<T, CallError>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        self.clients.attempts.read(|| send().map_err(|error| errors::of_sdk(action, &error))).await
+        let classed = || send().map_err(|error| errors::of_sdk(action, &error));
+        self.clients.attempts.read(|| classed().inspect_err(|error| self.pacer.note(error))).await
     }
 
     async fn write<F>(&self, attempt: impl Fn() -> F) -> Result<(), CloudError>
@@ -119,10 +146,10 @@ impl Aws {
 #[async_trait]
 impl Provider for Aws {
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
-        let mut seen = self.pacer.look(self.look()).await.map_err(CallError::of_read)?;
+        let mut seen = self.pacer.look(self.look(nodes)).await.map_err(CallError::of_read)?;
         self.match_nodes(&mut seen, nodes);
         if self.queue.is_some() {
-            self.known.send_replace(queue::known(&seen));
+            self.known.send_modify(|known| known.update(&seen));
         }
         Ok(seen)
     }
@@ -150,6 +177,10 @@ impl Provider for Aws {
         self.write(|| self.delete(group)).await
     }
 
+    async fn changed(&self) {
+        self.look_wanted.notified().await;
+    }
+
     async fn notices(&self) -> Result<Notices, CloudError> {
         let Some(queue) = &self.queue else { return std::future::pending().await };
         self.receive(queue).await.map_err(CallError::of_read)
@@ -162,6 +193,8 @@ impl Provider for Aws {
 
     fn reconfigure(&self, settings: &Settings) {
         *self.catalog_filter.lock() = CatalogFilter::of(settings);
+        *self.settings.lock() = Arc::new(settings.clone());
+        self.shortfalls.clear();
         self.pacer.outdate();
     }
 }

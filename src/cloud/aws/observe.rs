@@ -8,8 +8,10 @@ use plimsoll_model::*;
 use super::{
     Aws,
     asg::{Asg, instance_of},
+    eks::NODEGROUP_TAG,
     launch::Launch,
     template::{GPU_LABEL, Hints, Placement},
+    witnesses::Witnesses,
 };
 use crate::{
     common::revision,
@@ -19,10 +21,14 @@ use crate::{
 pub const WEIGHTED: &str = "its capacity is counted in weights, not in instances";
 
 impl Aws {
-    pub(super) async fn look(&self) -> Result<Observation, CallError> {
+    pub(super) async fn look(&self, nodes: &[Arc<Node>]) -> Result<Observation, CallError> {
         let groups = self.discover().await?;
-        self.raises.keep_only(&groups);
-        let reads: Vec<_> = groups.iter().map(|asg| self.status(asg)).collect();
+        let exists = |name: &String| groups.iter().any(|asg| asg.name == *name);
+        self.orders.keep_only(&groups);
+        self.last_launches.keep_only(exists);
+        self.last_nodegroups.keep_only(exists);
+        let witnesses = self.witnesses(nodes).await;
+        let reads: Vec<_> = groups.iter().map(|asg| self.status(asg, &witnesses)).collect();
         let statuses: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
         let mut seen = Observation::default();
         for (asg, status) in groups.iter().zip(statuses) {
@@ -34,29 +40,36 @@ impl Aws {
             }
         }
         seen.cloud.gpu_label = Some(GPU_LABEL.into());
-        seen.catalog = self.catalog(&groups).await;
+        seen.catalog = self.catalog(&groups, witnesses.pods).await;
         Ok(seen)
     }
 
-    async fn status(&self, asg: &Asg) -> Result<GroupStatus, CallError> {
+    async fn status(&self, asg: &Asg, witnesses: &Witnesses<'_>) -> Result<GroupStatus, CallError> {
         let name = &asg.name;
         if asg.is_weighted() {
             return Err(CallError::invalid(WEIGHTED));
         }
         if asg.zones().len() > 1 && !asg.has_suspended("AZRebalance") {
+            // EKS's upgrades rely on that process.
+            let remedy = match asg.tag(NODEGROUP_TAG) {
+                Some(_) => "use one managed node group for each zone",
+                None => "suspend its AZRebalance process",
+            };
             self.warnings.once(format!(
-                "{name} spans zones, so AWS may terminate busy nodes to even them out: \
-                 suspend its AZRebalance process"
+                "{name} spans zones, so AWS may terminate busy nodes to even them out: {remedy}"
             ));
         }
         // Both are hints, and a group that lacks them can still be scaled.
         let launch = self.optional(asg, "what it launches", self.launch(asg).await)?;
+        let launch = self.last_launches.or_last(name, launch);
         let shortfall = self.optional(asg, "why launches fail", self.shortfall(asg).await)?;
-        let machines =
-            asg.members.iter().map(|m| Machine { id: m.machine(), state: m.state.clone() });
+        let machines = asg.members.iter().map(|member| Machine {
+            id: member.machine(),
+            state: if member.is_held { MachineState::Running } else { member.state.clone() },
+        });
         Ok(GroupStatus {
-            group: self.group(asg, launch).await,
-            target: asg.desired,
+            group: self.group(asg, launch, witnesses).await,
+            target: asg.target(),
             machines: machines.collect(),
             shortfall: shortfall.flatten(),
         })
@@ -81,8 +94,10 @@ impl Aws {
         }
     }
 
-    async fn group(&self, asg: &Asg, launch: Option<Launch>) -> Group {
-        let hints = Hints::of(asg, &self.warnings);
+    async fn group(&self, asg: &Asg, launch: Option<Launch>, witnesses: &Witnesses<'_>) -> Group {
+        let nodegroup = self.nodegroup(asg).await;
+        let recipe = launch.as_ref().map(|launch| &launch.recipe);
+        let hints = Hints::of(asg, recipe, nodegroup.as_deref(), &self.warnings);
         let zones = asg.zones();
         let (min, max) = self.bounds(asg);
         let mut group = Group {
@@ -95,26 +110,25 @@ impl Aws {
             ..Group::default()
         };
         let Some(launch) = launch else { return group };
-        let place = Placement {
-            region: &self.clients.region,
-            zone: zones.first().map(String::as_str),
-            instance_type: launch.types.first().map(String::as_str),
-            shape: &launch.shape,
+        let is_ours = group.created_as.is_some();
+        let declared = |pods| {
+            let place = Placement {
+                region: &self.clients.region,
+                zone: zones.first().map(String::as_str),
+                instance_type: launch.smallest.as_deref(),
+                shape: &launch.shape,
+                pods,
+            };
+            if is_ours { hints.cautious_template(&place) } else { hints.template(&place) }
         };
-        let template = match group.created_as {
-            Some(_) => hints.cautious_template(&place),
-            None => hints.template(&place),
-        };
-        group.revision = revision(&(&launch.recipe.identity, &template));
+        // Nodes come and go without redefining their group.
+        group.revision = revision(&(&launch.recipe.identity, declared(None)));
+        let settings = self.settings();
+        let mut template = declared(witnesses.pods);
+        witnesses.teach(&mut template, asg, &launch, &hints, &settings);
         group.template = Some(template);
         group.spot = launch.spot;
-        if launch.spot && !launch.types.is_empty() {
-            let prices = self.spot_prices(&launch.types).await;
-            let own = prices.iter().filter(|((_, zone), _)| zones.contains(zone));
-            let own: Vec<_> = own.map(|(_, price)| *price).collect();
-            let total: Price = own.iter().copied().sum();
-            group.price = total.0.checked_div(own.len() as u64).map(Price);
-        }
+        group.price = self.price(asg, &launch, &settings.prices).await;
         group
     }
 

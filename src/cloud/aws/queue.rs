@@ -1,12 +1,12 @@
-//! Interruption notices, from EventBridge events in an SQS queue.
+//! Interruption notices, from the messages in an SQS queue.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, Message, MessageSystemAttributeName};
-use plimsoll_model::{MachineId, Notice, NoticeKind, Observation};
-use serde::Deserialize;
+use jiff::Timestamp;
+use plimsoll_model::{MachineId, Notice, Observation};
 
-use super::{Aws, asg::instance_of, errors};
+use super::{Aws, asg::instance_of, errors, messages::parse};
 use crate::{Notices, support::CallError};
 
 pub const LONG_POLL: Duration = Duration::from_secs(20);
@@ -15,51 +15,34 @@ const BATCH: usize = 10;
 /// A notice about an instance that we have not seen is left to come again, this many times in all.
 const DELIVERIES_MAX: u32 = 3;
 const DELIVERIES: MessageSystemAttributeName = MessageSystemAttributeName::ApproximateReceiveCount;
+/// How long a hook's notice waits for the look that shows its instance as held.
+const LOOK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// By instance id. `None` until the first look at the cloud.
-pub type Known = Option<BTreeMap<String, MachineId>>;
-
-pub fn known(seen: &Observation) -> Known {
-    let machines = seen.groups.iter().flat_map(|status| &status.machines);
-    Some(machines.filter_map(|one| Some((instance_of(&one.id)?.into(), one.id.clone()))).collect())
+/// The groups' instances at the last look.
+#[derive(Default)]
+pub struct Known {
+    /// `None` until the first look.
+    at: Option<Timestamp>,
+    /// By instance id, each with the time of the last look that did not show it.
+    machines: BTreeMap<String, (MachineId, Option<Timestamp>)>,
 }
 
-#[derive(Deserialize)]
-struct Event {
-    #[serde(rename = "detail-type")]
-    kind: String,
-    detail: Detail,
-}
-
-#[derive(Deserialize)]
-struct Detail {
-    #[serde(rename = "instance-id", alias = "EC2InstanceId")]
-    instance: String,
-    state: Option<String>,
-}
-
-/// The instance and the warning, if the message is one.
-fn parse(body: &str) -> Option<(String, NoticeKind)> {
-    let Event { kind, detail } = serde_json::from_str(body).ok()?;
-    let kind = match (kind.as_str(), detail.state.as_deref()) {
-        ("EC2 Instance Rebalance Recommendation", _) => NoticeKind::Rebalance,
-        (
-            "EC2 Spot Instance Interruption Warning" | "EC2 Instance-terminate Lifecycle Action",
-            _,
-        )
-        | (
-            "EC2 Instance State-change Notification",
-            Some("stopping" | "stopped" | "shutting-down" | "terminated"),
-        ) => NoticeKind::Interruption,
-        _ => return None,
-    };
-    Some((detail.instance, kind))
+impl Known {
+    pub fn update(&mut self, seen: &Observation) {
+        let machines = seen.groups.iter().flat_map(|status| &status.machines);
+        let machines = machines.filter_map(|one| {
+            let instance = instance_of(&one.id)?;
+            let absent_at = self.machines.get(instance).map_or(self.at, |(_, at)| *at);
+            Some((instance.into(), (one.id.clone(), absent_at)))
+        });
+        *self = Self { machines: machines.collect(), at: Some(Timestamp::now()) };
+    }
 }
 
 impl Aws {
     pub(super) async fn receive(&self, queue: &str) -> Result<Notices, CallError> {
         // The sender is our own, so this ends only with a look.
-        let _ = self.known.subscribe().wait_for(Option::is_some).await;
+        let _ = self.known.subscribe().wait_for(|known| known.at.is_some()).await;
         let request = (self.clients.sqs.receive_message())
             .queue_url(queue)
             .max_number_of_messages(BATCH as i32)
@@ -68,14 +51,22 @@ impl Aws {
         loop {
             let mut batch = Notices::default();
             match self.read("ReceiveMessage", || request.clone().send()).await {
-                Ok(reply) => reply.messages().iter().for_each(|one| self.sort(one, &mut batch)),
+                Ok(reply) => {
+                    let mut has_new_hook = false;
+                    for message in reply.messages() {
+                        has_new_hook |= self.sort(message, &mut batch);
+                    }
+                    if has_new_hook && !batch.notices.is_empty() {
+                        self.await_look().await;
+                    }
+                }
                 Err(CallError::Denied(_)) => {
                     self.warnings.once("without sqs:ReceiveMessage, interruptions go unnoticed");
                     tokio::time::sleep(Duration::from_secs(60)).await;
                 }
                 Err(error) => return Err(error),
             }
-            if !batch.receipts.is_empty() {
+            if !(batch.receipts.is_empty() && batch.notices.is_empty()) {
                 return Ok(batch);
             }
             // A queue that answers at once with nothing must not make us spin.
@@ -83,25 +74,53 @@ impl Aws {
         }
     }
 
-    fn sort(&self, message: &Message, batch: &mut Notices) {
-        // Our own terminations are announced too, and are no interruptions.
-        let warning =
-            message.body().and_then(parse).filter(|(id, _)| !self.terminated.contains(id));
-        if let Some((instance, kind)) = warning {
-            let machine = self.known.borrow().as_ref().and_then(|all| all.get(&instance).cloned());
-            let deliveries =
-                message.attributes().and_then(|all| all.get(&DELIVERIES)?.parse().ok());
-            match machine {
-                Some(machine) => batch.notices.push(Notice { machine, kind }),
-                None if deliveries.is_some_and(|count: u32| count < DELIVERIES_MAX) => return,
-                None => {}
-            }
-        }
-        batch.receipts.extend(message.receipt_handle.clone());
+    /// Without it, the core would buy a replacement that AWS is already launching.
+    async fn await_look(&self) {
+        let mut looks = self.known.subscribe();
+        self.pacer.outdate();
+        self.look_wanted.notify_one();
+        let _ = tokio::time::timeout(LOOK_PATIENCE, looks.changed()).await;
     }
 
+    /// Says whether the message tells of a hook that we did not know.
+    fn sort(&self, message: &Message, batch: &mut Notices) -> bool {
+        let Some(receipt) = message.receipt_handle() else { return false };
+        let Some(warning) = message.body().and_then(parse) else {
+            batch.receipts.push(receipt.into());
+            return false;
+        };
+        // Our own terminations are announced too, and are no interruptions.
+        let is_ours = self.terminated.contains(&warning.instance);
+        let known = self.known.borrow().machines.get(&warning.instance).cloned();
+        let hook = warning.hook.filter(|_| is_ours || known.is_some());
+        let has_hook = hook.is_some();
+        let is_new_hook = hook.is_some_and(|hook| self.hooks.insert(hook, receipt));
+        let is_dealt_with = match known {
+            _ if is_ours => true,
+            Some((_, absent_at)) if warning.stopped.is_some() && warning.stopped < absent_at => {
+                true
+            }
+            Some((machine, _)) => {
+                batch.notices.push(Notice { machine, kind: warning.kind });
+                // The queue is what remembers an open hook across a restart.
+                !has_hook
+            }
+            None => {
+                let deliveries =
+                    message.attributes().and_then(|all| all.get(&DELIVERIES)?.parse().ok());
+                deliveries.is_none_or(|count: u32| count >= DELIVERIES_MAX)
+            }
+        };
+        batch.receipts.extend(is_dealt_with.then(|| receipt.into()));
+        is_new_hook
+    }
+
+    /// Completes the hooks that these messages tell of, and deletes the messages.
     pub(super) async fn discard(&self, queue: &str, receipts: &[String]) -> Result<(), CallError> {
         const ACTION: &str = "DeleteMessageBatch";
+        for hook in self.hooks.take(receipts) {
+            self.complete(&hook).await?;
+        }
         for receipts in receipts.chunks(BATCH) {
             let mut request = self.clients.sqs.delete_message_batch().queue_url(queue);
             for (index, receipt) in receipts.iter().enumerate() {
@@ -123,42 +142,5 @@ impl Aws {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_warnings_become_notices() {
-        use NoticeKind::*;
-        let change = "EC2 Instance State-change Notification";
-        for (kind, detail, expected) in [
-            (
-                "EC2 Spot Instance Interruption Warning",
-                json!({"instance-id": "i-1"}),
-                Some(Interruption),
-            ),
-            (
-                "EC2 Instance Rebalance Recommendation",
-                json!({"instance-id": "i-1"}),
-                Some(Rebalance),
-            ),
-            (
-                "EC2 Instance-terminate Lifecycle Action",
-                json!({"EC2InstanceId": "i-1"}),
-                Some(Interruption),
-            ),
-            (change, json!({"instance-id": "i-1", "state": "stopping"}), Some(Interruption)),
-            (change, json!({"instance-id": "i-1", "state": "running"}), None),
-            ("EC2 Spot Instance Interruption Warning", json!({"instance-id": 1}), None),
-            ("AWS Health Event", json!({}), None),
-        ] {
-            let body = json!({"detail-type": kind, "detail": detail}).to_string();
-            assert_eq!(parse(&body), expected.map(|kind| ("i-1".into(), kind)), "{body}");
-        }
     }
 }

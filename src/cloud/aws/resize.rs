@@ -1,8 +1,7 @@
 //! The writes that change a group's size.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use plimsoll_model::GroupId;
 use tokio::time::{Instant, sleep};
 
@@ -12,24 +11,6 @@ use super::{
     errors,
 };
 use crate::{CloudError, Victim, check_resize, support::CallError};
-
-/// Instances that we have terminated, which a read may still show in service for a moment.
-#[derive(Default)]
-pub struct Terminated(Mutex<BTreeMap<String, Instant>>);
-
-impl Terminated {
-    const REMEMBERED: Duration = Duration::from_secs(15 * 60);
-
-    fn insert(&self, instance: &str) {
-        let mut instances = self.0.lock();
-        instances.retain(|_, at| at.elapsed() < Self::REMEMBERED);
-        instances.insert(instance.into(), Instant::now());
-    }
-
-    pub fn contains(&self, instance: &str) -> bool {
-        self.0.lock().get(instance).is_some_and(|at| at.elapsed() < Self::REMEMBERED)
-    }
-}
 
 impl Aws {
     async fn fresh(&self, group: &GroupId) -> Result<Asg, CloudError> {
@@ -60,7 +41,7 @@ impl Aws {
         to: u32,
     ) -> Result<(), CloudError> {
         let asg = self.fresh(group).await?;
-        if !check_resize(group, asg.desired, from, to)? {
+        if !check_resize(group, asg.target(), from, to)? {
             return Ok(());
         }
         if asg.has_suspended("Launch") {
@@ -68,7 +49,7 @@ impl Aws {
                 "{group} has its Launch process suspended"
             )));
         }
-        self.set_desired(group, to).await
+        self.set_desired(group, to.saturating_sub(asg.held_count())).await
     }
 
     /// AWS has no conditional resize. If an instance arrives between our read and our write, it
@@ -90,7 +71,7 @@ impl Aws {
             if others.any(|member| !member.protected) {
                 return Err(CloudError::Conflict(format!("{group} has a new instance")));
             }
-            self.set_desired(group, to).await
+            self.set_desired(group, to.saturating_sub(asg.held_count())).await
         };
         let result = lowered.await;
         if !exposed.is_empty() {
@@ -108,7 +89,7 @@ impl Aws {
         to: u32,
     ) -> Result<Option<Asg>, CloudError> {
         let asg = self.fresh(group).await?;
-        if !check_resize(group, asg.desired, from, to)? {
+        if !check_resize(group, asg.target(), from, to)? {
             return Ok(None);
         }
         if self.may_exceed(&asg, to).await.map_err(CallError::of_read)? {
@@ -123,7 +104,7 @@ impl Aws {
     }
 
     async fn may_exceed(&self, asg: &Asg, size: u32) -> Result<bool, CallError> {
-        Ok(asg.live_count() > size || self.is_launching(asg).await?)
+        Ok(asg.live_count() + asg.held_count() > size || self.is_launching(asg).await?)
     }
 
     fn unprotected(&self, error: CallError) -> CloudError {
@@ -195,10 +176,20 @@ impl Aws {
                 reply.map(drop).map_err(|error| errors::of_sdk(ACTION, &error).of_write())
             };
             match self.clients.attempts.write(send).await {
-                Ok(()) => self.terminated.insert(instance),
+                Ok(()) => self.terminated.insert(group, instance),
                 Err(error) if done == 0 => return Err(error),
                 Err(error) => {
                     return Err(CloudError::Unknown(format!("after {done} terminations: {error}")));
+                }
+            }
+        }
+        // These have left the desired capacity already.
+        for member in asg.members.iter().filter(|one| one.is_held && named(&one.instance)) {
+            self.terminated.insert(group, &member.instance);
+            for hook in self.hooks.on(&member.instance) {
+                // Its message comes again, and the hook is then tried once more.
+                if let Err(error) = self.complete(&hook).await {
+                    tracing::debug!(%error, "cannot complete a lifecycle hook yet");
                 }
             }
         }

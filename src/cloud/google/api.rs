@@ -2,24 +2,28 @@
 
 use std::time::Duration;
 
-use google_cloud_auth::credentials::{CacheableResource, Credentials};
-use http::{Extensions, HeaderMap, Method};
-use serde::{Deserialize, de::DeserializeOwned};
+use http::{Method, StatusCode};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned},
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use super::{errors, site::Site};
+use super::{
+    errors,
+    site::Site,
+    tokens::{CredentialSource, Tokens},
+};
 use crate::{
     CloudError, SetupError,
-    common::with_causes,
     support::{Attempts, CallError, Pages, exchange, http_client},
 };
 
 pub struct Api {
     http: reqwest::Client,
-    credentials: Credentials,
-    timeout: Duration,
+    tokens: Tokens,
     compute: Url,
     container: Url,
 }
@@ -57,6 +61,11 @@ struct Operation {
     error: Option<errors::Fault>,
 }
 
+/// Google's JSON carries 64-bit numbers as strings.
+pub fn quoted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+}
+
 /// Segments are escaped, so no name from outside can lead to another resource.
 pub fn join(base: &Url, segments: &[&str]) -> Url {
     let mut url = base.clone();
@@ -69,13 +78,12 @@ pub fn join(base: &Url, segments: &[&str]) -> Url {
 impl Api {
     pub fn new(
         site: &Site,
-        credentials: Credentials,
+        credentials: CredentialSource,
         timeout: Duration,
     ) -> Result<Self, SetupError> {
         Ok(Self {
             http: http_client(timeout)?,
-            credentials,
-            timeout,
+            tokens: Tokens::new(credentials, timeout)?,
             compute: site.compute.clone(),
             container: site.container.clone(),
         })
@@ -147,7 +155,8 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<T, CallError> {
         let what = format!("{method} {}", url.path());
-        let request = self.http.request(method.clone(), url.clone()).headers(self.token().await?);
+        let request =
+            self.http.request(method.clone(), url.clone()).headers(self.tokens.headers().await?);
         let request = match body {
             Some(body) => request.json(body),
             // Google's front end answers 411 to a POST without a length.
@@ -155,29 +164,15 @@ impl Api {
             None => request,
         };
         let (status, reply) = exchange(&what, request).await?;
+        if status == StatusCode::UNAUTHORIZED {
+            self.tokens.renew();
+        }
         if !status.is_success() {
             return Err(errors::of_reply(&what, status.as_u16(), &reply));
         }
         // The parser's message could quote a node's credentials from an instance template.
         serde_json::from_slice(&reply)
             .map_err(|_| CallError::Broken(format!("{what} got a reply that makes no sense")))
-    }
-
-    async fn token(&self) -> Result<HeaderMap, CallError> {
-        let headers =
-            tokio::time::timeout(self.timeout, self.credentials.headers(Extensions::new()));
-        let failed = |why: &str| format!("no Google access token: {why}");
-        match headers.await {
-            Ok(Ok(CacheableResource::New { data, .. })) => Ok(data),
-            Ok(Ok(CacheableResource::NotModified)) => {
-                Err(CallError::Broken(failed("none was given")))
-            }
-            Ok(Err(error)) if error.is_transient() => {
-                Err(CallError::Broken(failed(&with_causes(&error))))
-            }
-            Ok(Err(error)) => Err(CallError::Denied(failed(&with_causes(&error)))),
-            Err(_) => Err(CallError::TimedOut(failed("none came in time"))),
-        }
     }
 }
 

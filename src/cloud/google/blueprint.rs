@@ -1,23 +1,27 @@
-//! Reads the instance template of a plain instance group.
+//! Reads a group's instance template.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use plimsoll_config::parse_yaml;
-use plimsoll_model::*;
+use plimsoll_model::Template;
 use serde::Deserialize;
 
-use super::{Google, machine::MachineType, mig::Zone, site::project_path};
-use crate::{
-    common::last_segment,
-    support::{CallError, parse_taint},
+use super::{
+    Google,
+    api::quoted,
+    kube_env::KubeEnv,
+    machine::{Gpus, LOCAL_SSD_GIB, MachineType, usable_storage},
+    mig::Zone,
+    site::project_path,
 };
+use crate::{common::last_segment, support::CallError};
 
 /// What an instance template says about a node. Its metadata holds secrets, and is not kept.
 pub struct Blueprint {
     pub machine_type: String,
     pub spot: bool,
-    gpus: Option<i64>,
-    variables: BTreeMap<String, String>,
+    pub env: KubeEnv,
+    accelerators: Vec<Accelerator>,
+    boot_disk_gib: i64,
 }
 
 #[derive(Deserialize)]
@@ -32,6 +36,8 @@ struct Properties {
     #[serde(default)]
     guest_accelerators: Vec<Accelerator>,
     #[serde(default)]
+    disks: Vec<Disk>,
+    #[serde(default)]
     scheduling: Scheduling,
     #[serde(default)]
     metadata: Metadata,
@@ -40,7 +46,23 @@ struct Properties {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Accelerator {
+    #[serde(default)]
+    accelerator_type: String,
     accelerator_count: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Disk {
+    boot: bool,
+    initialize_params: DiskSize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DiskSize {
+    #[serde(deserialize_with = "quoted")]
+    disk_size_gb: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,62 +85,43 @@ struct Item {
     value: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "SCREAMING_SNAKE_CASE")]
-struct KubeEnv {
-    autoscaler_env_vars: Option<String>,
-    node_labels: Option<String>,
-    node_taints: Option<String>,
-}
-
 impl Blueprint {
     fn new(properties: Properties) -> Result<Self, CallError> {
         let text = properties.metadata.items.iter().find(|item| item.key == "kube-env");
-        let env = text.map(|item| parse_yaml::<KubeEnv>(&item.value)).transpose();
-        let env = env.map_err(|_| CallError::invalid("its kube-env is not YAML"))?;
-        let KubeEnv { autoscaler_env_vars, node_labels, node_taints } = env.unwrap_or_default();
-        let older = [("node_labels", node_labels), ("node_taints", node_taints)];
-        let mut variables: BTreeMap<_, _> =
-            older.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        let newer = autoscaler_env_vars.iter().flat_map(|all| all.split(';'));
-        let newer = newer.filter_map(|variable| variable.trim().split_once('='));
-        variables.extend(newer.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let gpus = properties.guest_accelerators.iter().map(|gpu| i64::from(gpu.accelerator_count));
+        let boot_disk = properties.disks.iter().find(|disk| disk.boot);
         let Scheduling { preemptible, provisioning_model } = properties.scheduling;
         Ok(Self {
             machine_type: last_segment(&properties.machine_type).into(),
             spot: preemptible || provisioning_model == "SPOT",
-            gpus: gpus.reduce(i64::saturating_add),
-            variables,
+            env: text.map(|item| KubeEnv::parse(&item.value)).transpose()?.unwrap_or_default(),
+            accelerators: properties.guest_accelerators,
+            boot_disk_gib: boot_disk.map_or(0, |disk| disk.initialize_params.disk_size_gb),
         })
     }
 
-    fn entries(&self, variable: &str) -> impl Iterator<Item = &str> {
-        let list = self.variables.get(variable).into_iter();
-        list.flat_map(|list| list.split(',')).filter(|entry| !entry.is_empty())
+    pub fn gpus(&self) -> Option<Gpus<'_>> {
+        let model = last_segment(&self.accelerators.first()?.accelerator_type);
+        let count = self.accelerators.iter().map(|gpu| i64::from(gpu.accelerator_count)).sum();
+        Some(Gpus { model, count })
     }
 
+    fn storage_gib(&self) -> i64 {
+        let local = self.env.get("ephemeral_storage_local_ssd_count");
+        match local.and_then(|count| count.parse::<u16>().ok()) {
+            Some(count @ 1..) => i64::from(count) * LOCAL_SSD_GIB,
+            _ if self.env.get("BLOCK_EPH_STORAGE_BOOT_DISK") == Some("true") => 0,
+            _ => self.boot_disk_gib,
+        }
+    }
+
+    /// For a plain instance group.
     pub fn template(&self, machine: &MachineType, zone: &Zone) -> Result<Template, CallError> {
-        let invalid =
-            |entry: &str| CallError::invalid(format!("{entry:?} in its kube-env makes no sense"));
-        let mut template = machine.template(zone, self.gpus);
-        let labels =
-            self.entries("node_labels").map(|one| one.split_once('=').unwrap_or((one, "")));
-        template.labels = template.labels.with(labels);
-        for entry in self.entries("node_taints") {
-            let end = entry.find(['=', ':']).unwrap_or(entry.len());
-            let taint = parse_taint(&entry[..end], entry[end..].trim_start_matches('='));
-            template.taints.push(taint.ok_or_else(|| invalid(entry))?);
-        }
-        let mut reserved = Resources::default();
-        for entry in self.entries("kube_reserved") {
-            let (name, quantity) = entry.split_once('=').ok_or_else(|| invalid(entry))?;
-            reserved.set_quantity(name, quantity).map_err(|_| invalid(entry))?;
-        }
-        // The kubelet's default eviction threshold.
-        let memory = reserved.memory.max(0).saturating_add(100 * MIB);
-        template.allocatable -=
-            &Resources { cpu: reserved.cpu.max(0), memory, ..Resources::default() };
+        let mut template = machine.template(zone, self.gpus().map(|gpus| gpus.count));
+        template.labels = template.labels.with(self.env.labels());
+        template.taints = self.env.taints()?;
+        template.capacity.storage = usable_storage(self.storage_gib());
+        template.capacity.extended.extend(self.env.resources("extended_resources")?.extended);
+        template.allocatable = self.env.allocatable(&template.capacity)?;
         Ok(template)
     }
 }

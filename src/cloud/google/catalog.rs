@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::Method;
+use plimsoll_config::ClusterAutoscaling;
 use plimsoll_model::Offering;
 
 use super::{
@@ -11,7 +12,8 @@ use super::{
     gke::Gke,
     machine::MachineType,
     mig::Zone,
-    pool::{Cluster, NodeConfig, NodePool},
+    pool::{Accelerator, Cluster, GpuDriver, NodeConfig, NodePool},
+    prices::price,
 };
 use crate::support::{CallError, CatalogFilter};
 
@@ -49,6 +51,37 @@ fn custom_shapes(predefined: &[MachineType]) -> Vec<MachineType> {
     shapes
 }
 
+/// The pool that GKE will describe once we have created it.
+fn foreseen(
+    machine: &MachineType,
+    spot: bool,
+    cluster: &Cluster,
+    policy: &ClusterAutoscaling,
+) -> NodePool {
+    let accelerators = machine.accelerators.iter().map(|gpu| Accelerator {
+        accelerator_type: gpu.guest_accelerator_type.clone(),
+        accelerator_count: gpu.guest_accelerator_count.into(),
+        gpu_driver_installation_config: GpuDriver { gpu_driver_version: Some("DEFAULT".into()) },
+        ..Accelerator::default()
+    });
+    let mut config = NodeConfig {
+        machine_type: machine.name.clone(),
+        spot,
+        disk_size_gb: policy.disk_size,
+        image_type: policy.image_type.clone().unwrap_or_default(),
+        accelerators: accelerators.collect(),
+        ..NodeConfig::default()
+    };
+    if !cluster.workload_identity_config.workload_pool.is_empty() {
+        config.workload_metadata_config.mode = "GKE_METADATA".into();
+    }
+    NodePool {
+        config,
+        max_pods_constraint: cluster.default_max_pods_constraint,
+        ..NodePool::default()
+    }
+}
+
 impl Google {
     /// Empty unless pools are to be created. Trouble with it never holds up plain scaling.
     pub(super) async fn catalog(&self, gke: &Gke, cluster: &Cluster) -> Vec<Offering> {
@@ -66,20 +99,16 @@ impl Google {
                 sold.iter().filter(|machine| is_wanted(&catalog_filter, machine)).chain(&custom)
             {
                 offerings.extend(catalog_filter.markets().iter().map(|&spot| {
-                    let disk_size_gb = settings.policy.cluster_autoscaling.disk_size;
-                    let pool = NodePool {
-                        config: NodeConfig { spot, disk_size_gb, ..NodeConfig::default() },
-                        max_pods_constraint: cluster.default_max_pods_constraint,
-                        ..NodePool::default()
-                    };
+                    let pool =
+                        foreseen(machine, spot, cluster, &settings.policy.cluster_autoscaling);
                     Offering {
                         machine_type: machine.name.as_str().into(),
                         family: machine.family().into(),
                         zone: Some(name.into()),
                         spot,
                         custom: machine.name.contains("-custom-"),
-                        price: None,
-                        template: pool.template(machine, &zone),
+                        price: price(&settings.prices, machine, None, spot),
+                        template: pool.estimate(machine, &zone),
                     }
                 }));
             }

@@ -15,8 +15,8 @@ use crate::{SetupError, common::last_segment, node_specs, support::CallError};
 pub struct Rules {
     pub named: BTreeMap<MigId, (u32, u32)>,
     prefixes: Vec<(String, (u32, u32))>,
-    /// The project and region that prefixes apply in.
-    region: Option<(String, String)>,
+    /// The project, and the zone or region, that prefixes apply in.
+    place: Option<(String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +37,14 @@ impl Rules {
             let form = "write it as mig:namePrefix=PREFIX,min=N,max=N, with min at most max";
             let invalid =
                 SetupError::Invalid(format!("--node-group-auto-discovery={rule}: {form}"));
-            prefixes.push(parse_rule(rule).ok_or(invalid)?);
+            let (prefix, bounds) = parse_rule(rule).ok_or(invalid)?;
+            if !prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+                return Err(SetupError::Invalid(format!(
+                    "--node-group-auto-discovery={rule}: namePrefix is the start of a name, and \
+                     not a regular expression: give the flag once for each prefix"
+                )));
+            }
+            prefixes.push((prefix, bounds));
         }
         if named.is_empty() && prefixes.is_empty() {
             return Err(SetupError::Invalid(
@@ -47,16 +54,17 @@ impl Rules {
             ));
         }
         let place = (!prefixes.is_empty()).then(|| site.place("mig: discovery")).transpose()?;
-        let region = place.map(|(project, location)| (project.into(), region_of(location).into()));
-        Ok(Self { named, prefixes, region })
+        let place = place.map(|(project, location)| (project.into(), location.into()));
+        Ok(Self { named, prefixes, place })
     }
 
     pub fn bounds(&self, id: &MigId) -> Option<(u32, u32)> {
-        let in_region = self.region.as_ref().is_some_and(|(project, region)| {
-            *project == id.zone.project && region == region_of(&id.zone.name)
+        let is_near = self.place.as_ref().is_some_and(|(project, location)| {
+            let zone = &id.zone;
+            *project == zone.project
+                && (*location == zone.name || location == region_of(&zone.name))
         });
-        let rule =
-            self.prefixes.iter().find(|(prefix, _)| in_region && id.name.starts_with(prefix));
+        let rule = self.prefixes.iter().find(|(prefix, _)| is_near && id.name.starts_with(prefix));
         self.named.get(id).or(rule.map(|(_, bounds)| bounds)).copied()
     }
 }
@@ -80,13 +88,18 @@ impl Google {
     /// The zones that may hold a group that the rules take in.
     pub(super) async fn zones_for(&self, rules: &Rules) -> Result<Vec<Zone>, CallError> {
         let mut zones: Vec<_> = rules.named.keys().map(|id| id.zone.clone()).collect();
-        if let Some((project, region)) = &rules.region {
-            let url = self.api.compute(project, &["regions", region]);
+        let Some((project, location)) = &rules.place else { return Ok(zones) };
+        // Another cluster's groups may have the same prefix in the zone next door.
+        let links = if region_of(location) == location {
+            let url = self.api.compute(project, &["regions", location]);
             let read = async { Ok(self.api.get::<Region>(&url).await?.zones) };
-            for link in self.region_zones.get(&(), read).await? {
-                zones.push(Zone { project: project.clone(), name: last_segment(&link).into() });
-            }
-        }
+            self.region_zones.get(&(), read).await?
+        } else {
+            vec![location.clone()]
+        };
+        let zone =
+            |link: &String| Zone { project: project.clone(), name: last_segment(link).into() };
+        zones.extend(links.iter().map(zone));
         Ok(zones)
     }
 }

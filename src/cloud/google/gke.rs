@@ -115,6 +115,13 @@ impl Google {
                      `gcloud container node-pools update {name} --no-enable-autoscaling`"
                 ));
             }
+            if pool.grows_by_request() {
+                self.warnings.once(format!(
+                    "node pool {} is flex-start, queued or a multi-host TPU slice, so it is left alone",
+                    pool.name
+                ));
+                return false;
+            }
             !pool.autoscaling.enabled && !matches!(&*pool.status, "PROVISIONING" | "STOPPING")
         };
         ours.filter(|(pool, _)| scalable(pool)).collect()

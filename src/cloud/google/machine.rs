@@ -8,6 +8,20 @@ use crate::support::kernel_memory;
 
 pub const GPU_LABEL: &str = "cloud.google.com/gke-accelerator";
 
+pub const LOCAL_SSD_GIB: i64 = 375;
+
+/// The GPUs that a group asks for.
+#[derive(Clone, Copy)]
+pub struct Gpus<'a> {
+    pub model: &'a str,
+    pub count: i64,
+}
+
+/// The image's own partitions and the file system take some of a disk.
+pub fn usable_storage(disk_gib: i64) -> i64 {
+    disk_gib.max(0).saturating_mul(GIB) / 100 * 94
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineType {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use http::Method;
-use plimsoll_model::{GroupId, Machine, MachineState};
+use plimsoll_model::{GroupId, Machine, MachineId, MachineState};
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
@@ -35,6 +35,8 @@ pub struct Mig {
     pub target_size: u32,
     #[serde(default)]
     pub instance_template: String,
+    #[serde(default)]
+    pub base_instance_name: String,
     /// How many instances are in each state.
     #[serde(default)]
     current_actions: BTreeMap<String, u32>,
@@ -48,6 +50,19 @@ pub struct Status {
     pub is_stable: bool,
     /// Set when Compute Engine's own autoscaler resizes the group.
     pub autoscaler: Option<String>,
+}
+
+/// A group's instances, in the order of their names.
+#[derive(Clone, Default)]
+pub struct Members {
+    pub machines: Vec<Machine>,
+    /// The links of those that have stopped, or are being recreated.
+    pub halted: Vec<(MachineId, String)>,
+}
+
+/// The zone and the name in a provider ID. Its project may be a name or a number.
+pub fn instance_of(machine: &str) -> Option<&str> {
+    Some(machine.strip_prefix("gce://")?.split_once('/')?.1)
 }
 
 #[derive(Deserialize)]
@@ -111,9 +126,19 @@ impl Instance {
             Some(failure) if action.contains("CREATING") && !self.has_server() => {
                 MachineState::Failed(failure)
             }
-            _ if action.starts_with("CREATING") => MachineState::Creating,
+            _ if action.contains("CREATING") => MachineState::Creating,
             _ => MachineState::Running,
         })
+    }
+
+    fn has_halted(&self) -> bool {
+        match self.current_action.as_str() {
+            "RECREATING" => self.instance_status != "RUNNING",
+            "NONE" => {
+                matches!(self.instance_status.as_str(), "STOPPING" | "STOPPED" | "TERMINATED")
+            }
+            _ => false,
+        }
     }
 
     fn has_server(&self) -> bool {
@@ -150,8 +175,8 @@ impl MigId {
         api.get(&self.url(api, &[])).await
     }
 
-    /// In the order of their names. `mig` is the group as it was read just before.
-    pub async fn machines(&self, api: &Api, mig: &Mig) -> Result<Vec<Machine>, CallError> {
+    /// `mig` is the group as it was read just before.
+    pub async fn members(&self, api: &Api, mig: &Mig) -> Result<Members, CallError> {
         let url = self.url(api, &["listManagedInstances"]);
         let instances = api.list::<Instances>(Method::POST, &url).await?;
         // An empty list is `{}`, and so is many a malformed reply.
@@ -159,17 +184,21 @@ impl MigId {
             return Err(CallError::Broken(format!("{} has instances, but lists none", self.name)));
         }
         let Zone { project, name: zone } = &self.zone;
-        let mut machines = vec![];
+        let mut members = Members::default();
         for one in &instances {
             let name = if one.name.is_empty() { last_segment(&one.instance) } else { &one.name };
             if name.is_empty() {
                 return Err(CallError::Broken(format!("{} lists a nameless instance", self.name)));
             }
-            let id = format!("gce://{project}/{zone}/{name}").into();
-            machines.extend(one.state().map(|state| Machine { id, state }));
+            let Some(state) = one.state() else { continue };
+            // The user may have given the project's number, and nodes have its name.
+            let project = project_path(&one.instance).first().copied().unwrap_or(project);
+            let id: MachineId = format!("gce://{project}/{zone}/{name}").into();
+            members.halted.extend(one.has_halted().then(|| (id.clone(), one.instance.clone())));
+            members.machines.push(Machine { id, state });
         }
-        machines.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(machines)
+        members.machines.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(members)
     }
 
     fn write(&self, api: &Api, url: Url, body: Option<serde_json::Value>) -> Write {
@@ -182,6 +211,13 @@ impl MigId {
         let mut url = self.url(api, &["resize"]);
         url.query_pairs_mut().append_pair("size", &size.to_string());
         api.operate(self.write(api, url, None)).await
+    }
+
+    /// Unlike a resize, this only ever adds.
+    pub async fn create_instances(&self, api: &Api, names: &[String]) -> Result<(), CloudError> {
+        let instances: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
+        let body = json!({"instances": instances});
+        api.operate(self.write(api, self.url(api, &["createInstances"]), Some(body))).await
     }
 
     /// Google skips those that are already going, so a repeat does not lower the target again.
@@ -210,7 +246,7 @@ mod tests {
             ("CREATING", "", failed.clone(), "Failed"),
             ("CREATING", "STAGING", failed.clone(), "Creating"),
             ("RECREATING", "TERMINATED", failed.clone(), "Failed"),
-            ("RECREATING", "RUNNING", failed.clone(), "Running"),
+            ("RECREATING", "RUNNING", failed.clone(), "Creating"),
             ("NONE", "RUNNING", failed.clone(), "Running"),
             ("DELETING", "", failed, "Deleting"),
             ("SOMETHING_NEW", "RUNNING", json!({}), "Running"),

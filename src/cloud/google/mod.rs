@@ -6,16 +6,23 @@
 mod api;
 mod blueprint;
 mod catalog;
+mod describe;
 mod errors;
 mod gce;
 mod gke;
+mod kube_env;
 mod machine;
 mod mig;
 mod observe;
+mod orders;
 mod pool;
+mod pool_template;
+mod preemption;
+mod prices;
 mod provision;
 mod resize;
 mod site;
+mod tokens;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,19 +31,22 @@ use std::{
 };
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use google_cloud_auth::credentials::{Builder, Credentials};
 use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
+use plimsoll_model::{GroupId, GroupSpec, MachineId, Node, Observation};
+use tokio::sync::watch;
 use url::Url;
 
 use self::{
     machine::MachineType,
-    mig::{MigId, Zone},
+    mig::{MigId, Zone, instance_of},
+    observe::Look,
 };
 use super::{
-    CloudError, Provider, SetupError, Victim,
-    support::{Attempts, CallError, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
+    CloudError, Notices, Provider, SetupError, Victim,
+    support::{Attempts, CallError, LastKnown, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -52,7 +62,7 @@ struct Google {
     settings: Mutex<Arc<Settings>>,
     warnings: Warnings,
 
-    pacer: Pacer<Result<Observation, CallError>>,
+    pacer: Pacer<Result<Look, CallError>>,
     cluster: Pacer<Result<Arc<pool::Cluster>, CallError>>,
     rosters: Mutex<BTreeMap<MigId, observe::Roster>>,
     /// The plain groups of the last look.
@@ -61,22 +71,31 @@ struct Google {
     blueprints: Memo<String, Arc<blueprint::Blueprint>>,
     machine_types: Memo<Url, MachineType>,
     sold: Memo<Zone, Arc<[MachineType]>>,
+    descriptions: LastKnown<MigId, describe::Description>,
+
+    orders: orders::Orders,
+    halts: watch::Sender<preemption::Halts>,
+    /// By the instance's link.
+    preempted: Memo<String, bool>,
 }
 
 pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
-    let credentials = Builder::default().build().map_err(|error| {
+    connect_with(config, default_credentials, REQUEST_TIMEOUT).await
+}
+
+fn default_credentials() -> Result<Credentials, SetupError> {
+    Builder::default().build().map_err(|error| {
         // A parser's message could quote the key.
         let cause =
             if error.is_parsing() { "the file is malformed".into() } else { error.to_string() };
         SetupError::Invalid(format!("cannot use GOOGLE_APPLICATION_CREDENTIALS: {cause}"))
-    })?;
-    connect_with(config, credentials, REQUEST_TIMEOUT).await
+    })
 }
 
 /// Looks for no credentials in the environment. `timeout` bounds each request.
 pub async fn connect_with(
     config: &Config,
-    credentials: Credentials,
+    credentials: impl Fn() -> Result<Credentials, SetupError> + Send + Sync + 'static,
     timeout: Duration,
 ) -> Result<Arc<dyn Provider>, SetupError> {
     let site = site::Site::read(&config.runtime)?;
@@ -85,7 +104,7 @@ pub async fn connect_with(
         _ => Mode::Gke(gke::Gke::new(config, &site)?),
     };
     let google = Google {
-        api: api::Api::new(&site, credentials, timeout)?,
+        api: api::Api::new(&site, Box::new(credentials), timeout)?,
         mode,
         settings: Mutex::default(),
         warnings: Warnings::default(),
@@ -97,6 +116,10 @@ pub async fn connect_with(
         blueprints: Memo::new(HOUR),
         machine_types: Memo::new(24 * HOUR),
         sold: Memo::new(6 * HOUR),
+        descriptions: LastKnown::default(),
+        orders: orders::Orders::default(),
+        halts: watch::Sender::default(),
+        preempted: Memo::new(Duration::from_secs(10)),
     };
     google.reconfigure(&config.settings);
     google.pacer.look(google.look()).await.map_err(CallError::of_setup)?;
@@ -150,7 +173,19 @@ impl Google {
 #[async_trait]
 impl Provider for Google {
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
-        let mut seen = self.pacer.look(self.look()).await.map_err(CallError::of_read)?;
+        let look = self.pacer.look(self.look().inspect_err(|error| self.pacer.note(error)));
+        let Look { mut seen, halts } = look.await.map_err(CallError::of_read)?;
+        let spellings: BTreeMap<_, _> = nodes
+            .iter()
+            .filter_map(|node| Some((instance_of(&node.machine)?, &node.machine)))
+            .collect();
+        let as_its_node = |id: &MachineId| {
+            instance_of(id).and_then(|name| spellings.get(name).copied()).unwrap_or(id).clone()
+        };
+        for machine in seen.groups.iter_mut().flat_map(|status| &mut status.machines) {
+            machine.id = as_its_node(&machine.id);
+        }
+        self.note_halts(halts.into_iter().map(|(id, halt)| (as_its_node(&id), halt)).collect());
         self.spare_control_plane(&mut seen, nodes);
         Ok(seen)
     }
@@ -173,6 +208,15 @@ impl Provider for Google {
 
     async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
         self.write(|| self.delete(group)).await
+    }
+
+    async fn notices(&self) -> Result<Notices, CloudError> {
+        Ok(self.await_preemptions().await)
+    }
+
+    async fn acknowledge(&self, receipts: &[String]) -> Result<(), CloudError> {
+        self.note_told(receipts);
+        Ok(())
     }
 
     fn reconfigure(&self, settings: &Settings) {

@@ -6,20 +6,18 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use plimsoll_model::{Group, GroupStatus, Machine, MachineState, Observation};
+use plimsoll_model::{Group, GroupStatus, MachineState, Observation};
 use tokio::time::Instant;
 
 use super::{
     Google, Mode,
     gce::Rules,
-    machine::{GPU_LABEL, MachineType},
-    mig::{Mig, MigId, Zone},
+    machine::GPU_LABEL,
+    mig::{Members, Mig, MigId, Zone},
     pool::NodePool,
+    preemption::{Halt, Halts},
 };
-use crate::{
-    common::revision,
-    support::{CallError, READS_AT_ONCE},
-};
+use crate::support::{CallError, READS_AT_ONCE};
 
 /// How long the instances of a group at rest are not listed again.
 const ROSTER_LIFETIME: Duration = Duration::from_secs(60);
@@ -27,8 +25,14 @@ const ROSTER_LIFETIME: Duration = Duration::from_secs(60);
 /// The instances of a group at rest.
 pub struct Roster {
     mig: Mig,
-    machines: Vec<Machine>,
+    members: Members,
     read: Instant,
+}
+
+#[derive(Clone, Default)]
+pub struct Look {
+    pub seen: Observation,
+    pub halts: Halts,
 }
 
 /// A group to report.
@@ -41,7 +45,7 @@ struct Wanted<'a> {
 type Listings = BTreeMap<Zone, Result<Vec<Mig>, CallError>>;
 
 impl Google {
-    pub(super) async fn look(&self) -> Result<Observation, CallError> {
+    pub(super) async fn look(&self) -> Result<Look, CallError> {
         match &self.mode {
             Mode::Gce(rules) => {
                 let listings = self.list(self.zones_for(rules).await?).await;
@@ -62,8 +66,9 @@ impl Google {
                 }
                 let listings =
                     self.list(wanted.iter().map(|one| one.id.zone.clone()).collect()).await;
-                let seen = self.report(wanted, &listings).await?;
-                Ok(Observation { catalog: self.catalog(gke, &cluster).await, ..seen })
+                let mut look = self.report(wanted, &listings).await?;
+                look.seen.catalog = self.catalog(gke, &cluster).await;
+                Ok(look)
             }
         }
     }
@@ -101,24 +106,32 @@ impl Google {
         &self,
         wanted: Vec<Wanted<'_>>,
         listings: &Listings,
-    ) -> Result<Observation, CallError> {
+    ) -> Result<Look, CallError> {
         if listings.values().all(Result::is_err)
             && let Some(Err(error)) = listings.values().next()
         {
             return Err(error.clone());
         }
         self.rosters.lock().retain(|id, _| wanted.iter().any(|one| one.id == *id));
+        self.descriptions.keep_only(|id| wanted.iter().any(|one| one.id == *id));
         let reads: Vec<_> = wanted.iter().map(|one| self.status(one, listings)).collect();
         let statuses: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
-        let mut seen = Observation::default();
+        let Look { mut seen, mut halts } = Look::default();
         seen.cloud.gpu_label = Some(GPU_LABEL.into());
         for (one, status) in wanted.iter().zip(statuses) {
             match status {
-                Ok(status) => seen.groups.extend(status),
-                Err(error) => seen.unreadable.push((one.id.group(), error.to_string().into())),
+                Ok(Some((status, halted))) => {
+                    seen.groups.push(status);
+                    halts.extend(halted);
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    self.pacer.note(&error);
+                    seen.unreadable.push((one.id.group(), error.to_string().into()));
+                }
             }
         }
-        Ok(seen)
+        Ok(Look { seen, halts })
     }
 
     /// `None` for a group that does not exist or is someone else's to scale.
@@ -126,7 +139,7 @@ impl Google {
         &self,
         wanted: &Wanted<'_>,
         listings: &Listings,
-    ) -> Result<Option<GroupStatus>, CallError> {
+    ) -> Result<Option<(GroupStatus, Halts)>, CallError> {
         let Wanted { id, terms, pool } = wanted;
         let migs = listings[&id.zone].as_ref().map_err(CallError::clone)?;
         let Some(mig) = migs.iter().find(|mig| mig.name == id.name) else {
@@ -141,65 +154,39 @@ impl Google {
         }
         let mut group =
             Group { id: id.group(), zones: vec![id.zone.name.as_str().into()], ..terms.clone() };
-        match self.describe(&mut group, &id.zone, mig, *pool).await {
-            Err(error) if error.is_transient() => return Err(error),
-            Err(error) => {
-                self.warnings.once(format!("cannot tell what {} launches: {error}", id.name))
-            }
-            Ok(()) => {}
+        self.describe(&mut group, id, mig, *pool).await?;
+        if pool.is_some_and(|pool| pool.is_retiring(id)) {
+            group.max = group.max.min(mig.target_size);
+            group.min = group.min.min(group.max);
         }
-        group.revision = revision(&(&mig.instance_template, &group.template));
-        let machines = self.roster(id, mig).await?;
-        Ok(Some(GroupStatus { group, target: mig.target_size, machines, shortfall: None }))
+        self.orders.note(id, mig);
+        let Members { machines, halted } = self.roster(id, mig).await?;
+        let halts = halted.into_iter().filter(|_| group.spot);
+        let halts = halts
+            .map(|(machine, link)| (machine, Halt { zone: id.zone.clone(), link, is_told: false }));
+        let halts = halts.collect();
+        Ok(Some((GroupStatus { group, target: mig.target_size, machines, shortfall: None }, halts)))
     }
 
-    async fn describe(
-        &self,
-        group: &mut Group,
-        zone: &Zone,
-        mig: &Mig,
-        pool: Option<&NodePool>,
-    ) -> Result<(), CallError> {
-        group.template = Some(match pool {
-            Some(pool) => {
-                pool.template(&self.machine_type(zone, &pool.config.machine_type).await?, zone)
-            }
-            None => {
-                let blueprint = self.blueprint(&mig.instance_template).await?;
-                group.spot = blueprint.spot;
-                blueprint
-                    .template(&self.machine_type(zone, &blueprint.machine_type).await?, zone)?
-            }
-        });
-        Ok(())
-    }
-
-    pub(super) async fn machine_type(
-        &self,
-        zone: &Zone,
-        name: &str,
-    ) -> Result<MachineType, CallError> {
-        let url = zone.url(&self.api, &["machineTypes", name]);
-        self.machine_types.get(&url, self.api.get(&url)).await
-    }
-
-    async fn roster(&self, id: &MigId, mig: &Mig) -> Result<Vec<Machine>, CallError> {
+    async fn roster(&self, id: &MigId, mig: &Mig) -> Result<Members, CallError> {
         if let Some(known) = self.rosters.lock().get(id)
             && known.mig == *mig
             && known.read.elapsed() < ROSTER_LIFETIME
         {
-            return Ok(known.machines.clone());
+            return Ok(known.members.clone());
         }
         self.rosters.lock().remove(id);
         let read = Instant::now();
-        let machines = id.machines(&self.api, mig).await?;
+        let members = id.members(&self.api, mig).await?;
+        let Members { machines, halted } = &members;
         let at_rest = mig.status.is_stable
+            && halted.is_empty()
             && machines.len() == mig.target_size as usize
             && machines.iter().all(|machine| machine.state == MachineState::Running);
         if at_rest {
-            let roster = Roster { mig: mig.clone(), machines: machines.clone(), read };
+            let roster = Roster { mig: mig.clone(), members: members.clone(), read };
             self.rosters.lock().insert(id.clone(), roster);
         }
-        Ok(machines)
+        Ok(members)
     }
 }

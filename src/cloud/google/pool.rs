@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::*;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::Deserialize;
 
-use super::{
-    machine::{GPU_LABEL, MachineType},
-    mig::{MigId, Zone},
-};
-use crate::support::allocatable_after_reservations;
+use super::{api::quoted, machine::Gpus, mig::MigId};
+use crate::support::NamedTaint;
 
 /// Resource labels that mark a pool as ours. The first holds its name, so that a copy is not ours.
 pub const CREATED_AS_LABEL: &str = "plimsoll-created-as";
@@ -28,6 +24,14 @@ pub struct Cluster {
     #[serde(default)]
     pub autoscaling: ClusterAutoscaling,
     pub default_max_pods_constraint: Option<MaxPods>,
+    #[serde(default)]
+    pub workload_identity_config: WorkloadIdentity,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadIdentity {
+    pub workload_pool: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,7 +43,7 @@ pub struct Switch {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterAutoscaling {
-    pub autoprovisioning_node_pool_defaults: Identity,
+    pub autoprovisioning_node_pool_defaults: NodeConfig,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -52,6 +56,22 @@ pub struct NodePool {
     pub max_pods_constraint: Option<MaxPods>,
     pub instance_group_urls: Vec<String>,
     pub update_info: UpdateInfo,
+    pub queued_provisioning: Switch,
+    pub placement_policy: Placement,
+    pub network_config: Network,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub tpu_topology: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Network {
+    pub enable_private_nodes: Option<bool>,
+    pub pod_range: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -72,7 +92,7 @@ struct BlueGreen {
 #[serde(rename_all = "camelCase")]
 pub struct MaxPods {
     #[serde(default, deserialize_with = "quoted")]
-    max_pods_per_node: i64,
+    pub max_pods_per_node: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -82,67 +102,81 @@ pub struct NodeConfig {
     pub disk_size_gb: Option<u32>,
     pub image_type: String,
     pub labels: BTreeMap<String, String>,
-    pub taints: Vec<NodeTaint>,
+    pub taints: Vec<NamedTaint>,
     pub accelerators: Vec<Accelerator>,
     pub spot: bool,
     pub preemptible: bool,
     pub resource_labels: BTreeMap<String, String>,
     /// Network tags, which firewall rules go by.
     pub tags: Vec<String>,
-    #[serde(flatten)]
-    pub identity: Identity,
+    pub service_account: Option<String>,
+    pub oauth_scopes: Option<Vec<String>>,
+    pub boot_disk_kms_key: Option<String>,
+    pub shielded_instance_config: Option<Shielding>,
+    pub flex_start: bool,
+    /// Image streaming.
+    pub gcfs_config: Switch,
+    pub ephemeral_storage_local_ssd_config: LocalSsds,
+    pub workload_metadata_config: WorkloadMetadata,
+    pub sandbox_config: Sandbox,
+    pub taint_config: TaintConfig,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Identity {
-    pub service_account: Option<String>,
-    pub oauth_scopes: Option<Vec<String>>,
+pub struct Shielding {
+    pub enable_secure_boot: bool,
+    pub enable_integrity_monitoring: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NodeTaint {
-    key: String,
-    value: String,
-    effect: String,
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LocalSsds {
+    pub local_ssd_count: u16,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadMetadata {
+    pub mode: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sandbox {
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaintConfig {
+    pub architecture_taint_behavior: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Accelerator {
-    accelerator_type: String,
+    pub accelerator_type: String,
     #[serde(deserialize_with = "quoted")]
-    accelerator_count: i64,
+    pub accelerator_count: i64,
+    pub gpu_partition_size: Option<String>,
+    pub gpu_sharing_config: GpuSharing,
+    pub gpu_driver_installation_config: GpuDriver,
 }
 
-/// Google's JSON carries 64-bit numbers as strings.
-fn quoted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuSharing {
+    pub gpu_sharing_strategy: Option<String>,
+    #[serde(deserialize_with = "quoted")]
+    pub max_shared_clients_per_gpu: i64,
 }
 
-const EFFECTS: [(&str, Effect); 3] = [
-    ("NO_SCHEDULE", Effect::NoSchedule),
-    ("PREFER_NO_SCHEDULE", Effect::PreferNoSchedule),
-    ("NO_EXECUTE", Effect::NoExecute),
-];
-
-impl From<&Taint> for NodeTaint {
-    fn from(taint: &Taint) -> Self {
-        let effect = EFFECTS.iter().filter(|(_, own)| *own == taint.effect).map(|(word, _)| *word);
-        Self {
-            key: taint.key.to_string(),
-            value: taint.value.to_string(),
-            effect: effect.collect(),
-        }
-    }
-}
-
-impl NodeTaint {
-    fn taint(&self) -> Option<Taint> {
-        let &(_, effect) = EFFECTS.iter().find(|(word, _)| *word == self.effect)?;
-        Some(Taint { key: self.key.as_str().into(), value: self.value.as_str().into(), effect })
-    }
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuDriver {
+    pub gpu_driver_version: Option<String>,
 }
 
 impl Cluster {
@@ -181,46 +215,21 @@ impl NodePool {
         retiring.iter().any(|link| MigId::parse(link).as_ref() == Some(id))
     }
 
-    /// A node of this pool, with the labels and taints that GKE adds by itself.
-    pub fn template(&self, machine: &MachineType, zone: &Zone) -> Template {
-        let config = &self.config;
-        let attached = config.accelerators.first();
-        let mut template = machine.template(zone, attached.map(|gpu| gpu.accelerator_count));
-        let gpu = attached.map(|gpu| &gpu.accelerator_type);
-        let gpu = gpu.or(machine.accelerators.first().map(|gpu| &gpu.guest_accelerator_type));
-        let windows = config.image_type.to_uppercase().starts_with("WINDOWS");
+    pub fn gpus(&self) -> Option<Gpus<'_>> {
+        let first = self.config.accelerators.first()?;
+        Some(Gpus { model: &first.accelerator_type, count: first.accelerator_count })
+    }
 
-        let added = [
-            ("cloud.google.com/gke-nodepool", Some(&*self.name).filter(|name| !name.is_empty())),
-            ("cloud.google.com/machine-family", Some(machine.family())),
-            ("cloud.google.com/gke-spot", config.spot.then_some("true")),
-            ("cloud.google.com/gke-preemptible", config.preemptible.then_some("true")),
-            (GPU_LABEL, gpu.map(String::as_str)),
-            (OS_LABEL, windows.then_some("windows")),
-        ];
-        let added = added.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        template.labels = template.labels.with(added).with(&config.labels);
+    /// On each node. A TPU type's name ends in their number, as in `ct5lp-hightpu-4t`.
+    pub fn tpu_chips(&self) -> Option<u32> {
+        self.config.machine_type.rsplit('-').next()?.strip_suffix('t')?.parse().ok()
+    }
 
-        template.taints = config.taints.iter().filter_map(NodeTaint::taint).collect();
-        for (applies, key, value) in [
-            (gpu.is_some(), NVIDIA_GPU, "present"),
-            (machine.is_arm(), ARCH_LABEL, "arm64"),
-            (windows, "node.kubernetes.io/os", "windows"),
-        ] {
-            if applies && template.taints.iter().all(|taint| taint.key != key) {
-                template.taints.push(Taint::no_schedule(key, value));
-            }
-        }
-
-        let capacity = &mut template.capacity;
-        // The image's own partitions take some of the disk.
-        capacity.storage = i64::from(config.disk_size_gb.unwrap_or(100)) * GIB / 100 * 94;
-        let max_pods = self.max_pods_constraint.map(|limit| limit.max_pods_per_node);
-        capacity.pods = max_pods.filter(|pods| *pods > 0).unwrap_or(capacity.pods);
-        template.allocatable = allocatable_after_reservations(capacity);
-        if machine.is_shared_cpu && machine.family() == "e2" {
-            template.allocatable.cpu = (capacity.cpu - 1060).max(0);
-        }
-        template
+    /// Whether its nodes come only through resize requests, and not one by one.
+    pub fn grows_by_request(&self) -> bool {
+        let sides = self.placement_policy.tpu_topology.iter().flat_map(|shape| shape.split('x'));
+        let chips = sides.filter_map(|side| side.parse().ok()).fold(1, u32::saturating_mul);
+        let spans_hosts = self.tpu_chips().is_some_and(|on_each| chips > on_each);
+        self.config.flex_start || self.queued_provisioning.enabled || spans_hosts
     }
 }

@@ -13,9 +13,12 @@ use super::{
     gke::Gke,
     machine::MachineType,
     mig::{MigId, Zone},
-    pool::{CREATED_AS_LABEL, Cluster, MAX_LABEL, NodePool, NodeTaint},
+    pool::{CREATED_AS_LABEL, Cluster, MAX_LABEL, NodePool},
 };
-use crate::{CloudError, support::CallError};
+use crate::{
+    CloudError,
+    support::{CallError, NamedTaint},
+};
 
 fn refused(message: impl AsRef<str>) -> CloudError {
     CallError::invalid(message).of_read()
@@ -104,9 +107,14 @@ fn new_pool(
     let defaults = &cluster.autoscaling.autoprovisioning_node_pool_defaults;
     let has_default = defaults.service_account.as_deref().is_some_and(|name| name != "default");
     let identity = match sibling {
-        Some(pool) if !has_default => &pool.config.identity,
+        Some(pool) if !has_default => &pool.config,
         _ => defaults,
     };
+    // An organisation's policy may demand these of every VM.
+    let inherited = [Some(defaults), sibling.map(|pool| &pool.config)].into_iter().flatten();
+    let disk_key = inherited.clone().find_map(|config| config.boot_disk_kms_key.as_ref());
+    let shield = inherited.clone().find_map(|config| config.shielded_instance_config.as_ref());
+    let network = sibling.map(|pool| &pool.network_config);
     let gpus = machine.accelerators.iter().map(|gpu| {
         json!({
             "acceleratorType": gpu.guest_accelerator_type,
@@ -123,7 +131,7 @@ fn new_pool(
             "machineType": spec.machine_type,
             "spot": spec.spot,
             "labels": spec.labels,
-            "taints": spec.taints.iter().map(NodeTaint::from).collect::<Vec<_>>(),
+            "taints": spec.taints.iter().map(NamedTaint::from).collect::<Vec<_>>(),
             "accelerators": gpus.collect::<Vec<_>>(),
             "resourceLabels": {CREATED_AS_LABEL: spec.name, MAX_LABEL: spec.max.to_string()},
             "serviceAccount": identity.service_account,
@@ -131,11 +139,16 @@ fn new_pool(
             "tags": sibling.map(|pool| &pool.config.tags),
             "diskSizeGb": config.disk_size,
             "diskType": config.disk_type,
+            "bootDiskKmsKey": disk_key,
             "imageType": config.image_type,
             "shieldedInstanceConfig": switches([
-                ("enableSecureBoot", config.enable_secure_boot, false),
-                ("enableIntegrityMonitoring", config.enable_integrity_monitoring, true),
+                ("enableSecureBoot", config.enable_secure_boot.or(shield.map(|one| one.enable_secure_boot)), false),
+                ("enableIntegrityMonitoring", config.enable_integrity_monitoring.or(shield.map(|one| one.enable_integrity_monitoring)), true),
             ]),
+        },
+        "networkConfig": {
+            "enablePrivateNodes": network.map(|network| network.enable_private_nodes),
+            "podRange": network.map(|network| &network.pod_range),
         },
         "management": switches([
             ("autoRepair", config.auto_repair, true),

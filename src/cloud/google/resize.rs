@@ -4,10 +4,13 @@ use plimsoll_model::{GroupId, MachineState};
 
 use super::{
     Google, Mode,
-    mig::{Mig, MigId},
+    mig::{Mig, MigId, instance_of},
     pool::NodePool,
 };
 use crate::{CloudError, Victim, check_resize, support::CallError};
+
+/// The most instances that one request may name.
+const BATCH: usize = 1000;
 
 /// A group that is ours to change, as just read.
 struct Fresh {
@@ -50,7 +53,14 @@ impl Google {
             let message = format!("an upgrade is emptying {}", id.name);
             return Err(CloudError::misconfigured(message));
         }
-        id.resize(&self.api, to).await
+        let members = id.members(&self.api, &mig).await.map_err(CallError::of_read)?;
+        let names =
+            self.orders.names(&id, &mig, &members.machines, to.saturating_sub(from) as usize);
+        let result = in_batches(&names, |batch| id.create_instances(&self.api, batch)).await;
+        if !matches!(result, Err(CloudError::Unknown(_))) {
+            self.orders.close(&id);
+        }
+        result
     }
 
     /// Google names even the instances that it cannot create, so they can all go by name. A bare
@@ -65,7 +75,7 @@ impl Google {
         if !check_resize(group, mig.target_size, from, to)? {
             return Ok(());
         }
-        let machines = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
+        let machines = id.members(&self.api, &mig).await.map_err(CallError::of_read)?.machines;
         if mig.instance_count() > 0 || !machines.is_empty() {
             return Err(CloudError::Conflict(format!(
                 "{} has instances, which go by name",
@@ -80,20 +90,33 @@ impl Google {
         group: &GroupId,
         victims: &[Victim],
     ) -> Result<(), CloudError> {
-        /// The most instances that one request may name.
-        const BATCH: usize = 1000;
-        let Fresh { id, mig, .. } = self.fresh(group).await?;
-        let mut to_remove = id.machines(&self.api, &mig).await.map_err(CallError::of_read)?;
+        let Fresh { id, mig, pool } = self.fresh(group).await?;
+        let mut to_remove = id.members(&self.api, &mig).await.map_err(CallError::of_read)?.machines;
         to_remove.retain(|machine| {
-            machine.state != MachineState::Deleting
-                && victims.iter().any(|victim| victim.machine == machine.id)
+            let is_named =
+                |victim: &Victim| instance_of(&victim.machine) == instance_of(&machine.id);
+            machine.state != MachineState::Deleting && victims.iter().any(is_named)
         });
-        for (done, batch) in to_remove.chunks(BATCH).enumerate() {
-            id.delete_instances(&self.api, batch).await.map_err(|error| match done {
-                0 => error,
-                _ => CloudError::Unknown(format!("after some deletions: {error}")),
-            })?;
+        let has_server = to_remove.iter().any(|one| !matches!(one.state, MachineState::Failed(_)));
+        if has_server && pool.is_some_and(|pool| pool.is_upgrading()) {
+            return Err(CloudError::Conflict(format!(
+                "GKE has begun to update the pool of {}",
+                id.name
+            )));
         }
-        Ok(())
+        in_batches(&to_remove, |batch| id.delete_instances(&self.api, batch)).await
     }
+}
+
+async fn in_batches<'a, T, F>(all: &'a [T], write: impl Fn(&'a [T]) -> F) -> Result<(), CloudError>
+where
+    F: Future<Output = Result<(), CloudError>>,
+{
+    for (done, batch) in all.chunks(BATCH).enumerate() {
+        write(batch).await.map_err(|error| match done {
+            0 => error,
+            _ => CloudError::Unknown(format!("after {} instances: {error}", done * BATCH)),
+        })?;
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
     time::Duration,
 };
 
@@ -57,11 +57,38 @@ impl<K: Ord + Clone, V: Clone> Memo<K, V> {
         entries.insert(key.clone(), Entry { answer: answer.clone(), expires });
         answer
     }
+
+    pub fn clear(&self) {
+        self.entries.lock().clear();
+    }
+}
+
+/// The last description of each group. One that vanished with a failed read would redefine the
+/// group, and what its nodes have taught would be lost.
+pub struct LastKnown<K, V>(Mutex<BTreeMap<K, V>>);
+
+impl<K, V> Default for LastKnown<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> LastKnown<K, V> {
+    pub fn or_last(&self, key: &K, read: Option<V>) -> Option<V> {
+        let mut known = self.0.lock();
+        known.extend(read.map(|value| (key.clone(), value)));
+        known.get(key).cloned()
+    }
+
+    pub fn keep_only(&self, is_wanted: impl Fn(&K) -> bool) {
+        self.0.lock().retain(|key, _| is_wanted(key));
+    }
 }
 
 /// Repeats the last look at the cloud, failed or not, until it is old or a write has ended since.
 pub struct Pacer<T> {
     gap: Duration,
+    throttled: AtomicBool,
     writes: AtomicU64,
     last: tokio::sync::Mutex<Option<Look<T>>>,
 }
@@ -69,24 +96,45 @@ pub struct Pacer<T> {
 struct Look<T> {
     seen: T,
     ended: Instant,
+    gap: Duration,
     writes: u64,
 }
 
 impl<T: Clone> Pacer<T> {
+    const GAP_MAX: Duration = Duration::from_secs(30);
+
     pub fn new(gap: Duration) -> Self {
-        Self { gap, writes: AtomicU64::new(0), last: tokio::sync::Mutex::default() }
+        Self {
+            gap,
+            throttled: AtomicBool::new(false),
+            writes: AtomicU64::new(0),
+            last: tokio::sync::Mutex::default(),
+        }
     }
 
     pub async fn look(&self, read: impl Future<Output = T>) -> T {
         let mut last = self.last.lock().await;
         let writes = self.writes.load(Ordering::SeqCst);
-        let current = |look: &&Look<T>| look.writes == writes && look.ended.elapsed() < self.gap;
+        let current = |look: &&Look<T>| look.writes == writes && look.ended.elapsed() < look.gap;
         if let Some(look) = last.as_ref().filter(current) {
             return look.seen.clone();
         }
         let seen = read.await;
-        *last = Some(Look { seen: seen.clone(), ended: Instant::now(), writes });
+        let before = last.as_ref().map_or(self.gap, |look| look.gap);
+        let throttled = self.throttled.swap(false, Ordering::SeqCst);
+        let gap = if throttled { (before * 2).min(Self::GAP_MAX) } else { before / 2 };
+        *last = Some(Look {
+            seen: seen.clone(),
+            ended: Instant::now(),
+            gap: gap.max(self.gap),
+            writes,
+        });
         seen
+    }
+
+    /// The gap doubles after each look that met throttling, and halves after each that did not.
+    pub fn note(&self, error: &CallError) {
+        self.throttled.fetch_or(matches!(error, CallError::Throttled(_)), Ordering::SeqCst);
     }
 
     /// Makes the next look a fresh one, even if one is under way now.

@@ -3,6 +3,8 @@
 mod call;
 mod cloud_config;
 mod memo;
+mod options;
+mod prices;
 mod shapes;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -10,7 +12,9 @@ use std::{collections::BTreeSet, time::Duration};
 pub use call::*;
 pub use cloud_config::*;
 pub use memo::*;
+pub use options::*;
 use parking_lot::Mutex;
+pub use prices::*;
 pub use shapes::*;
 
 /// How long one request may take.

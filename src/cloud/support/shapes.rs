@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use plimsoll_config::Settings;
-use plimsoll_model::{GIB, MIB, Resources, Taint};
+use plimsoll_model::{Effect, Taint};
+use serde::{Deserialize, Serialize};
 
 /// What the policy could ever choose. A whole catalogue would bloat the journal, and without
 /// prices its exotic families would look as cheap as the common ones.
@@ -40,20 +41,9 @@ impl CatalogFilter {
     }
 }
 
-/// What is left for pods after GKE's reservations and the eviction threshold.
-pub fn allocatable_after_reservations(capacity: &Resources) -> Resources {
-    const CPU: [(i64, i64); 4] = [(1000, 600), (1000, 100), (2000, 50), (i64::MAX, 25)];
-    const MEMORY: [(i64, i64); 5] =
-        [(4 * GIB, 2500), (4 * GIB, 2000), (8 * GIB, 1000), (112 * GIB, 600), (i64::MAX, 200)];
-    let memory = tiered(capacity.memory, &MEMORY).max(255 * MIB) + 100 * MIB;
-    let disk = capacity.storage;
-    let storage = (disk / 2).min(6 * GIB + disk / 100 * 35).min(100 * GIB) + disk / 10;
-    Resources {
-        cpu: capacity.cpu - tiered(capacity.cpu, &CPU),
-        memory: (capacity.memory - memory).max(0),
-        storage: disk - storage,
-        ..capacity.clone()
-    }
+/// The millicores that EKS and GKE alike keep from pods.
+pub fn reserved_cpu(cpu: i64) -> i64 {
+    tiered(cpu, &[(1000, 600), (1000, 100), (2000, 50), (i64::MAX, 25)])
 }
 
 /// Roughly what never shows in a node's capacity.
@@ -62,7 +52,7 @@ pub fn kernel_memory(memory: i64) -> i64 {
 }
 
 /// Each tier is a width, and the hundredths of a percent that are taken of it.
-fn tiered(mut amount: i64, tiers: &[(i64, i64)]) -> i64 {
+pub fn tiered(mut amount: i64, tiers: &[(i64, i64)]) -> i64 {
     let taken = tiers.iter().map(|&(width, rate)| {
         let part = amount.min(width);
         amount -= part;
@@ -77,16 +67,36 @@ pub fn parse_taint(key: &str, rest: &str) -> Option<Taint> {
     Some(Taint { key: key.into(), value: value.into(), effect: effect.parse().ok()? })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A taint as the APIs of EKS and GKE spell it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamedTaint {
+    key: String,
+    value: Option<String>,
+    effect: String,
+}
 
-    #[test]
-    fn reservations_follow_the_tiers() {
-        let capacity = Resources { cpu: 8000, memory: 32 * GIB, ..Resources::default() };
-        let left = allocatable_after_reservations(&capacity);
-        assert_eq!(left.cpu, 7910);
-        // 1 + 0.8 + 0.8 + 0.96 GiB reserved, and 100 MiB for evictions.
-        assert_eq!(left.memory / MIB, 29_022);
+const EFFECTS: [(&str, Effect); 3] = [
+    ("NO_SCHEDULE", Effect::NoSchedule),
+    ("PREFER_NO_SCHEDULE", Effect::PreferNoSchedule),
+    ("NO_EXECUTE", Effect::NoExecute),
+];
+
+impl From<&Taint> for NamedTaint {
+    fn from(taint: &Taint) -> Self {
+        let effect = EFFECTS.iter().filter(|(_, own)| *own == taint.effect).map(|(word, _)| *word);
+        Self {
+            key: taint.key.to_string(),
+            value: Some(taint.value.to_string()),
+            effect: effect.collect(),
+        }
+    }
+}
+
+impl NamedTaint {
+    pub fn taint(&self) -> Option<Taint> {
+        let &(_, effect) = EFFECTS.iter().find(|(word, _)| *word == self.effect)?;
+        let value = self.value.as_deref().unwrap_or_default().into();
+        Some(Taint { key: self.key.as_str().into(), value, effect })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-use testbed::{ControlPlane, Daemon, Kubelet, Parts, With, objects, until_async};
+use serde_json::Value;
+use testbed::{ControlPlane, Daemon, Kubelet, Parts, objects, until_async};
 
 use super::{
     Fake, NO_CAPACITY,
@@ -12,6 +12,7 @@ use super::{
     resizing::deliver_before,
     with_moto::INTERRUPTION,
 };
+use crate::stub::busy_pod;
 
 /// Its credentials are in a file, as on OKD, and every service is at `url`.
 fn daemon(plane: &ControlPlane, url: &str) -> Daemon {
@@ -115,7 +116,7 @@ async fn a_pod_that_fits_no_group_gets_a_new_one(
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_failed_order_falls_over_and_its_late_instances_cost_no_busy_node() {
+async fn a_failed_order_falls_over_at_no_cost_to_busy_nodes_and_a_hook_waits_for_a_drain() {
     let Some(plane) = ControlPlane::start(Parts::ApiServer).await else { return };
     let kubelet = Kubelet::start(&plane).await;
     let (fake, elsewhere) = (Fake::sized(4).await, Fake::start(Account::default()).await);
@@ -126,8 +127,7 @@ async fn a_failed_order_falls_over_and_its_late_instances_cost_no_busy_node() {
     });
     for instance in &busy {
         kubelet.register(node(instance)).await;
-        let pod = objects::pod(instance, 3000, 1024);
-        plane.create(pod.with(json!({"spec": {"nodeName": instance}}))).await;
+        plane.create(busy_pod(instance)).await;
     }
     for n in 0..4 {
         plane.create_unschedulable(objects::pod(&format!("new-{n}"), 3000, 1024)).await;
@@ -137,7 +137,8 @@ async fn a_failed_order_falls_over_and_its_late_instances_cost_no_busy_node() {
     daemon.env("AWS_ENDPOINT_URL_AUTO_SCALING", &fake.url).env("AWS_ENDPOINT_URL_EC2", &fake.url);
     let file = fake.file("config.yaml", "prices: {machines: {w: 1, spare: 2}}");
     daemon.args([&format!("--config={}", file.display()), "--nodes=0:8:w", "--nodes=0:8:spare"]);
-    daemon.start();
+    daemon.env("AWS_ENDPOINT_URL_SQS", &fake.url);
+    daemon.args([format!("--aws-interruption-queue={}/1/events", fake.url)]).start();
 
     let desired = |name| fake.with(|account| account.group(name).desired);
     daemon.until("the order", || desired("w") == 8).await;
@@ -153,6 +154,23 @@ async fn a_failed_order_falls_over_and_its_late_instances_cost_no_busy_node() {
         assert_eq!(account.group("w").instances.len(), 8, "the late instances came");
         assert_eq!(account.group("w").live(), busy);
     });
+
+    daemon.until("the withdrawal to end", || daemon.log().contains("from 8 to 4: done")).await;
+    fake.with(|account| account.calls.clear());
+    let has_looked = |account: &mut Account| account.count("DescribeAutoScalingGroups") >= 2;
+    daemon.until("the group to be seen at rest", || fake.with(has_looked)).await;
+
+    // An instance refresh takes a busy instance, and a hook holds it.
+    fake.with(|account| {
+        account.group("w").terminate_hook = Some("drain");
+        account.group("w").instances[0].stage = "Terminating:Wait";
+        account.queue.announce_hook(&busy[0], "drain");
+    });
+    let is_released =
+        |account: &mut Account| account.group("w").instances[0].stage == "Terminating";
+    daemon.until("the hook to be completed", || fake.with(is_released)).await;
+    assert_eq!(kubelet.evicted().len(), 1);
+    assert_eq!((desired("w"), desired("spare")), (4, 4), "AWS brings the replacement");
     assert_eq!(elsewhere.with(|account| account.calls.len()), 0);
     daemon.finish().await;
 }

@@ -1,8 +1,12 @@
-//! Auto Scaling and EC2, with what moto lacks: bounds, pending and failed launches, scale-in,
-//! short pages, permissions and throttling.
+//! Auto Scaling, EC2 and EKS, with what moto lacks: bounds, pending and failed launches, scale-in,
+//! lifecycle hooks, short pages, permissions and throttling.
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{fake_queue::Queue, fake_types};
 use crate::{
     contract::Fault,
     stub::{Reply, Request, Service, pairs},
@@ -25,6 +29,11 @@ pub struct Account {
     /// Terminations take effect, and reads do not show them yet.
     pub lagging: bool,
     pub template_version: u32,
+    /// More elements of the launch template's data.
+    pub template_data: &'static str,
+    /// The managed node groups of the cluster `blue`.
+    pub nodegroups: BTreeMap<String, Value>,
+    pub queue: Queue,
 }
 
 #[derive(Default)]
@@ -39,8 +48,14 @@ pub struct Asg {
     pub failure: Option<&'static str>,
     /// More elements of its description.
     pub extra: &'static str,
+    /// Beside `ZONE`.
+    pub other_zone: Option<&'static str>,
+    /// Of the launch template. Without it, the default one.
+    pub version: Option<u32>,
+    /// The name of a lifecycle hook that holds each terminated instance.
+    pub terminate_hook: Option<&'static str>,
     /// Newest last.
-    activities: Vec<String>,
+    activities: Vec<(Timestamp, String)>,
     launched: u32,
 }
 
@@ -64,12 +79,17 @@ impl Asg {
     }
 
     pub fn log(&mut self, status: &str, message: &str) {
-        self.activities.push(format!(
-            "<member><StartTime>{:.3}</StartTime><StatusCode>{status}</StatusCode>\
-             <Description>Launching a new EC2 instance.</Description>\
-             <StatusMessage>{message}</StatusMessage></member>",
-            jiff::Timestamp::now()
-        ));
+        self.log_at(Timestamp::now(), ZONE, status, message);
+    }
+
+    pub fn log_at(&mut self, time: Timestamp, zone: &str, status: &str, message: &str) {
+        let details = json!({"Subnet ID": "subnet-1", "Availability Zone": zone});
+        let activity = format!(
+            "<member><StartTime>{time:.3}</StartTime><StatusCode>{status}</StatusCode>\
+             <Description>Launching a new EC2 instance.</Description><Details>{details}</Details>\
+             <StatusMessage>{message}</StatusMessage></member>"
+        );
+        self.activities.push((time, activity));
     }
 
     /// Adds pending instances up to the desired capacity.
@@ -116,12 +136,19 @@ impl Asg {
         }));
         let tags = self.tags.iter();
         let tags =
-            join(tags.map(|(k, v)| format!("<member><Key>{k}</Key><Value>{v}</Value></member>")));
+            join(tags.map(|(k, v)| format!("<member><Key>{k}</Key><Value>{v}</Value><PropagateAtLaunch>true</PropagateAtLaunch></member>")));
+        let zones = join(
+            [ZONE]
+                .into_iter()
+                .chain(self.other_zone)
+                .map(|zone| format!("<member>{zone}</member>")),
+        );
+        let version = join(self.version.iter().map(|n| format!("<Version>{n}</Version>")));
         format!(
             "<member><AutoScalingGroupName>{name}</AutoScalingGroupName><MinSize>{min}</MinSize>\
              <MaxSize>{max}</MaxSize><DesiredCapacity>{desired}</DesiredCapacity>\
-             <AvailabilityZones><member>{ZONE}</member></AvailabilityZones>\
-             <LaunchTemplate><LaunchTemplateId>lt-1</LaunchTemplateId></LaunchTemplate>\
+             <AvailabilityZones>{zones}</AvailabilityZones>\
+             <LaunchTemplate><LaunchTemplateId>lt-1</LaunchTemplateId>{version}</LaunchTemplate>\
              <Instances>{instances}</Instances><Tags>{tags}</Tags>{extra}</member>"
         )
     }
@@ -201,7 +228,12 @@ impl Account {
         let asg = asg.ok_or(INVALID)?;
         match action {
             "DescribeScalingActivities" => {
-                let newest_first: Vec<_> = asg.activities.iter().rev().cloned().collect();
+                let since = form.get("Filters.member.1.Name").map_or(Timestamp::MIN, |name| {
+                    assert_eq!(name, "StartTimeLowerBound");
+                    form["Filters.member.1.Values.member.1"].parse().unwrap()
+                });
+                let recent = asg.activities.iter().rev().filter(|(time, _)| *time >= since);
+                let newest_first: Vec<_> = recent.map(|(_, xml)| xml.clone()).collect();
                 return Ok(scaling_page(form, "Activities", &newest_first, 3));
             }
             "SetDesiredCapacity" => {
@@ -223,39 +255,55 @@ impl Account {
                 asg.desired =
                     asg.desired.checked_sub(1).filter(|size| *size >= asg.min).ok_or(INVALID)?;
                 let instance = asg.instances.iter_mut().find(|one| one.id == form["InstanceId"]);
-                instance
-                    .filter(|_| !self.lagging)
-                    .into_iter()
-                    .for_each(|one| one.stage = "Terminating");
+                if let Some(instance) = instance.filter(|_| !self.lagging) {
+                    instance.stage = "Terminating";
+                    if let Some(hook) = asg.terminate_hook {
+                        instance.stage = "Terminating:Wait";
+                        self.queue.announce_hook(&instance.id, hook);
+                    }
+                }
+            }
+            "CompleteLifecycleAction" => {
+                assert_eq!(form["LifecycleActionResult"], "CONTINUE");
+                let is_its_hook = asg.terminate_hook == Some(&form["LifecycleHookName"]);
+                let mut waiting =
+                    asg.instances.iter_mut().filter(|one| one.stage == "Terminating:Wait");
+                let instance = waiting.find(|one| is_its_hook && one.id == form["InstanceId"]);
+                instance.ok_or(INVALID)?.stage = "Terminating";
             }
             other => panic!("unexpected action {other}"),
         }
         Ok(String::new())
     }
 
+    fn eks(&mut self, path: &str) -> Reply {
+        const ACTION: &str = "DescribeNodegroup";
+        self.calls.push(ACTION.into());
+        let name = path.strip_prefix("/clusters/blue/node-groups/").unwrap();
+        match self.nodegroups.get(name) {
+            _ if self.denied.contains(&ACTION) => (403, json!({"message": "No"}).to_string()),
+            Some(nodegroup) => (200, json!({"nodegroup": nodegroup}).to_string()),
+            None => (404, json!({"message": "No node group found"}).to_string()),
+        }
+    }
+
     fn ec2(&self, action: &str, form: &Form) -> String {
         let types = list(form, "InstanceType").into_iter();
         match action {
             "DescribeLaunchTemplateVersions" => {
-                assert_eq!(form["LaunchTemplateVersion.1"], "$Default");
+                let number = match form["LaunchTemplateVersion.1"].as_str() {
+                    "$Default" => self.template_version,
+                    number => number.parse().unwrap(),
+                };
                 let version = format!(
-                    "<item><launchTemplateId>lt-1</launchTemplateId><versionNumber>{}</versionNumber>\
-                     <launchTemplateData><instanceType>m5.xlarge</instanceType></launchTemplateData></item>",
-                    self.template_version
+                    "<item><launchTemplateId>lt-1</launchTemplateId><versionNumber>{number}</versionNumber>\
+                     <launchTemplateData><instanceType>m5.xlarge</instanceType>{}</launchTemplateData></item>",
+                    self.template_data
                 );
                 ec2_page(form, "launchTemplateVersionSet", &[version])
             }
             "DescribeInstanceTypes" => {
-                let described = types.map(|name| {
-                    let memory = if name.starts_with('c') { 8192 } else { 16384 };
-                    format!(
-                        "<item><instanceType>{name}</instanceType>\
-                         <vCpuInfo><defaultVCpus>4</defaultVCpus></vCpuInfo>\
-                         <memoryInfo><sizeInMiB>{memory}</sizeInMiB></memoryInfo><processorInfo>\
-                         <supportedArchitectures><item>x86_64</item></supportedArchitectures>\
-                         </processorInfo></item>"
-                    )
-                });
+                let described = types.map(|name| fake_types::describe(name));
                 ec2_page(form, "instanceTypeSet", &described.collect::<Vec<_>>())
             }
             "DescribeInstanceTypeOfferings" => {
@@ -293,16 +341,25 @@ fn error(is_ec2: bool, status: u16, code: &str) -> Reply {
 
 impl Service for Account {
     fn is_write(request: &Request) -> bool {
-        !pairs(&request.body)["Action"].starts_with("Describe")
+        pairs(&request.body).get("Action").is_some_and(|action| !action.starts_with("Describe"))
     }
 
     fn answer(&mut self, request: &Request, fault: Option<Fault>) -> Reply {
-        let form = pairs(&request.body);
-        let (action, is_ec2) = (form["Action"].as_str(), form["Version"] == "2016-11-15");
-        let service = if is_ec2 { "ec2" } else { "autoscaling" };
         let signature = request.headers["authorization"].to_str().unwrap();
         assert!(signature.contains("Credential=AKIDEXAMPLE/"), "{signature}");
-        assert!(signature.contains(&format!("/eu-west-1/{service}/")), "{signature}");
+        let expect_signed_for =
+            |service| assert!(signature.contains(&format!("/eu-west-1/{service}/")), "{signature}");
+        if request.method == "GET" {
+            expect_signed_for("eks");
+            return self.eks(request.uri.path());
+        }
+        if let Some(target) = request.headers.get("x-amz-target") {
+            expect_signed_for("sqs");
+            return self.queue.answer(target.to_str().unwrap(), &request.body);
+        }
+        let form = pairs(&request.body);
+        let (action, is_ec2) = (form["Action"].as_str(), form["Version"] == "2016-11-15");
+        expect_signed_for(if is_ec2 { "ec2" } else { "autoscaling" });
         self.calls.push(action.into());
 
         let once = self.throttled.iter().position(|own| *own == action);

@@ -87,13 +87,13 @@ async fn tags_shape_the_template_and_bad_ones_are_skipped() {
     let room = [
         ("cpu", "4"),
         ("memory", "16Gi"),
-        ("pods", "110"),
+        ("pods", "58"),
         ("ephemeral-storage", "100G"),
         ("example.com/fpga", "2"),
     ];
     assert_eq!(template.allocatable, Resources::parse(room).unwrap());
     let options = GroupOptions { unneeded_time: Some(Span::secs(90)), ..GroupOptions::default() };
-    assert_eq!((group.options, group.spot, group.price), (options, false, None));
+    assert_eq!((group.options, group.spot), (options, false));
 }
 
 #[tokio::test]
@@ -132,7 +132,8 @@ async fn missing_optional_permissions_leave_plain_scaling_working() {
     provider.grow(&"w".into(), 1, 2).await.unwrap();
     let seen = look(&*provider, &config).await;
     let GroupStatus { group, target, .. } = named(&seen, "w");
-    assert_eq!((*target, group.spot, group.price, seen.catalog.len()), (2, true, None, 0));
+    assert_eq!((*target, group.spot, seen.catalog.len()), (2, true, 0));
+    assert_eq!(group.price, Some(Price::hourly((0.192 + 0.17) / 2.0 * 0.35)));
     fake.with(|account| {
         assert_eq!(account.count("DescribeSpotPriceHistory"), 1);
         assert_eq!(account.count("DescribeInstanceTypeOfferings"), 1);

@@ -2,9 +2,15 @@
 
 mod end_to_end;
 mod fake;
+mod fake_queue;
+mod fake_types;
 mod groups;
+mod hooks;
+mod launches;
 mod moto;
+mod prices;
 mod resizing;
+mod templates;
 mod with_moto;
 
 use std::sync::Arc;
@@ -54,6 +60,17 @@ impl Fake {
     async fn provider(&self, config: &Config) -> Arc<dyn Provider> {
         connect(&self.url, config, TIMEOUT).await.unwrap()
     }
+}
+
+/// A mixed instances policy, with these elements in its distribution.
+fn mix(types: &[&str], distribution: &str) -> &'static str {
+    let member = |name| format!("<member><InstanceType>{name}</InstanceType></member>");
+    let overrides: String = types.iter().map(member).collect();
+    format!(
+        "<MixedInstancesPolicy><LaunchTemplate><Overrides>{overrides}</Overrides></LaunchTemplate>\
+         <InstancesDistribution>{distribution}</InstancesDistribution></MixedInstancesPolicy>"
+    )
+    .leak()
 }
 
 fn only_w() -> Config {

@@ -55,8 +55,10 @@ async fn templates_come_from_each_kind_of_source(moto: &Moto) {
         let (arch, gpus) = (labels.get(ARCH_LABEL).unwrap().as_str(), capacity.get(NVIDIA_GPU));
         let found = (capacity.cpu / 1000, capacity.memory / GIB, gpus, arch, group.spot);
         assert_eq!(found, expected, "{name}");
-        assert_eq!(group.price.is_some(), group.spot, "{name}");
+        assert_eq!(group.price.is_some(), name != "attributes", "{name}");
     }
+    // The VPC CNI's published limit for an m5.large.
+    assert_eq!(named(&seen, "default").group.template.as_ref().unwrap().capacity.pods, 29);
     assert_eq!(seen.catalog, []);
 }
 

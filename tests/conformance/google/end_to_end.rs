@@ -2,13 +2,17 @@
 
 use testbed::{ControlPlane, Daemon, Kubelet, Parts, objects, until_some};
 
-use super::Fake;
+use super::{
+    Fake,
+    fake::{PROJECT, ZONES},
+};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_pool_is_created_for_a_pod_and_deleted_once_it_has_stayed_empty() {
     let Some(fake) = Fake::new().await else { return };
     let Some(plane) = ControlPlane::start(Parts::ApiServer).await else { return };
     let kubelet = Kubelet::start(&plane).await;
+    fake.with(|project| project.pool("w")["config"]["spot"] = true.into());
     let cloud_config = fake.config("gke", "").runtime.cloud_config.unwrap();
     let policy = "policy:\n  node_pools: [{name: w, min_count: 0}]\n  cluster_autoscaling: \
         {enabled: true, max_cpu_cores: 64, max_memory_gb: 512, empty_group_delay: 10s}";
@@ -50,7 +54,30 @@ async fn a_pool_is_created_for_a_pod_and_deleted_once_it_has_stayed_empty() {
     fake.with(|project| project.settle());
     kubelet.power_off(&instance).await;
     daemon.until("the pool to go", || fake.with(|project| project.pools.keys().eq(["w"]))).await;
-    daemon.finish().await;
     kubelet.assert_no_harm();
+
+    a_preempted_node_is_drained_and_its_instance_deleted(&daemon, &plane, &kubelet, &fake).await;
+    daemon.finish().await;
     assert!(!daemon.log().contains("dummy-"));
+}
+
+async fn a_preempted_node_is_drained_and_its_instance_deleted(
+    daemon: &Daemon,
+    plane: &ControlPlane,
+    kubelet: &Kubelet,
+    fake: &Fake,
+) {
+    let (zone, name) = (ZONES[0], "w-b-001");
+    kubelet.register(objects::node(name, &format!("gce://shop/{zone}/{name}"), 4, 16)).await;
+    plane.create(crate::stub::busy_pod(name)).await;
+    daemon.until("the pod to run", || kubelet.running(name) == 1).await;
+    fake.with(|project| {
+        project.mig("w-b").resize("w-b", 1);
+        project.mig("w-b").instances[0].action = "RECREATING";
+        let link = format!("{PROJECT}/zones/{zone}/instances/{name}");
+        project.preemptions.push((link, jiff::Timestamp::now()));
+    });
+    let is_deleted = || fake.with(|project| project.mig("w-b").instances[0].action == "DELETING");
+    daemon.until("the preempted instance to be deleted", is_deleted).await;
+    assert_eq!(kubelet.evicted().len(), 1);
 }

@@ -30,6 +30,12 @@ pub struct Project {
     pub refusal: Option<(&'static str, &'static str, u16, Value)>,
     /// The next operation has no effect, and ends with this error.
     pub operation_error: Option<Value>,
+    /// Instances that someone else adds just before our next write to a group.
+    pub surge: usize,
+    /// The link of each preempted instance, and when that was.
+    pub preemptions: Vec<(String, jiff::Timestamp)>,
+    /// How many more requests for a token are refused.
+    pub token_refusals: u32,
     /// How often each operation is still to be polled, and its error.
     operations: Vec<(u32, Option<Value>)>,
 }
@@ -44,6 +50,8 @@ pub struct Mig {
     pub autoscaled: bool,
     /// How far the target is above the instances.
     pub unnamed: usize,
+    /// Tells its instance template from its earlier ones.
+    pub template: u32,
     created: u32,
 }
 
@@ -91,9 +99,10 @@ impl Mig {
         }
         json!({
             "name": name,
+            "baseInstanceName": name,
             "targetSize": self.target(),
-            "instanceTemplate": format!("{PROJECT}/global/instanceTemplates/t"),
-            "currentActions": {"none": count("NONE"), "creating": count("CREATING"), "deleting": count("DELETING")},
+            "instanceTemplate": format!("{PROJECT}/global/instanceTemplates/t{}", self.template),
+            "currentActions": {"none": count("NONE"), "creating": count("CREATING"), "deleting": count("DELETING"), "recreating": count("RECREATING")},
             "status": status,
         })
     }
@@ -103,6 +112,9 @@ impl Mig {
         let mut instance = json!({"name": name, "instance": link, "currentAction": action});
         if *action == "NONE" {
             instance["instanceStatus"] = "RUNNING".into();
+        }
+        if *action == "RECREATING" {
+            instance["instanceStatus"] = "STOPPING".into();
         }
         if let Some(code) = error {
             instance["lastAttempt"] =
@@ -122,6 +134,7 @@ fn machine_types() -> Vec<Value> {
         plain("e2-standard-4", 4, 16),
         plain("n2-highmem-8", 8, 64),
         plain("m1-ultramem-40", 40, 961),
+        plain("ct5lp-hightpu-4t", 112, 192),
     ];
     types[0]["isSharedCpu"] = true.into();
     types[1]["accelerators"] =
@@ -164,6 +177,9 @@ impl Project {
             calls: vec![],
             refusal: None,
             operation_error: None,
+            surge: 0,
+            preemptions: vec![],
+            token_refusals: 0,
             operations: vec![],
         }
     }
@@ -235,6 +251,23 @@ impl Project {
             }
             "instanceTemplates.get" => json!({"properties": self.template}),
             "regions.get" => json!({"zones": ZONES.map(|zone| format!("{PROJECT}/zones/{zone}"))}),
+            "zoneOperations.list" => {
+                let filter = &query["filter"];
+                assert!(filter.contains(r#"(operationType = "compute.instances.preempted")"#));
+                let named = |link: &str| filter.contains(&format!(r#"(targetLink = "{link}")"#));
+                let found = self.preemptions.iter().filter(|(link, _)| named(link));
+                let found = found.map(|(link, time)| {
+                    // Compute Engine writes its times with the offset of California.
+                    let time = time.display_with_offset(jiff::tz::offset(-8)).to_string();
+                    json!({"operationType": "compute.instances.preempted", "targetLink": link, "insertTime": time})
+                });
+                page(
+                    json!({"kind": "compute#operationList"}),
+                    "items",
+                    &found.collect::<Vec<_>>(),
+                    query,
+                )
+            }
             "zoneOperations.get" | "operations.get" => {
                 let (polls, error) = self.operations.get_mut(last.parse::<usize>().ok()?)?;
                 *polls = polls.saturating_sub(1);
@@ -257,8 +290,23 @@ impl Project {
         body: &Value,
     ) -> Option<Value> {
         let error = self.operation_error.take();
+        if let Some(mig) = self.migs.get_mut(last).filter(|_| self.surge > 0) {
+            mig.resize(last, mig.target() + std::mem::take(&mut self.surge));
+        }
         match name {
             _ if error.is_some() => {}
+            "instanceGroupManagers.createInstances" => {
+                let mig = self.migs.get_mut(last)?;
+                for name in items(&body["instances"]).iter().map(|one| text(&one["name"])) {
+                    assert!(name.starts_with(&format!("{last}-")) && name.len() <= 63, "{name}");
+                    assert!(name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-')));
+                    mig.instances.push(Instance {
+                        name: name.into(),
+                        action: "CREATING",
+                        error: None,
+                    });
+                }
+            }
             "instanceGroupManagers.resize" => {
                 self.migs.get_mut(last)?.resize(last, query["size"].parse().unwrap())
             }
@@ -314,6 +362,10 @@ impl Service for Project {
         let path = request.uri.path();
         if path == "/token" {
             assert!(request.body.contains("dummy-refresh"), "{}", request.body);
+            if self.token_refusals > 0 {
+                self.token_refusals -= 1;
+                return error(403, because("forbidden"));
+            }
             let token =
                 json!({"access_token": "dummy-access", "token_type": "Bearer", "expires_in": 3600});
             return (200, token.to_string());
@@ -334,6 +386,13 @@ impl Service for Project {
                 return error(*status, why.clone());
             }
             _ => {}
+        }
+        if name == "instanceGroupManagers.createInstances" {
+            let members = self.migs.values().flat_map(|mig| &mig.instances);
+            let asked = items(&body["instances"]);
+            if members.into_iter().any(|one| asked.iter().any(|new| new["name"] == one.name)) {
+                return error(409, because("alreadyExists"));
+            }
         }
         let reply = match Self::is_write(request) {
             true => self.write(&name, call.path.last().unwrap(), &query, &body),

@@ -41,6 +41,10 @@ async fn group_with(fake: &Fake, kube_env: &str) -> Group {
         project.template = json!({
             "machineType": "e2-custom-6-8192",
             "guestAccelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 1}],
+            "disks": [
+                {"initializeParams": {"diskSizeGb": "500"}},
+                {"boot": true, "initializeParams": {"diskSizeGb": "200"}},
+            ],
             "scheduling": {"provisioningModel": "SPOT"},
             "metadata": {"items": [{"key": "kube-env", "value": kube_env}]},
         });
@@ -70,4 +74,80 @@ async fn a_kube_env_that_makes_no_sense_gives_a_group_without_a_template() {
     for kube_env in ["NODE_TAINTS: team=ml", "AUTOSCALER_ENV_VARS: kube_reserved=cpu=lots", "{"] {
         assert_eq!(group_with(&fake, kube_env).await.template, None, "{kube_env}");
     }
+}
+
+#[tokio::test]
+async fn a_prefix_applies_only_in_the_zone_that_is_configured() {
+    let Some(fake) = Fake::new().await else { return };
+    let config = fake.config("gce", BY_PREFIX);
+    let file = config.runtime.cloud_config.as_ref().unwrap();
+    let text = std::fs::read_to_string(file).unwrap();
+    std::fs::write(file, text.replace("location = europe-west1", "local-zone = europe-west1-b"))
+        .unwrap();
+    let provider = fake.provider(&config).await;
+    assert_eq!(names(&look(&*provider, &config).await), ["w-b"]);
+    assert_conflict(provider.grow(&super::group_id("w-c"), 0, 1).await);
+}
+
+#[tokio::test]
+async fn a_prefix_that_is_a_pattern_is_refused() {
+    let Some(fake) = Fake::new().await else { return };
+    let config = fake.config("gce", "node_group_auto_discovery: ['mig:namePrefix=w-.*,max=4']");
+    assert_invalid(fake.try_provider(&config).await, "not a regular expression");
+}
+
+#[tokio::test]
+async fn a_project_given_by_its_number_has_the_machines_of_its_nodes() {
+    let Some(fake) = Fake::new().await else { return };
+    fake.with(|project| {
+        project.mig("w-b").resize("w-b", 2);
+        project.settle();
+    });
+    let url = "projects/123456/zones/europe-west1-b/instanceGroupManagers/w-b";
+    let config = fake.config("gce", &format!("nodes: ['0:9:{url}']"));
+    let provider = fake.provider(&config).await;
+    // A node too may spell the project as its own cloud-config does.
+    let node = crate::node("gce://123456/europe-west1-b/w-b-002");
+    let status = look_from(&*provider, &config, &[node]).await.groups.remove(0);
+    let ids: Vec<_> = status.machines.iter().map(|machine| &*machine.id).collect();
+    assert_eq!(ids, ["gce://shop/europe-west1-b/w-b-001", "gce://123456/europe-west1-b/w-b-002"]);
+    provider.remove(&status.group.id, &victims(&status)).await.unwrap();
+    assert_eq!(fake.with(|project| project.mig("w-b").target()), 0);
+}
+
+#[tokio::test]
+async fn disks_and_the_other_variables_of_kube_env_shape_the_template() {
+    let Some(fake) = Fake::new().await else { return };
+    let kube_env = "KUBELET_TEST_ARGS: --v=2 --kube-reserved=cpu=1,ephemeral-storage=10Gi\n\
+        AUTOSCALER_ENV_VARS: os=windows;extended_resources=example.com/fpga=2;\
+        evictionHard=memory.available=1Gi,nodefs.available=50%;\
+        autoscaling_options=scaledownunneededtime=90s\n";
+    let group = group_with(&fake, kube_env).await;
+    assert_eq!(group.options.unneeded_time, Some(Span::secs(90)));
+    let template = group.template.unwrap();
+    assert_labels(&template, &[(OS_LABEL, "windows")]);
+    let Template { capacity, allocatable, .. } = template;
+    assert_eq!((allocatable.cpu, allocatable.get("example.com/fpga")), (5000, 2));
+    assert_eq!(capacity.memory - allocatable.memory, GIB);
+    assert!((180 * GIB..200 * GIB).contains(&capacity.storage), "{capacity:?}");
+    assert_eq!(allocatable.storage, capacity.storage / 2 - 10 * GIB);
+
+    let blocked = group_with(&fake, "AUTOSCALER_ENV_VARS: BLOCK_EPH_STORAGE_BOOT_DISK=true").await;
+    assert_eq!(blocked.template.unwrap().capacity.storage, 0);
+}
+
+#[tokio::test]
+async fn a_template_that_can_no_longer_be_read_redefines_nothing() {
+    let Some(fake) = Fake::new().await else { return };
+    let config = fake.config("gce", BY_PREFIX);
+    let provider = fake.provider(&config).await;
+    let before = look(&*provider, &config).await.groups.remove(0).group;
+    fake.with(|project| {
+        project.mig("w-b").template = 2;
+        project.refusal = Some(("instanceTemplates.get", "", 403, because("forbidden")));
+    });
+    assert_eq!(look(&*provider, &config).await.groups.remove(0).group, before);
+    fake.with(|project| project.mig("w-b").template = 3);
+    fake.with(|project| project.refusal = None);
+    assert_ne!(look(&*provider, &config).await.groups[0].group.revision, before.revision);
 }

@@ -171,6 +171,39 @@ async fn an_upgrade_stops_removals_and_the_growth_of_the_groups_that_it_empties(
     assert!(named(&look(&*provider, &config).await, "w-c").group.removal_refused.is_some());
     assert!(refusal(provider.grow(&group_id("w-b"), 0, 1).await).message.contains("upgrade"));
     provider.grow(&group_id("w-c"), 0, 1).await.unwrap();
+    let seen = look(&*provider, &config).await;
+    assert_eq!(["w-b", "w-c"].map(|name| named(&seen, name).group.max), [0, 9]);
+}
+
+#[tokio::test]
+async fn pools_that_grow_only_by_resize_requests_are_left_alone() {
+    let Some(fake) = Fake::new().await else { return };
+    let tpu = |topology| json!({"config": {"machineType": "ct5lp-hightpu-4t"}, "placementPolicy": {"tpuTopology": topology}});
+    fake.with(|project| {
+        for (name, more) in [
+            ("flex", json!({"config": {"flexStart": true}})),
+            ("queued", json!({"queuedProvisioning": {"enabled": true}})),
+            ("slice", tpu("4x4")),
+            ("host", tpu("2x2")),
+        ] {
+            project.add_pool(pool(name, &ZONES[..1]).with(more));
+        }
+    });
+    let config = fake.config("gke", "nodes: ['0:9:flex', '0:9:queued', '0:9:slice', '0:9:host']");
+    assert_eq!(names(&look(&*fake.provider(&config).await, &config).await), ["host-b"]);
+}
+
+#[tokio::test]
+async fn credentials_are_built_anew_after_a_refusal_but_not_for_each_call() {
+    let Some(fake) = Fake::new().await else { return };
+    let config = fake.config("gke", ONLY_W);
+    fake.with(|project| project.token_refusals = 1);
+    fake.provider(&config).await;
+    fake.with(|project| project.token_refusals = 9);
+    let by_prefix = fake
+        .config("gce", &format!("nodes: ['0:9:{}', '0:9:{}']", group_id("w-b"), group_id("w-c")));
+    assert_invalid(fake.try_provider(&by_prefix).await, "no Google access token");
+    assert_eq!(fake.with(|project| project.token_refusals), 7);
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@ mod end_to_end;
 mod fake;
 mod gce;
 mod gke;
+mod instances;
 mod provisioning;
+mod templates;
 
 use std::sync::Arc;
 
@@ -67,7 +69,8 @@ impl Fake {
     }
 
     async fn try_provider(&self, config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
-        let credentials = user_account::Builder::new(self.credentials()).build().unwrap();
+        let file = self.credentials();
+        let credentials = move || Ok(user_account::Builder::new(file.clone()).build().unwrap());
         connect_with(config, credentials, TIMEOUT).await
     }
 

@@ -186,3 +186,24 @@ async fn a_busy_cluster_and_a_stock_out_are_classed() {
     fake.with(|project| project.refusal = Some(("nodePools.create", "", 400, busy)));
     assert_eq!(refusal(provider.create_group(&spec).await).class, FailureClass::Throttled);
 }
+
+#[tokio::test]
+async fn a_new_pool_has_the_clusters_key_and_shielding_and_its_siblings_network() {
+    let Some(fake) = Fake::new().await else { return };
+    let shield = |boot| json!({"enableSecureBoot": boot, "enableIntegrityMonitoring": true});
+    let network = json!({"enablePrivateNodes": true, "podRange": "pods"});
+    fake.with(|project| {
+        let defaults = json!({"bootDiskKmsKey": "key", "shieldedInstanceConfig": shield(true)});
+        project.cluster["autoscaling"] = json!({"autoprovisioningNodePoolDefaults": defaults});
+        project.pool("w")["networkConfig"] =
+            network.clone().with(json!({"podIpv4CidrBlock": "10.0.0.0/14"}));
+    });
+    for (keys, boot) in [("", true), ("enable_secure_boot: false", false)] {
+        let provider = fake.provider(&creating(&fake, keys, "")).await;
+        provider.create_group(&spec("e2-standard-4")).await.unwrap();
+        let made = fake.with(|project| project.pools.remove("plimsoll-new").unwrap());
+        assert_eq!(made["config"]["bootDiskKmsKey"], "key");
+        assert_eq!(made["config"]["shieldedInstanceConfig"], shield(boot));
+        assert_eq!(made["networkConfig"], network);
+    }
+}
