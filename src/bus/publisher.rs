@@ -1,12 +1,15 @@
 //! Copies the journal to the stream: each record once, and in order.
 //!
-//! Every message names the one that must be before it, so the broker refuses whatever follows a
-//! message of someone else's. That is also the fence against a deposed leader.
+//! Every message names the position that it must take, so the broker refuses one whose place someone
+//! else's has taken. That is also the fence against a deposed leader.
+//!
+//! Naming the id of the message before would be stricter. But each replica checks that against its
+//! own memory, so one that has restarted would refuse what the others store, for good.
 
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{
-    header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_EXPECTED_LAST_SEQUENCE},
+    header::NATS_EXPECTED_LAST_SEQUENCE,
     jetstream::{
         context::{PublishAckFuture, PublishError, PublishErrorKind},
         stream::{RawMessageErrorKind, Stream},
@@ -21,7 +24,7 @@ use tokio::{sync::watch, task::block_in_place};
 use super::{
     Broker, BusError, StateReceiver,
     broker::TIMEOUT,
-    wire::{Item, MessageHeaders, message_id},
+    wire::{Item, MessageHeaders},
 };
 
 /// How many messages, and how many bytes, may await their acknowledgements.
@@ -51,8 +54,10 @@ pub struct Publisher {
 /// Where the stream ends, as far as this leader has sent.
 struct Tail {
     position: u64,
-    /// The id of the message at `position`, if this session sent it.
-    id: Option<String>,
+    /// Whether this session sent the message at `position`.
+    is_ours: bool,
+    /// Whether the broker has just acknowledged a message, so that no stranger's was in the way.
+    is_probed: bool,
     seq: Seq,
     unacknowledged: Vec<PublishAckFuture>,
     unacknowledged_bytes: usize,
@@ -66,6 +71,8 @@ struct Progress {
     has_sent: bool,
     /// The position of the last message that was acknowledged.
     acknowledged: Option<u64>,
+    /// Where the stream ended when `published` was last set.
+    flushed: Option<u64>,
     snapshot: Option<(Timestamp, u64)>,
     is_failing: bool,
 }
@@ -114,7 +121,8 @@ impl Publisher {
         };
         let mut tail = Tail {
             position: stream.cached_info().state.last_sequence,
-            id: None,
+            is_ours: false,
+            is_probed: false,
             seq,
             unacknowledged: Vec::new(),
             unacknowledged_bytes: 0,
@@ -130,6 +138,7 @@ impl Publisher {
             let next = self.committed.wait_for(|state| state.seq > tail.seq).await;
             let Ok(state) = next.map(|state| Arc::clone(&state)) else { return Ok(()) };
             let last = state.seq;
+            tail.is_probed = false;
             // Only a snapshot needs the state, which a long backlog would keep alive.
             let state = self.wants_snapshot(&tail, &state).then_some(state);
             for envelope in self.reader.envelopes(tail.seq + 1).take((last - tail.seq) as usize) {
@@ -137,7 +146,7 @@ impl Publisher {
                 item.traceparent = (self.traceparent)(item.head.seq);
                 self.send(&mut tail, &item).await?;
                 tail.seq = item.head.seq;
-                if tail.unacknowledged.len() >= WINDOW {
+                if tail.position >= progress.flushed.unwrap_or(0) + WINDOW as u64 {
                     self.flush(&mut tail, progress).await?;
                 }
             }
@@ -169,6 +178,9 @@ impl Publisher {
             if is_later && progress.acknowledged.is_some() {
                 return Ok(Resumption::Deposed);
             } else if self.reader.contains(head)? {
+                if self.is_interleaved(stream, progress, position).await? {
+                    return Ok(Resumption::After(base.seq.max(*self.published.borrow())));
+                }
                 return Ok(match (headers.is_last_chunk(), headers.is_snapshot) {
                     (true, _) => Resumption::After(head.seq),
                     (false, true) => Resumption::Afresh(head.seq),
@@ -182,6 +194,24 @@ impl Publisher {
             }
         }
         Ok(Resumption::Afresh(base.seq))
+    }
+
+    /// Whether someone else's message took the place of one that we sent since the last flush. The
+    /// broker refuses only that one, and stores those that were already on their way behind it.
+    async fn is_interleaved(
+        &self,
+        stream: &Stream,
+        progress: &Progress,
+        last_of_ours: u64,
+    ) -> Result<bool, BusError> {
+        let Some(flushed) = progress.flushed else { return Ok(false) };
+        let term = self.committed.borrow().started;
+        for position in flushed + 1..last_of_ours {
+            if self.headers_at(stream, position).await?.is_none_or(|found| found.term != term) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn headers_at(
@@ -229,18 +259,19 @@ impl Publisher {
             }
             let position = tail.position + 1;
             let mut headers = self.broker.wire.headers(item, term, (index, count), position, chunk);
-            // Expecting a position is not enough: if a stranger's message took the place of one of
-            // ours, the broker would refuse that one and still accept our next.
-            match tail.id.replace(message_id(&item.head, position)) {
-                Some(id) => headers.insert(NATS_EXPECTED_LAST_MESSAGE_ID, id),
-                None => headers.insert(NATS_EXPECTED_LAST_SEQUENCE, tail.position.to_string()),
-            }
+            headers.insert(NATS_EXPECTED_LAST_SEQUENCE, tail.position.to_string());
             let subject = item.subject.clone();
             let payload = item.payload.slice_ref(chunk);
             let sent = self.broker.context.publish_with_headers(subject, headers, payload).await?;
             tail.unacknowledged.push(sent);
             tail.unacknowledged_bytes += chunk.len();
             tail.position = position;
+            tail.is_ours = true;
+            // The first after a pause goes alone. If a stranger has published meanwhile, it is
+            // refused, and nothing lands behind it out of order.
+            if !std::mem::replace(&mut tail.is_probed, true) {
+                tail.await_acknowledgements().await?;
+            }
             if let Some((_, bytes)) = &mut tail.snapshot {
                 *bytes += (chunk.len() + HEADER_BYTES_MAX / 2) as u64;
             }
@@ -252,7 +283,8 @@ impl Publisher {
     async fn flush(&mut self, tail: &mut Tail, progress: &mut Progress) -> Result<(), BusError> {
         tail.await_acknowledgements().await?;
         self.published.send_replace(tail.seq);
-        if tail.id.is_some() {
+        progress.flushed = Some(tail.position);
+        if tail.is_ours {
             progress.acknowledged = Some(tail.position);
             progress.snapshot = tail.snapshot;
             if std::mem::take(&mut progress.is_failing) {
@@ -283,9 +315,7 @@ impl Tail {
 impl From<PublishError> for BusError {
     fn from(error: PublishError) -> Self {
         match error.kind() {
-            PublishErrorKind::WrongLastMessageId | PublishErrorKind::WrongLastSequence => {
-                Self::Overtaken
-            }
+            PublishErrorKind::WrongLastSequence => Self::Overtaken,
             _ => Self::broker(error),
         }
     }

@@ -225,7 +225,7 @@ impl MessageHeaders {
     }
 }
 
-pub(super) fn message_id(head: &Head, position: u64) -> String {
+fn message_id(head: &Head, position: u64) -> String {
     format!("{position}-{:.16}", head.hash.to_string())
 }
 

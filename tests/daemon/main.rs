@@ -4,6 +4,7 @@ mod credentials;
 mod delivery;
 mod large_cluster;
 mod lifecycle;
+mod replicas;
 mod standby;
 mod stream;
 #[path = "../../examples/subscriber.rs"]

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What the example prints, from a position up to record `last`.
-async fn printed(client: &Client, cluster: &str, start: u64, last: u64) -> Vec<(u64, Value)> {
+pub async fn printed(client: &Client, cluster: &str, start: u64, last: u64) -> Vec<(u64, Value)> {
     let lines = Arc::new(Mutex::new(Vec::new()));
     let print = |position, record| lines.lock().unwrap().push((position, record));
     let has_last = || lines.lock().unwrap().iter().any(|line: &(u64, Value)| line.1["seq"] == last);
