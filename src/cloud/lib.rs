@@ -11,6 +11,7 @@ mod ini;
 pub mod openstack;
 #[cfg(any(feature = "aws", feature = "gke"))]
 mod support;
+mod tls;
 
 use std::sync::Arc;
 

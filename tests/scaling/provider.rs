@@ -18,6 +18,7 @@ async fn connect(cloud: &Cloud) -> Arc<dyn Provider> {
     let mut config = Config::default();
     config.runtime.cloud_provider = Some("externalgrpc".into());
     config.runtime.cloud_config = Some(cloud.config());
+    config.runtime.kubeconfig = Some("/no/cluster".into());
     cloud::connect(&config).await.unwrap()
 }
 

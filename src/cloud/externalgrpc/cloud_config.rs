@@ -2,15 +2,19 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use plimsoll_config::{CONFIG_BYTES_MAX, parse_yaml, read_text};
 use plimsoll_model::Span;
 use serde::Deserialize;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{ClientTlsConfig, Endpoint, Identity};
 
-use crate::common::with_causes;
+use crate::{
+    common::with_causes,
+    tls::{Verifier, certificates},
+};
 
 const TIMEOUT_DEFAULT: Span = Span::secs(5);
 
@@ -22,17 +26,25 @@ struct File {
     cert: Option<PathBuf>,
     cacert: Option<PathBuf>,
     grpc_timeout: Option<Span>,
+    #[serde(default)]
+    serial: bool,
 }
 
-/// The server's endpoint, and how long a call may take.
-pub fn read(path: &Path) -> Result<(Endpoint, Duration), String> {
+pub struct CloudConfig {
+    pub endpoint: Endpoint,
+    /// How long a call may take.
+    pub timeout: Duration,
+    pub is_serial: bool,
+}
+
+pub fn read(path: &Path) -> Result<CloudConfig, String> {
     let text = read_text(path, CONFIG_BYTES_MAX).map_err(|error| error.to_string())?;
     let file = parse_yaml::<File>(&text).map_err(|error| error.to_string());
     file.and_then(File::resolve).map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 impl File {
-    fn resolve(self) -> Result<(Endpoint, Duration), String> {
+    fn resolve(self) -> Result<CloudConfig, String> {
         let Span(timeout) = self.grpc_timeout.unwrap_or(TIMEOUT_DEFAULT);
         if timeout.is_zero() {
             return Err("grpc_timeout must be above zero".into());
@@ -40,28 +52,30 @@ impl File {
         let tls = self.tls()?;
         let url = url(&self.address, tls.is_some()).ok_or("address must be host:port")?;
         let mut endpoint = Endpoint::from_shared(url).map_err(|_| "address must be host:port")?;
-        if let Some(tls) = tls {
-            endpoint = endpoint.tls_config(tls).map_err(|error| {
-                format!("key, cert and cacert are not usable: {}", with_causes(&error))
-            })?;
+        if let Some((tls, verifier)) = tls {
+            endpoint =
+                endpoint.tls_config_with_verifier(tls, Arc::new(verifier)).map_err(|error| {
+                    format!("key, cert and cacert are not usable: {}", with_causes(&error))
+                })?;
         }
-        Ok((endpoint.connect_timeout(timeout), timeout))
+        let endpoint = endpoint.connect_timeout(timeout);
+        Ok(CloudConfig { endpoint, timeout, is_serial: self.serial })
     }
 
-    fn tls(&self) -> Result<Option<ClientTlsConfig>, String> {
+    fn tls(&self) -> Result<Option<(ClientTlsConfig, Verifier)>, String> {
         // Templates often leave these keys in, with empty values.
         let paths = [&self.key, &self.cert, &self.cacert]
             .map(|path| path.as_deref().filter(|path| !path.as_os_str().is_empty()));
         match paths {
             [None, None, None] => Ok(None),
-            [Some(key), Some(cert), Some(cacert)] => Ok(Some(
-                ClientTlsConfig::new()
-                    .identity(Identity::from_pem(
-                        pem(cert, "CERTIFICATE")?,
-                        pem(key, "PRIVATE KEY")?,
-                    ))
-                    .ca_certificate(Certificate::from_pem(pem(cacert, "CERTIFICATE")?)),
-            )),
+            [Some(key), Some(cert), Some(cacert)] => {
+                let identity =
+                    Identity::from_pem(pem(cert, "CERTIFICATE")?, pem(key, "PRIVATE KEY")?);
+                let named = certificates(&pem(cacert, "CERTIFICATE")?).unwrap_or_default();
+                let verifier =
+                    Verifier::new(named).map_err(|_| "cacert holds no usable certificate")?;
+                Ok(Some((ClientTlsConfig::new().identity(identity), verifier)))
+            }
             _ => Err("give all of key, cert and cacert for mutual TLS, or none of them".into()),
         }
     }
@@ -96,7 +110,7 @@ mod tests {
     fn read_bytes(bytes: &[u8]) -> Result<(String, Duration), String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        read(file.path()).map(|(endpoint, timeout)| (endpoint.uri().to_string(), timeout))
+        read(file.path()).map(|config| (config.endpoint.uri().to_string(), config.timeout))
     }
 
     #[test]

@@ -4,24 +4,24 @@ mod client;
 mod cloud_config;
 mod details;
 mod error;
+mod nodes;
 mod observer;
 mod roster;
 mod wire;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use client::Client;
 use error::Kind;
+pub(crate) use error::classify as class_by_words;
+use nodes::Nodes;
 use observer::Observer;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{FailureClass, GroupId, MachineId, Node, Observation};
+use plimsoll_model::{FailureClass, GroupId, Node, Observation};
 use roster::Roster;
 
 use super::{CloudError, Provider, SetupError, Victim, check_resize};
-
-/// Tells the server that a machine has no node. Some look for it before they delete one.
-const NO_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 
 /// Makes no call: the server is often a sidecar that starts later than we do.
 pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
@@ -29,15 +29,15 @@ pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
     let path = runtime.cloud_config.as_deref().ok_or_else(|| {
         SetupError::Invalid("externalgrpc needs --cloud-config, with the server's address".into())
     })?;
-    let (endpoint, timeout) = cloud_config::read(path).map_err(SetupError::Invalid)?;
+    let client = Arc::new(Client::new(path).map_err(SetupError::Invalid)?);
     if !runtime.nodes.is_empty() || !runtime.node_group_auto_discovery.is_empty() {
         tracing::warn!(
             "--nodes and --node-group-auto-discovery have no effect with externalgrpc: \
              the server says which groups there are"
         );
     }
-    let client = Arc::new(Client::new(endpoint, timeout));
-    let provider = ExternalGrpc { observer: Observer::new(client.clone()), client };
+    let nodes = Nodes::connect(runtime).await;
+    let provider = ExternalGrpc { observer: Observer::new(client.clone()), client, nodes };
     provider.reconfigure(&config.settings);
     Ok(Arc::new(provider))
 }
@@ -45,6 +45,7 @@ pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
 struct ExternalGrpc {
     client: Arc<Client>,
     observer: Observer,
+    nodes: Nodes,
 }
 
 #[async_trait]
@@ -69,13 +70,14 @@ impl Provider for ExternalGrpc {
 
     async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
         let roster = self.observer.fresh_roster(group).await?;
-        let mut members: BTreeSet<_> = roster.staying().map(|machine| &machine.id).collect();
-        let (machines, nodes): (Vec<_>, Vec<_>) = (victims.iter())
-            .filter(|victim| members.remove(&victim.machine))
-            .map(|victim| {
-                (victim.machine.clone(), node_ref(&victim.machine, victim.node.as_deref()))
-            })
-            .unzip();
+        let mut members: BTreeMap<_, _> = roster.staying().map(|one| (&one.id, one)).collect();
+        let mut machines = Vec::new();
+        let mut nodes = Vec::new();
+        for victim in victims {
+            let Some(machine) = members.remove(&victim.machine) else { continue };
+            machines.push(machine.id.clone());
+            nodes.push(self.nodes.for_deletion(machine, victim.node.as_deref()).await?);
+        }
         if machines.is_empty() {
             return Ok(());
         }
@@ -142,16 +144,4 @@ impl ExternalGrpc {
             _ => Err(CloudError::Unknown(error.brief().into())),
         }
     }
-}
-
-fn node_ref(machine: &MachineId, node: Option<&Node>) -> wire::NodeRef {
-    let mut reference = wire::NodeRef { provider_id: machine.to_string(), ..Default::default() };
-    if let Some(node) = node {
-        reference.name = node.name.to_string();
-        reference.labels.extend(node.labels.iter().map(|(k, v)| (k.to_string(), v.to_string())));
-    } else {
-        reference.name = machine.to_string();
-        reference.annotations.insert(NO_NODE_ANNOTATION.into(), "unregistered".into());
-    }
-    reference
 }

@@ -16,7 +16,7 @@ use super::{
     client::Client,
     details::{self, Details},
     error::{CallError, Kind},
-    node_ref,
+    nodes::node_ref,
     roster::{Departures, Roster},
     wire,
 };
@@ -165,7 +165,7 @@ impl Observer {
         };
         let members: BTreeSet<_> = roster.staying().map(|machine| &machine.id).collect();
         let member = nodes.iter().find(|node| members.contains(&node.machine));
-        let member = member.map(|node| node_ref(&node.machine, Some(node)));
+        let member = member.map(|node| node_ref(node));
         let defaults = self.memory.lock().defaults.clone();
         let details = Details::read(&self.client, id, &defaults, member, earlier).await?;
         let expiry = Instant::now() + DETAILS_LIFETIME;

@@ -7,6 +7,7 @@ mod server;
 mod wire;
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
@@ -171,6 +172,16 @@ impl Cloud {
     /// The names of the machines that were removed.
     pub fn removed(&self) -> Vec<String> {
         self.fleet.inventory().removed.clone()
+    }
+
+    /// The annotations of each node that a deletion has named.
+    pub fn deleted_annotations(&self) -> Vec<BTreeMap<String, String>> {
+        lock(&self.script).deleted_annotations.clone()
+    }
+
+    /// The files that the server reads when it starts, if it speaks TLS.
+    pub fn pki(&self) -> Option<&Pki> {
+        self.pki.as_ref()
     }
 
     pub fn calls(&self, method: &str) -> usize {

@@ -37,6 +37,8 @@ pub struct Rule {
 pub struct Script {
     pub rules: Vec<Rule>,
     pub calls: BTreeMap<String, usize>,
+    /// The annotations of each node that a deletion has named.
+    pub deleted_annotations: Vec<BTreeMap<String, String>>,
 }
 
 impl Script {
@@ -61,6 +63,12 @@ impl Call {
     async fn answer(self, request: Message) -> Result<Message, Status> {
         let group = protocol::subject(&self.method, &request);
         let fault = lock(&self.script).next_fault(&self.method, &group);
+        if self.method == "NodeGroupDeleteNodes" {
+            let pair = |entry: &Message| (entry.text_at(1), entry.text_at(2));
+            let annotations = |node: &Message| node.messages_at(4).iter().map(pair).collect();
+            let nodes = request.messages_at(1);
+            lock(&self.script).deleted_annotations.extend(nodes.iter().map(annotations));
+        }
         let act = || protocol::answer(&self.fleet, &self.method, &request);
         match fault {
             None => act(),
