@@ -30,7 +30,7 @@ async fn connect_named(config: &Config) -> Result<Arc<dyn Provider>, SetupError>
     match config.runtime.cloud_provider.as_deref() {
         Some("externalgrpc") => externalgrpc::connect(config).await,
         Some("magnum") => openstack::connect(config).await,
-        Some("clusterapi") => clusterapi::connect(config).await,
+        Some("clusterapi" | "openshift") => clusterapi::connect(config).await,
         #[cfg(feature = "aws")]
         Some("aws") => aws::connect(config).await,
         #[cfg(feature = "gke")]
@@ -57,6 +57,7 @@ const PROVIDERS: &[&str] = &[
     "externalgrpc",
     "magnum",
     "clusterapi",
+    "openshift",
     #[cfg(feature = "aws")]
     "aws",
     #[cfg(feature = "gke")]

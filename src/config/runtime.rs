@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Runtime {
     /// The cluster's name: Magnum's or GKE's, and a part of every NATS subject.
     pub cluster_name: Option<String>,
-    /// `externalgrpc`, `magnum`, `clusterapi`, `aws`, `gke` or `gce`.
+    /// `externalgrpc`, `magnum`, `clusterapi`, `openshift`, `aws`, `gke` or `gce`.
     pub cloud_provider: Option<String>,
     /// The provider's own configuration file.
     pub cloud_config: Option<PathBuf>,

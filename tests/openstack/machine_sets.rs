@@ -1,45 +1,15 @@
 //! The `clusterapi` provider, against CRDs in a real API server.
 
-use std::sync::Arc;
-
-use plimsoll::{
-    cloud::{CloudError, Provider},
-    model::*,
-};
+use plimsoll::{cloud::CloudError, model::*};
 use serde_json::{Value, json};
 use testbed::{Api, ControlPlane, Parts, With, objects::name};
 
 use crate::{
     contract::World,
     machine_api::*,
-    support::{assert_refused, assert_says, failures, trials, victim},
+    machine_groups, machine_writes,
+    support::{assert_refused, assert_says, failures, side_by_side, trials, victim},
 };
-
-const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
-
-/// Waits until the watches show what `wanted` accepts.
-async fn see(
-    provider: &Arc<dyn Provider>,
-    site: &Site,
-    wanted: impl Fn(&Observation) -> bool,
-) -> Observation {
-    let mut seen = Observation::default();
-    testbed::until_async("the provider to see the change", async || {
-        seen = provider.observe(&site.settle().await.nodes).await.unwrap();
-        wanted(&seen)
-    })
-    .await;
-    seen
-}
-
-async fn first_look(site: &Site) -> Observation {
-    site.settle().await;
-    see(&site.connect().await, site, |_| true).await
-}
-
-fn annotated(annotations: Value) -> Value {
-    json!({"metadata": {"annotations": annotations}})
-}
 
 async fn meets_the_contract(api: &Api, version: &'static str) {
     trials!(&Site::with_group(api, version, 0).await => without faults);
@@ -62,6 +32,7 @@ async fn openshift_machine_sets_scale() {
     config.runtime.cloud_config = Some(plane.kubeconfig_for("nobody"));
     assert_says(site.connect_with(&config).await.err().unwrap(), "grant the permissions");
 
+    machine_writes::on_openshift(&plane).await;
     Box::pin(a_template_comes_from_the_flavor_and_both_families_of_annotations(&plane)).await;
     Box::pin(a_bad_machine_set_is_reported_and_stops_no_other(&plane)).await;
     Box::pin(a_machine_that_could_go_instead_stops_a_removal(&plane)).await;
@@ -74,6 +45,12 @@ async fn openshift_machine_sets_scale() {
 async fn cluster_api_deployments_scale() {
     let Some(plane) = ControlPlane::start(Parts::ApiServer).await else { return };
     install_cluster_api(&plane).await;
+    define(&plane, INFRASTRUCTURE, &["v1beta1"], "OpenStackMachineTemplate").await;
+    side_by_side([
+        Box::pin(machine_groups::on_cluster_api(&plane)),
+        Box::pin(machine_writes::on_cluster_api(&plane)),
+    ])
+    .await;
     Box::pin(discovery_goes_by_cluster_and_label_and_follows_changes(&plane)).await;
     Box::pin(capacity_comes_from_the_machine_template(&plane)).await;
     Box::pin(a_rollout_stops_removals(&plane)).await;
@@ -99,7 +76,7 @@ async fn a_template_comes_from_the_flavor_and_both_families_of_annotations(api: 
     }));
     site.add_group("w", 0, annotations.with(json!({"spec": {"template": {"spec": node}}}))).await;
 
-    let group = first_look(&site).await.groups.remove(0).group;
+    let group = site.first_look().await.groups.remove(0).group;
     assert_eq!(group.options.unneeded_time, Some(Span::secs(90)));
     let Template { capacity, labels, taints, attach_limits, .. } = group.template.unwrap();
     assert_eq!((capacity.cpu, capacity.memory, capacity.storage), (3500, 6 * GIB, 40 * GIB));
@@ -124,7 +101,7 @@ async fn a_bad_machine_set_is_reported_and_stops_no_other(api: &Api) {
     }
     site.add_group("mirror", 0, json!({"status": {"authoritativeAPI": "ClusterAPI"}})).await;
 
-    let seen = first_look(&site).await;
+    let seen = site.first_look().await;
     assert_eq!((seen.groups.len(), seen.unreadable.len()), (1, bad.len()));
     for ((_, message), (_, fault)) in seen.unreadable.iter().zip(bad) {
         assert_says(message, fault);
@@ -134,7 +111,7 @@ async fn a_bad_machine_set_is_reported_and_stops_no_other(api: &Api) {
 async fn a_machine_that_could_go_instead_stops_a_removal(api: &Api) {
     let site = Site::with_group(api, OPENSHIFT, 3).await;
     let (provider, nodes) = (site.connect().await, site.settle().await.nodes);
-    let rival = format!("{}/{}", site.controller.path("Machine"), nodes[0].name);
+    let rival = site.machine_path(&nodes[0].name);
     let mark = |value: &str| annotated(json!({"machine.openshift.io/delete-machine": value}));
     let remove = async || provider.remove(&site.group(), &[victim(&nodes[2])]).await;
 
@@ -160,7 +137,7 @@ async fn server_groups_are_shared_and_named_in_failures(api: &Api) {
     site.add_group("a", 2, provider_spec(json!({"serverGroupID": id}))).await;
     site.add_group("w", 2, provider_spec(json!({"serverGroupName": "spread"}))).await;
 
-    let seen = first_look(&site).await;
+    let seen = site.first_look().await;
     let (id, policy) = (Text::from(id), ServerGroupPolicy::AntiAffinity);
     let shared =
         ServerGroup { id: id.clone(), name: "spread".into(), policy, members_max: Some(3) };
@@ -177,11 +154,11 @@ async fn a_created_machine_set_keeps_every_other_field(api: &Api) {
     let site = Site::start(api, OPENSHIFT).await;
     site.nova.cloud().add_server_group("spread", "soft-affinity");
     let model = site.add_group("w", 1, provider_spec(json!({"serverGroupName": "spread"}))).await;
-    assert_eq!(first_look(&site).await.catalog, []);
+    assert_eq!(site.first_look().await.catalog, []);
     let mut config = site.config();
     config.settings.policy.cluster_autoscaling.enabled = true;
     let provider = site.connect_with(&config).await.unwrap();
-    let offering = see(&provider, &site, |_| true).await.catalog.remove(1);
+    let offering = site.see(&provider, |_| true).await.catalog.remove(1);
     let spec = GroupSpec {
         name: "plimsoll-large".into(),
         machine_type: offering.machine_type,
@@ -204,7 +181,7 @@ async fn a_created_machine_set_keeps_every_other_field(api: &Api) {
     }}));
     let (id, path) = (site.id(&spec.name), site.group_path(&spec.name));
     assert_eq!(api.get(&path).await.unwrap()["spec"], expected["spec"]);
-    let created = first_look(&site).await.groups.remove(0).group;
+    let created = site.first_look().await.groups.remove(0).group;
     assert_eq!((created.created_as, created.max), (Some(spec.name), 4));
     assert_eq!(created.template.unwrap().allocatable, offering.template.allocatable);
 
@@ -224,7 +201,7 @@ async fn a_created_machine_set_keeps_every_other_field(api: &Api) {
 
 async fn discovery_goes_by_cluster_and_label_and_follows_changes(api: &Api) {
     let site = Site::with_group(api, CLUSTER_API_2, 1).await;
-    let labelled = json!({"metadata": {"labels": {"pool": "x"}}, "spec": {"clusterName": "other"}});
+    let labelled = json!({"metadata": {"labels": {"pool": "x"}}, "spec": {"clusterName": null}});
     site.add_group("elsewhere", 0, json!({"spec": {"clusterName": "other"}})).await;
     site.add_group("labelled", 0, labelled).await;
     site.add_group("lone", 0, json!({"kind": "MachineSet"})).await;
@@ -236,17 +213,16 @@ async fn discovery_goes_by_cluster_and_label_and_follows_changes(api: &Api) {
     let names = |seen: &Observation| -> Vec<_> {
         seen.groups.iter().map(|status| status.group.pool.clone().unwrap().name).collect()
     };
-    see(&provider, &site, |seen| names(seen) == ["labelled", "w", "lone"]).await;
+    site.see(&provider, |seen| names(seen) == ["labelled", "w", "lone"]).await;
 
     let max = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
     api.patch(&site.group_path("w"), annotated(json!({max: "0"}))).await;
-    see(&provider, &site, |seen| names(seen) == ["labelled", "lone"]).await;
+    site.see(&provider, |seen| names(seen) == ["labelled", "lone"]).await;
     assert!(matches!(provider.grow(&site.group(), 1, 2).await, Err(CloudError::Conflict(_))));
 }
 
 async fn capacity_comes_from_the_machine_template(api: &Api) {
-    let (group, kind) = ("infrastructure.cluster.x-k8s.io", "OpenStackMachineTemplate");
-    define(api, group, &["v1beta1"], kind).await;
+    let (group, kind) = (INFRASTRUCTURE, "OpenStackMachineTemplate");
     let api_version = format!("{group}/v1beta1");
     for (version, reference) in [
         (CLUSTER_API_1, json!({"apiVersion": api_version, "kind": kind, "name": "big"})),
@@ -267,7 +243,7 @@ async fn capacity_comes_from_the_machine_template(api: &Api) {
         patch["metadata"]["annotations"][format!("{CAPACITY}/cpu")] = Value::Null;
         site.add_group("w", 0, patch).await;
 
-        let template = first_look(&site).await.groups.remove(0).group.template.unwrap();
+        let template = site.first_look().await.groups.remove(0).group.template.unwrap();
         assert_eq!((template.allocatable.cpu, template.allocatable.memory), (64_000, 8 * GIB));
         let expected =
             [(ARCH_LABEL, "arm64"), (OS_LABEL, "linux"), ("node-role.kubernetes.io/big", "")];
@@ -280,7 +256,7 @@ async fn a_rollout_stops_removals(api: &Api) {
     let deployment = site.add_group("w", 2, json!({})).await;
     let next = site.controller.child(&deployment, "MachineSet", "w-next");
     api.create(next.with(json!({"spec": {"replicas": 1}}))).await;
-    assert_says(first_look(&site).await.groups.remove(0).group.removal_refused.unwrap(), "rollout");
+    assert_says(site.first_look().await.groups.remove(0).group.removal_refused.unwrap(), "rollout");
     let node = victim(&site.settle().await.nodes[0]);
     assert_refused(site.connect().await.remove(&site.group(), &[node]).await, "rollout");
 }

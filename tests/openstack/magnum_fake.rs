@@ -1,12 +1,15 @@
 //! The `magnum` provider against the fake, for what the real services here cannot do.
 
-use plimsoll::model::*;
+use std::time::Duration;
+
+use plimsoll::{cloud::openstack, model::*};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::{
     contract::{self, World},
     fake::{Driver, Fake, Group, HeatNames},
-    support::{assert_refused, assert_says, failures, victim},
+    support::{assert_refused, assert_says, environment, failures, victim},
 };
 
 async fn with_nodes(driver: Driver, count: u32) -> Fake {
@@ -205,6 +208,99 @@ async fn a_driver_that_ignores_names_or_resizes_is_sent_to_the_other_provider() 
     fake.cloud().cluster_labels = json!({"auto_scaling_enabled": "True"});
     let error = fake.connect_with(&fake.config()).await.err().unwrap();
     assert_says(error, "--cloud-provider=clusterapi");
+}
+
+#[tokio::test]
+async fn auto_scaling_enabled_is_read_as_each_driver_reads_it() {
+    for (driver, of_cluster, of_template, ignores_resizes) in [
+        (Driver::ClusterApi, Some("1"), None, true),
+        (Driver::ClusterApi, Some(" Yes"), None, true),
+        (Driver::ClusterApi, None, Some("true"), false),
+        (Driver::Helm, None, Some("on"), true),
+        (Driver::Helm, Some("no"), Some("true"), false),
+        (Driver::Heat, Some("true"), None, false),
+    ] {
+        let fake = with_nodes(driver, 1).await;
+        fake.cloud().cluster_labels = json!({"auto_scaling_enabled": of_cluster});
+        fake.cloud().template_labels = json!({"auto_scaling_enabled": of_template});
+        let is_refused = fake.connect_with(&fake.config()).await.is_err();
+        assert_eq!(is_refused, ignores_resizes, "{driver:?} {of_cluster:?} {of_template:?}");
+    }
+}
+
+#[tokio::test]
+async fn heat_removes_the_named_member_though_its_map_lacks_the_server() {
+    let fake = with_nodes(Driver::Heat, 3).await;
+    fake.cloud().heat_names = HeatNames::OnlyInTheNestedList;
+    let nodes = fake.settle().await.nodes;
+    fake.connect().await.remove(&fake.group(), &[victim(&nodes[0])]).await.unwrap();
+    assert_eq!(fake.settle().await.nodes, nodes[1..]);
+}
+
+#[tokio::test]
+async fn what_would_stop_a_removal_is_told_before_any_drain() {
+    let fake = with_nodes(Driver::ClusterApi, 2).await;
+    let provider = fake.connect().await;
+    let refusal = async || look(&fake, &*provider).await.groups.remove(0).group.removal_refused;
+    assert_eq!(refusal().await, None);
+    fake.cloud().cluster_status = "CREATE_FAILED";
+    assert_says(refusal().await.unwrap(), "CREATE_FAILED");
+
+    fake.cloud().cluster_status = "UPDATE_COMPLETE";
+    fake.cloud().instances_max = 2;
+    fake.resize(3).await;
+    assert_says(refusal().await.unwrap(), "unfinished");
+
+    // A refusal would now keep the failed server from being cleared.
+    fake.cloud().instances_max = 3;
+    fake.cloud().launches_left = 0;
+    assert_eq!(refusal().await, None);
+}
+
+#[tokio::test]
+async fn a_limit_that_nova_does_not_enforce_stops_no_order() {
+    let fake = with_nodes(Driver::Heat, 0).await;
+    let id = fake.cloud().add_server_group("workers", "soft-anti-affinity");
+    fake.cloud().groups[0].server_group = Some(id);
+    fake.cloud().registers_only_servers = true;
+    fake.resize(1).await;
+    let seen = look(&fake, &*fake.connect().await).await;
+    assert_eq!(seen.cloud.quota, Quota { machines: Some(99), cores: None, memory: None });
+    assert_eq!(seen.groups[0].group.server_group.as_ref().unwrap().members_max, None);
+
+    let switched_off = environment(&[("OS_IGNORE_QUOTA", "true")]);
+    let provider = openstack::connect_in(&switched_off, &fake.config()).await.unwrap();
+    assert_eq!(look(&fake, &*provider).await.cloud.quota, Quota::default());
+}
+
+#[tokio::test]
+async fn the_default_boot_volume_is_learned_from_a_node() {
+    for (boots_from_volume, gib, bootable) in [(false, 40, 2), (true, 60, 3)] {
+        let fake = with_nodes(Driver::Heat, 1).await;
+        fake.cloud().boots_from_volume = boots_from_volume;
+        let mut config = fake.config();
+        config.settings.policy.cluster_autoscaling.enabled = true;
+        let mut nodes = fake.settle().await.nodes;
+        std::sync::Arc::make_mut(&mut nodes[0]).capacity.storage = 60 * GIB;
+        let seen = fake.connect_with(&config).await.unwrap().observe(&nodes).await.unwrap();
+        assert_eq!(seen.groups[0].group.template.as_ref().unwrap().capacity.storage, gib * GIB);
+        assert_eq!(seen.catalog.iter().filter(|offer| offer.zone.is_none()).count(), bootable);
+    }
+}
+
+#[tokio::test]
+async fn looks_keep_half_a_scan_interval_apart_unless_there_was_a_write() {
+    let fake = with_nodes(Driver::Heat, 1).await;
+    let mut config = fake.config();
+    config.settings.scan_interval = Span::secs(30);
+    let provider = fake.connect_with(&config).await.unwrap();
+    look(&fake, &*provider).await;
+    provider.grow(&fake.group(), 1, 2).await.unwrap();
+    timeout(Duration::from_secs(10), look(&fake, &*provider)).await.expect("a look at once");
+
+    fake.cloud().requests.clear();
+    assert!(timeout(Duration::from_millis(300), look(&fake, &*provider)).await.is_err());
+    assert_eq!(fake.cloud().requests, [""; 0]);
 }
 
 #[tokio::test]

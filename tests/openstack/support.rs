@@ -1,20 +1,26 @@
 //! What the tests of both providers share.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet, panic::AssertUnwindSafe, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use axum::{
     Json, Router,
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
 use plimsoll::{
     cloud::{CloudError, Environment, Victim},
     config::Config,
     event::Event,
-    model::{Failure, GroupStatus, MachineState, Node},
+    model::{Failure, GroupStatus, MachineState, Node, Span},
 };
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Daemon, Kubelet, Parts, With, objects};
+use testbed::{Api, ControlPlane, Daemon, Kubelet, Parts, With, objects};
 use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::contract::Fault;
@@ -27,6 +33,7 @@ pub fn environment(variables: &[(&str, &str)]) -> Environment {
 
 pub fn magnum_config(cloud_config: PathBuf, discovery: &str) -> Config {
     let mut config = Config::default();
+    config.settings.scan_interval = Span::default();
     config.runtime.cloud_config = Some(cloud_config);
     config.runtime.cluster_name = Some("demo".into());
     config.runtime.node_group_auto_discovery = vec![discovery.into()];
@@ -73,6 +80,57 @@ pub fn assert_refused(result: Result<(), CloudError>, phrase: &str) {
         Err(CloudError::Refused(failure)) => assert_says(failure, phrase),
         other => panic!("not refused: {other:?}"),
     }
+}
+
+/// Gives `user` these rights, in one namespace or in all. Each line is `GROUP RESOURCES VERBS`,
+/// perhaps followed by the names, with commas inside each list and `core` for the unnamed group.
+pub async fn grant(api: &Api, user: &str, namespace: Option<&str>, rights: &str) {
+    let rule = |line: &str| {
+        let line = line.replace("core ", " ");
+        let lists: Vec<Vec<_>> = line.split(' ').map(|list| list.split(',').collect()).collect();
+        json!({
+            "apiGroups": lists[0],
+            "resources": lists[1],
+            "verbs": lists[2],
+            "resourceNames": lists.get(3),
+        })
+    };
+    let rules: Vec<_> = rights.lines().map(str::trim).filter(|l| !l.is_empty()).map(rule).collect();
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let name = format!("{user}-{}", fastrand::u32(..));
+    let common = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "metadata": {"name": name, "namespace": namespace},
+    });
+    api.create(common.clone().with(json!({"kind": kind, "rules": rules}))).await;
+    api.create(common.with(json!({
+        "kind": format!("{kind}Binding"),
+        "roleRef": {"kind": kind, "name": name},
+        "subjects": [{"kind": "User", "name": user}],
+    })))
+    .await;
+    // The authorizer learns of a role through a watch.
+    let first = &rules[0];
+    let attributes = json!({
+        "namespace": namespace,
+        "group": first["apiGroups"][0],
+        "resource": first["resources"][0],
+        "verb": first["verbs"][0],
+    });
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SubjectAccessReview",
+        "spec": {"user": user, "resourceAttributes": attributes},
+    });
+    let is_allowed = async || api.create(review.clone()).await["status"]["allowed"] == true;
+    testbed::until_async("the role to take effect", is_allowed).await;
+}
+
+/// Runs cases side by side on shared servers, and fails once all have ended if any has failed.
+pub async fn side_by_side<const N: usize>(cases: [LocalBoxFuture<'_, ()>; N]) {
+    let ends = join_all(cases.map(|case| AssertUnwindSafe(case).catch_unwind())).await;
+    let failed: Vec<_> = (0..N).filter(|&index| ends[index].is_err()).collect();
+    assert!(failed.is_empty(), "cases {failed:?} have failed");
 }
 
 /// Returns the URL.

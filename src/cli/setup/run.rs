@@ -41,8 +41,8 @@ pub fn run(arguments: Vec<String>) -> Result<(), Error> {
     let loaded = load_config(&arguments)?;
     if loaded.config.runtime.cloud_provider.is_none() {
         return Err(Error::Usage(
-            "--cloud-provider is missing: use externalgrpc, magnum, clusterapi, aws, gke or gce. \
-             It may be left out only when --cloud-config is an OpenStack file"
+            "--cloud-provider is missing: use externalgrpc, magnum, clusterapi, openshift, aws, \
+             gke or gce. It may be left out only when --cloud-config is an OpenStack file"
                 .into(),
         ));
     }

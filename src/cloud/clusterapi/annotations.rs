@@ -73,7 +73,6 @@ pub fn template(
     object: &DynamicObject,
     known: Template,
 ) -> Result<Template, String> {
-    let key = |name: &str| format!("{CAPACITY_PREFIX}{name}");
     let mut template = known;
     for (name, amount) in capacity(object)? {
         // What a known machine reserves stays reserved.
@@ -81,19 +80,31 @@ pub fn template(
         template.capacity.set(&name, amount);
         template.allocatable.set(&name, amount.saturating_sub(reserved).max(0));
     }
-    let labels = parsed(object, &key("labels"), "key=value,key=value", pairs::<Text>)?;
-    template.labels =
-        template.labels.with(node_labels(family, object)).with(labels.unwrap_or_default());
+    let labels = items(object, "labels").filter_map(pair::<Text>);
+    template.labels = template.labels.with(node_labels(family, object)).with(labels);
 
-    let annotated = parsed(object, &key("taints"), "key=value:Effect,key:Effect", taints)?;
+    let annotated = items(object, "taints").filter_map(taint);
     let declared = object.at("/spec/template/spec/taints").as_array().into_iter().flatten();
-    for taint in declared.filter_map(declared_taint).chain(annotated.unwrap_or_default()) {
+    for taint in declared.filter_map(declared_taint).chain(annotated) {
         template.taints.retain(|old| (&old.key, old.effect) != (&taint.key, taint.effect));
         template.taints.push(taint);
     }
-    let limits = parsed(object, &key("csi-driver"), "driver=limit,driver=limit", pairs::<u32>)?;
-    template.attach_limits.extend(limits.unwrap_or_default());
+    template.attach_limits.extend(items(object, "csi-driver").filter_map(pair::<u32>));
     Ok(template)
+}
+
+/// The list items that `template` passes over. Cluster Autoscaler skips them too, so they can have
+/// been there for years.
+pub fn skipped_items(object: &DynamicObject) -> Vec<String> {
+    let skipped = |name: &'static str, form: &'static str, is_sound: fn(&str) -> bool| {
+        items(object, name).filter(move |item| !is_sound(item)).map(move |item| {
+            format!("{item:?} in {CAPACITY_PREFIX}{name} is skipped: write it as {form}")
+        })
+    };
+    skipped("labels", "key=value", |item| pair::<Text>(item).is_some())
+        .chain(skipped("taints", "key=value:Effect", |item| taint(item).is_some()))
+        .chain(skipped("csi-driver", "driver=limit", |item| pair::<u32>(item).is_some()))
+        .collect()
 }
 
 /// By resource name. The newer family of keys comes last, and so wins.
@@ -122,6 +133,12 @@ pub fn capacity(object: &DynamicObject) -> Result<BTreeMap<String, i64>, String>
         let amount = parsed(object, &key(annotation), "a quantity, such as 4 or 16Gi", parse)?;
         amounts.extend(amount.map(|amount| (name.into(), amount)));
     }
+    // magnum-cluster-api writes GiB with no unit, and no node's disk is under a MiB.
+    amounts.entry("ephemeral-storage".into()).and_modify(|disk| {
+        if *disk < MIB {
+            *disk *= GIB;
+        }
+    });
     Ok(amounts)
 }
 
@@ -142,25 +159,23 @@ fn node_labels(family: &Family, object: &DynamicObject) -> BTreeMap<Text, Text> 
     labels
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+fn items<'a>(object: &'a DynamicObject, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    split(object.annotation(&format!("{CAPACITY_PREFIX}{name}")).unwrap_or_default())
+}
+
+fn split(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn pairs<T: FromStr>(list: &str) -> Option<Vec<(Text, T)>> {
-    let pair = |item: &str| {
-        let (key, value) = item.split_once('=').filter(|(key, _)| !key.is_empty())?;
-        Some((key.trim().into(), value.trim().parse().ok()?))
-    };
-    items(list).map(pair).collect()
+fn pair<T: FromStr>(item: &str) -> Option<(Text, T)> {
+    let (key, value) = item.split_once('=').filter(|(key, _)| !key.is_empty())?;
+    Some((key.trim().into(), value.trim().parse().ok()?))
 }
 
-fn taints(list: &str) -> Option<Vec<Taint>> {
-    let taint = |item: &str| {
-        let (pair, effect) = item.rsplit_once(':')?;
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        Some(Taint { key: key.into(), value: value.into(), effect: effect.parse().ok()? })
-    };
-    items(list).map(taint).collect()
+fn taint(item: &str) -> Option<Taint> {
+    let (pair, effect) = item.rsplit_once(':')?;
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    Some(Taint { key: key.into(), value: value.into(), effect: effect.parse().ok()? })
 }
 
 fn declared_taint(taint: &Value) -> Option<Taint> {
@@ -184,7 +199,8 @@ mod tests {
         fn a_list_of_taints_reads_back(pairs in prop::collection::vec(("[a-z./]{1,9}", "[a-z]{0,4}"), 0..4)) {
             let written: Vec<_> = pairs.iter().map(|(k, v)| format!("{k}={v}:NoSchedule")).collect();
             let expected = pairs.iter().map(|(key, value)| Taint::no_schedule(key, value));
-            prop_assert_eq!(taints(&written.join(", ")), Some(expected.collect()));
+            let read: Vec<_> = split(&written.join(", ")).filter_map(taint).collect();
+            prop_assert_eq!(read, expected.collect::<Vec<_>>());
         }
     }
 }

@@ -31,6 +31,10 @@ impl Discovery {
         rules.iter().map(parse).collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn in_namespace(name: &str) -> Self {
+        Self(vec![Rule { namespace: Some(name.into()), ..Rule::default() }])
+    }
+
     /// What to watch. `None` is every namespace.
     pub fn namespaces(&self) -> Vec<Option<&str>> {
         let named: BTreeSet<_> = self.0.iter().map(|rule| rule.namespace.as_deref()).collect();

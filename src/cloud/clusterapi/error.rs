@@ -18,6 +18,10 @@ fn describe(error: &kube::Error) -> (Option<u16>, String) {
     }
 }
 
+pub fn is_forbidden<T>(result: &kube::Result<T>) -> bool {
+    matches!(result, Err(kube::Error::Api(status)) if status.code == 403)
+}
+
 pub fn setup_error(error: &kube::Error) -> SetupError {
     match describe(error) {
         (Some(401 | 403), message) => SetupError::Invalid(format!(

@@ -14,6 +14,7 @@ pub const OPENSHIFT: &str = "machine.openshift.io";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 pub enum Kind {
     MachineDeployment,
+    MachinePool,
     MachineSet,
     Machine,
 }
@@ -23,14 +24,19 @@ pub struct Family {
     pub client: Client,
     pub group: String,
     version: String,
+    /// MachinePools are a feature that may be off, and that some roles leave out.
+    pub has_pools: bool,
 }
 
 impl Family {
-    /// `CAPI_GROUP` if it is set, else Cluster API if it is installed, else OpenShift's.
-    pub async fn discover(client: Client, environment: &Environment) -> Result<Self, SetupError> {
+    /// The API group `wanted`, else Cluster API if it is installed, else OpenShift's.
+    pub async fn discover(
+        client: Client,
+        environment: &Environment,
+        wanted: Option<&str>,
+    ) -> Result<Self, SetupError> {
         let served = client.list_api_groups().await.map_err(|error| setup_error(&error))?.groups;
-        let wanted =
-            environment.get("CAPI_GROUP").map_or(vec![CLUSTER_API, OPENSHIFT], |g| vec![g]);
+        let wanted = wanted.map_or(vec![CLUSTER_API, OPENSHIFT], |g| vec![g]);
         let found = wanted.iter().find_map(|name| served.iter().find(|group| group.name == *name));
         let Some(group) = found else {
             return Err(SetupError::Invalid(format!(
@@ -50,7 +56,8 @@ impl Family {
             if kinds.iter().any(|kind| kind.name == "machinesets") {
                 let group = group.name.clone();
                 let version = candidate.version.clone();
-                return Ok(Self { client, group, version });
+                let has_pools = kinds.iter().any(|kind| kind.name == "machinepools");
+                return Ok(Self { client, group, version, has_pools });
             }
         }
         Err(SetupError::Invalid(format!(
@@ -64,9 +71,16 @@ impl Family {
         self.group == OPENSHIFT
     }
 
+    pub fn is_v1beta1_or_older(&self) -> bool {
+        self.version == "v1beta1" || self.version.starts_with("v1alpha")
+    }
+
+    /// Owners come before what they own.
     pub fn kinds(&self) -> &'static [Kind] {
         if self.is_openshift() {
             &[Kind::MachineSet, Kind::Machine]
+        } else if self.has_pools {
+            &[Kind::MachineDeployment, Kind::MachinePool, Kind::MachineSet, Kind::Machine]
         } else {
             &[Kind::MachineDeployment, Kind::MachineSet, Kind::Machine]
         }

@@ -1,6 +1,9 @@
 //! Scalable objects with their Machines, from the watches or from a fresh list.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kube::{ResourceExt, api::DynamicObject};
 use plimsoll_model::GroupId;
@@ -10,12 +13,14 @@ use super::family::Kind;
 
 pub type Object = Arc<DynamicObject>;
 
-/// A MachineDeployment, or a MachineSet that none owns.
+/// A MachineDeployment, a MachinePool, or a MachineSet that no deployment owns.
 pub struct Scalable {
     pub kind: Kind,
     pub object: Object,
     /// In the order of their names.
     pub machines: Vec<Object>,
+    /// The infrastructure provider's template, once it has been looked up.
+    pub infrastructure: Option<Object>,
 }
 
 pub trait ObjectExt {
@@ -27,6 +32,8 @@ pub trait ObjectExt {
     /// The UID of its owner of this kind.
     fn owner(&self, kind: Kind) -> Option<&str>;
     fn is_deleting(&self) -> bool;
+    /// Under both names that Cluster API's v1beta1 has for them.
+    fn conditions(&self) -> impl Iterator<Item = &Value>;
 }
 
 impl ObjectExt for DynamicObject {
@@ -50,11 +57,16 @@ impl ObjectExt for DynamicObject {
     fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
+
+    fn conditions(&self) -> impl Iterator<Item = &Value> {
+        let lists = ["/status/conditions", "/status/v1beta2/conditions"].into_iter();
+        lists.filter_map(|pointer| self.at(pointer).as_array()).flatten()
+    }
 }
 
 impl Scalable {
     /// In the order of their IDs.
-    pub fn gather(objects: Vec<(Kind, Object)>) -> Vec<Self> {
+    pub fn gather(objects: &[(Kind, Object)]) -> Vec<Self> {
         let mut by_uid = BTreeMap::new();
         let mut deployment_of_set = BTreeMap::new();
         for (kind, object) in objects.iter().filter(|(kind, _)| *kind != Kind::Machine) {
@@ -62,12 +74,15 @@ impl Scalable {
             if let Some(deployment) = object.owner(Kind::MachineDeployment) {
                 deployment_of_set.insert(uid, deployment);
             } else {
-                by_uid.insert(uid, Self { kind: *kind, object: object.clone(), machines: vec![] });
+                let object = object.clone();
+                let group = Self { kind: *kind, object, machines: vec![], infrastructure: None };
+                by_uid.insert(uid, group);
             }
         }
         for (_, machine) in objects.iter().filter(|(kind, _)| *kind == Kind::Machine) {
-            let Some(set) = machine.owner(Kind::MachineSet) else { continue };
-            if let Some(group) = by_uid.get_mut(deployment_of_set.get(set).unwrap_or(&set)) {
+            let owner = machine.owner(Kind::MachineSet).or(machine.owner(Kind::MachinePool));
+            let Some(owner) = owner else { continue };
+            if let Some(group) = by_uid.get_mut(deployment_of_set.get(owner).unwrap_or(&owner)) {
                 group.machines.push(machine.clone());
             }
         }
@@ -98,6 +113,21 @@ impl Scalable {
     /// The Machines that count towards the replicas.
     pub fn members(&self) -> impl Iterator<Item = &Object> + Clone {
         self.machines.iter().filter(|machine| !machine.is_deleting())
+    }
+
+    /// The provider IDs that a pool lists and has no Machine for.
+    pub fn bare_instances(&self) -> impl Iterator<Item = &str> {
+        let listed = self.object.at("/spec/providerIDList").as_array().into_iter().flatten();
+        let known: BTreeSet<_> =
+            self.machines.iter().filter_map(|machine| machine.text("/spec/providerID")).collect();
+        listed.filter_map(Value::as_str).filter(move |id| !id.is_empty() && !known.contains(id))
+    }
+
+    /// Pausing a Cluster leaves only a condition on the objects that belong to it.
+    pub fn is_paused(&self) -> bool {
+        let is_pause = |it: &Value| it["type"] == "Paused" && it["status"] == "True";
+        self.object.annotation("cluster.x-k8s.io/paused").is_some()
+            || self.object.conditions().any(is_pause)
     }
 
     /// During a rollout, the controller chooses which MachineSet shrinks.

@@ -3,16 +3,21 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, api::DynamicObject};
-use plimsoll_model::{MachineId, Node};
+use plimsoll_model::{Failure, FailureClass, MachineId, Node, ServerGroup};
+use serde_json::Value;
 
 use super::{family::Family, inventory::ObjectExt};
-use crate::{Victim, common::last_segment};
+use crate::{Victim, common::last_segment, externalgrpc::class_by_words, openstack};
 
 pub struct NodeIndex<'a>(BTreeMap<&'a str, &'a Node>);
 
 impl<'a> NodeIndex<'a> {
     pub fn new(nodes: &'a [Arc<Node>]) -> Self {
         Self(nodes.iter().map(|node| (identity(&node.machine), &**node)).collect())
+    }
+
+    pub fn with_id(&self, provider_id: &str) -> Option<&'a Node> {
+        self.0.get(identity(provider_id)).copied()
     }
 
     /// A node that has no provider ID yet is indexed by its name.
@@ -52,7 +57,11 @@ pub fn is_victim(machine: &DynamicObject, victim: &Victim) -> bool {
         || (victim.node.is_some() && node == Some(&*victim.machine))
 }
 
-/// The error that the machine controller has recorded, which puts it first in line for deletion.
+pub fn has_joined(machine: &DynamicObject) -> bool {
+    machine.text("/status/nodeRef/name").is_some()
+}
+
+/// The error that the machine controller has recorded, which moves it up the line for deletion.
 pub fn error(machine: &DynamicObject) -> Option<String> {
     let fields = [
         ("/status/errorReason", "/status/errorMessage"),
@@ -67,7 +76,7 @@ pub fn error(machine: &DynamicObject) -> Option<String> {
 
 /// Why the Machine will never work. `fault` is Nova's word on its server.
 pub fn failure(family: &Family, machine: &DynamicObject, fault: Option<&str>) -> Option<String> {
-    let has_joined = machine.text("/status/nodeRef/name").is_some();
+    let has_joined = has_joined(machine);
     let is_broken = machine.annotation(&family.key("instance-state")) == Some("ERROR");
     // OpenShift also records errors that it retries, and marks the final ones by the phase.
     let is_final = machine.text("/status/phase") == Some("Failed")
@@ -81,13 +90,31 @@ pub fn failure(family: &Family, machine: &DynamicObject, fault: Option<&str>) ->
         return None;
     }
     // A controller retries a refused server for ever, and tells of it only in a condition.
-    let conditions = machine.at("/status/conditions").as_array().into_iter().flatten();
-    let unmet = conditions.filter(|condition| condition["status"] == "False");
-    let mut messages =
-        unmet.filter_map(|condition| Some(condition["message"].as_str()?.to_owned()));
-    let is_refusal =
-        |text: &String| text.contains("Quota exceeded") || text.contains("No valid host");
-    messages.find(is_refusal).or_else(|| error(machine).filter(is_refusal))
+    let mut unmet = machine.conditions().filter(|condition| condition["status"] == "False");
+    unmet.find_map(failure_in).or_else(|| error(machine).filter(|text| shortage(text).is_some()))
+}
+
+fn failure_in(condition: &Value) -> Option<String> {
+    let message = condition["message"].as_str().unwrap_or_default();
+    if condition["reason"] == "InstanceStateError" {
+        let message = if message.is_empty() { "the server is in ERROR" } else { message };
+        return Some(message.into());
+    }
+    shortage(message).map(|_| message.into())
+}
+
+fn shortage(message: &str) -> Option<FailureClass> {
+    class_by_words(message)
+        .filter(|class| matches!(class, FailureClass::Quota | FailureClass::NoCapacity))
+}
+
+/// A Machine may be in any cloud, so what is not in Nova's words is tried in the others'.
+pub fn classify(message: &str, server_group: Option<&ServerGroup>) -> Failure {
+    let mut failure = openstack::classify(message, server_group);
+    if failure.class == FailureClass::Misconfigured {
+        failure.class = shortage(message).unwrap_or(failure.class);
+    }
+    failure
 }
 
 /// The value of its deletion annotation.

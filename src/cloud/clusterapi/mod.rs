@@ -1,4 +1,4 @@
-//! OpenShift's MachineSets, and Cluster API's MachineDeployments and MachineSets.
+//! OpenShift's MachineSets, and Cluster API's MachineDeployments, MachineSets and MachinePools.
 
 mod annotations;
 mod discovery;
@@ -8,40 +8,40 @@ mod infrastructure;
 mod inventory;
 mod machine;
 mod observe;
+mod obstacles;
 mod placement;
 mod provision;
+mod resets;
+mod rights;
 mod scale;
+mod tenancy;
 mod watch;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kube::{Client, api::ListParams};
+use parking_lot::Mutex;
 use plimsoll_config::{Config, Runtime, Settings};
 use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 use tokio::time::timeout;
 
 use self::{
     discovery::Discovery,
-    error::{Calls, setup_error},
-    family::Family,
+    error::{Calls, is_forbidden, setup_error},
+    family::{Family, Kind, OPENSHIFT},
     infrastructure::Infrastructure,
     inventory::{ObjectExt, Scalable},
     placement::Accounts,
+    resets::Resets,
+    rights::Rights,
+    tenancy::Tenancy,
     watch::Watches,
 };
 use super::{CloudError, Environment, Provider, SetupError, Victim};
 
-const ROLLING: &str =
-    "a rollout is under way, so the controller might remove another Machine than the one named";
-/// Nova and the machine templates have no watch.
-const UNWATCHED_FRESH_FOR: Duration = Duration::from_secs(10);
+const MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
+const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 
 struct ClusterApi {
     family: Family,
@@ -51,7 +51,20 @@ struct ClusterApi {
     accounts: Accounts,
     infrastructure: Infrastructure,
     default_arch: String,
-    offers_catalog: AtomicBool,
+    rights: Rights,
+    resets: Mutex<Resets>,
+    tenancy: Mutex<Tenancy>,
+    /// The faults of the last look, which are not logged again.
+    warned: Mutex<BTreeSet<String>>,
+    settings: Mutex<OwnSettings>,
+}
+
+#[derive(Default)]
+struct OwnSettings {
+    offers_catalog: bool,
+    is_dry_run: bool,
+    /// Nova and the machine templates have no watch.
+    unwatched_fresh_for: Duration,
 }
 
 pub async fn connect(config: &Config) -> Result<Arc<dyn Provider>, SetupError> {
@@ -62,12 +75,13 @@ pub async fn connect_in(
     environment: &Environment,
     config: &Config,
 ) -> Result<Arc<dyn Provider>, SetupError> {
-    let discovery = Discovery::parse(&config.runtime.node_group_auto_discovery)?;
+    let (api_group, discovery) = scope(environment, &config.runtime)?;
     if !config.runtime.nodes.is_empty() {
         tracing::warn!("--nodes has no effect on clusterapi, which reads bounds from annotations");
     }
     let client = management_client(&config.runtime).await?;
-    let family = timeout(environment.timeout, reach(client.clone(), environment, &discovery))
+    let reached = reach(client.clone(), environment, api_group, &discovery);
+    let family = timeout(environment.timeout, reached)
         .await
         .map_err(|_| SetupError::Unreachable("the API server did not answer in time".into()))??;
     let provider = ClusterApi {
@@ -78,10 +92,33 @@ pub async fn connect_in(
         accounts: Accounts::new(client, environment.clone()),
         infrastructure: Infrastructure::default(),
         default_arch: environment.get("CAPI_SCALE_ZERO_DEFAULT_ARCH").unwrap_or("amd64").into(),
-        offers_catalog: AtomicBool::default(),
+        rights: Rights::default(),
+        resets: Mutex::default(),
+        tenancy: Mutex::default(),
+        warned: Mutex::default(),
+        settings: Mutex::default(),
     };
     provider.reconfigure(&config.settings);
     Ok(Arc::new(provider))
+}
+
+/// The API group, if one is asked for, and which of its objects to scale.
+fn scope<'a>(
+    environment: &'a Environment,
+    runtime: &Runtime,
+) -> Result<(Option<&'a str>, Discovery), SetupError> {
+    let discovery = Discovery::parse(&runtime.node_group_auto_discovery)?;
+    if runtime.cloud_provider.as_deref() != Some("openshift") {
+        return Ok((environment.get("CAPI_GROUP"), discovery));
+    }
+    // The operator's rule is for OpenShift's Cluster API, and would hide every MachineSet here.
+    if !runtime.node_group_auto_discovery.is_empty() {
+        tracing::warn!(
+            "--node-group-auto-discovery has no effect with openshift, which scales the Machine \
+             API in {MACHINE_API_NAMESPACE} and no MachineSet that has moved to Cluster API"
+        );
+    }
+    Ok((Some(OPENSHIFT), Discovery::in_namespace(MACHINE_API_NAMESPACE)))
 }
 
 async fn management_client(runtime: &Runtime) -> Result<Client, SetupError> {
@@ -97,12 +134,18 @@ async fn management_client(runtime: &Runtime) -> Result<Client, SetupError> {
 async fn reach(
     client: Client,
     environment: &Environment,
+    api_group: Option<&str>,
     discovery: &Discovery,
 ) -> Result<Family, SetupError> {
-    let family = Family::discover(client, environment).await?;
+    let mut family = Family::discover(client, environment, api_group).await?;
     for &kind in family.kinds() {
         for namespace in discovery.namespaces() {
             let listed = family.api(kind, namespace).list(&ListParams::default().limit(1)).await;
+            if kind == Kind::MachinePool && is_forbidden(&listed) {
+                tracing::info!("MachinePools are not scaled, because they may not be listed");
+                family.has_pools = false;
+                break;
+            }
             listed.map_err(|error| setup_error(&error))?;
         }
     }
@@ -122,13 +165,20 @@ impl ClusterApi {
         {
             return Ok(None);
         }
+        let is_managed_elsewhere = group.kind == Kind::MachinePool
+            && object.annotation(MANAGED_BY).is_some_and(|manager| manager != "false");
         match annotations::bounds(&self.family, object)? {
             Some(_) if authority == Some("Migrating") => {
                 Err("it is migrating between the Machine API and Cluster API".into())
             }
-            Some(_) if object.annotation("cluster.x-k8s.io/paused").is_some() => {
-                Err("it is paused: remove the annotation cluster.x-k8s.io/paused".into())
+            Some(_) if group.is_paused() => {
+                Err("it is paused: clear its Cluster's spec.paused, or its annotation \
+                 cluster.x-k8s.io/paused"
+                    .into())
             }
+            Some(_) if is_managed_elsewhere => Err(format!(
+                "its annotation {MANAGED_BY} leaves its replicas to another autoscaler"
+            )),
             bounds => Ok(bounds),
         }
     }
@@ -161,7 +211,11 @@ impl Provider for ClusterApi {
     }
 
     fn reconfigure(&self, settings: &Settings) {
-        self.offers_catalog.store(settings.policy.cluster_autoscaling.enabled, Ordering::Relaxed);
+        *self.settings.lock() = OwnSettings {
+            offers_catalog: settings.policy.cluster_autoscaling.enabled,
+            is_dry_run: settings.dry_run,
+            unwatched_fresh_for: settings.scan_interval.0,
+        };
     }
 
     fn is_watched(&self) -> bool {
@@ -169,6 +223,7 @@ impl Provider for ClusterApi {
     }
 
     async fn changed(&self) {
-        drop(timeout(UNWATCHED_FRESH_FOR, self.watches.changed()).await);
+        let fresh_for = self.settings.lock().unwatched_fresh_for;
+        drop(timeout(fresh_for, self.watches.changed()).await);
     }
 }

@@ -8,16 +8,14 @@ use std::{
 use plimsoll_model::*;
 
 use super::{
-    ClusterApi, ROLLING, annotations,
+    ClusterApi, annotations,
+    family::Kind,
+    infrastructure,
     inventory::{Object, ObjectExt, Scalable},
-    machine::{NodeIndex, deletion_mark, failure},
+    machine::{NodeIndex, classify, deletion_mark, failure},
     placement::{Account, Placement, server_of},
 };
-use crate::{
-    CloudError,
-    common::revision,
-    openstack::{Project, classify},
-};
+use crate::{CloudError, common::revision, openstack::Project};
 
 /// What Nova says to each account in use.
 pub struct Projects(BTreeMap<Account, Arc<Project>>);
@@ -39,7 +37,7 @@ impl Projects {
         let awaited = placed.iter().flat_map(|(group, (placement, _))| {
             let serverless = group.members().filter(|one| server_of(project, one).is_none());
             let awaited = serverless.filter(|one| one.text("/status/phase") != Some("Failed"));
-            awaited.filter_map(|_| project.flavors.find(placement.flavor()))
+            awaited.filter_map(|_| project.flavors.find(placement.flavor))
         });
         project.quota(awaited)
     }
@@ -48,11 +46,16 @@ impl Projects {
 impl ClusterApi {
     pub(super) async fn look(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
         let nodes = NodeIndex::new(nodes);
-        let mut groups = self.autoscaled().await?;
+        let objects = self.watches.objects(self.calls.0).await?;
+        let mut groups = self.autoscaled(&objects);
         groups.retain(|group| {
             let mut own = group.machines.iter().filter_map(|machine| nodes.node_of(machine));
             !own.any(Node::is_control_plane)
         });
+        let unreadable = self.set_strangers_aside(&objects, &nodes, &mut groups);
+        for group in &mut groups {
+            group.infrastructure = self.infrastructure.of(&self.family, self.calls, group).await;
+        }
         let projects = self.projects(&groups).await;
         let our_servers: BTreeSet<_> = (groups.iter())
             .filter_map(|group| Some((group, projects.of(group)?.1)))
@@ -66,40 +69,66 @@ impl ClusterApi {
                 quota: projects.quota(&groups),
             },
             catalog: self.catalog(&groups, &projects),
+            unreadable,
             ..Observation::default()
         };
+        let mut warnings = BTreeSet::new();
         for group in &groups {
-            match self.status(group, &nodes, &projects, &our_servers).await {
+            let mut faults = annotations::skipped_items(&group.object);
+            match self.status(group, &nodes, &projects, &our_servers, &mut faults).await {
                 Ok(status) => seen.groups.push(status),
                 Err(why) => seen.unreadable.push((group.id(), why.into())),
             }
+            warnings.extend(faults.iter().map(|fault| format!("{}: {fault}", group.id())));
         }
+        let mut warned = self.warned.lock();
+        warnings.difference(&warned).for_each(|warning| tracing::warn!("{warning}"));
+        *warned = warnings;
         Ok(seen)
     }
 
-    /// From the watches. It includes those whose annotations are wrong.
-    pub(super) async fn autoscaled(&self) -> Result<Vec<Scalable>, CloudError> {
-        let mut groups = Scalable::gather(self.watches.objects(self.calls.0).await?);
+    /// Takes out of `groups` those that may be another cluster's, and says why.
+    fn set_strangers_aside(
+        &self,
+        objects: &[(Kind, Object)],
+        nodes: &NodeIndex<'_>,
+        groups: &mut Vec<Scalable>,
+    ) -> Vec<(GroupId, Text)> {
+        let mut tenancy = self.tenancy.lock();
+        tenancy.learn(objects, nodes);
+        let doubt = |group: &Scalable| Some((group.id(), tenancy.doubt(group, groups)?.into()));
+        let strangers: BTreeMap<_, _> = groups.iter().filter_map(doubt).collect();
+        groups.retain(|group| !strangers.contains_key(&group.id()));
+        strangers.into_iter().collect()
+    }
+
+    /// It includes those whose annotations are wrong.
+    pub(super) fn autoscaled(&self, objects: &[(Kind, Object)]) -> Vec<Scalable> {
+        let mut groups = Scalable::gather(objects);
         groups.retain(|group| self.bounds(group) != Ok(None));
-        Ok(groups)
+        groups
     }
 
     pub(super) async fn projects(&self, groups: &[Scalable]) -> Projects {
         let accounts: BTreeSet<_> =
             groups.iter().filter_map(|group| Some(Placement::of(group)?.account)).collect();
         let mut projects = BTreeMap::new();
+        let fresh_for = self.settings.lock().unwatched_fresh_for;
         for account in accounts {
-            projects.extend(self.accounts.project(&account).await.map(|found| (account, found)));
+            let project = self.accounts.project(&account, fresh_for).await;
+            projects.extend(project.map(|found| (account, found)));
         }
         Projects(projects)
     }
 
+    /// Adds to `faults` what is wrong with a group that can be scaled all the same.
     async fn status(
         &self,
         group: &Scalable,
         nodes: &NodeIndex<'_>,
         projects: &Projects,
         our_servers: &BTreeSet<&str>,
+        faults: &mut Vec<String>,
     ) -> Result<GroupStatus, String> {
         let (min, max) = self.bounds(group)?.unwrap_or_default();
         let target = group.replicas().ok_or("spec.replicas is not set: give it a number")?;
@@ -128,17 +157,32 @@ impl ClusterApi {
             };
             Machine { id: nodes.id_of(machine), state }
         });
-        let machines = machines.collect();
+        let instances = group.bare_instances().map(|id| match nodes.with_id(id) {
+            Some(node) => Machine { id: node.machine.clone(), state: MachineState::Running },
+            None => Machine { id: id.into(), state: MachineState::Creating },
+        });
+        let machines: Vec<_> = machines.chain(instances).collect();
+        let template = match self.template(group, projects) {
+            // Its nodes show what the next one will be like.
+            Err(fault) if machines.iter().any(|one| one.state == MachineState::Running) => {
+                faults.push(fault);
+                None
+            }
+            template => template?,
+        };
+        let missing_right = self.missing_right(group).await;
+        faults.extend(missing_right.clone());
+        let obstacle = || self.foreseen_obstacle(group, target, nodes).map(|why| why.message);
         let definition = Group {
             id: group.id(),
             min,
             max,
             pool: Some(Pool { name: group.name().into(), ..Pool::default() }),
-            template: self.template(group, projects).await?,
+            template,
             revision: revision(&definition(group)),
             zones: zone(group).into_iter().map(Text::from).collect(),
             server_group,
-            removal_refused: group.is_rolling().then(|| ROLLING.into()),
+            removal_refused: missing_right.map(Text::from).or_else(obstacle),
             created_as: super::provision::is_ours(group).then(|| group.name().into()),
             options: annotations::options(&self.family, &group.object)?,
             ..Group::default()
@@ -146,23 +190,31 @@ impl ClusterApi {
         Ok(GroupStatus { group: definition, target, machines, shortfall: None })
     }
 
-    async fn template(
-        &self,
-        group: &Scalable,
-        projects: &Projects,
-    ) -> Result<Option<Template>, String> {
+    /// A dry run writes nothing, and is often given no right to.
+    async fn missing_right(&self, group: &Scalable) -> Option<String> {
+        if self.settings.lock().is_dry_run {
+            return None;
+        }
+        self.rights.missing(&self.family, self.calls, group).await
+    }
+
+    fn template(&self, group: &Scalable, projects: &Projects) -> Result<Option<Template>, String> {
         let of_flavor = projects.of(group).and_then(|(placement, project)| {
-            Some(project.flavors.find(placement.flavor())?.template(placement.volume_gib()))
+            Some(project.flavors.find(placement.flavor)?.template(placement.volume_gib))
         });
         let mut known = of_flavor.unwrap_or_else(|| {
             let slots = Resources { pods: 110, ..Resources::default() };
             let labels = [(OS_LABEL, "linux"), (ARCH_LABEL, &self.default_arch)];
-            let flavor = Placement::of(group).map(|placed| (INSTANCE_TYPE_LABEL, placed.flavor()));
+            // Cluster API's templates may give the flavor's ID, where the label has its name.
+            let placement = Placement::of(group).filter(|_| self.family.is_openshift());
+            let flavor = placement.map(|placed| (INSTANCE_TYPE_LABEL, placed.flavor));
             let labels = labels.into_iter().chain(flavor).collect();
             Template { labels, capacity: slots.clone(), allocatable: slots, ..Template::default() }
         });
         known.labels = known.labels.with(zone(group).map(|zone| (ZONE_LABEL, zone)));
-        self.infrastructure.apply(&self.family, self.calls, group, &mut known).await;
+        if let Some(published) = &group.infrastructure {
+            infrastructure::apply(published, &mut known);
+        }
         let template = annotations::template(&self.family, &group.object, known)?;
         Ok(Some(template).filter(|known| known.capacity.cpu > 0 && known.capacity.memory > 0))
     }
@@ -170,7 +222,7 @@ impl ClusterApi {
 
 fn zone(group: &Scalable) -> Option<&str> {
     let of_cluster_api = group.object.text("/spec/template/spec/failureDomain");
-    of_cluster_api.or_else(|| Placement::of(group)?.zone())
+    of_cluster_api.or_else(|| Placement::of(group)?.zone)
 }
 
 /// All that decides what a new machine is like.

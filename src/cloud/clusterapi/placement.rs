@@ -1,4 +1,4 @@
-//! What Nova knows about OpenStack MachineSets: flavors, server groups, faults and quota.
+//! What Nova knows about groups on OpenStack: flavors, server groups, faults and quota.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -21,10 +21,14 @@ pub const PROVIDER_SPEC: &str = "/spec/template/spec/providerSpec/value";
 /// So that a Nova that is down slows few looks at the Machines.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
-/// The part of an `OpenstackProviderSpec` that bears on scaling.
+/// What bears on scaling in an `OpenstackProviderSpec` or an `OpenStackMachineTemplate`.
 pub struct Placement<'a> {
-    spec: &'a Value,
+    pub flavor: &'a str,
+    pub zone: Option<&'a str>,
+    pub volume_gib: u32,
     pub account: Account,
+    server_group_id: Option<&'a str>,
+    server_group_name: Option<&'a str>,
 }
 
 /// Where the credentials are.
@@ -33,35 +37,39 @@ pub struct Account {
     namespace: String,
     secret: Option<String>,
     cloud: Option<String>,
+    region: Option<String>,
 }
 
 impl<'a> Placement<'a> {
     pub fn of(group: &'a Scalable) -> Option<Self> {
-        let spec = group.object.at(PROVIDER_SPEC);
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
-        let account = Account {
-            namespace: text(&spec["cloudsSecret"]["namespace"]).unwrap_or(group.namespace().into()),
-            secret: text(&spec["cloudsSecret"]["name"]),
-            cloud: text(&spec["cloudName"]),
+        let spec = match &group.infrastructure {
+            Some(template) if template.types.as_ref()?.kind == "OpenStackMachineTemplate" => {
+                template.at("/spec/template/spec")
+            }
+            _ => Some(group.object.at(PROVIDER_SPEC))
+                .filter(|spec| spec["kind"] == "OpenstackProviderSpec")?,
         };
-        (spec["kind"] == "OpenstackProviderSpec").then_some(Self { spec, account })
-    }
-
-    fn field(&self, name: &str) -> Option<&'a str> {
-        self.spec[name].as_str().filter(|text| !text.is_empty())
-    }
-
-    pub fn flavor(&self) -> &'a str {
-        self.field("flavor").unwrap_or_default()
-    }
-
-    pub fn zone(&self) -> Option<&'a str> {
-        self.field("availabilityZone")
-    }
-
-    pub fn volume_gib(&self) -> u32 {
-        let size = self.spec["rootVolume"]["diskSize"].as_u64();
-        size.and_then(|size| size.try_into().ok()).unwrap_or(0)
+        // OpenShift's spec descends from an early one of Cluster API's, whose fields have moved.
+        let values = |pointers: &'static [&str]| pointers.iter().filter_map(|at| spec.pointer(at));
+        let text = |pointers| values(pointers).filter_map(Value::as_str).find(|it| !it.is_empty());
+        let volume_gib =
+            values(&["/rootVolume/diskSize", "/rootVolume/sizeGiB"]).find_map(Value::as_u64);
+        let is_secret = spec["identityRef"]["type"] != "ClusterIdentity";
+        let secret = text(&["/cloudsSecret/name", "/identityRef/name"]).filter(|_| is_secret);
+        Some(Self {
+            flavor: text(&["/flavorID", "/flavor", "/flavor/id", "/flavor/filter/name"])
+                .unwrap_or_default(),
+            zone: text(&["/availabilityZone"]),
+            volume_gib: volume_gib.and_then(|size| size.try_into().ok()).unwrap_or(0),
+            account: Account {
+                namespace: text(&["/cloudsSecret/namespace"]).unwrap_or(group.namespace()).into(),
+                secret: secret.map(String::from),
+                cloud: text(&["/cloudName", "/identityRef/cloudName"]).map(String::from),
+                region: text(&["/identityRef/region"]).map(String::from),
+            },
+            server_group_id: text(&["/serverGroupID", "/serverGroup/id"]),
+            server_group_name: text(&["/serverGroupName", "/serverGroup/filter/name"]),
+        })
     }
 
     /// `None` also for a name that Nova does not know, which will be created with a soft policy.
@@ -70,8 +78,8 @@ impl<'a> Placement<'a> {
         project: &'p Project,
     ) -> Result<Option<&'p NovaServerGroup>, String> {
         let Some(all) = &project.server_groups else { return Ok(None) };
-        let name = self.field("serverGroupName");
-        if let Some(id) = self.field("serverGroupID") {
+        let name = self.server_group_name;
+        if let Some(id) = self.server_group_id {
             return match (all.iter().find(|group| group.id == id), name) {
                 (None, _) => Err(format!("Nova has no server group {id}: correct serverGroupID")),
                 (Some(group), Some(name)) if group.name != name => Err(format!(
@@ -112,6 +120,7 @@ pub struct Accounts {
 struct Link {
     nova: Option<Nova>,
     last: Option<Arc<Project>>,
+    read: Option<Instant>,
     failed: Option<Instant>,
 }
 
@@ -121,15 +130,18 @@ impl Accounts {
     }
 
     /// While Nova cannot be read, what was last seen of its flavors and server groups stands.
-    pub async fn project(&self, account: &Account) -> Option<Arc<Project>> {
+    pub async fn project(&self, account: &Account, fresh_for: Duration) -> Option<Arc<Project>> {
         let mut links = self.links.lock().await;
         let link = links.entry(account.clone()).or_default();
-        if link.failed.is_none_or(|failed| failed.elapsed() >= REST_AFTER_FAILURE) {
+        let is_stale = link.read.is_none_or(|read| read.elapsed() >= fresh_for);
+        if is_stale && link.failed.is_none_or(|failed| failed.elapsed() >= REST_AFTER_FAILURE) {
             let read =
                 timeout(self.environment.timeout, self.read(account, link.nova.take())).await;
             match read.unwrap_or_else(|_| Err("it did not answer in time".into())) {
                 Ok((nova, project)) => {
-                    *link = Link { nova: Some(nova), last: Some(Arc::new(project)), failed: None };
+                    let last = Some(Arc::new(project));
+                    *link =
+                        Link { nova: Some(nova), last, read: Some(Instant::now()), failed: None };
                 }
                 Err(error) => {
                     if link.failed.replace(Instant::now()).is_none() {
@@ -147,7 +159,8 @@ impl Accounts {
         let nova = match nova {
             Some(nova) => nova,
             None => {
-                Nova::connect(&self.session(account).await?).await.map_err(|e| e.to_string())?
+                let session = self.session(account).await?;
+                Nova::connect(&session, &self.environment).await.map_err(|e| e.to_string())?
             }
         };
         let project = nova.project().await.map_err(|error| error.to_string())?;
@@ -158,9 +171,9 @@ impl Accounts {
         let Self { client, environment, .. } = self;
         let variables = ["OS_AUTH_URL", "OS_CLOUD", "OS_CLIENT_CONFIG_FILE"];
         if variables.iter().any(|name| environment.get(name).is_some()) {
-            return Session::new(&Credentials::find(None, environment)?, None, environment.timeout);
+            return Session::from_files(None, environment);
         }
-        let name = account.secret.as_deref().ok_or("the providerSpec has no cloudsSecret")?;
+        let name = account.secret.as_deref().ok_or("the machines name no Secret: set OS_*")?;
         let place = format!("Secret {}/{name}", account.namespace);
         let secret = Api::<Secret>::namespaced(client.clone(), &account.namespace).get(name).await;
         // An error in decoding could quote the Secret.
@@ -169,7 +182,8 @@ impl Accounts {
         let text = |key: &str| data.get(key).and_then(|bytes| str::from_utf8(&bytes.0).ok());
         let clouds = text("clouds.yaml").ok_or_else(|| format!("{place} has no clouds.yaml"))?;
         let credentials = Credentials::from_secret(clouds, account.cloud.as_deref())
-            .map_err(|error| format!("{place}: {error}"))?;
+            .map_err(|error| format!("{place}: {error}"))?
+            .in_region(account.region.clone());
         let authority = match text("cacert") {
             Some(pem) => Some(pem.into()),
             None => self.cluster_authority().await,

@@ -1,6 +1,6 @@
 //! MachineSets of our own making: copies of an OpenStack MachineSet with another flavor.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering};
+use std::collections::BTreeMap;
 
 use kube::{
     ResourceExt,
@@ -34,19 +34,19 @@ impl ClusterApi {
             own.map_or((usize::MAX, 0), |own| (own.taints.len(), own.labels.iter().count()))
         });
         let zoned =
-            usable.into_iter().filter_map(|group| Some((Placement::of(group)?.zone(), group)));
+            usable.into_iter().filter_map(|group| Some((Placement::of(group)?.zone, group)));
         // Of two entries for a zone, the later stays.
         zoned.rev().collect()
     }
 
     pub(super) fn catalog(&self, groups: &[Scalable], projects: &Projects) -> Vec<Offering> {
-        if !self.offers_catalog.load(Ordering::Relaxed) {
+        if !self.settings.lock().offers_catalog || !self.family.is_openshift() {
             return vec![];
         }
         let mut catalog = Vec::new();
         for (zone, model) in self.models(groups) {
             let Some((placement, project)) = projects.of(model) else { continue };
-            let volume_gib = placement.volume_gib();
+            let volume_gib = placement.volume_gib;
             for flavor in project.flavors.0.iter().filter(|flavor| flavor.can_boot(volume_gib)) {
                 let mut known = flavor.template(volume_gib);
                 known.labels = known.labels.with(zone.map(|zone| (ZONE_LABEL, zone)));
@@ -59,7 +59,7 @@ impl ClusterApi {
     }
 
     pub(super) async fn create(&self, spec: &GroupSpec) -> Result<(), CloudError> {
-        let groups = self.autoscaled().await?;
+        let groups = self.autoscaled(&self.watches.objects(self.calls.0).await?);
         let projects = self.projects(&groups).await;
         let name = &spec.name;
         let model = self.models(&groups).remove(&spec.zone.as_deref());

@@ -2,23 +2,24 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
 use kube::{
-    ResourceExt,
-    api::{ListParams, Patch, PatchParams},
+    Api, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams, PostParams},
 };
 use plimsoll_model::{FailureClass, GroupId};
 use serde_json::{Map, Value, json};
 
 use super::{
-    ClusterApi, ROLLING,
+    ClusterApi,
+    error::is_forbidden,
     family::Kind,
     inventory::{Object, Scalable},
-    machine::{deletion_mark, error, is_victim},
+    machine::{deletion_mark, is_victim},
+    obstacles::{self, OUR_MARK},
 };
 use crate::{CloudError, Victim, check_resize, common::size_without};
 
-/// The value of the deletion annotations that we set, which tells them from a person's.
-const OUR_MARK: &str = "plimsoll";
 /// A controller's status updates compete for the object's version.
 const ATTEMPTS_MAX: usize = 5;
 
@@ -37,7 +38,7 @@ impl ClusterApi {
             }
             objects.extend(list.into_iter().map(|object| (kind, Arc::new(object))));
         }
-        Ok(Scalable::gather(objects).into_iter().find(|group| group.id() == *id))
+        Ok(Scalable::gather(&objects).into_iter().find(|group| group.id() == *id))
     }
 
     async fn scalable(&self, id: &GroupId) -> Result<(Scalable, u32), CloudError> {
@@ -53,6 +54,10 @@ impl ClusterApi {
         if !check_resize(id, replicas, from, to)? {
             return Ok(());
         }
+        if let Some(why) = obstacles::cloud_picks(&group).filter(|_| to < from) {
+            // A pool's list lags its cloud, so an instance that is not listed may yet exist.
+            return Err(CloudError::Refused(why));
+        }
         let existing = group.members().count();
         if to < from && existing > to as usize {
             return Err(CloudError::Conflict(format!("{id} has {existing} Machines by now")));
@@ -61,19 +66,28 @@ impl ClusterApi {
             // Raising the replicas now would undo a removal that has been accepted.
             return Err(CloudError::Conflict(format!("{id} is still removing a Machine")));
         }
-        self.set_replicas(&group, from, to).await
+        if to < from {
+            return self.set_replicas(&group, from, to).await;
+        }
+        self.resets.lock().check_order(&group, from)?;
+        self.set_replicas(&group, from, to).await?;
+        self.resets.lock().note_order(id, to);
+        Ok(())
     }
 
     pub(super) async fn take_out(&self, id: &GroupId, named: &[Victim]) -> Result<(), CloudError> {
         let (group, replicas) = self.scalable(id).await?;
+        if let Some(why) = obstacles::cloud_picks(&group) {
+            return Err(CloudError::Refused(why));
+        }
         let is_named = |machine: &Object| named.iter().any(|victim| is_victim(machine, victim));
         let (victims, others): (Vec<_>, Vec<_>) = group.members().partition(|one| is_named(one));
         if victims.is_empty() {
             return Ok(());
         }
         let busy = |why: String| CloudError::refused(FailureClass::Throttled, why);
-        if group.is_rolling() {
-            return Err(busy(ROLLING.into()));
+        if let Some(why) = obstacles::of_group(&group, replicas) {
+            return Err(CloudError::Refused(why));
         }
         let existing = victims.len() + others.len();
         let has_surplus = existing > replicas as usize;
@@ -82,7 +96,7 @@ impl ClusterApi {
         if has_surplus && !self.marked(&group).all(is_named) {
             return Err(still_removing());
         }
-        self.clear_the_way(&group, &others).await?;
+        self.clear_the_way(&group, &victims, &others).await?;
 
         let mut result = Ok(());
         for victim in &victims {
@@ -105,69 +119,109 @@ impl ClusterApi {
         group.members().filter(|machine| deletion_mark(&self.family, machine).is_some())
     }
 
-    /// The annotation is only a priority, which a failed or an already annotated Machine shares.
-    async fn clear_the_way(&self, group: &Scalable, others: &[&Object]) -> Result<(), CloudError> {
+    /// Sees to it that none of the `others` is as near to deletion as the victims will be.
+    async fn clear_the_way(
+        &self,
+        group: &Scalable,
+        victims: &[&Object],
+        others: &[&Object],
+    ) -> Result<(), CloudError> {
+        let are_stillborn = victims.iter().all(|victim| self.is_stillborn(victim));
         for machine in others {
-            let (class, why) = match (deletion_mark(&self.family, machine), error(machine)) {
-                (_, Some(_)) => (FailureClass::Throttled, "has an error: it must go first"),
-                (Some(OUR_MARK), None) => {
-                    self.mark(machine, None).await?;
-                    continue;
-                }
-                (Some(_), None) => {
-                    (FailureClass::Misconfigured, "has a delete-machine annotation: take it off")
-                }
-                (None, None) => continue,
-            };
-            let name = machine.name_any();
-            let id = group.id();
-            let message = format!("{id} might lose the wrong Machine, because {name} {why}");
-            return Err(CloudError::refused(class, message));
+            let is_as_good = are_stillborn && self.is_stillborn(machine);
+            if let Some(why) = self.rivalry(group, machine).filter(|_| !is_as_good) {
+                return Err(CloudError::Refused(why));
+            }
+            if deletion_mark(&self.family, machine) == Some(OUR_MARK) {
+                self.mark(machine, None).await?;
+            }
         }
         Ok(())
     }
 
     async fn mark(&self, machine: &Object, value: Option<&str>) -> Result<(), CloudError> {
-        let keys = self.family.deletion_keys().into_iter();
-        let annotations: Map<_, Value> = keys.map(|key| (key, value.into())).collect();
-        let patch = json!({"metadata": {"uid": machine.uid(), "annotations": annotations}});
         let api = self.family.api(Kind::Machine, machine.metadata.namespace.as_deref());
+        let keys = self.family.deletion_keys();
         let name = machine.name_any();
-        let params = PatchParams::default();
-        let patch = Patch::Merge(patch);
-        let patched = self.calls.write(api.patch(&name, &params, &patch)).await?;
-        confirm(
-            deletion_mark(&self.family, &patched) == value,
-            &format!("the annotation on {name}"),
-        )
+        for _ in 0..ATTEMPTS_MAX {
+            match self.calls.write(annotate(&api, machine, &keys, value)).await {
+                Err(CloudError::Conflict(_)) => {}
+                result => {
+                    let is_shown = deletion_mark(&self.family, &result?) == value;
+                    return confirm(is_shown, &format!("the annotation on {name}"));
+                }
+            }
+        }
+        Err(CloudError::Conflict(format!("{name} is gone, or keeps changing")))
     }
 
     /// A compare-and-swap.
     async fn set_replicas(&self, group: &Scalable, from: u32, to: u32) -> Result<(), CloudError> {
         let api = self.family.api(group.kind, Some(group.namespace()));
         let id = group.id();
-        let params = PatchParams::default();
-        let replicas = |scale: &k8s_openapi::api::autoscaling::v1::Scale| {
+        let replicas = |scale: &Scale| {
             scale.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs()
         };
+        let wanted = i32::try_from(to)
+            .map_err(|_| CloudError::misconfigured(format!("{to} is too large a size")))?;
+        if to < from {
+            self.resets.lock().note_lowering(&id, to);
+        }
         for _ in 0..ATTEMPTS_MAX {
             let scale = self.calls.read(api.get_scale(group.name())).await?;
             if replicas(&scale) != from || scale.metadata.uid != group.object.metadata.uid {
                 return Err(CloudError::Conflict(format!("someone else has just changed {id}")));
             }
-            let version = &scale.metadata.resource_version;
-            let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": to}});
-            match self
-                .calls
-                .write(api.patch_scale(group.name(), &params, &Patch::Merge(patch)))
-                .await
-            {
+            match self.calls.write(rescale(&api, group.name(), scale, wanted)).await {
                 Err(CloudError::Conflict(_)) => {}
                 result => return confirm(replicas(&result?) == to, &format!("{to} replicas")),
             }
         }
         Err(CloudError::Conflict(format!("{id} keeps changing")))
     }
+}
+
+/// Our chart's role allows a patch, and the roles made for Cluster Autoscaler only an update.
+async fn annotate(
+    api: &Api<DynamicObject>,
+    machine: &DynamicObject,
+    keys: &[String],
+    value: Option<&str>,
+) -> kube::Result<DynamicObject> {
+    let name = machine.name_any();
+    let annotations: Map<_, Value> = keys.iter().map(|key| (key.clone(), value.into())).collect();
+    let patch = json!({"metadata": {"uid": machine.uid(), "annotations": annotations}});
+    let patched = api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+    if !is_forbidden(&patched) {
+        return patched;
+    }
+    let mut current = api.get(&name).await?;
+    // The API server then refuses the update if another Machine has taken the name.
+    current.metadata.uid = machine.uid();
+    for key in keys {
+        match value {
+            Some(value) => current.annotations_mut().insert(key.clone(), value.into()),
+            None => current.annotations_mut().remove(key),
+        };
+    }
+    api.replace(&name, &PostParams::default(), &current).await
+}
+
+/// By either verb, like `annotate`, and only if the object is still as it was `read`.
+async fn rescale(
+    api: &Api<DynamicObject>,
+    name: &str,
+    read: Scale,
+    replicas: i32,
+) -> kube::Result<Scale> {
+    let version = &read.metadata.resource_version;
+    let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}});
+    let patched = api.patch_scale(name, &PatchParams::default(), &Patch::Merge(patch)).await;
+    if !is_forbidden(&patched) {
+        return patched;
+    }
+    let scale = Scale { spec: Some(ScaleSpec { replicas: Some(replicas) }), ..read };
+    api.replace_scale(name, &PostParams::default(), &scale).await
 }
 
 fn confirm(is_shown: bool, what: &str) -> Result<(), CloudError> {

@@ -145,13 +145,17 @@ impl Credentials {
         Ok(Self { cacert, cert: None, key: None, ..found })
     }
 
+    pub fn in_region(self, region: Option<String>) -> Self {
+        Self { region_name: region.or(self.region_name), ..self }
+    }
+
     pub(super) fn verifies_certificates(&self) -> Result<bool, String> {
         Ok(switch("verify", self.verify.as_deref())? != Some(false)
             && switch("tls-insecure", self.insecure.as_deref())? != Some(true))
     }
 }
 
-fn switch(name: &str, value: Option<&str>) -> Result<Option<bool>, String> {
+pub(super) fn switch(name: &str, value: Option<&str>) -> Result<Option<bool>, String> {
     match value.map(str::to_ascii_lowercase).as_deref() {
         None => Ok(None),
         Some("true" | "yes" | "on" | "1") => Ok(Some(true)),

@@ -78,6 +78,14 @@ pub(super) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
     }
 }
 
+/// Scaling works without the routes that a cloud's policy may close.
+pub(super) fn permitted<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
+    match result {
+        Err(error) if matches!(error.status(), Some(403 | 404)) => Ok(T::default()),
+        other => other,
+    }
+}
+
 /// Classes Nova's words, however Heat, Magnum or a machine controller has wrapped them.
 pub fn classify(message: &str, server_group: Option<&ServerGroup>) -> Failure {
     let lower = message.to_lowercase();

@@ -73,7 +73,7 @@ impl Heat {
                 reason: resource.resource_status_reason.unwrap_or_default(),
             })
             .collect();
-        // The map lags, and can stay null for a server that boots from a volume.
+        // The map lags, and stays null if its output fails or the template has been changed.
         if members.iter().any(|member| member.server.is_none()) {
             let mut servers = self.nested_servers(&outer.id).await?;
             for member in members.iter_mut().filter(|member| member.server.is_none()) {

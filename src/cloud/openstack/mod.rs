@@ -1,14 +1,15 @@
 //! OpenStack: the `magnum` provider, and the Keystone and Nova clients that `clusterapi` shares.
 
+mod client;
 mod credentials;
 mod error;
 mod flavor;
 mod heat;
-
 mod login;
 mod magnum;
 mod nova;
 mod session;
+mod throttle;
 
 use std::sync::Arc;
 

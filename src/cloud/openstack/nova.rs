@@ -7,13 +7,20 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{ApiError, Flavor, Flavors, Session, error::optional, session::Service};
+use super::{
+    ApiError, Environment, Flavor, Flavors, Session,
+    credentials::switch,
+    error::{optional, permitted},
+    session::Service,
+};
 
 const FLAVORS_FRESH_FOR: Duration = Duration::from_secs(300);
+const IGNORE_QUOTA: &str = "OS_IGNORE_QUOTA";
 const PAGES_MAX: usize = 200;
 
 pub struct Nova {
     service: Service,
+    ignores_quota: bool,
     flavors: Mutex<Option<(Flavors, Instant)>>,
 }
 
@@ -38,6 +45,8 @@ pub struct Server {
     task_state: Option<String>,
     #[serde(default)]
     fault: Value,
+    #[serde(default)]
+    image: Value,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -49,15 +58,24 @@ pub struct NovaServerGroup {
 }
 
 impl Nova {
-    pub async fn connect(session: &Arc<Session>) -> Result<Self, ApiError> {
+    pub async fn connect(
+        session: &Arc<Session>,
+        environment: &Environment,
+    ) -> Result<Self, ApiError> {
+        let ignores_quota = switch(IGNORE_QUOTA, environment.get(IGNORE_QUOTA));
+        let ignores_quota = ignores_quota.map_err(ApiError::Invalid)? == Some(true);
         let mut service = session.service("Nova", &["compute"]).await?;
         service.microversion = Some("compute 2.64".into());
-        Ok(Self { service, flavors: Mutex::default() })
+        Ok(Self { service, ignores_quota, flavors: Mutex::default() })
     }
 
     pub async fn project(&self) -> Result<Project, ApiError> {
         let flavors = self.flavors().await?;
-        let limits = permitted(self.field(&["limits"], "/limits/absolute").await)?;
+        let limits = if self.ignores_quota {
+            BTreeMap::new()
+        } else {
+            permitted(self.field(&["limits"], "/limits/absolute").await)?
+        };
         let server_groups = permitted(self.field(&["os-server-groups"], "/server_groups").await)?;
         // Last, so that a member of a server group is either here or gone.
         let servers = self.list::<Server>("servers").await?;
@@ -109,18 +127,14 @@ fn take<T: DeserializeOwned>(reply: &Value, pointer: &str) -> Result<T, ApiError
         .map_err(|error| ApiError::Lost(format!("Nova's reply makes no sense: {error}")))
 }
 
-/// Scaling works without the routes that a cloud's policy may close.
-fn permitted<T: Default>(result: Result<T, ApiError>) -> Result<T, ApiError> {
-    match result {
-        Err(error) if matches!(error.status(), Some(403 | 404)) => Ok(T::default()),
-        other => other,
-    }
-}
-
 impl Server {
     pub fn fault(&self) -> Option<&str> {
         let message = self.fault["message"].as_str().unwrap_or("the server is in ERROR");
         (self.status == "ERROR").then_some(message)
+    }
+
+    pub fn boots_from_volume(&self) -> bool {
+        self.image == ""
     }
 
     pub fn is_building(&self) -> bool {
@@ -194,8 +208,9 @@ impl Project {
         })
     }
 
-    /// `None` if unknown or unlimited.
+    /// `None` if unknown or unlimited. Under unified limits, Nova shows 0 for a limit that nobody
+    /// has registered, and does not enforce it. A true 0 is learned from the first refusal.
     fn limit(&self, name: &str) -> Option<i64> {
-        self.limits.get(name)?.as_i64().filter(|&limit| limit >= 0)
+        self.limits.get(name)?.as_i64().filter(|&limit| limit > 0)
     }
 }

@@ -1,13 +1,18 @@
 //! A Keystone token, its catalog, and the requests that are made with them.
 
-use std::{collections::BTreeSet, error::Error, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{ApiError, Credentials, credentials::read};
+use super::{
+    ApiError, Credentials, Environment,
+    client::{self, root_cause},
+    login,
+    throttle::Throttle,
+};
 
 /// A thousand servers in detail take about 3 MiB.
 const REPLY_BYTES_MAX: usize = 64 << 20;
@@ -17,8 +22,11 @@ const REST_AFTER_REJECTION: Duration = Duration::from_secs(30);
 pub struct Session {
     client: Client,
     tokens_url: Url,
-    login: Value,
-    secret: String,
+    /// The `auth` object of a login, and the secret in it.
+    auth: parking_lot::Mutex<(Value, String)>,
+    /// Where the credentials came from, if they can be read again.
+    source: Option<(Option<PathBuf>, Environment)>,
+    throttle: parking_lot::Mutex<Throttle>,
     interface: String,
     region: Option<String>,
     last_login: Mutex<Option<Login>>,
@@ -69,17 +77,36 @@ impl Session {
         authority: Option<&str>,
         timeout: Duration,
     ) -> Result<Arc<Self>, String> {
-        let (login, secret) = super::login::request(credentials)?;
+        Self::build(credentials, authority, timeout).map(Arc::new)
+    }
+
+    /// With the credentials that [`Credentials::find`] finds, then and again at each login.
+    pub fn from_files(
+        file: Option<PathBuf>,
+        environment: &Environment,
+    ) -> Result<Arc<Self>, String> {
+        let credentials = Credentials::find(file.as_deref(), environment)?;
+        let session = Self::build(&credentials, None, environment.timeout)?;
+        Ok(Arc::new(Self { source: Some((file, environment.clone())), ..session }))
+    }
+
+    fn build(
+        credentials: &Credentials,
+        authority: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        let auth = login::request(credentials)?;
         let interface = credentials.endpoint_type.as_ref().or(credentials.interface.as_ref());
-        Ok(Arc::new(Self {
+        Ok(Self {
             tokens_url: tokens_url(credentials)?,
-            client: client(credentials, authority, timeout)?,
-            login: json!({ "auth": login }),
-            secret,
+            client: client::build(credentials, authority, timeout)?,
+            auth: auth.into(),
+            source: None,
+            throttle: Default::default(),
             interface: interface.map_or("public", |name| name.trim_end_matches("URL")).into(),
             region: credentials.region_name.clone(),
             last_login: Mutex::default(),
-        }))
+        })
     }
 
     pub fn region(&self) -> Option<&str> {
@@ -154,7 +181,11 @@ impl Session {
         struct Reply {
             token: Token,
         }
-        let request = self.client.post(self.tokens_url.clone()).json(&self.login);
+        if let Some(auth) = self.reread() {
+            *self.auth.lock() = auth;
+        }
+        let login = json!({"auth": self.auth.lock().0});
+        let request = self.client.post(self.tokens_url.clone()).json(&login);
         let (value, body) = self.exchange("Keystone", request).await.map_err(|error| {
             let advice = match error.status() {
                 Some(400 | 401 | 403) => {
@@ -170,15 +201,25 @@ impl Session {
         Ok(Arc::new(Token { value, ..token }))
     }
 
+    /// Credentials that cannot be read, or are for another Keystone, leave the last ones standing.
+    fn reread(&self) -> Option<(Value, String)> {
+        let (file, environment) = self.source.as_ref()?;
+        let credentials = Credentials::find(file.as_deref(), environment).ok()?;
+        tokens_url(&credentials).ok().filter(|url| *url == self.tokens_url)?;
+        login::request(&credentials).ok()
+    }
+
     /// Returns the token that the reply carries, if any, and its body.
     async fn exchange(
         &self,
         service: &'static str,
         request: RequestBuilder,
     ) -> Result<(Option<String>, Vec<u8>), ApiError> {
+        self.throttle.lock().check(service)?;
         let failed = |error| transport_error(service, error);
         let mut reply =
             request.header("Accept", "application/json").send().await.map_err(failed)?;
+        self.throttle.lock().note(service, &reply);
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(failed)? {
             body.extend_from_slice(&chunk);
@@ -189,7 +230,7 @@ impl Session {
         let status = reply.status();
         if !status.is_success() {
             // A schema error repeats the part of the request that it is about.
-            let message = explanation(&body).replace(&self.secret, "***");
+            let message = explanation(&body).replace(&self.auth.lock().1, "***");
             return Err(ApiError::Status { service, status, message });
         }
         let token = reply.headers().get("X-Subject-Token").and_then(|value| value.to_str().ok());
@@ -257,42 +298,6 @@ fn tokens_url(credentials: &Credentials) -> Result<Url, String> {
     let root = text.trim_end_matches('/').trim_end_matches("/v3").trim_end_matches("/v2.0");
     let root = web_url(root).ok_or("auth-url must be an http or https URL with no user in it")?;
     Ok(extended(&root, &["v3", "auth", "tokens"]))
-}
-
-fn client(
-    credentials: &Credentials,
-    authority: Option<&str>,
-    timeout: Duration,
-) -> Result<Client, String> {
-    let file = |path: &Option<String>| path.as_deref().map(Path::new).map(read).transpose();
-    // Heat redirects within itself. Anywhere else must not get the token.
-    let redirects = redirect::Policy::custom(|attempt| match attempt.previous() {
-        [first] if first.origin() == attempt.url().origin() => attempt.follow(),
-        _ => attempt.stop(),
-    });
-    let mut builder = Client::builder()
-        .user_agent(concat!("plimsoll/", env!("CARGO_PKG_VERSION")))
-        .timeout(timeout)
-        .redirect(redirects)
-        .tls_danger_accept_invalid_certs(!credentials.verifies_certificates()?);
-    // Magnum writes an empty ca-file on a cloud that needs none.
-    let bundles = [file(&credentials.cacert)?, authority.map(String::from)];
-    for pem in bundles.iter().flatten().filter(|pem| !pem.trim().is_empty()) {
-        let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|b| !b.is_empty());
-        builder = builder.tls_certs_merge(bundle.ok_or("the CA file holds no PEM certificate")?);
-    }
-    if let Some(certificate) = file(&credentials.cert)? {
-        let pem = format!("{certificate}\n{}", file(&credentials.key)?.unwrap_or_default());
-        let identity = Identity::from_pem(pem.as_bytes())
-            .map_err(|_| "cert-file and key-file must hold a PEM certificate and its key")?;
-        builder = builder.identity(identity);
-    }
-    builder.build().map_err(|error| format!("cannot set up TLS: {}", root_cause(&error)))
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
 }
 
 fn transport_error(service: &str, error: reqwest::Error) -> ApiError {

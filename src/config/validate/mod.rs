@@ -8,7 +8,8 @@ use plimsoll_model::Span;
 
 use super::{Config, Runtime, Settings, nearest};
 
-const PROVIDERS: [&str; 6] = ["externalgrpc", "magnum", "clusterapi", "aws", "gke", "gce"];
+const PROVIDERS: [&str; 7] =
+    ["externalgrpc", "magnum", "clusterapi", "openshift", "aws", "gke", "gce"];
 
 /// Each broken rule, as the path of a key and a message.
 pub(super) fn validate(config: &Config) -> Vec<(String, String)> {

@@ -14,7 +14,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use super::{Cloud, PASSWORD, heat, magnum, nova};
+use super::{Cloud, heat, magnum, nova};
 use crate::support::with_fault;
 
 pub struct Call<'a> {
@@ -58,6 +58,7 @@ pub async fn handle(
     };
     let answer = async {
         let cloud = &mut *cloud.lock().unwrap();
+        cloud.requests.push(uri.path().into());
         let is_authorized = header("X-Auth-Token") == format!("token-{}", cloud.logins);
         match path.as_slice() {
             ["v3", "auth", "tokens"] => log_in(cloud, &call(&[]).body, header("Host")),
@@ -65,7 +66,10 @@ pub async fn handle(
             _ if !is_authorized => unauthorized(),
             ["magnum", "v1", rest @ ..] => magnum::answer(cloud, &call(rest)),
             ["heat", rest @ ..] => heat::answer(cloud, &call(rest)),
-            ["nova", rest @ ..] => nova::answer(cloud, &call(rest)),
+            ["nova", rest @ ..] => match cloud.retry_after {
+                Some(wait) => ([("Retry-After", wait)], reply(429, Value::Null)).into_response(),
+                None => nova::answer(cloud, &call(rest)),
+            },
             _ => reply(404, Value::Null),
         }
     };
@@ -79,7 +83,7 @@ fn unauthorized() -> Response {
 }
 
 fn log_in(cloud: &mut Cloud, body: &Value, host: &str) -> Response {
-    if body["auth"]["identity"]["password"]["user"]["password"] != PASSWORD {
+    if body["auth"]["identity"]["password"]["user"]["password"] != cloud.password {
         return unauthorized();
     }
     cloud.logins += 1;

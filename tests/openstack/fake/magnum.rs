@@ -26,11 +26,11 @@ pub fn answer(cloud: &mut Cloud, call: &Call) -> Response {
         ("GET", ["clusters", "demo" | CLUSTER]) => {
             let Cloud { cluster_status: status, cluster_labels: labels, .. } = &*cloud;
             let stack = cloud.stack_id();
-            reply(
-                200,
-                json!({"uuid": CLUSTER, "status": status, "stack_id": stack, "labels": labels}),
-            )
+            let cluster =
+                json!({"uuid": CLUSTER, "status": status, "stack_id": stack, "labels": labels});
+            reply(200, cluster.with(json!({"cluster_template_id": "t1"})))
         }
+        ("GET", ["clustertemplates", "t1"]) => reply(200, json!({"labels": cloud.template_labels})),
         ("GET", ["clusters", CLUSTER, "nodegroups"]) => {
             let false_bounds = json!({"min_node_count": 0, "max_node_count": null});
             let summary = |group| detail(cloud, group).with(false_bounds.clone());

@@ -29,11 +29,17 @@ pub struct Cloud {
     pub resizes: Vec<Resize>,
     /// Each server that Nova was asked for, by name.
     pub launches: Vec<String>,
+    /// The path of each request.
+    pub requests: Vec<String>,
 
     pub max_minor: u32,
     pub cluster_status: &'static str,
     pub cluster_labels: Value,
+    pub template_labels: Value,
     pub instances_max: usize,
+    /// Under unified limits, Nova shows 0 for each limit that is not registered or enforced.
+    pub registers_only_servers: bool,
+    pub boots_from_volume: bool,
     pub members_max: usize,
     /// Nova's limits leave the quotas out.
     pub hides_quota: bool,
@@ -48,6 +54,9 @@ pub struct Cloud {
     /// Servers that a listing misses, as when their cell is down.
     pub unlisted: Vec<String>,
     pub fault: Option<Fault>,
+    /// Nova answers 429, with this `Retry-After`.
+    pub retry_after: Option<&'static str>,
+    pub password: &'static str,
     /// Only the token of the last login works. Raising this revokes it.
     pub logins: u32,
     serial: u64,
@@ -135,10 +144,14 @@ impl Cloud {
             server_groups: vec![],
             resizes: vec![],
             launches: vec![],
+            requests: vec![],
             max_minor: 11,
             cluster_status: "UPDATE_COMPLETE",
             cluster_labels: json!({}),
+            template_labels: json!({}),
             instances_max: 100,
+            registers_only_servers: false,
+            boots_from_volume: false,
             members_max: 100,
             hides_quota: false,
             hosts: 100,
@@ -149,6 +162,8 @@ impl Cloud {
             heat_names: HeatNames::InTheMap,
             unlisted: vec![],
             fault: None,
+            retry_after: None,
+            password: super::PASSWORD,
             logins: 0,
             serial: 0,
         };
@@ -232,8 +247,10 @@ impl Cloud {
 
     fn update(&mut self, group: &mut Group) {
         for member in &mut group.members {
+            // Heat looks a name up among the indexes and in `refs_map`, and drops any other.
+            let knows_ids = self.driver != Driver::Heat || self.heat_names == HeatNames::InTheMap;
             let is_named = |name: &String| {
-                Some(name) == member.server.as_ref()
+                (knows_ids && Some(name) == member.server.as_ref())
                     || (self.driver == Driver::Heat && *name == member.index)
             };
             member.is_removed |=

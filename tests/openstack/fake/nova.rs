@@ -27,19 +27,22 @@ pub fn answer(cloud: &Cloud, call: &Call) -> Response {
         }
         ("GET", ["servers", "detail"]) => {
             let listed = cloud.servers.iter().filter(|(id, _)| !cloud.unlisted.contains(id));
-            paged("servers", listed.map(|(id, server)| detail(id, server)).collect())
+            paged("servers", listed.map(|(id, server)| detail(cloud, id, server)).collect())
         }
         ("GET", ["servers", id]) if cloud.servers.contains_key(*id) => {
-            json!({"server": detail(id, &cloud.servers[*id])})
+            json!({"server": detail(cloud, id, &cloud.servers[*id])})
         }
         ("GET", ["limits"]) => {
             let shown = |max: usize| if cloud.hides_quota { -1 } else { max as i64 };
+            let other = |max: i64| if cloud.registers_only_servers { 0 } else { max };
             json!({"limits": {"absolute": {
                 "maxTotalInstances": shown(cloud.instances_max),
                 "totalInstancesUsed": cloud.servers.len(),
-                "maxTotalCores": -1,
-                "maxTotalRAMSize": -1,
-                "maxServerGroupMembers": shown(cloud.members_max),
+                "maxTotalCores": other(-1),
+                "totalCoresUsed": cloud.servers.len() * 4,
+                "maxTotalRAMSize": other(-1),
+                "totalRAMUsed": cloud.servers.len() * 8192,
+                "maxServerGroupMembers": other(shown(cloud.members_max)),
             }}})
         }
         ("GET", ["os-server-groups"]) => {
@@ -54,9 +57,10 @@ pub fn answer(cloud: &Cloud, call: &Call) -> Response {
     reply(200, body)
 }
 
-fn detail(id: &str, server: &Server) -> Value {
+fn detail(cloud: &Cloud, id: &str, server: &Server) -> Value {
+    let image = if cloud.boots_from_volume { json!("") } else { json!({"id": "fedora"}) };
     match &server.fault {
-        None => json!({"id": id, "name": server.name, "status": "ACTIVE"}),
+        None => json!({"id": id, "name": server.name, "status": "ACTIVE", "image": image}),
         Some(message) => {
             let fault = json!({"code": 500, "message": message});
             json!({"id": id, "name": server.name, "status": "ERROR", "fault": fault})

@@ -8,7 +8,7 @@ use testbed::{
     objects::{fields, name, text},
 };
 
-use super::{CLUSTER_API_1, OPENSHIFT};
+use super::{CLUSTER_API_1, CLUSTER_API_2, OPENSHIFT};
 use crate::{
     fake::{Cloud, FLAVORS},
     support,
@@ -76,7 +76,9 @@ impl Controller {
         machines.sort_by_key(|machine| {
             let mut annotations = fields(&machine["metadata"]["annotations"]);
             let is_marked = annotations.any(|(key, _)| key.ends_with("/delete-machine"));
-            (machine["status"]["phase"] != "Failed", !is_marked)
+            // From release 1.9, Cluster API has no such tie.
+            let outranks = is_marked && self.api_version == CLUSTER_API_2;
+            (!outranks, machine["status"]["phase"] != "Failed", !is_marked)
         });
         for machine in &machines[..machines.len().saturating_sub(replicas)] {
             self.cloud.lock().unwrap().servers.retain(|_, server| server.name != name(machine));
@@ -115,6 +117,7 @@ impl Controller {
                 json!({"status": {"conditions": [{"type": "Ready", "status": "False", "message": why}]}})
             }
         };
-        self.child(set, "Machine", &its_name).with(state)
+        let cluster = json!({"spec": {"clusterName": set["spec"]["clusterName"]}});
+        self.child(set, "Machine", &its_name).with(cluster).with(state)
     }
 }

@@ -9,7 +9,7 @@ pub use controller::Controller;
 use plimsoll::{
     cloud::{Provider, SetupError, clusterapi},
     config::Config,
-    model::{FailureClass, GroupId},
+    model::{FailureClass, GroupId, Observation, Span},
 };
 use proxy::Proxy;
 use serde_json::{Value, json};
@@ -22,6 +22,8 @@ use crate::{
     support::{self, NodeMirror},
 };
 
+pub const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
+pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 pub const OPENSHIFT: &str = "machine.openshift.io/v1beta1";
 pub const CLUSTER_API_1: &str = "cluster.x-k8s.io/v1beta1";
 pub const CLUSTER_API_2: &str = "cluster.x-k8s.io/v1beta2";
@@ -75,7 +77,7 @@ pub async fn install_openshift(api: &Api) {
 }
 
 pub async fn install_cluster_api(api: &Api) {
-    for kind in ["MachineDeployment", "MachineSet", "Machine"] {
+    for kind in ["MachineDeployment", "MachinePool", "MachineSet", "Machine"] {
         define(api, "cluster.x-k8s.io", &["v1beta2", "v1beta1"], kind).await;
     }
 }
@@ -90,12 +92,15 @@ pub struct Site {
 
 impl Site {
     pub async fn start(api: &Api, api_version: &'static str) -> Self {
-        let namespace = format!("site-{}", fastrand::u32(..));
-        api.create(objects::namespace(&namespace)).await;
+        Self::start_in(api, api_version, format!("site-{}", fastrand::u32(..))).await
+    }
+
+    pub async fn start_in(api: &Api, api_version: &'static str, namespace: String) -> Self {
+        api.apply(objects::namespace(&namespace)).await;
         let nova = Fake::start(Driver::Heat, []).await;
         let auth = json!({"auth_url": nova.url, "user_id": "u", "password": PASSWORD});
         let entry = json!({"auth": auth, "region_name": "north", "cacert": "/in/another/pod"});
-        api.create(json!({
+        api.apply(json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "metadata": {"name": "openstack-cloud-credentials", "namespace": namespace},
@@ -139,6 +144,7 @@ impl Site {
     /// It reaches the API server through `--cloud-config`, as it would a management cluster.
     pub fn config(&self) -> Config {
         let mut config = Config::default();
+        config.settings.scan_interval = Span::default();
         config.runtime.kubeconfig = Some("/no/workload/cluster".into());
         config.runtime.cloud_config = Some(self.proxy.kubeconfig());
         config.runtime.node_group_auto_discovery =
@@ -163,6 +169,39 @@ impl Site {
                 tokio::time::sleep(Duration::from_millis(400)).await;
             }
         });
+    }
+
+    /// Stops the controllers, and deletes every machine object.
+    pub async fn clear(mut self) {
+        self.tasks.shutdown().await;
+        for kind in [self.kind(), "MachineSet", "Machine"] {
+            self.controller.api.delete(&self.controller.path(kind)).await;
+        }
+    }
+
+    /// Waits until the provider's watches show what `wanted` accepts.
+    pub async fn see(
+        &self,
+        provider: &Arc<dyn Provider>,
+        wanted: impl Fn(&Observation) -> bool,
+    ) -> Observation {
+        let mut seen = Observation::default();
+        testbed::until_async("the provider to see the change", async || {
+            seen = provider.observe(&self.settle().await.nodes).await.unwrap();
+            wanted(&seen)
+        })
+        .await;
+        seen
+    }
+
+    /// What a new provider sees once the controllers have acted.
+    pub async fn first_look(&self) -> Observation {
+        self.settle().await;
+        self.see(&self.connect().await, |_| true).await
+    }
+
+    pub fn machine_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.controller.path("Machine"))
     }
 
     pub async fn replicas(&self, name: &str) -> u32 {
@@ -205,6 +244,10 @@ fn machine_deployment() -> Value {
         "capacity.cluster-autoscaler.kubernetes.io/cpu": "4",
         "capacity.cluster-autoscaler.kubernetes.io/memory": "8Gi",
     }}})
+}
+
+pub fn annotated(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
 }
 
 /// A patch that sets fields of a MachineSet's providerSpec.

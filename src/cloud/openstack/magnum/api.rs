@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use plimsoll_model::{GroupId, Taint};
+use plimsoll_model::{Failure, FailureClass, GroupId, Taint};
 use reqwest::{Method, Url};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::{
     SetupError,
-    openstack::{ApiError, Session, error::optional, session::Service},
+    openstack::{
+        ApiError, Session,
+        error::{optional, permitted},
+        session::Service,
+    },
 };
 
 const SERVICE_TYPES: &[&str] =
@@ -37,6 +41,7 @@ pub struct Cluster {
     pub stack_id: String,
     #[serde(default, deserialize_with = "or_default")]
     pub labels: DriverSettings,
+    cluster_template_id: Option<String>,
 }
 
 /// What Magnum calls labels. They never reach a node.
@@ -102,8 +107,22 @@ impl DriverSettings {
         self.get("availability_zone")
     }
 
-    pub fn boot_volume_gib(&self) -> u32 {
-        self.get("boot_volume_size").and_then(|size| size.parse().ok()).unwrap_or(0)
+    pub fn boot_volume_gib(&self) -> Option<u32> {
+        self.get("boot_volume_size")?.parse().ok()
+    }
+}
+
+impl Cluster {
+    /// In any other state, Magnum answers 202 and drops a resize.
+    pub fn refusal(&self) -> Option<Failure> {
+        let class = match self.status.split_once('_') {
+            Some(("DELETE", _)) => FailureClass::Misconfigured,
+            Some(("UPDATE", _) | (_, "COMPLETE")) => return None,
+            Some((_, "IN_PROGRESS")) => FailureClass::Throttled,
+            _ => FailureClass::Misconfigured,
+        };
+        let message = format!("Magnum takes no resize while the cluster is {}", self.status);
+        Some(Failure::new(class, message))
     }
 }
 
@@ -171,6 +190,18 @@ impl Api {
 
     pub async fn cluster(&self) -> Result<Cluster, ApiError> {
         self.service.get(self.url(&[])).await
+    }
+
+    /// Empty if the template is hidden from this project.
+    pub async fn template_settings(&self, cluster: &Cluster) -> Result<DriverSettings, ApiError> {
+        #[derive(Default, Deserialize)]
+        struct Template {
+            #[serde(default, deserialize_with = "or_default")]
+            labels: DriverSettings,
+        }
+        let Some(id) = &cluster.cluster_template_id else { return Ok(DriverSettings::default()) };
+        let url = self.service.url(&["v1", "clustertemplates", id]);
+        permitted(self.service.get(url).await).map(|Template { labels }| labels)
     }
 
     pub async fn list(&self) -> Result<Vec<Summary>, ApiError> {

@@ -5,12 +5,13 @@ use std::sync::{Arc, LazyLock};
 use plimsoll_model::{Node, Text};
 use regex::Regex;
 
-use super::api::{Cluster, Summary};
+use super::api::{Cluster, DriverSettings, Summary};
 use crate::openstack::heat::is_uuid;
 
 const HEAT_GROUP_LABEL: &str = "magnum.openstack.org/nodegroup";
 const CLUSTER_API_GROUP_LABEL: &str = "node.cluster.x-k8s.io/nodegroup";
 const HELM_GROUP_LABEL: &str = "capi.stackhpc.com/node-group";
+const TRUE_TO_OSLO: [&str; 6] = ["1", "t", "true", "on", "y", "yes"];
 
 /// What Cluster API appends to a group's name to name a server.
 static GENERATED_SUFFIX: LazyLock<Regex> = LazyLock::new(|| {
@@ -70,9 +71,18 @@ impl Driver {
     }
 
     /// Why a resize of this cluster would be recorded and change nothing.
-    pub fn ignores_resizes(self, cluster: &Cluster) -> Option<&'static str> {
-        let is_set = cluster.labels.get("auto_scaling_enabled");
-        (self != Self::Heat && is_set.is_some_and(|set| set.eq_ignore_ascii_case("true"))).then_some(
+    pub fn ignores_resizes(
+        self,
+        cluster: &Cluster,
+        template: &DriverSettings,
+    ) -> Option<&'static str> {
+        let key = "auto_scaling_enabled";
+        let value = match self {
+            Self::Heat => None,
+            Self::ClusterApi => cluster.labels.get(key),
+            Self::Helm | Self::Unknown => cluster.labels.get(key).or_else(|| template.get(key)),
+        };
+        TRUE_TO_OSLO.contains(&value?.trim().to_lowercase().as_str()).then_some(
             "the cluster has auto_scaling_enabled=true, so its driver ignores resizes: stop the \
              autoscaler that the driver installed, and use --cloud-provider=clusterapi with the \
              management cluster",

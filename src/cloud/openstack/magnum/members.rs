@@ -169,14 +169,13 @@ impl Magnum {
         listed: &StackMember,
         id: &str,
     ) -> Result<Member, ApiError> {
-        if let Some(server) = self.server(survey, id).await? {
-            return Ok(survey.member(id, survey.phase(&server, stack_phase(listed))));
-        }
-        let phase = match stack_phase(listed) {
-            Phase::Running => Phase::Failed(format!("server {id} is no longer in Nova")),
+        let phase = match (self.server(survey, id).await?, stack_phase(listed)) {
+            (Some(server), in_stack) => survey.phase(&server, in_stack),
+            (None, Phase::Running) => Phase::Failed(format!("server {id} is no longer in Nova")),
             // Heat deletes a failed server before it tries again.
-            other => other,
+            (None, other) => other,
         };
+        // Heat drops a server ID that its map lacks, and then removes the highest index instead.
         Ok(Member { handle: listed.index.clone(), ..survey.member(id, phase) })
     }
 
@@ -213,6 +212,12 @@ fn stack_phase(member: &StackMember) -> Phase {
         _ if member.server.is_none() => Phase::Creating,
         _ => Phase::Running,
     }
+}
+
+/// Whether each of the `target` Machines has a provider ID, which it gets once its server runs.
+pub fn all_have_come(members: &[Member], target: u32) -> bool {
+    let has_come = |member: &Member| member.node.is_some() || member.phase == Phase::Running;
+    staying(members).count() >= target as usize && members.iter().all(has_come)
 }
 
 pub fn staying(members: &[Member]) -> impl Iterator<Item = &Member> + Clone {

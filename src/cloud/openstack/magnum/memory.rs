@@ -15,6 +15,8 @@ pub struct Memory {
     /// As of the last look.
     pub nodes: Vec<Arc<Node>>,
     pub offers_catalog: bool,
+    /// The size of a boot volume where no driver setting gives one, as a node has shown it.
+    pub default_volume_gib: u32,
     /// By group UUID: the size last asked for, and the handles of the members that it leaves out.
     resizes: BTreeMap<String, (u32, Vec<String>)>,
     starved: BTreeMap<String, (u32, Instant)>,

@@ -5,6 +5,7 @@ mod driver;
 mod members;
 mod memory;
 mod observe;
+mod pace;
 mod provision;
 mod resize;
 mod selection;
@@ -17,12 +18,13 @@ use plimsoll_config::{Config, Settings};
 use plimsoll_model::{GroupId, GroupSpec, Node, Observation};
 
 use self::{
-    api::{Api, Cluster, NodeGroup},
+    api::{Api, Cluster, DriverSettings, NodeGroup},
     driver::Driver,
     memory::Memory,
+    pace::Pace,
     selection::Selection,
 };
-use super::{Credentials, Environment, Nova, Session, heat::Heat};
+use super::{Environment, Nova, Session, heat::Heat};
 use crate::{CloudError, Provider, SetupError, Victim};
 
 pub struct Magnum {
@@ -32,10 +34,13 @@ pub struct Magnum {
     heat: Option<Heat>,
     /// As it was at the start.
     cluster: Cluster,
+    /// Those of the cluster's template, where the driver may fall back on them.
+    template_settings: DriverSettings,
     region: Option<String>,
     selection: Selection,
     timeout: Duration,
     memory: Mutex<Memory>,
+    pace: Pace,
 }
 
 impl Magnum {
@@ -51,26 +56,31 @@ impl Magnum {
                  --node-group-auto-discovery=magnum:role=worker",
             ));
         }
-        let session = Credentials::find(runtime.cloud_config.as_deref(), environment)
-            .and_then(|credentials| Session::new(&credentials, None, environment.timeout))
+        let session = Session::from_files(runtime.cloud_config.clone(), environment)
             .map_err(SetupError::Invalid)?;
         let (api, cluster) = Api::connect(&session, name).await?;
         if cluster.status == "CREATE_IN_PROGRESS" && cluster.stack_id.is_empty() {
             return Err(SetupError::Unreachable(format!("cluster {name} is still being created")));
         }
         let driver = Driver::detect(&cluster, &[]);
-        if let Some(why) = driver.ignores_resizes(&cluster) {
+        let template_settings = match driver {
+            Driver::Heat | Driver::ClusterApi => DriverSettings::default(),
+            Driver::Helm | Driver::Unknown => api.template_settings(&cluster).await?,
+        };
+        if let Some(why) = driver.ignores_resizes(&cluster, &template_settings) {
             return Err(invalid(why));
         }
         let magnum = Self {
             api,
-            nova: Nova::connect(&session).await?,
+            nova: Nova::connect(&session, environment).await?,
             heat: if driver == Driver::Heat { Some(Heat::connect(&session).await?) } else { None },
             cluster,
+            template_settings,
             region: session.region().map(String::from),
             selection,
             timeout: environment.timeout,
             memory: Mutex::default(),
+            pace: Pace::default(),
         };
         magnum.reconfigure(settings);
         magnum.check_named_groups().await?;
@@ -111,30 +121,31 @@ impl Magnum {
 impl Provider for Magnum {
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
         self.memory().nodes = nodes.to_vec();
-        Ok(self.look(nodes).await?)
+        Ok(self.pace.look(self.look(nodes)).await?)
     }
 
     async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
-        self.raise(group, from, to).await
+        self.pace.write(self.raise(group, from, to)).await
     }
 
     async fn cancel(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
-        self.give_up(group, from, to).await
+        self.pace.write(self.give_up(group, from, to)).await
     }
 
     async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
-        self.take_out(group, victims).await
+        self.pace.write(self.take_out(group, victims)).await
     }
 
     async fn create_group(&self, spec: &GroupSpec) -> Result<(), CloudError> {
-        self.create(spec).await
+        self.pace.write(self.create(spec)).await
     }
 
     async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
-        self.delete(group).await
+        self.pace.write(self.delete(group)).await
     }
 
     fn reconfigure(&self, settings: &Settings) {
         self.memory().offers_catalog = settings.policy.cluster_autoscaling.enabled;
+        self.pace.follow(settings.scan_interval.0);
     }
 }

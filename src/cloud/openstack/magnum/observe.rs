@@ -10,7 +10,8 @@ use super::{
     Magnum,
     api::{DriverSettings, NodeGroup, Summary},
     driver::Driver,
-    members::{Member, Phase, Survey, staying},
+    members::{Member, Phase, Survey, all_have_come, staying},
+    resize::UNFINISHED,
 };
 use crate::{
     common::revision,
@@ -26,6 +27,26 @@ struct Scaled {
     members: Vec<Member>,
 }
 
+impl Scaled {
+    /// The default is in `magnum.conf`, which no route shows.
+    fn default_volume_gib(&self, survey: &Survey) -> Option<u32> {
+        if self.group.labels.boot_volume_gib().is_some() {
+            return None;
+        }
+        self.members.iter().find_map(|member| {
+            let server = survey.project.servers.get(member.server.as_ref()?)?;
+            let gib = u32::try_from(member.node.as_ref()?.capacity.storage / GIB).ok()?;
+            (server.boots_from_volume() && gib > 0).then_some(gib)
+        })
+    }
+
+    /// Not while a server lacks a node: a refusal would keep that one from being cleared.
+    fn awaits_unnamed_machines(&self) -> bool {
+        !all_have_come(&self.members, self.group.node_count)
+            && staying(&self.members).all(|member| member.node.is_some())
+    }
+}
+
 impl Magnum {
     pub(super) async fn look(&self, nodes: &[Arc<Node>]) -> Result<Observation, ApiError> {
         let listed = self.api.list().await?;
@@ -38,6 +59,7 @@ impl Magnum {
             read.extend(batch.iter().map(|group| group.id()).zip(groups));
         }
         let survey = self.survey(listed, nodes).await?;
+        let refusal = self.refusal(survey.driver).await?.map(|why| why.message);
 
         let mut scaled = Vec::new();
         let mut unreadable = Vec::new();
@@ -47,13 +69,16 @@ impl Magnum {
                 Err(error) => unreadable.push((id, error.to_string().into())),
             }
         }
+        if let Some(gib) = scaled.iter().find_map(|group| group.default_volume_gib(&survey)) {
+            self.memory().default_volume_gib = gib;
+        }
         let awaited = scaled.iter().flat_map(|Scaled { group, members, .. }| {
             let serverless = staying(members).filter(|one| one.server.is_none());
             let awaited = serverless.filter(|member| member.phase == Phase::Creating);
             awaited.filter_map(|_| survey.project.flavors.find(&group.flavor_id))
         });
         Ok(Observation {
-            groups: scaled.iter().map(|group| self.status(&survey, group)).collect(),
+            groups: scaled.iter().map(|group| self.status(&survey, group, &refusal)).collect(),
             unreadable,
             cloud: CloudInfo {
                 gpu_label: Some("magnum.openstack.org/gpu".into()),
@@ -92,7 +117,7 @@ impl Magnum {
         Ok(Some(Scaled { members: self.members(survey, &scaled.group).await?, ..scaled }))
     }
 
-    fn status(&self, survey: &Survey, scaled: &Scaled) -> GroupStatus {
+    fn status(&self, survey: &Survey, scaled: &Scaled, refusal: &Option<Text>) -> GroupStatus {
         let Scaled { group, bounds: (min, max), members } = scaled;
         let servers: BTreeSet<_> = members.iter().filter_map(|one| one.server.as_ref()).collect();
         let in_nova = self.server_group(survey, group, &servers);
@@ -117,6 +142,10 @@ impl Magnum {
             Template { labels, taints: group.node_taints.clone(), ..template }
         });
         let NodeGroup { flavor_id, image_id, labels, node_labels, node_taints, .. } = group;
+        let is_unfinished = survey.driver != Driver::Heat && scaled.awaits_unnamed_machines();
+        let removal_refused = (survey.driver.removal_refused())
+            .or_else(|| refusal.clone())
+            .or_else(|| is_unfinished.then(|| UNFINISHED.into()));
         GroupStatus {
             target: group.node_count,
             machines: machines.collect(),
@@ -136,7 +165,7 @@ impl Magnum {
                 ])),
                 zones: labels.zone().into_iter().map(Text::from).collect(),
                 server_group: server_group.clone(),
-                removal_refused: survey.driver.removal_refused(),
+                removal_refused,
                 created_as: group.is_ours().then(|| name.into()),
                 ..Group::default()
             },
@@ -179,13 +208,18 @@ impl Magnum {
         if is_sure { refusal } else { None }
     }
 
+    /// 0 where servers boot from their flavor's disk.
+    pub(super) fn boot_volume_gib(&self, settings: &DriverSettings) -> u32 {
+        settings.boot_volume_gib().unwrap_or_else(|| self.memory().default_volume_gib)
+    }
+
     pub(super) fn template(
         &self,
         flavor: &Flavor,
         settings: &DriverSettings,
         zone: Option<String>,
     ) -> Template {
-        let template = flavor.template(settings.boot_volume_gib());
+        let template = flavor.template(self.boot_volume_gib(settings));
         let place = [(ZONE_LABEL, zone), (REGION_LABEL, self.region.clone())];
         let known = place.into_iter().filter_map(|(key, value)| Some((key, value?)));
         Template { labels: template.labels.with(known), ..template }

@@ -34,7 +34,7 @@ impl Magnum {
         let used = groups.filter_map(|group| group.labels.zone()).map(Some);
         let zones: BTreeSet<_> = used.chain([settings.zone()]).collect();
         let flavors = survey.project.flavors.0.iter();
-        let bootable = flavors.filter(|flavor| flavor.can_boot(settings.boot_volume_gib()));
+        let bootable = flavors.filter(|flavor| flavor.can_boot(self.boot_volume_gib(settings)));
         let offerings = bootable.flat_map(|flavor| {
             zones.iter().map(move |zone| {
                 let mut template = self.template(flavor, settings, zone.clone());

@@ -2,20 +2,23 @@
 
 use std::time::Duration;
 
-use plimsoll_model::{FailureClass, GroupId};
+use plimsoll_model::{Failure, FailureClass, GroupId};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Magnum,
     api::NodeGroup,
     driver::Driver,
-    members::{Member, Phase, Survey, staying},
+    members::{Member, Phase, Survey, all_have_come, staying},
 };
 use crate::{
     CloudError, Victim, check_resize,
     common::{last_segment, size_without},
+    openstack::ApiError,
 };
 
+pub const UNFINISHED: &str =
+    "the driver removes no node while one of the group's machines is unfinished";
 const READ_BACK_PAUSE_MAX: Duration = Duration::from_secs(2);
 
 /// A group as it is just before a write.
@@ -110,8 +113,7 @@ impl Magnum {
         let existing = staying(&fresh.members).count();
         let without =
             |count: usize| size_without(target, existing, count).ok_or_else(|| others_going(id));
-        let all_have_come = existing >= target as usize && fresh.members.iter().all(has_come);
-        if fresh.survey.driver == Driver::Heat || all_have_come {
+        if fresh.survey.driver == Driver::Heat || all_have_come(&fresh.members, target) {
             let handles: Vec<_> = victims.iter().map(|victim| victim.handle.as_str()).collect();
             return self.resize(&fresh, without(victims.len())?, &victims, &handles).await;
         }
@@ -124,7 +126,7 @@ impl Magnum {
         if nodes.is_empty() {
             return Ok(());
         }
-        Err(busy(format!("the driver removes no node from {id} while a machine is unfinished")))
+        Err(busy(UNFINISHED))
     }
 
     /// Cluster API gives up Machines without a healthy node first. So a resize that names nothing
@@ -160,7 +162,9 @@ impl Magnum {
         victims: &[&Member],
         names: &[&str],
     ) -> Result<(), CloudError> {
-        self.check_cluster(fresh.survey.driver).await?;
+        if let Some(why) = self.refusal(fresh.survey.driver).await? {
+            return Err(CloudError::Refused(why));
+        }
         let Fresh { group, members, survey } = fresh;
         let mut leaving: Vec<_> = members.iter().filter(|member| member.is_leaving).collect();
         let mut names = names.to_vec();
@@ -179,20 +183,11 @@ impl Magnum {
         self.read_back(&group.summary.uuid, &format!("a resize to {size}"), shows).await
     }
 
-    /// In any other state, Magnum answers 202 and drops the resize.
-    async fn check_cluster(&self, driver: Driver) -> Result<(), CloudError> {
+    /// Why Magnum or its driver would drop a resize of the cluster as it is now.
+    pub(super) async fn refusal(&self, driver: Driver) -> Result<Option<Failure>, ApiError> {
         let cluster = self.api.cluster().await?;
-        if let Some(why) = driver.ignores_resizes(&cluster) {
-            return Err(CloudError::misconfigured(why));
-        }
-        let class = match cluster.status.split_once('_') {
-            Some(("DELETE", _)) => FailureClass::Misconfigured,
-            Some(("UPDATE", _) | (_, "COMPLETE")) => return Ok(()),
-            Some((_, "IN_PROGRESS")) => FailureClass::Throttled,
-            _ => FailureClass::Misconfigured,
-        };
-        let message = format!("Magnum takes no resize while the cluster is {}", cluster.status);
-        Err(CloudError::refused(class, message))
+        let ignored = driver.ignores_resizes(&cluster, &self.template_settings);
+        Ok(ignored.map(|why| Failure::new(FailureClass::Misconfigured, why)).or(cluster.refusal()))
     }
 
     /// Magnum's 202 promises nothing, so a write counts only once a read `shows` it.
@@ -220,9 +215,4 @@ impl Magnum {
             pause = (pause * 2).min(READ_BACK_PAUSE_MAX);
         }
     }
-}
-
-/// Whether Cluster API has given its Machine a provider ID, which it does once the server runs.
-fn has_come(member: &Member) -> bool {
-    member.node.is_some() || member.phase == Phase::Running
 }
