@@ -39,7 +39,7 @@ async fn either_verb_is_enough_to_scale(plane: &ControlPlane, verb: &str, on_mac
     let site = Site::with_group(plane, OPENSHIFT, 2).await;
     let rights = format!(
         "machine.openshift.io machinesets,machines {on_machines}
-         machine.openshift.io machinesets/scale get,{verb}"
+         machine.openshift.io machinesets/scale get,{verb} w"
     );
     grant(plane, verb, Some(&site.controller.namespace), &rights).await;
     let mut config = site.config();

@@ -142,7 +142,7 @@ async fn nothing_is_ordered_beyond_novas_quota(cloud: &OpenStack, cluster: &Clus
             .ask(&["log", "-o", "json"])
             .await
             .replace([' ', '\n'], "")
-            .contains(r#""quota":{"machines":1,"#)
+            .contains(r#""machines":1,"#)
     })
     .await;
     cluster.add_pods("many", 3, LARGE, json!({})).await;

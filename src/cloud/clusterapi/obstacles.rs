@@ -7,7 +7,7 @@ use super::{
     ClusterApi,
     family::Kind,
     inventory::{Object, ObjectExt, Scalable},
-    machine::{NodeIndex, deletion_mark, error, failure, has_joined},
+    machine::{NodeIndex, deletion_mark, error, failure},
 };
 
 /// The value of the deletion annotations that we set, which tells them from a person's.
@@ -53,11 +53,6 @@ impl ClusterApi {
             class,
             format!("{id} might lose the wrong Machine, because {name} {why}"),
         ))
-    }
-
-    /// It has failed for good without ever having been a node, so any such may go for another.
-    pub(super) fn is_stillborn(&self, machine: &Object) -> bool {
-        !has_joined(machine) && failure(&self.family, machine, None).is_some()
     }
 
     /// What can be known, before any drain, to stop a removal.

@@ -6,7 +6,6 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, api::PostParams};
-use plimsoll_model::GroupId;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
@@ -17,28 +16,48 @@ use super::{
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
 
-/// What each group lacks, and when that was asked.
+/// A namespace, a kind of group, and perhaps one group's name.
+type Subject = (String, Kind, Option<String>);
+
+/// What is missing for each subject, and when that was asked.
 #[derive(Default)]
-pub struct Rights(Mutex<BTreeMap<GroupId, (Option<String>, Instant)>>);
+pub struct Rights(Mutex<BTreeMap<Subject, (Option<String>, Instant)>>);
 
 impl Rights {
-    /// A review that fails refuses nothing: the write itself will tell.
     pub async fn missing(&self, family: &Family, calls: Calls, group: &Scalable) -> Option<String> {
+        // One answer serves a whole namespace, unless the role lists groups by name.
+        self.missing_for(family, calls, group, None).await?;
+        self.missing_for(family, calls, group, Some(group.name())).await
+    }
+
+    /// A review that fails refuses nothing: the write itself will tell.
+    async fn missing_for(
+        &self,
+        family: &Family,
+        calls: Calls,
+        group: &Scalable,
+        name: Option<&str>,
+    ) -> Option<String> {
+        let subject = (group.namespace().into(), group.kind, name.map(String::from));
         let mut cache = self.0.lock().await;
         cache.retain(|_, (_, asked)| asked.elapsed() < FRESH_FOR);
-        if let Some((missing, _)) = cache.get(&group.id()) {
+        if let Some((missing, _)) = cache.get(&subject) {
             return missing.clone();
         }
-        let missing = calls.read(review(family, group)).await.unwrap_or_else(|error| {
+        let missing = calls.read(review(family, group, name)).await.unwrap_or_else(|error| {
             tracing::debug!("cannot review the rights on {}: {error}", group.id());
             None
         });
-        cache.insert(group.id(), (missing.clone(), Instant::now()));
+        cache.insert(subject, (missing.clone(), Instant::now()));
         missing
     }
 }
 
-async fn review(family: &Family, group: &Scalable) -> kube::Result<Option<String>> {
+async fn review(
+    family: &Family,
+    group: &Scalable,
+    name: Option<&str>,
+) -> kube::Result<Option<String>> {
     let on = |kind| ResourceAttributes {
         group: Some(family.group.clone()),
         resource: Some(family.resource(kind).plural),
@@ -47,7 +66,7 @@ async fn review(family: &Family, group: &Scalable) -> kube::Result<Option<String
     };
     let scale = ResourceAttributes {
         subresource: Some("scale".into()),
-        name: Some(group.name().into()),
+        name: name.map(String::from),
         ..on(group.kind)
     };
     let machines = on(Kind::Machine);

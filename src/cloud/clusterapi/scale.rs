@@ -15,7 +15,7 @@ use super::{
     error::is_forbidden,
     family::Kind,
     inventory::{Object, Scalable},
-    machine::{deletion_mark, is_victim},
+    machine::{deletion_mark, failure, has_joined, is_victim},
     obstacles::{self, OUR_MARK},
 };
 use crate::{CloudError, Victim, check_resize, common::size_without};
@@ -126,9 +126,12 @@ impl ClusterApi {
         victims: &[&Object],
         others: &[&Object],
     ) -> Result<(), CloudError> {
-        let are_stillborn = victims.iter().all(|victim| self.is_stillborn(victim));
+        // Among Machines that will never be nodes, it does not matter which goes.
+        let are_nodeless = victims.iter().all(|victim| !has_joined(victim));
         for machine in others {
-            let is_as_good = are_stillborn && self.is_stillborn(machine);
+            let is_as_good = are_nodeless
+                && !has_joined(machine)
+                && failure(&self.family, machine, None).is_some();
             if let Some(why) = self.rivalry(group, machine).filter(|_| !is_as_good) {
                 return Err(CloudError::Refused(why));
             }
