@@ -30,6 +30,8 @@ pub struct Runtime {
     pub kubernetes: Option<String>,
     /// The User-Agent of requests to the API server.
     pub user_agent: String,
+    /// With `gce`: discover groups in the whole region of the cloud config's `local-zone`.
+    pub regional: bool,
     /// The namespace of the Lease and the ConfigMaps.
     pub namespace: String,
     /// Keep Cluster Autoscaler's status ConfigMap up to date.
@@ -113,6 +115,7 @@ impl Default for Runtime {
             kubeconfig: None,
             kubernetes: None,
             user_agent: "plimsoll".into(),
+            regional: false,
             namespace: "kube-system".into(),
             write_status_configmap: true,
             status_config_map_name: "cluster-autoscaler-status".into(),

@@ -10,6 +10,7 @@ pub const DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 /// Keeps the scheduler off a node while the pod pinner binds pods to it.
 pub const HOLD_TAINT: &str = "plimsoll.dev/hold";
+pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 /// The taint that mirrors a cordon.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -57,7 +58,7 @@ impl Node {
 
     /// Whether it has started far enough for the scheduler to use it.
     pub fn is_open(&self) -> bool {
-        self.ready && !self.has_taint("node.kubernetes.io/not-ready")
+        self.ready && !self.has_taint(NOT_READY_TAINT)
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -34,9 +34,10 @@ impl Site {
         let endpoint = |key, default| {
             parse_endpoint(&format!("--cloud-config: {key}"), get(key).unwrap_or(default))
         };
+        let widened = |zone| if runtime.regional { region_of(zone) } else { zone };
         Ok(Self {
             project: get("project-id").map(Into::into),
-            location: get("location").or(get("local-zone")).map(Into::into),
+            location: get("location").or(get("local-zone").map(widened)).map(Into::into),
             compute: endpoint("api-endpoint", "https://compute.googleapis.com/compute/v1/")?,
             container: endpoint("container-api-endpoint", "https://container.googleapis.com/")?,
         })

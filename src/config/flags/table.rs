@@ -141,12 +141,11 @@ const OTHERS: &[(Class, &[Named])] = &[
         &[("aws-use-static-instance-list", SWITCH)],
     ),
     (
-        NotNeeded("the Google provider paces its own calls and finds the zones of its groups"),
+        NotNeeded("the Google provider paces its own calls"),
         &[
             ("bulk-mig-instances-listing-enabled", SWITCH),
             ("gce-concurrent-refreshes", INTEGER),
             ("gce-mig-instances-min-refresh-wait-time", DURATION),
-            ("regional", SWITCH),
         ],
     ),
     (

@@ -16,8 +16,8 @@ use super::{
     successors::{self, siblings},
 };
 use crate::{
-    ClusterStatus, NodeView, Output,
-    simulation::planned_pod::{PlannedPodStatus, new_nodes_are_ready},
+    ClusterStatus, Condition, NodeView, Output,
+    simulation::planned_pod::{PlannedPodStatus, barred, new_nodes_are_ready},
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -117,6 +117,7 @@ impl<'a> Drainer<'a> {
         self.check_may_go_on(drain, out)?;
         check_as_planned(state, drain, view.node, state.cluster.pods_on(name))?;
         if drain.stage == Stage::Waiting {
+            self.check_admission(drain, out)?;
             if !drain.terms().replacement_first || new_nodes_are_ready(self.status, drain.proposal)
             {
                 let cordon = state.settings.cordon_node_before_terminating;
@@ -195,6 +196,23 @@ impl<'a> Drainer<'a> {
         } else {
             wait_unless(has_begun(drain))
         }
+    }
+
+    /// A new node gets its start-up time to lose the taints and gain the labels that its pods need.
+    fn check_admission(&self, drain: &Drain, out: &mut Output) -> Step {
+        let reservations = self.state.work.reservations_of(drain.proposal).map(|(_, r)| r);
+        for reservation in
+            reservations.filter(|r| r.group.is_some() && drain.terms().replacement_first)
+        {
+            if let Some(view) = reservation.node.as_ref().and_then(|node| self.status.node(node))
+                && view.condition == Condition::Ready
+                && let Some(pod) = barred(view, reservation)
+                && out.due_or_requeue(self.status.startup_deadline(view))
+            {
+                return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
+            }
+        }
+        GO_ON
     }
 
     /// Other pods may have taken a machine that the disruption bought, while it was not held.

@@ -177,8 +177,7 @@ fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker
     let would_return = pod.owner.is_some()
         && tolerates(DRAIN_TAINT)
         && (tolerates(CORDON_TAINT) || !state.settings.cordon_node_before_terminating);
-    // Nothing runs on a node that is down, so another try there harms nothing.
-    if would_return && !terms.node_is_down {
+    if would_return {
         return Err(Blocker::ToleratesDrain {});
     }
     if budgets(state, pod).nth(1).is_some() && surged_by(state, pod, terms).is_none() {

@@ -65,7 +65,10 @@ pub fn is_viable(
     match view.condition {
         Condition::Ready => true,
         Condition::Starting => !out.due_or_requeue(status.startup_deadline(view)),
-        Condition::Unready if !view.startup_timed_out && view.is_unused(status.state) => {
+        Condition::Unready
+            if !view.startup_timed_out
+                && (view.is_unused(status.state) || view.has_never_worked(status.state)) =>
+        {
             if let Some(group) = reservation.group.clone() {
                 let machines = vec![view.node.machine.clone()];
                 out.emit(Event::ScaleUpTimedOut { group, machines, unnamed: 0 });

@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     ClusterStatus, Condition, Output, View,
-    demand::{self, Demand, Want, pods},
+    demand::{self, Demand, Source, Want, pods},
     simulation::{SchedulingSimulation, planned_pod::PlannedPodStatus, real_pods},
 };
 
@@ -85,6 +85,9 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
     status.nodes.iter().filter_map(|view| view.settling_until).for_each(|at| out.requeue_at(at));
     for lost in status.groups.iter().filter_map(|group| group.state.node_lost) {
         out.requeue_at(lost + status.state.settings.settling_time);
+    }
+    if retries::is_open_for_room(status.state) {
+        unmet.retain(|pod_group| pod_group.source == Source::Pods);
     }
     let wants_nodes = |demand: &Demand| matches!(demand.want, Want::Nodes { .. });
     if !unmet.is_empty() || demands.iter().any(wants_nodes) {

@@ -1,6 +1,6 @@
 //! Keeps a group from being ruled out for good by what was learned from its nodes.
 
-use plimsoll_event::{Event, NewNode};
+use plimsoll_event::{Event, NewNode, Purpose};
 use plimsoll_model::{Span, Template, Timestamp};
 use plimsoll_state::State;
 
@@ -64,6 +64,16 @@ pub fn retry_groups(plan: &mut ScaleUpPlan<'_>, out: &mut Output) -> Vec<NewNode
         }
     }
     new_nodes
+}
+
+/// Whether a retry's machine is on its way for spare room. The simulation goes by what was learned,
+/// and so does not count it. A pod needs no such care, as its place is reserved.
+pub fn is_open_for_room(state: &State) -> bool {
+    state.work.reservations.values().filter(|r| r.purpose == Purpose::Headroom).any(|reservation| {
+        let group = reservation.group.as_ref().and_then(|id| state.cloud.groups.get(id));
+        let last = group.and_then(|group| group.retried).map(|(at, _)| at);
+        last.is_some_and(|at| reservation.progressed < at + state.settings.max_node_provision_time)
+    })
 }
 
 /// The group's template with the provider's word taken wherever that rules less out. `None` if that

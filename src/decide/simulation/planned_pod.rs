@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use plimsoll_event::ReservationId;
+use plimsoll_fit::admits;
 use plimsoll_model::{Pod, Seq};
 use plimsoll_state::{PlannedPod, Reservation, State, Unbound};
 
-use crate::{ClusterStatus, Condition};
+use super::released;
+use crate::{ClusterStatus, Condition, NodeView};
 
 pub enum PlannedPodStatus<'a> {
     /// A pod that has no node.
@@ -64,13 +66,23 @@ pub fn is_running(state: &State, pod: &Pod) -> bool {
     state.cluster.pods.get(&pod.key).is_some_and(|now| now.uid == pod.uid && now.deleting.is_none())
 }
 
-/// Whether every machine that a proposal bought is a ready node.
+/// Whether every machine that a proposal bought is a ready node that admits its pods.
 pub fn new_nodes_are_ready(status: &ClusterStatus<'_>, proposal: Seq) -> bool {
-    let is_ready = |name| status.node(name).is_some_and(|view| view.condition == Condition::Ready);
-    let mut bought = status
-        .state
-        .work
-        .reservations_of(proposal)
-        .filter(|(_, reservation)| reservation.group.is_some());
-    bought.all(|(_, reservation)| reservation.node.as_ref().is_some_and(is_ready))
+    let reservations = status.state.work.reservations_of(proposal).map(|(_, r)| r);
+    reservations.filter(|reservation| reservation.group.is_some()).all(|reservation| {
+        let view = reservation.node.as_ref().and_then(|node| status.node(node));
+        view.is_some_and(|view| {
+            view.condition == Condition::Ready && barred(view, reservation).is_none()
+        })
+    })
+}
+
+/// A planned pod that a taint or a label keeps off the reservation's node.
+pub fn barred<'a>(view: &NodeView<'_>, reservation: &'a Reservation) -> Option<&'a Pod> {
+    let node = released(view.node);
+    reservation
+        .planned_pods
+        .iter()
+        .map(|planned| &*planned.pod)
+        .find(|pod| !admits(&node, &pod.spec))
 }

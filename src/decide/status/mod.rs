@@ -13,8 +13,8 @@ use plimsoll_config::{NodePool, Settings};
 use plimsoll_event::Backoff;
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::{
-    DRAIN_TAINT, GroupId, INSTANCE_TYPE_LABEL, Node, NodeName, NoticeKind, Price, Scope, Span,
-    Template, Timestamp, ZONE_LABEL,
+    DRAIN_TAINT, GroupId, INSTANCE_TYPE_LABEL, NOT_READY_TAINT, Node, NodeName, NoticeKind, Price,
+    Scope, Span, Taint, Template, Timestamp, ZONE_LABEL,
 };
 use plimsoll_state::{GroupState, MachineRecord, NodeState, State};
 use rustc_hash::FxHashMap;
@@ -291,12 +291,21 @@ impl NodeView<'_> {
         state.cluster.pods_on(&self.node.name).iter().all(|pod| pod.is_node_local())
     }
 
+    /// Whether it has never been ready, as far as the journal and its pods show. The scheduler sends
+    /// a pod that tolerates that to it all the same.
+    pub fn has_never_worked(&self, state: &State) -> bool {
+        let not_ready = Taint::no_schedule(NOT_READY_TAINT, "");
+        let mut pods = state.cluster.pods_on(&self.node.name).iter();
+        self.state.never_ready
+            && pods.all(|pod| pod.is_node_local() || pod.spec.tolerates(&not_ready))
+    }
+
     /// Whether it counts towards the unready nodes that halt scaling. One that was never ready is
     /// no sign of an outage, and a halt would prevent its removal.
     fn is_failing(&self, state: &State) -> bool {
         self.condition == Condition::Unready
             && !self.startup_timed_out
-            && !(self.state.never_ready && self.is_unused(state))
+            && !self.has_never_worked(state)
     }
 }
 

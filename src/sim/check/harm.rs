@@ -9,6 +9,9 @@ use plimsoll_model::*;
 use super::Invariant;
 use crate::{Host, World};
 
+/// The oldest that a last read may be, and the longest that a removal is then on its way.
+const CALLS_LAG_MAX: Span = Span::secs(20);
+
 type Harm = (Invariant, String);
 
 /// The harm that the action does if it succeeds now.
@@ -55,7 +58,12 @@ fn killed(
             let is_mistimed = clock_jump.is_some_and(|jump| deadline <= jump + pod.spec.grace());
             host.node.ready && world.now() < deadline && !is_mistimed
         }
-        None => pod.spec.priority >= settings.expendable_pods_priority_cutoff,
+        None => {
+            // Nothing can keep such a pod from landing between the last read and the removal.
+            let has_slipped_in = pod.spec.tolerations.iter().any(|any| any.key.is_empty())
+                && world.now() < host.last_bound + CALLS_LAG_MAX;
+            pod.spec.priority >= settings.expendable_pods_priority_cutoff && !has_slipped_in
+        }
     };
     let pod = host.pods.iter().find(|pod| !pod.is_node_local() && matters(pod))?;
     Some((Invariant::Work, format!("pod {} is still on {}", pod.key, host.node.name)))

@@ -26,7 +26,6 @@ pub use workload::{Controller, VOLUME_DRIVER, Workload};
 
 use super::timers::Timers;
 
-const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// How long pods tolerate a node that is not ready.
 const TOLERATION: Span = Span::minutes(5);
 /// How long the controllers and the scheduler take to react.

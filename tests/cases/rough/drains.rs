@@ -113,6 +113,21 @@ fn a_node_is_given_back_to_a_stateful_sets_pod_that_finds_no_other() {
 }
 
 #[test]
+fn no_pod_is_evicted_for_a_replacement_that_a_taint_keeps_it_off() {
+    for (minutes, is_replaced) in [(7, true), (600, false)] {
+        let taint = Some(("example.com/starting".into(), Span::minutes(minutes)));
+        let cheap = SimGroup::new("cheap", 0..=1).price(0.1).with(|group| group.late.taint = taint);
+        let mut case = Case::with([SimGroup::new("dear", 0..=1), cheap], eager_evictor);
+        case.fill("dear", 1, 1, &Workload::deployment("web", 0));
+        case.run_minutes(40);
+        assert_eq!(
+            (case.size("dear") == 0, case.totals().evictions),
+            (is_replaced, is_replaced.into())
+        );
+    }
+}
+
+#[test]
 fn a_drain_outlasts_a_busy_api_server_for_a_while() {
     for (busy, goes) in [(30, true), (300, false)] {
         let (mut case, node) = under_used_with([Workload::deployment("web", 0)]);

@@ -198,6 +198,18 @@ fn a_young_node_that_has_worked_and_failed_is_not_on_its_way() {
 }
 
 #[test]
+fn nodes_that_never_worked_do_not_halt_scaling_though_tolerant_pods_land_on_them() {
+    let mut case = Case::new([
+        SimGroup::new("bad", 0..=5).supply(Supply::NeverReady),
+        SimGroup::new("w", 0..=5).price(2.0),
+    ]);
+    case.add(Workload::deployment("operator", 5).cpu(3000).tolerate(""));
+    case.run_minutes(20);
+    case.add(Workload::deployment("web", 1).cpu(3000));
+    case.run_until_ready("web", 1, Span::minutes(2));
+}
+
+#[test]
 fn nodes_that_outlive_their_machines_do_not_halt_scaling() {
     for were_ours_to_remove in [true, false] {
         let mut case = Case::new([SimGroup::new("w", 1..=10)]);
