@@ -1,9 +1,9 @@
 //! Follows a history, and keeps its cost, waiting and evictions.
 
-use plimsoll_decide::group_price;
+use plimsoll_decide::group_costs;
 use plimsoll_event::{Action, Event, Outcome, Record};
 use plimsoll_model::Price;
-use plimsoll_state::{GroupState, State};
+use plimsoll_state::State;
 use serde::Serialize;
 
 const MILLIS_PER_HOUR: f64 = 3_600_000.0;
@@ -86,9 +86,5 @@ fn may_change_rate(event: &Event) -> bool {
 }
 
 fn rate(state: &State) -> Price {
-    state.cloud.groups.values().map(|group| group_cost(state, group)).sum()
-}
-
-pub(super) fn group_cost(state: &State, group: &GroupState) -> Price {
-    group_price(state, group).times(group.billed())
+    group_costs(state).into_iter().sum()
 }

@@ -1,8 +1,9 @@
 //! Small pieces of wording.
 
+use plimsoll_decide::spared_machines;
 use plimsoll_event::WaitReason;
 use plimsoll_model::{Placement, Price, Span, Timestamp};
-use plimsoll_state::{Link, State, Unbound};
+use plimsoll_state::{GroupState, Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
 const NAMES_MAX: usize = 10;
@@ -53,10 +54,35 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
     ];
     let stalled = state.cluster.stalled.values();
     let stalled = stalled.map(|cause| format!("Part of the cluster's view is stale: {cause}"));
+    let drains = state
+        .cluster
+        .rights
+        .drain_obstacle(true)
+        .map(|why| format!("Scale-down is limited: {why}."));
     unread
         .chain(stalled)
+        .chain(drains)
+        .chain(state.cloud.groups.values().flat_map(|group| group_warnings(state, group)))
         .chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into()))
         .collect()
+}
+
+fn group_warnings(state: &State, group: &GroupState) -> impl Iterator<Item = String> + use<> {
+    let id = &group.group.id;
+    let refusal = group.group.removal_refused.as_ref();
+    let refusal = refusal.map(|why| format!("Group {id} cannot shrink: {why}"));
+    let spared = spared_machines(group).count();
+    let spared = (spared > 0).then(|| {
+        format!(
+            "Group {id} may be another cluster's: it has {} and has never had a node here. Check how groups are discovered.",
+            count(spared, "machine")
+        )
+    });
+    let remembered = state.settings.node_group_backoff_reset_timeout;
+    let undone =
+        group.orders.undone.filter(|last| last.is_habit() && state.now < last.at + remembered);
+    let undone = undone.map(|last| format!("At {}, {}.", last.at, group.describe_undone(&last)));
+    [refusal, spared, undone].into_iter().flatten()
 }
 
 /// Why a pod has no node, when no room is set aside for it.

@@ -150,7 +150,9 @@ impl Status {
             node_count: status.nodes.len(),
             ready_count: status.count(None, Condition::Ready),
             waiting_count: state.cluster.unbound.len(),
-            groups: status.groups.iter().map(|group| GroupRow::of(&status, group)).collect(),
+            groups: (status.groups.iter().zip(plimsoll_decide::group_costs(state)))
+                .map(|(group, cost)| GroupRow::of(&status, group, cost))
+                .collect(),
             orders: orders(&status),
             waiting: waiting(state, if detail == Detail::Pods { usize::MAX } else { WAITING_MAX }),
             backoffs: backoffs
@@ -176,7 +178,7 @@ impl Status {
 }
 
 impl GroupRow {
-    pub(super) fn of(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Self {
+    pub(super) fn of(status: &ClusterStatus<'_>, group: &GroupView<'_>, cost: Price) -> Self {
         let text = match &group.state.unreadable {
             Some(cause) => Some(format!("cannot be read: {cause}")),
             None if !group.is_autoscaled() => Some("not autoscaled".into()),
@@ -191,7 +193,7 @@ impl GroupRow {
             ready: status.count(Some(group), Condition::Ready),
             coming: group.upcoming.saturating_add(status.count(Some(group), Condition::Starting)),
             price: group.price,
-            cost: super::meter::group_cost(status.state, group.state),
+            cost,
             text,
         }
     }
@@ -295,7 +297,7 @@ fn blockers(status: &ClusterStatus<'_>) -> Vec<BlockerRow> {
         })?;
         Some(BlockerRow {
             node: view.node.name.clone(),
-            price: status.group_of(view)?.price,
+            price: view.committed.unwrap_or(status.group_of(view)?.price),
             reason: reason.clone(),
             text: reason.to_string(),
         })

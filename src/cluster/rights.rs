@@ -17,7 +17,11 @@ pub async fn review(client: &Client) -> Result<Rights, ApiError> {
     let deployments = |verb| json!({"verb": verb, "group": "apps", "resource": "deployments"});
     // Whoever binds must see every rule that the scheduler sees.
     let bind = [binding, listing(Kind::CsiNode), listing(Kind::Namespace)];
+    let nodes = |verb| json!({"verb": verb, "resource": "nodes"});
+    let eviction = json!({"verb": "create", "resource": "pods", "subresource": "eviction"});
     Ok(Rights {
+        cannot_taint: !all_allowed(client, &[nodes("get"), nodes("update")]).await?,
+        cannot_evict: !all_allowed(client, &[eviction]).await?,
         bind_pods: all_allowed(client, &bind).await?,
         restart_deployments: all_allowed(client, &[deployments("get"), deployments("patch")])
             .await?,
@@ -44,6 +48,9 @@ pub fn log(rights: Rights) {
             "the pod pinner is off: it needs create on pods/binding, \
              and list on csinodes and namespaces"
         );
+    }
+    if let Some(obstacle) = rights.drain_obstacle(true) {
+        tracing::warn!("{obstacle}");
     }
     if !rights.restart_deployments {
         tracing::info!("no Deployment will be rolled: that needs get and patch on deployments");

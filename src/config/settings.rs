@@ -268,6 +268,36 @@ pub struct Prices {
     pub gpu: f64,
     /// The share of those rates that a spot machine costs.
     pub spot_factor: f64,
+    /// Reserved instances and committed cores. They fill first and empty last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commitments: Vec<Commitment>,
+}
+
+/// So many on-demand machines, or cores, that are paid for in advance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Commitment {
+    /// Group ids, pool names or instance types. A `*` at the end stands for any rest.
+    pub applies_to: Vec<String>,
+    /// How many machines it covers.
+    pub machines: Option<u32>,
+    /// How many cores it covers, with their memory. Give this or `machines`.
+    pub cores: Option<u32>,
+    /// The hourly price of one such machine, or of one such core.
+    pub price: f64,
+}
+
+impl Commitment {
+    pub fn size(&self) -> u32 {
+        self.cores.or(self.machines).unwrap_or(0)
+    }
+
+    pub fn covers(&self, name: &str) -> bool {
+        self.applies_to.iter().any(|pattern| {
+            pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+        })
+    }
 }
 
 impl Prices {
@@ -287,6 +317,7 @@ impl Default for Prices {
             memory_gib: 0.0045,
             gpu: 0.7,
             spot_factor: 0.35,
+            commitments: vec![],
         }
     }
 }

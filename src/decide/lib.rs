@@ -24,14 +24,15 @@ mod status;
 mod view;
 
 pub use disruption::{motive, removal_due, scale_down_delay};
-pub use nodegroups::{SCHEDULER_LAG, releases_on_stop};
+pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};
 pub use output::Decision;
 use output::Output;
 use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
 pub use status::{
-    ClusterStatus, Condition, GroupView, NodeView, price::group_price, template_node::next_node,
+    ClusterStatus, Condition, GroupView, NodeView, commitments::group_costs, price::group_price,
+    template_node::next_node,
 };
 pub use view::View;
 

@@ -319,6 +319,19 @@ pub enum Event {
         machines: Vec<MachineId>,
         unnamed: u32,
     },
+    /// These machines have no node, and stay: we did not order them, and their group has never had
+    /// a node in this cluster.
+    MachinesSpared {
+        group: GroupId,
+        machines: Vec<MachineId>,
+    },
+    /// Someone else has set the group's target back after a resize of ours.
+    ResizeUndone {
+        group: GroupId,
+        from: u32,
+        to: u32,
+        by: Option<Text>,
+    },
     /// The cloud took a request to remove these machines, and has not acted on it.
     RemovalLapsed {
         group: GroupId,

@@ -157,6 +157,8 @@ reason!(
         TooYoung { until: Timestamp },
         /// Its group is either empty or at its maximum.
         SoldWhole {},
+        /// A commitment pays for it, so removing it would save nothing, or less than another node.
+        Committed {},
         /// As many nodes are being disrupted as may be at once.
         DisruptionBudget { nodes: u32 },
         /// Consolidation is moving pods, or waits to.

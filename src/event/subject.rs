@@ -183,6 +183,8 @@ impl Named {
             | Event::MachinesSeen { group, .. }
             | Event::TemplateLearned { group, .. }
             | Event::GroupRetried { group, .. }
+            | Event::MachinesSpared { group, .. }
+            | Event::ResizeUndone { group, .. }
             | Event::ScaleUpTimedOut { group, .. }
             | Event::Settled { group, .. }
             | Event::CooldownSet { subject: CooldownSubject::Group(group), .. }

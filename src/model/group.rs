@@ -50,8 +50,11 @@ pub struct Group {
     /// The zones that new machines may land in, if known.
     pub zones: Vec<Text>,
     pub server_group: Option<ServerGroup>,
-    /// Why no machine may be removed from this group, with the remedy.
+    /// Why none but failed machines may be removed from this group, with the remedy.
     pub removal_refused: Option<Text>,
+    /// Who last set the target, where the cloud records that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resized_by: Option<Text>,
     /// Set on groups that we created, read back from a mark in the cloud: their [`super::GroupSpec::name`].
     pub created_as: Option<Text>,
     #[serde(skip_serializing_if = "is_default")]

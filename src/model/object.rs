@@ -177,10 +177,25 @@ pub struct ObjectRef {
     pub key: ObjectKey,
 }
 
-/// What the API server lets us do beyond Cluster Autoscaler's own role.
+/// Where what the API server lets us do differs from Cluster Autoscaler's own role.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rights {
     pub bind_pods: bool,
     pub restart_deployments: bool,
+    pub cannot_taint: bool,
+    pub cannot_evict: bool,
+}
+
+impl Rights {
+    /// The right that a node's drain would fail for lack of.
+    pub fn drain_obstacle(self, has_pods: bool) -> Option<&'static str> {
+        if self.cannot_taint {
+            Some("no node can be drained without the rights to get and update nodes")
+        } else if self.cannot_evict && has_pods {
+            Some("only empty nodes can go without the right to create pods/eviction")
+        } else {
+            None
+        }
+    }
 }

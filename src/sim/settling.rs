@@ -64,10 +64,11 @@ impl Sim {
     pub fn unfinished_business(&self) -> Option<String> {
         let world = &self.world;
         let settings = &self.driver.settings;
+        let unproven = check::unproven_groups(world, self.records());
         if check::looks_like_an_outage(world, settings, self.checker.first_read) {
-            check::leftovers(world, settings)
+            check::leftovers(world, settings, &unproven)
         } else {
-            check::unfinished_business(world, settings)
+            check::unfinished_business(world, settings, &unproven)
         }
     }
 

@@ -41,7 +41,8 @@ pub struct Totals {
 impl World {
     pub(super) fn starting_at(now: Timestamp) -> Self {
         let mut world = Self { now, ..Default::default() };
-        world.cluster.rights = Rights { bind_pods: true, restart_deployments: true };
+        world.cluster.rights =
+            Rights { bind_pods: true, restart_deployments: true, ..Rights::default() };
         world.advance_to(now);
         world
     }

@@ -10,7 +10,7 @@ use plimsoll_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, Link, Rejections, Write};
+use crate::{FailedRemoval, Index, Link, Orders, Rejections, Write, orders::launch_failure};
 
 /// How long a spot group's launches and reclaims are remembered.
 pub const RECLAIM_HISTORY: Span = Span::minutes(30 * 24 * 60);
@@ -52,6 +52,11 @@ pub struct GroupState {
     pub unnamed_timed_out: bool,
     pub write: Option<Write>,
     pub rejected: Rejections,
+    pub orders: Orders,
+    /// One of its machines has had a node.
+    pub(crate) had_node: bool,
+    /// Set while the last removal of one of its nodes is one that failed.
+    pub removal_failed: Option<FailedRemoval>,
     pub empty_since: Option<Timestamp>,
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
@@ -73,6 +78,12 @@ pub struct MachineRecord {
     pub found: bool,
     /// It has had a node.
     pub joined: bool,
+    /// It answers an order of ours.
+    #[serde(default)]
+    pub ordered: bool,
+    /// We have warned that it is left alone though it has no node.
+    #[serde(default)]
+    pub spared: bool,
     /// It is no longer waited for.
     #[serde(rename = "written_off")]
     pub timed_out: bool,
@@ -93,7 +104,16 @@ impl MachineRecord {
 
     /// Whether it will never be of use.
     pub fn is_dead(&self) -> bool {
-        self.timed_out || matches!(self.state, MachineState::Failed(_))
+        self.timed_out || self.has_failed()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, MachineState::Failed(_))
+    }
+
+    /// The cloud is building it again under the same id, so it is on its way like a new one.
+    pub(crate) fn await_again(&mut self, now: Timestamp) {
+        (self.joined, self.timed_out, self.since) = (false, false, now);
     }
 }
 
@@ -105,9 +125,7 @@ impl GroupState {
 
     /// Booting machines are paid for; failed and leaving ones are not.
     pub fn billed(&self) -> u32 {
-        self.members()
-            .filter(|(_, machine)| !matches!(machine.state, MachineState::Failed(_)))
-            .count() as u32
+        self.members().filter(|(_, machine)| !machine.has_failed()).count() as u32
     }
 
     /// How many machines of the target the cloud does not list yet.
@@ -150,6 +168,7 @@ impl GroupState {
         }
         let empty = self.target == 0 && self.machines.is_empty();
         self.empty_since = empty.then(|| self.empty_since.unwrap_or(now));
+        self.trim_orders();
         let Some(write) = &mut self.write else { return };
         write.confirmed |= match &write.action {
             Action::Grow { to, .. } => self.target >= *to,
@@ -201,11 +220,12 @@ impl Cloud {
         self.groups.remove(group);
     }
 
-    /// Returns the machine's failure, if it has only now failed and never had a node.
+    /// Returns a failure if it never had a node and has only now failed, or replaces one that did.
     pub(super) fn put_machine(
         &mut self,
         group: &GroupId,
         seen: &Machine,
+        has_node: bool,
         now: Timestamp,
     ) -> Option<Failure> {
         if let Some(former) = self.by_machine.insert(seen.id.clone(), group.clone())
@@ -214,21 +234,36 @@ impl Cloud {
             self.group_mut(&former)?.machines.remove(&seen.id);
         }
         let found = self.link != Link::Synced;
-        let record =
-            self.group_mut(group)?.machines.entry(seen.id.clone()).or_insert(MachineRecord {
+        let group = self.group_mut(group)?;
+        let mut is_retry = false;
+        if !group.machines.contains_key(&seen.id) {
+            let mut record = MachineRecord {
                 state: MachineState::Creating,
                 since: now,
                 found,
                 joined: false,
+                ordered: false,
+                spared: false,
                 timed_out: false,
                 removed: None,
                 notice: None,
-            });
+            };
+            is_retry = seen.state != MachineState::Deleting && group.answer_order(&mut record);
+            group.machines.insert(seen.id.clone(), record);
+        }
+        let record = group.machines.get_mut(&seen.id)?;
         let is_news = !(record.is_dead() || record.is_leaving() || record.joined);
+        if record.joined && seen.state == MachineState::Creating {
+            // The notice was about the server that is being replaced.
+            record.notice = None;
+            if !has_node {
+                record.await_again(now);
+            }
+        }
         record.state = seen.state.clone();
         match &seen.state {
             MachineState::Failed(failure) if is_news => Some(failure.clone()),
-            _ => None,
+            _ => is_retry.then(launch_failure),
         }
     }
 

@@ -9,6 +9,7 @@ mod cooldowns;
 mod drains;
 mod fold;
 mod input;
+mod orders;
 mod reservations;
 mod work;
 mod writes;
@@ -22,13 +23,14 @@ pub use cooldowns::Cooldowns;
 pub use drains::{Drain, Eviction, EvictionStatus, Found, Inspection, Stage};
 use imbl::OrdMap;
 pub use input::Input;
+pub use orders::{Orders, Undone};
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
 pub use reservations::{PlannedPod, Reservation};
 use serde::{Deserialize, Serialize};
 pub use work::*;
-pub use writes::{Answer, Rejections, Write};
+pub use writes::{Answer, FailedRemoval, Rejections, Write};
 
 /// For look-ups only: nothing may depend on its order.
 type Index<K, V> =

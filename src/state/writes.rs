@@ -1,7 +1,7 @@
 //! A write to a group in the cloud, from its intent until it has settled.
 
 use plimsoll_event::{AbandonReason, Action, Outcome};
-use plimsoll_model::{Failure, FailureClass, GroupId, MachineId, NodeName, Seq, Timestamp};
+use plimsoll_model::{Failure, FailureClass, GroupId, MachineId, NodeName, Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{State, drains::Step};
@@ -36,6 +36,14 @@ pub struct Rejections {
     pub removal: Option<(Timestamp, Outcome)>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedRemoval {
+    pub at: Timestamp,
+    pub message: Text,
+    /// How many have failed in a row.
+    pub count: u32,
+}
+
 impl State {
     pub(crate) fn begin_write(&mut self, id: &GroupId, action: &Action) {
         let intent = self.seq;
@@ -46,6 +54,7 @@ impl State {
         if let Some(group) = self.cloud.group_mut(id) {
             group.write =
                 Some(Write { intent, action: action.clone(), answer: None, confirmed: false });
+            group.note_resize(action);
         }
         match action {
             Action::Grow { from, to, .. } => {
@@ -85,6 +94,7 @@ impl State {
             }
             (Outcome::DryRun {}, Action::Grow { .. }) => {
                 group.write = None;
+                group.forget_resize();
                 self.work.note_dry_run(intent);
             }
             (Outcome::DryRun {} | Outcome::Conflict { .. } | Outcome::Failed { .. }, _) => {
@@ -123,7 +133,10 @@ impl State {
         let Some(write) = group.write.take_if(|write| write.intent == intent) else { return };
         match (&write.action, confirmed || write.confirmed) {
             (Action::Grow { .. }, true) => group.last_added = Some(now),
-            (Action::Remove { .. }, true) => group.last_removed = Some(now),
+            (Action::Remove { .. }, true) => {
+                group.last_removed = Some(now);
+                group.removal_failed = None;
+            }
             (_, true) => {}
             (action, false) => {
                 // An orphaned call may never have been made, which is no fault of the cloud's.
@@ -140,33 +153,40 @@ impl State {
         let Some(group) = self.cloud.group_mut(id) else { return };
         group.set_removed(machines, None, now);
         let failure = Failure::new(FailureClass::Timeout, "the cloud did not remove the machine");
-        self.undo_removal(machines, Some(failure));
+        self.undo_removal(id, machines, Some(failure));
     }
 
     /// Takes back what depended on a write that did not happen.
-    fn undo_write(
-        &mut self,
-        intent: Seq,
-        group: &GroupId,
-        action: &Action,
-        failure: Option<Failure>,
-    ) {
+    fn undo_write(&mut self, intent: Seq, id: &GroupId, action: &Action, failure: Option<Failure>) {
+        if let Some(group) = self.cloud.group_mut(id) {
+            group.forget_resize();
+        }
         match action {
             Action::Grow { .. } => {
                 self.drop_reservations(|r| r.order == Some(intent) && r.node.is_none());
                 if let Some(failure) = failure {
-                    self.fail(group, failure);
+                    self.fail(id, failure);
                 }
             }
-            Action::Remove { machines, .. } => self.undo_removal(machines, failure),
+            Action::Remove { machines, .. } => self.undo_removal(id, machines, failure),
             _ => {}
         }
     }
 
-    fn undo_removal(&mut self, machines: &[MachineId], failure: Option<Failure>) {
+    fn undo_removal(&mut self, id: &GroupId, machines: &[MachineId], failure: Option<Failure>) {
         let lasting = failure.filter(|failure| failure.class != FailureClass::Throttled);
+        let nodes = self.nodes_of(machines);
+        if let Some(failure) = lasting.as_ref().filter(|f| f.class == FailureClass::Misconfigured)
+            && !nodes.is_empty()
+            && let Some(group) = self.cloud.group_mut(id)
+        {
+            let count =
+                group.removal_failed.as_ref().map_or(1, |last| last.count.saturating_add(1));
+            let message = failure.message.clone();
+            group.removal_failed = Some(FailedRemoval { at: self.now, message, count });
+        }
         let reason = lasting.map(|failure| AbandonReason::CallFailed { message: failure.message });
-        for node in self.nodes_of(machines) {
+        for node in nodes {
             self.set_deleting(&node, false);
             self.step_drain(&node, Step::RemovalFailed(reason.clone()));
         }

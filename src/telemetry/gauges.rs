@@ -250,7 +250,8 @@ fn cost(status: &ClusterStatus) -> Samples {
         status
             .groups
             .iter()
-            .map(|group| (group.id, group.price.times(group.state.billed()).per_hour())),
+            .zip(plimsoll_decide::group_costs(status.state))
+            .map(|(group, cost)| (group.id, cost.per_hour())),
     )
 }
 

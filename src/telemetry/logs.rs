@@ -98,6 +98,8 @@ fn level(event: &Event) -> Level {
         | NoticeSeen { .. }
         | DrainAbandoned { .. }
         | ScaleUpTimedOut { .. }
+        | MachinesSpared { .. }
+        | ResizeUndone { .. }
         | GroupCreationLapsed { .. }
         | TimeLeapt {}
         | Halted { .. }
@@ -106,6 +108,7 @@ fn level(event: &Event) -> Level {
         | Outcome {
             outcome: self::Outcome::Failed { .. } | self::Outcome::Unknown { .. }, ..
         } => Level::WARN,
+        GroupSeen { group } if group.removal_refused.is_some() => Level::WARN,
         Outcome { action: Action::Inspect { .. } | Action::Bind { .. }, .. } => Level::DEBUG,
         Outcome { action: Action::Mark { marking, .. }, .. } => match marking {
             Marking::Taint { .. } | Marking::Untaint => Level::INFO,

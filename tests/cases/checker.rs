@@ -186,6 +186,8 @@ fn forgetting_orders(decider: Decider, view: &View) -> Decision {
                 Event::MachinesSeen { group, target, changed: vec![], gone, shortfall: None },
             );
         }
+        // The lower target would otherwise read as an order that someone has undone.
+        state.failures.clear();
     })
 }
 

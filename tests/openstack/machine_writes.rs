@@ -25,7 +25,7 @@ pub async fn on_openshift(plane: &ControlPlane) {
 
 pub async fn on_cluster_api(plane: &ControlPlane) {
     side_by_side([
-        Box::pin(an_order_that_is_undone_twice_names_who_did_it(plane)),
+        Box::pin(a_group_names_who_last_set_its_replicas(plane)),
         Box::pin(the_annotation_outranks_an_error_in_current_releases(plane)),
     ])
     .await;
@@ -139,23 +139,13 @@ async fn nova_is_read_once_in_a_scan_interval(api: &Api) {
     assert_eq!(requests.iter().filter(|path| *path == "/nova/limits").count(), 1);
 }
 
-async fn an_order_that_is_undone_twice_names_who_did_it(api: &Api) {
+async fn a_group_names_who_last_set_its_replicas(api: &Api) {
     let site = Site::with_group(api, CLUSTER_API_2, 1).await;
-    let (provider, group) = (site.connect().await, site.group());
-    // Lowering the replicas ourselves undoes nothing.
-    for _ in 0..3 {
-        provider.grow(&group, 1, 3).await.unwrap();
-        provider.cancel(&group, 3, 1).await.unwrap();
-    }
+    site.connect().await.grow(&site.group(), 1, 3).await.unwrap();
     let as_argo = format!("{}?fieldManager=argocd-controller", site.group_path("w"));
-    for _ in 0..2 {
-        provider.grow(&group, 1, 3).await.unwrap();
-        api.patch(&as_argo, json!({"spec": {"replicas": 1}})).await;
-    }
-    assert_refused(provider.grow(&group, 1, 3).await, "argocd-controller");
-    assert_eq!(site.replicas("w").await, 1);
-    // The caller backs off, and its next order finds out whether the cause is gone.
-    provider.grow(&group, 1, 3).await.unwrap();
+    api.patch(&as_argo, json!({"spec": {"replicas": 1}})).await;
+    let seen = site.connect().await.observe(&[]).await.unwrap();
+    assert_eq!(seen.groups[0].group.resized_by.as_deref(), Some("argocd-controller"));
 }
 
 async fn the_annotation_outranks_an_error_in_current_releases(api: &Api) {

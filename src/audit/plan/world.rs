@@ -205,7 +205,7 @@ impl Environment for PlanWorld {
     }
 
     fn rights(&self) -> Rights {
-        Rights { bind_pods: true, restart_deployments: true }
+        Rights { bind_pods: true, restart_deployments: true, ..Rights::default() }
     }
 
     fn take_facts(&mut self, store: &Store) -> Vec<Event> {

@@ -50,7 +50,9 @@ impl Inquiry<'_> {
 }
 
 fn size(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Finding {
-    let row = GroupRow::of(status, group);
+    let costs = plimsoll_decide::group_costs(status.state);
+    let cost = status.group_index(group.id).map(|index| costs[index]).unwrap_or_default();
+    let row = GroupRow::of(status, group, cost);
     let GroupRow { id, min, max, target, ready, coming, price, cost, .. } = &row;
     let source = if group.state.group.price.is_some() { "" } else { " by the prices setting" };
     let text = format!(

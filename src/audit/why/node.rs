@@ -200,6 +200,7 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
         | KeepReason::ScaleDownDelay { .. }
         | KeepReason::TooYoung { .. }
         | KeepReason::SoldWhole {}
+        | KeepReason::Committed {}
         | KeepReason::DisruptionBudget { .. }
         | KeepReason::Consolidating {}
         | KeepReason::BetterChoice {}

@@ -11,7 +11,7 @@ mod observe;
 mod obstacles;
 mod placement;
 mod provision;
-mod resets;
+
 mod rights;
 mod scale;
 mod tenancy;
@@ -33,7 +33,6 @@ use self::{
     infrastructure::Infrastructure,
     inventory::{ObjectExt, Scalable},
     placement::Accounts,
-    resets::Resets,
     rights::Rights,
     tenancy::Tenancy,
     watch::Watches,
@@ -52,7 +51,7 @@ struct ClusterApi {
     infrastructure: Infrastructure,
     default_arch: String,
     rights: Rights,
-    resets: Mutex<Resets>,
+
     tenancy: Mutex<Tenancy>,
     /// The faults of the last look, which are not logged again.
     warned: Mutex<BTreeSet<String>>,
@@ -93,7 +92,7 @@ pub async fn connect_in(
         infrastructure: Infrastructure::default(),
         default_arch: environment.get("CAPI_SCALE_ZERO_DEFAULT_ARCH").unwrap_or("amd64").into(),
         rights: Rights::default(),
-        resets: Mutex::default(),
+
         tenancy: Mutex::default(),
         warned: Mutex::default(),
         settings: Mutex::default(),

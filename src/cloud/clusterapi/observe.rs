@@ -183,6 +183,15 @@ impl ClusterApi {
             zones: zone(group).into_iter().map(Text::from).collect(),
             server_group,
             removal_refused: missing_right.map(Text::from).or_else(obstacle),
+            resized_by: group
+                .object
+                .metadata
+                .managed_fields
+                .iter()
+                .flatten()
+                .next()
+                .and_then(|entry| entry.manager.as_deref())
+                .map(Text::from),
             created_as: super::provision::is_ours(group).then(|| group.name().into()),
             options: annotations::options(&self.family, &group.object)?,
             ..Group::default()

@@ -66,13 +66,7 @@ impl ClusterApi {
             // Raising the replicas now would undo a removal that has been accepted.
             return Err(CloudError::Conflict(format!("{id} is still removing a Machine")));
         }
-        if to < from {
-            return self.set_replicas(&group, from, to).await;
-        }
-        self.resets.lock().check_order(&group, from)?;
-        self.set_replicas(&group, from, to).await?;
-        self.resets.lock().note_order(id, to);
-        Ok(())
+        self.set_replicas(&group, from, to).await
     }
 
     pub(super) async fn take_out(&self, id: &GroupId, named: &[Victim]) -> Result<(), CloudError> {
@@ -167,9 +161,7 @@ impl ClusterApi {
         };
         let wanted = i32::try_from(to)
             .map_err(|_| CloudError::misconfigured(format!("{to} is too large a size")))?;
-        if to < from {
-            self.resets.lock().note_lowering(&id, to);
-        }
+
         for _ in 0..ATTEMPTS_MAX {
             let scale = self.calls.read(api.get_scale(group.name())).await?;
             if replicas(&scale) != from || scale.metadata.uid != group.object.metadata.uid {

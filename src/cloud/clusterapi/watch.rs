@@ -106,7 +106,15 @@ async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed:
 }
 
 fn entry(mut object: DynamicObject) -> (String, Object) {
-    object.metadata.managed_fields = None;
+    // Only the manager of the replicas is of use, and the field lists are most of an object.
+    let managers = object.metadata.managed_fields.take().into_iter().flatten();
+    let mut of_replicas = managers.filter(|entry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"]["f:replicas"].is_object())
+    });
+    object.metadata.managed_fields = of_replicas.next().map(|mut entry| {
+        entry.fields_v1 = None;
+        vec![entry]
+    });
     (object.uid().unwrap_or_default(), Arc::new(object))
 }
 

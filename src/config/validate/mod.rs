@@ -96,6 +96,21 @@ impl Rules {
             // Sums over a whole cluster must fit the integers that prices are kept in.
             self.within(&format!("prices.{name}"), price, 0.0..=1e6);
         }
+        for (n, commitment) in prices.commitments.iter().enumerate() {
+            let key = format!("prices.commitments[{n}]");
+            let has_one_size = commitment.machines.is_some() != commitment.cores.is_some();
+            self.require(has_one_size, &key, "give either machines or cores");
+            let names = &commitment.applies_to;
+            self.require(
+                !names.is_empty(),
+                &key,
+                "name a group, pool or instance type in applies_to",
+            );
+            let is_plain = |name: &String| !name.strip_suffix('*').unwrap_or(name).contains('*');
+            let message = "a * may only stand at the end of a name";
+            self.require(names.iter().all(is_plain), &format!("{key}.applies_to"), message);
+            self.within(&format!("{key}.price"), commitment.price, 0.0..=1e3);
+        }
     }
 
     fn provider(&mut self, runtime: &Runtime) {

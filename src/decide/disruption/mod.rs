@@ -14,6 +14,7 @@ mod drainability;
 mod eviction;
 mod method;
 mod methods;
+mod obstacles;
 mod pipeline;
 mod relocation;
 mod replacement;

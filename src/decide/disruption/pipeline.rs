@@ -12,6 +12,7 @@ use super::{
     candidate::{Candidate, disabled_by},
     cooldown,
     method::{Method, Turn},
+    obstacles,
     round::Round,
 };
 use crate::{ClusterStatus, Condition, NodeView, Output, status::template::falls_short};
@@ -110,6 +111,12 @@ fn admit<'a>(
         }
     }
     method.check_node(&candidate, out)?;
+    if !terms.urgent {
+        obstacles::check(&candidate, out)?;
+    }
+    if method.runs_unneeded_clock() && round.defers_to_others(candidate.view) {
+        return Err(KeepReason::Committed {});
+    }
     if !terms.best_effort {
         round.rules.check_pods(&candidate, method, out)?;
     }

@@ -292,6 +292,9 @@ pub fn disruption(
         new_nodes: vec![],
         transfers,
         given_up: vec![],
-        saving: sources.iter().map(|source| source.group.price).sum(),
+        saving: sources
+            .iter()
+            .map(|source| source.view.committed.unwrap_or(source.group.price))
+            .sum(),
     }
 }

@@ -15,7 +15,7 @@ use super::{
     unneeded::Unneeded,
 };
 use crate::{
-    ClusterStatus, Output,
+    ClusterStatus, Condition, NodeView, Output,
     demand::{self, Want, pods},
     scale_up::options::ExpansionOptions,
     simulation::{SchedulingSimulation, bulk, replicas::Replicas, tainted},
@@ -32,6 +32,7 @@ pub struct Round<'a> {
     pub proposed: BTreeSet<NodeName>,
     passed_over: BTreeMap<DisruptionReason, BTreeMap<NodeIndex, KeepReason>>,
     failed: OnceCell<BTreeSet<&'a NodeName>>,
+    dearer_may_go: OnceCell<bool>,
     floors: OnceCell<ResourceLimits>,
     space: OnceCell<Space<'a>>,
     options: OnceCell<ExpansionOptions<'a>>,
@@ -57,6 +58,7 @@ impl<'a> Round<'a> {
             proposed: BTreeSet::new(),
             passed_over: BTreeMap::new(),
             failed: OnceCell::new(),
+            dearer_may_go: OnceCell::new(),
             floors: OnceCell::new(),
             space: OnceCell::new(),
             options: OnceCell::new(),
@@ -97,6 +99,19 @@ impl<'a> Round<'a> {
     /// Whether the node is being drained, or is about to be.
     pub fn is_taken(&self, node: &NodeName) -> bool {
         self.status.state.work.drains.contains_key(node) || self.proposed.contains(node)
+    }
+
+    /// Whether a commitment pays for the node, while another could go, perhaps by using its room.
+    pub fn defers_to_others(&self, view: &NodeView<'_>) -> bool {
+        let may_go = |other: &NodeView<'_>| {
+            other.committed.is_none()
+                && other.group.is_some()
+                && other.condition == Condition::Ready
+                && matches!(other.state.kept, None | Some(KeepReason::NoRoom { .. }))
+        };
+        view.committed.is_some()
+            && view.condition == Condition::Ready
+            && *self.dearer_may_go.get_or_init(|| self.status.nodes.iter().any(may_go))
     }
 
     /// Whether a pod that the node was bought for could not use it, and still waits.

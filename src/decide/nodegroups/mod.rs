@@ -1,11 +1,13 @@
 //! The nodegroup manager: the arbiter of proposals, and the only source of writes to the cloud.
 
 mod arbiter;
+mod dead_machines;
 mod pinner;
 mod reservations;
 mod rivals;
 mod writes;
 
+pub use dead_machines::spared as spared_machines;
 pub use pinner::{SCHEDULER_LAG, advance_all as pin, releases_on_stop};
 use plimsoll_event::Event;
 
@@ -30,6 +32,15 @@ pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
     for group in &status.groups {
         for entry in group.nodes.iter().map(|&node| status.nodes[node].state) {
             milestones(entry, group, &state.settings).into_iter().for_each(|at| out.requeue_at(at));
+        }
+        dead_machines::report_spared(group, out);
+        if let Some(undone) = group.state.orders.undone.filter(|undone| !undone.is_announced) {
+            out.emit(Event::ResizeUndone {
+                group: group.id.clone(),
+                from: undone.ours,
+                to: undone.theirs,
+                by: group.state.group.resized_by.clone(),
+            });
         }
         if group.samples > 0
             && group.template != group.state.learned

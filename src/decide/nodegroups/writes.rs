@@ -4,9 +4,9 @@ use std::cell::OnceCell;
 
 use plimsoll_event::{AbandonReason, Action, Event, Outcome, ReservationEnd};
 use plimsoll_model::{FailureClass, MachineId, MachineState, Scope, Span, Timestamp};
-use plimsoll_state::{Answer, MachineRecord, Stage, State, Write};
+use plimsoll_state::{Answer, Stage, State, Write};
 
-use super::reservations;
+use super::{dead_machines, reservations};
 use crate::{
     ClusterStatus, GroupView, Output,
     disruption::{INSPECTION_LIFE, abandon, is_vacant},
@@ -176,7 +176,8 @@ impl Writer<'_> {
         let drained_go_first = self.state.work.drains.values().any(|drain| {
             drain.group == *group.id && drain.stage == Stage::Drained && drain.progressed < retried
         });
-        let mut machines = if drained_go_first { vec![] } else { self.dead_machines(group) };
+        let mut machines =
+            if drained_go_first { vec![] } else { dead_machines::removable(self.status, group) };
         if machines.is_empty() {
             machines = self.drained_machines(group, out);
         }
@@ -210,36 +211,6 @@ impl Writer<'_> {
             }
         }
         machines
-    }
-
-    fn dead_machines(&self, group: &GroupView<'_>) -> Vec<MachineId> {
-        let state = self.state;
-        if group.long_unregistered == 0 || group.state.group.removal_refused.is_some() {
-            return vec![];
-        }
-        // A node without a provider ID may be the very machine that seems not to have registered.
-        let nameless = self.status.nodes.iter().filter(|view| {
-            view.group.is_none()
-                && view.node.machine.0 == view.node.name.0
-                && !view.node.is_control_plane()
-                && !view.node.is_virtual()
-        });
-        let newest = nameless.map(|view| view.state.born()).max();
-        // A cloud may list a machine only some time after it has started.
-        let lead = group.provision_time(&state.settings);
-        let in_doubt = |machine: &MachineRecord| {
-            newest
-                .is_some_and(|born| machine.found || machine.joined || machine.since <= born + lead)
-        };
-        let dead = group.state.members().filter(|(id, machine)| {
-            !state.cluster.has_node(id)
-                && machine.is_dead()
-                && !(in_doubt(machine) && machine.state == MachineState::Running)
-        });
-        let above_minimum = group.state.target.saturating_sub(group.min) as usize;
-        let most =
-            if state.settings.force_delete_unregistered_nodes { usize::MAX } else { above_minimum };
-        dead.take(most).map(|(id, _)| id.clone()).collect()
     }
 }
 

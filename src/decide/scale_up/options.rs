@@ -10,6 +10,7 @@ use plimsoll_state::State;
 use crate::{
     ClusterStatus, GroupView, spot,
     status::{
+        commitments::Commitments,
         limits::{LimitUsage, NodeCapacity, ResourceLimits},
         template_node::TemplateNode,
     },
@@ -20,7 +21,11 @@ pub struct ExpansionOption<'a> {
     pub id: GroupId,
     pub origin: Origin<'a>,
     pub template_node: TemplateNode,
+    /// What one more machine adds to the bill.
     pub price: Price,
+    /// Set on a group's second option, which uses up a commitment. That is paid whether it is used
+    /// or not, so the machine adds nothing. This is its share of the commitment's price.
+    pub committed: Option<Price>,
     pub spot: bool,
     pub usage: LimitUsage,
     /// Why nothing may be bought from it, whatever the pod.
@@ -44,12 +49,23 @@ impl<'a> ExpansionOption<'a> {
         }
     }
 
+    /// Whether it is the one option that stands for an existing group in explanations.
+    pub fn is_group_itself(&self) -> bool {
+        self.group().is_some() && self.committed.is_none()
+    }
+
+    /// What the packer minimises. Even among free machines, the smaller leaves more for later.
+    pub fn weight(&self) -> u64 {
+        let free = self.group().filter(|_| self.committed.is_some());
+        free.map_or(self.price.0, |group| group.price.0 / 100).max(1)
+    }
+
     /// One machine for these pods. An on-demand one for pods that want spot is always a backup.
     pub fn new_node(&self, state: &State, purpose: Purpose, pods: &[&Pod]) -> NewNode {
         let is_backup = !self.spot && pods.iter().any(|pod| spot::wants_spot(state, &pod.spec));
         NewNode {
             group: self.id.clone(),
-            price: self.price,
+            price: self.committed.unwrap_or(self.price),
             purpose: if is_backup { Purpose::SpotBackup } else { purpose },
             pods: pods.iter().map(|pod| pod.key.clone()).collect(),
         }
@@ -98,6 +114,7 @@ impl<'a> ExpansionOptions<'a> {
                 origin: Origin::Group(group),
                 template_node,
                 price: group.price,
+                committed: None,
                 spot: definition.spot,
                 usage,
                 unavailable: unavailable(status, group),
@@ -110,7 +127,31 @@ impl<'a> ExpansionOptions<'a> {
                 });
             expansion.options.push(option);
         }
+        expansion.add_committed(status);
         expansion
+    }
+
+    fn add_committed(&mut self, status: &ClusterStatus<'_>) {
+        let stated = &status.state.settings.prices.commitments;
+        let mut commitments = Commitments::new(status.state);
+        for group in &status.groups {
+            commitments.charge_all(group.state, group.price, group.size);
+        }
+        let stocks: Vec<_> =
+            commitments.left.iter().map(|&left| self.limits.add_commitment(left)).collect();
+        let mut committed = vec![];
+        for option in self.options.iter().filter(|o| o.unavailable.is_none() && o.lot() == 1) {
+            let Some(group) = option.group() else { continue };
+            let usage = commitments.of_group(group.state).into_iter();
+            for (index, amount) in usage.filter(|&(index, n)| commitments.left[index] >= n) {
+                let mut option = option.clone();
+                option.price = Price::default();
+                option.committed = Some(Price::hourly(stated[index].price * f64::from(amount)));
+                option.usage.push((stocks[index], amount.into()));
+                committed.push(option);
+            }
+        }
+        self.options.extend(committed);
     }
 }
 

@@ -160,7 +160,9 @@ fn top_up(plan: &mut ScaleUpPlan<'_>, demands: &[Demand], new_nodes: &mut Vec<Ne
             wanted.insert(group, (*source, *count));
         }
     }
-    for option in plan.expansion.options.iter().filter(|option| option.unavailable.is_none()) {
+    for option in
+        plan.expansion.options.iter().filter(|o| o.is_group_itself() && o.unavailable.is_none())
+    {
         let bought = bought.get(&option.id).copied().unwrap_or(0);
         let (source, count) = wanted.get(&option.id).copied().unwrap_or((Source::GroupMinimum, 0));
         if bought + count == 0 {
@@ -191,7 +193,7 @@ fn alternatives(
         .options
         .iter()
         .enumerate()
-        .filter(|(_, option)| option.group().is_some())
+        .filter(|(_, option)| option.is_group_itself())
         .map(|(number, option)| {
             let held = requests
                 .iter()

@@ -210,6 +210,7 @@ fn option<'a>(
         id,
         template_node: TemplateNode::declared(state, &node),
         price: offering.price.unwrap_or_else(listed),
+        committed: None,
         spot: offering.spot,
         usage: expansion.limits.usage(NodeCapacity::of_template(None, &node)),
         unavailable: None,

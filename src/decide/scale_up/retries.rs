@@ -35,7 +35,9 @@ pub fn retry_groups(plan: &mut ScaleUpPlan<'_>, out: &mut Output) -> Vec<NewNode
         }
         let option = &plan.expansion.options[index];
         let Some(group) = option.group().filter(|_| option.unavailable.is_none()) else { continue };
-        let Some(template) = hoped_for(state, group).filter(|_| option.lot() == 1) else {
+        let Some(template) =
+            hoped_for(state, group).filter(|_| option.lot() == 1 && option.is_group_itself())
+        else {
             continue;
         };
         let (due, count) = next_try(state, group);

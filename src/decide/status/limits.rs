@@ -37,6 +37,8 @@ enum Measure {
     Group(GroupId),
     Pool(Text),
     ServerGroup(Text),
+    /// An entry of `prices.commitments`, which only the machines bought under it count against.
+    Commitment,
     Nodes,
     Millicores,
     WorkerMillicores,
@@ -56,6 +58,7 @@ impl Measure {
             Self::ServerGroup(id) => {
                 in_group(&|group| group.server_group.as_ref().is_some_and(|s| s.id == *id))
             }
+            Self::Commitment => 0,
             Self::Nodes => 1,
             Self::Millicores => machine.capacity.cpu,
             Self::WorkerMillicores => machine.capacity.cpu * i64::from(machine.is_worker),
@@ -150,6 +153,12 @@ impl ResourceLimits {
             all.add(measure, limit, left);
         }
         all
+    }
+
+    /// Adds what is left of a commitment, and returns its index.
+    pub fn add_commitment(&mut self, left: u32) -> usize {
+        self.add(Measure::Commitment, Limit::Quota { resource: "commitment".into() }, left.into());
+        self.left.len() - 1
     }
 
     fn add(&mut self, measure: Measure, limit: Limit, left: i64) {

@@ -1,5 +1,6 @@
 //! How each node and group stands, worked out from the state.
 
+pub mod commitments;
 pub mod condition;
 pub mod limits;
 pub mod price;
@@ -35,6 +36,8 @@ pub struct NodeView<'a> {
     /// It is ready, and until then may yet get the labels and lose the taints in which it differs
     /// from its group's template.
     pub settling_until: Option<Timestamp>,
+    /// Its price, if commitments pay for it.
+    pub committed: Option<Price>,
 }
 
 pub struct GroupView<'a> {
@@ -124,6 +127,7 @@ impl<'a> ClusterStatus<'a> {
                     group.settling_until(state, &status.nodes[index]);
             }
         }
+        commitments::assign(&mut status);
         status
     }
 
@@ -149,6 +153,7 @@ impl<'a> ClusterStatus<'a> {
             startup_timed_out,
             interrupted,
             settling_until: None,
+            committed: None,
         });
     }
 
@@ -208,7 +213,7 @@ impl<'a> ClusterStatus<'a> {
 
     /// The price of every machine in every group, booting ones included.
     pub fn hourly_cost(&self) -> Price {
-        self.groups.iter().map(|group| group.price.times(group.state.billed())).sum()
+        commitments::group_costs(self.state).into_iter().sum()
     }
 
     /// The unready nodes, if they are so many that nothing should be added or removed.

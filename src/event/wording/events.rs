@@ -151,7 +151,9 @@ impl Display for Event {
             }
             Self::WatchStalled { kind, .. } => write!(f, "the watch of each {kind} goes on"),
             Self::GroupSeen { group } => {
-                write!(f, "group {} may have {} to {} machines", group.id, group.min, group.max)
+                write!(f, "group {} may have {} to {} machines", group.id, group.min, group.max)?;
+                let refusal = group.removal_refused.as_ref();
+                refusal.map_or(Ok(()), |why| write!(f, ", and cannot shrink: {why}"))
             }
             Self::GroupGone { group } => write!(f, "group {group} is gone"),
             Self::GroupUnreadable { group, message } => {
@@ -220,6 +222,15 @@ impl Display for Event {
             ),
             Self::GroupRetried { group, .. } => {
                 write!(f, "group {group} is tried again, in case what was learned of it is wrong")
+            }
+            Self::MachinesSpared { group, machines } => write!(
+                f,
+                "group {group} may be another cluster's: it has never had a node here, so the machines that Plimsoll did not order stay: {}",
+                machines.iter().map(|id| &**id).collect::<Vec<&str>>().join(", ")
+            ),
+            Self::ResizeUndone { group, from, to, by } => {
+                let who = by.as_deref().unwrap_or("someone else");
+                write!(f, "{who} set the size of group {group} back from {from} to {to}")
             }
             Self::ScaleUpTimedOut { group, machines, unnamed } => {
                 write!(

@@ -217,6 +217,7 @@ impl Display for KeepReason {
             }
             Self::ScaleDownDelay { key } => write!(f, "{key} has yet to pass"),
             Self::TooYoung { until } => write!(f, "it is in its grace period until {until}"),
+            Self::Committed {} => write!(f, "a commitment pays for it, so other nodes go first"),
             Self::SoldWhole {} => write!(f, "its group can only be given back whole"),
             Self::DisruptionBudget { nodes: 0 } => {
                 write!(f, "a disruption budget allows no drain now")

@@ -17,7 +17,9 @@ use std::{collections::BTreeMap, fmt};
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
-pub(super) use rest::{leftovers, looks_like_an_outage, mirages, unfinished_business};
+pub(super) use rest::{
+    leftovers, looks_like_an_outage, mirages, unfinished_business, unproven_groups,
+};
 use serde::Serialize;
 
 pub(super) use watched::Watched;

@@ -1,20 +1,57 @@
 //! Invariant 6: how the world must look once it has had time to settle.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use plimsoll_config::Settings;
+use plimsoll_event::{Action, Event, Outcome, Record};
 use plimsoll_model::*;
 
 use super::{headroom, limits, surplus};
-use crate::{Host, Life, SPOT_TOLERATION, SimGroup, World};
+use crate::{Host, Life, SPOT_TOLERATION, SimGroup, SimMachine, World};
 
 /// The first thing that the autoscaler has left undone.
-pub(crate) fn unfinished_business(world: &World, settings: &Settings) -> Option<String> {
-    leftovers(world, settings)
+pub(crate) fn unfinished_business(
+    world: &World,
+    settings: &Settings,
+    unproven: &Unproven,
+) -> Option<String> {
+    leftovers(world, settings, unproven)
         .or_else(|| unmet_demand(world, settings))
         .or_else(|| surplus::node_that_could_go(world, settings))
 }
 
+/// For each group that has had no node in the journal's time, how many more machines it has had
+/// than the journal shows ordered. So many may be another cluster's, for all the autoscaler knows.
+pub(crate) type Unproven = BTreeMap<GroupId, u32>;
+
+pub(crate) fn unproven_groups(world: &World, records: &[Record]) -> Unproven {
+    let mut unproven = world.cloud.enrolled.clone();
+    let mut groups = BTreeMap::new();
+    let mut with_nodes = BTreeSet::new();
+    for record in records {
+        match &record.event {
+            Event::NodeSeen { node } => drop(with_nodes.insert(&node.machine)),
+            Event::MachinesSeen { group, changed, .. } => {
+                groups.extend(changed.iter().map(|machine| (&machine.id, group)));
+            }
+            Event::Outcome {
+                action: Action::Grow { group, from, to },
+                outcome: Outcome::Done {},
+                ..
+            } => {
+                unproven.entry(group.clone()).and_modify(|n| *n = n.saturating_sub(to - from));
+            }
+            _ => {}
+        }
+    }
+    for group in with_nodes.iter().filter_map(|machine| groups.get(machine)) {
+        unproven.remove(*group);
+    }
+    unproven
+}
+
 /// Marks, machines and groups of ours that have outlived their use. A halt excuses none of them.
-pub(crate) fn leftovers(world: &World, settings: &Settings) -> Option<String> {
+pub(crate) fn leftovers(world: &World, settings: &Settings, unproven: &Unproven) -> Option<String> {
     let World { cluster, cloud, .. } = world;
     for Host { node, cordoned_by_another, .. } in cluster.hosts() {
         let ours = [DRAIN_TAINT, CANDIDATE_TAINT, HOLD_TAINT];
@@ -32,11 +69,15 @@ pub(crate) fn leftovers(world: &World, settings: &Settings) -> Option<String> {
         if cloud.target(&group.id) <= *limits::group_bounds(group, settings).start() {
             continue;
         }
-        for machine in cloud.machines(&group.id) {
-            let never_joined = machine.defective && cluster.host_of(&machine.id).is_none();
-            if never_joined || matches!(machine.life, Life::Failed(_)) {
-                return Some(format!("dead machine {} is still there", machine.id));
-            }
+        let has_failed = |machine: &&SimMachine| matches!(machine.life, Life::Failed(_));
+        let never_joined = cloud.machines(&group.id).filter(|machine| {
+            machine.defective && !has_failed(machine) && cluster.host_of(&machine.id).is_none()
+        });
+        let strangers = unproven.get(&group.id).copied().unwrap_or(0) as usize;
+        let mut dead =
+            cloud.machines(&group.id).filter(has_failed).chain(never_joined.skip(strangers));
+        if let Some(machine) = dead.next() {
+            return Some(format!("dead machine {} is still there", machine.id));
         }
     }
     None

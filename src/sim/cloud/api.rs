@@ -79,7 +79,14 @@ impl Cloud {
         id: &GroupId,
         victims: impl IntoIterator<Item = &'a MachineId>,
     ) -> Result<(), CloudError> {
-        if let Some(message) = &self.existing(id)?.group.removal_refused {
+        if self.forbids_removal {
+            return Err(CloudError::misconfigured("access denied"));
+        }
+        let victims: Vec<_> = victims.into_iter().collect();
+        let has_server = |victim: &&MachineId| self.machine(victim).is_some_and(|m| m.has_server());
+        if let Some(message) = &self.existing(id)?.group.removal_refused
+            && victims.iter().any(has_server)
+        {
             return Err(CloudError::refused(FailureClass::Misconfigured, message));
         }
         for victim in victims {

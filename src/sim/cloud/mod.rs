@@ -22,6 +22,8 @@ pub struct Cloud {
     pub reports_quota: bool,
     /// How many members the hosts of each server group can hold.
     pub server_group_room: BTreeMap<Text, u32>,
+    /// Every removal is refused, and no observation says so.
+    pub forbids_removal: bool,
     pub catalog: Vec<Offering>,
     pub gpu_label: Option<Text>,
     groups: BTreeMap<GroupId, SimGroup>,
@@ -31,6 +33,8 @@ pub struct Cloud {
     notices: Vec<Notice>,
     now: Timestamp,
     serial: u64,
+    /// How many machines each group has had.
+    pub(super) enrolled: BTreeMap<GroupId, u32>,
     timers: Timers<(MachineId, Due)>,
     /// Rises whenever an observation may differ from the last.
     pub(super) version: u64,
@@ -159,13 +163,30 @@ impl Cloud {
         self.timers.set(self.now, (id.clone(), Due::Reclaim));
     }
 
+    /// The cloud shuts the machine down, as after a failed launch, and orders another.
+    pub fn destroy(&mut self, id: &MachineId) {
+        if let Some(group) = self.machine(id).filter(|m| m.is_member()).map(|m| m.group.clone()) {
+            self.delete(id);
+            self.order(&group);
+        }
+    }
+
+    /// The machine loses its node, and boots again under the same id.
+    pub fn rebuild(&mut self, id: &MachineId) {
+        if let Some(index) = self.machines.iter().position(|machine| machine.id == *id) {
+            self.version += 1;
+            self.changes.push(Change::Ended(id.clone()));
+            self.launch(index);
+        }
+    }
+
     pub fn warn(&mut self, id: &MachineId, kind: NoticeKind) {
         self.version += 1;
         self.notices.push(Notice { machine: id.clone(), kind });
     }
 
     /// Adds a machine that is already running, under a new id unless it has one.
-    pub(super) fn adopt(&mut self, group: &str, id: Option<MachineId>) -> Option<MachineId> {
+    pub fn adopt(&mut self, group: &str, id: Option<MachineId>) -> Option<MachineId> {
         let index = self.enrol(group)?;
         let machine = &mut self.machines[index];
         (machine.life, machine.named) = (Life::Running, true);
@@ -206,6 +227,7 @@ impl Cloud {
 
     fn enrol(&mut self, group: &str) -> Option<usize> {
         let group = self.groups.get(group)?;
+        *self.enrolled.entry(group.group.id.clone()).or_default() += 1;
         self.serial += 1;
         self.version += 1;
         self.machines.push(SimMachine {

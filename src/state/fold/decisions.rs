@@ -96,6 +96,15 @@ impl State {
         self.fail(id, Failure::new(FailureClass::Timeout, message));
     }
 
+    pub(super) fn spare_machines(&mut self, id: &GroupId, machines: &[MachineId]) {
+        let Some(group) = self.cloud.group_mut(id) else { return };
+        for machine in machines {
+            if let Some(machine) = group.machines.get_mut(machine) {
+                machine.spared = true;
+            }
+        }
+    }
+
     pub(super) fn halt(&mut self) {
         self.halted = true;
         for (name, entry) in &self.cluster.nodes.clone() {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use plimsoll_event::CooldownSubject;
 use plimsoll_model::{
-    Failure, GroupId, Machine, MachineId, Node, NodeName, Notice, NoticeKind, ObjectKey, Pod,
-    Timestamp, Uid,
+    CORDON_TAINT, Failure, GroupId, HOLD_TAINT, Machine, MachineId, MachineState, Node, NodeName,
+    Notice, NoticeKind, ObjectKey, Pod, Taint, Timestamp, Uid,
 };
 
-use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step};
+use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step, orders::launch_failure};
 
 impl State {
     /// A new leader has started. It cannot know which of the last leader's calls were made.
@@ -81,10 +81,7 @@ impl State {
         self.cluster.put_node(node, self.seq, self.now);
         self.note_group(node);
         self.join(&node.machine);
-        if old.is_some_and(|old| {
-            (old.ready, &old.taints, &old.labels, &old.allocatable)
-                != (node.ready, &node.taints, &node.labels, &node.allocatable)
-        }) {
+        if old.is_some_and(|old| admits_otherwise(&old, node)) {
             self.work.note_progress(&node.name, self.now);
         }
     }
@@ -96,6 +93,9 @@ impl State {
             && let Some(machine) = group.machines.get_mut(&old.node.machine)
         {
             machine.since = now;
+            if machine.state == MachineState::Creating {
+                machine.await_again(now);
+            }
             if !machine.is_leaving() {
                 group.node_lost = Some(now);
             }
@@ -117,6 +117,7 @@ impl State {
             machine.joined = true;
             machine.timed_out = false;
         }
+        group.had_node = true;
         if group.group.spot {
             remember(&mut group.launches, now);
         }
@@ -133,9 +134,11 @@ impl State {
         shortfall: Option<&Failure>,
     ) {
         let now = self.now;
-        if !self.cloud.groups.contains_key(id) {
-            return;
+        let Some(group) = self.cloud.group_mut(id) else { return };
+        for machine in changed.iter().filter(|seen| seen.state == MachineState::Deleting) {
+            group.note_going(&machine.id, true);
         }
+        gone.iter().for_each(|machine| group.note_going(machine, false));
         for machine in gone {
             self.cloud.drop_machine(id, machine);
             self.note_group_of(machine);
@@ -147,29 +150,37 @@ impl State {
             }
         }
         for machine in changed {
-            let failure = self.cloud.put_machine(id, machine, now);
+            self.note_return(machine);
+            let has_node = self.cluster.has_node(&machine.id);
+            let failure = self.cloud.put_machine(id, machine, has_node, now);
             self.note_group_of(&machine.id);
             self.join(&machine.id);
-            if let Some(failure) = failure
-                && !self.cluster.has_node(&machine.id)
-            {
+            if let Some(failure) = failure.filter(|_| !has_node) {
                 self.fail(id, failure);
             }
         }
         let Some(group) = self.cloud.group_mut(id) else { return };
-        if target > group.target {
-            group.unnamed_since = None;
-            group.unnamed_timed_out = false;
-        }
-        group.target = target;
+        let undone = group.set_target(target, now);
         group.shortfall = shortfall.cloned();
         group.reconcile(now);
-        if let Some(failure) = shortfall
-            && group.unnamed() > 0
-            && !group.unnamed_timed_out
+        let shortfall = (shortfall.cloned())
+            .or_else(|| group.awaits_only_retries().then(launch_failure))
+            .filter(|_| group.unnamed() > 0 && !group.unnamed_timed_out);
+        group.unnamed_timed_out |= shortfall.is_some();
+        if let Some(failure) = shortfall.or(undone) {
+            self.fail(id, failure);
+        }
+    }
+
+    /// A machine that we removed can come back, from a warm pool. If its Node outlived the stay,
+    /// that starts afresh.
+    fn note_return(&mut self, machine: &Machine) {
+        let entry = self.cluster.node_of(&machine.id).filter(|e| e.deleting && e.machine_gone);
+        if let Some(node) = entry.map(|entry| entry.node.clone())
+            && matches!(machine.state, MachineState::Creating | MachineState::Running)
         {
-            group.unnamed_timed_out = true;
-            self.fail(id, failure.clone());
+            self.lose_node(&node.name);
+            self.see_node(&node);
         }
     }
 
@@ -194,6 +205,14 @@ impl State {
             remember(&mut group.reclaims, now);
         }
     }
+}
+
+/// Whether the change bears on which pods the node takes. Our own holds do not count, or each would
+/// restart the very wait that led to it.
+fn admits_otherwise(old: &Node, new: &Node) -> bool {
+    let is_foreign = |taint: &&Taint| taint.key != HOLD_TAINT && taint.key != CORDON_TAINT;
+    (old.ready, &old.labels, &old.allocatable) != (new.ready, &new.labels, &new.allocatable)
+        || old.taints.iter().filter(is_foreign).ne(new.taints.iter().filter(is_foreign))
 }
 
 fn remember(times: &mut imbl::Vector<Timestamp>, now: Timestamp) {

@@ -154,6 +154,14 @@ impl State {
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
                 self.time_out_machines(group, machines, *unnamed);
             }
+            Event::MachinesSpared { group, machines } => self.spare_machines(group, machines),
+            Event::ResizeUndone { group, .. } => {
+                if let Some(undone) =
+                    self.cloud.group_mut(group).and_then(|g| g.orders.undone.as_mut())
+                {
+                    undone.is_announced = true;
+                }
+            }
             Event::RemovalLapsed { group, machines } => self.lapse_removal(group, machines),
             Event::GroupCreationLapsed { name } => drop(self.work.creations.remove(name)),
             Event::Overtaken { cause, .. } => drop(self.work.overtaken.remove(cause)),

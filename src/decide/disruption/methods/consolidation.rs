@@ -86,6 +86,9 @@ impl Method for Consolidation {
         if group.options.all_or_nothing {
             return Err(KeepReason::SoldWhole {});
         }
+        if candidate.view.committed.is_some() {
+            return Err(KeepReason::Committed {});
+        }
         if policy.scoped_mode && group.created_as.is_none() {
             return disabled("policy.node_downscaler.evictor.scoped_mode");
         }

@@ -1,5 +1,7 @@
 //! Builds packings from filled bins, and improves them within a budget of steps.
 
+use std::collections::BTreeMap;
+
 use super::{
     Bin, Pattern, Problem,
     bound::{dot, lower_bound, rates},
@@ -91,7 +93,46 @@ impl<'a> Search<'a> {
         while self.filler.steps < budget && !is_done(&best) {
             self.repack_some(&mut best, &worth);
         }
+        self.absorb(&mut best);
         best
+    }
+
+    /// The last bin is seldom full, and may have room for all that a better-value one holds.
+    fn absorb(&self, best: &mut Packing) {
+        let Some(mut last) = best.patterns.pop_if(|pattern| pattern.times == 1) else { return };
+        for pattern in &mut best.patterns {
+            while pattern.times > 0 && self.add_to(&mut last, &pattern.items) {
+                pattern.times -= 1;
+                let bin = &self.problem.bins[pattern.bin];
+                draw(&mut best.stocks, bin, -1);
+                best.cost -= bin.cost;
+            }
+        }
+        best.patterns.retain(|pattern| pattern.times > 0);
+        best.patterns.push(last);
+    }
+
+    /// Adds the items to a pattern if they all fit.
+    fn add_to(&self, pattern: &mut Pattern, more: &[(usize, u32)]) -> bool {
+        let Problem { items, bins, .. } = self.problem;
+        let mut all = BTreeMap::<usize, u32>::new();
+        for &(item, count) in pattern.items.iter().chain(more) {
+            *all.entry(item).or_default() += count;
+        }
+        let used =
+            |d: usize| all.iter().map(|(&i, &n)| items[i].size[d] * f64::from(n)).sum::<f64>();
+        let is_allowed = |(&item, &count): (&usize, &u32)| {
+            let item = &items[item];
+            item.bins[pattern.bin]
+                && count <= item.cap
+                && !item.conflicts.iter().any(|other| all.contains_key(other))
+        };
+        let mut room = bins[pattern.bin].room.iter().enumerate();
+        let fits = room.all(|(d, &room)| used(d) <= room) && all.iter().all(is_allowed);
+        if fits {
+            pattern.items = all.into_iter().collect();
+        }
+        fits
     }
 
     /// Buys the bin with the most worth for its cost, as often as it can be, until nothing is left.

@@ -31,6 +31,15 @@ fn a_cap_on_the_number_of_bins_buys_larger_ones() {
     assert_eq!((cost_with(8), cost_with(2)), (8.0, 10.0));
 }
 
+#[test]
+fn a_bin_is_not_bought_if_the_next_one_holds_everything() {
+    let items = [item([1.0, 1.0], 5, 2)];
+    let only_one = Bin { usage: vec![(1, 1)], ..bin([3.0, 3.0], 1.0) };
+    let bins = [bin([8.0, 8.0], 4.0), only_one];
+    let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 1] });
+    assert_eq!(cost(&patterns, &bins), 4.0);
+}
+
 proptest! {
     #![proptest_config(seeded::config())]
 

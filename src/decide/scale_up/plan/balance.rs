@@ -112,13 +112,14 @@ fn swap(
 ) {
     let ExpansionOptions { options, limits, .. } = expansion;
     let mut sizes = BTreeMap::<&Option<Text>, u32>::new();
-    for (option, class) in options.iter().zip(&classes) {
+    for (option, class) in options.iter().zip(&classes).filter(|(o, _)| o.committed.is_none()) {
         *sizes.entry(class).or_default() += option.group().map_or(0, |group| group.size);
     }
     for (chosen, pattern) in order.iter_mut().filter(|(option, _)| classes[*option].is_some()) {
         limits.give_back(&options[*chosen].usage);
         let candidates = (0..options.len()).filter(|&other| {
             classes[other].is_some()
+                && options[other].committed.is_some() == options[*chosen].committed.is_some()
                 && holds(model, other, pattern)
                 && limits.passed_by(&options[other].usage, 1).is_none()
                 && (other == *chosen || may_swap(*chosen, other, false))

@@ -231,7 +231,7 @@ impl<'a> ScaleUpPlan<'a> {
     pub fn exclusions(&mut self, suits: &Suitability, index: usize) -> Vec<(GroupId, Exclusion)> {
         let mut all = self.expansion.unknown.clone();
         for (number, option) in
-            self.expansion.options.iter().enumerate().filter(|(_, option)| option.group().is_some())
+            self.expansion.options.iter().enumerate().filter(|(_, option)| option.is_group_itself())
         {
             let exclusion = suits.verdict(index, number).clone().err().or_else(|| {
                 let host = option.template_node.add_node(&mut self.simulation.snapshot);

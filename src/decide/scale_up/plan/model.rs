@@ -59,7 +59,7 @@ impl Model {
             };
             Bin {
                 room: dimensions.iter().map(amount).collect(),
-                cost: option.price.0.max(1) as f64,
+                cost: option.weight() as f64,
                 usage: option.usage.clone(),
             }
         };
