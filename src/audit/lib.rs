@@ -1,5 +1,6 @@
 //! Explains, replays and second-guesses a journal.
 
+mod backtest;
 mod export;
 mod history;
 mod lineage;
@@ -17,6 +18,7 @@ mod verify;
 mod whatif;
 mod why;
 
+pub use backtest::{Backtest, BacktestOptions, backtest};
 pub use export::{Export, ExportQuery, export, restore};
 pub use history::{Envelopes, History, Live, Waypoint, open_directory};
 pub use log::{LogEntry, LogPage, LogQuery, log};

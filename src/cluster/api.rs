@@ -3,7 +3,7 @@
 use std::{error::Error, io, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use futures::{AsyncBufRead, TryStreamExt};
+use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, TryStreamExt};
 use http::{
     Method, Request, Response,
     header::{CONTENT_TYPE, RETRY_AFTER},
@@ -178,6 +178,17 @@ impl Collection {
         ]);
         let response = timed(send(client, request(Method::GET, &uri, None)?)).await?;
         Ok(response.into_body().into_data_stream().map_err(io::Error::other).into_async_read())
+    }
+
+    /// Whether a watch that ought to deliver at once does not. One with no resource version starts
+    /// with the objects that exist, so only an empty collection may be silent.
+    pub async fn is_mute(&self, client: &Client, patience: Duration) -> Result<bool, ApiError> {
+        let mut lines = std::pin::pin!(self.changes(client, "").await?.lines());
+        if let Ok(Some(Ok(_))) = tokio::time::timeout(patience, lines.next()).await {
+            return Ok(false);
+        }
+        let text = self.page(client, "").await?;
+        Ok(serde_json::from_str::<Page>(&text)?.items.is_some_and(|items| !items.is_empty()))
     }
 
     fn uri(&self, parameters: &[(&str, &str)]) -> String {

@@ -3,6 +3,7 @@
 pub mod api;
 mod connect;
 mod credentials;
+mod deletion_cost;
 mod lease;
 mod marks;
 mod perform;

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::{
     Permit,
     api::{self, ApiError, Collection, LIVE_PODS, Page},
-    marks, read, restart,
+    deletion_cost, marks, read, restart,
 };
 
 /// Each request in flight has a connection of its own. Bindings are counted apart, so that
@@ -32,6 +32,9 @@ pub async fn perform(client: &Client, action: &Action, permit: &Permit) -> Outco
             api::retrying_conflicts(|| hands.mark(node, *marking)).await
         }
         Action::Bind { node, pods } => hands.bind_all(node, pods).await,
+        Action::Rank { pod, first, .. } => {
+            api::retrying_conflicts(|| hands.rank(pod, *first)).await
+        }
         Action::Inspect { node } => hands.inspect(node).await,
         Action::Evict { pod, grace_seconds, .. } => hands.evict(pod, *grace_seconds).await,
         Action::Restart { pod, deployment, .. } => {
@@ -175,6 +178,16 @@ impl Hands<'_> {
             Ok(None) => {}
             Err(reason) => return Ok(conflict(format!("deployment {key} {reason}"))),
         }
+        Ok(Outcome::Done {})
+    }
+
+    async fn rank(&self, pod: &PodRef, first: bool) -> Result<Outcome, ApiError> {
+        let Some(found) = self.find(pod).await? else { return Ok(Outcome::Done {}) };
+        let Some(patch) = deletion_cost::patch(&found, first) else {
+            return Ok(conflict("someone else has set its deletion cost"));
+        };
+        let path = format!("{}/{}", api::in_namespace(&pod.key.namespace, "pods"), pod.key.name);
+        api::write(self.client, self.permit, Method::PATCH, &path, &patch).await?;
         Ok(Outcome::Done {})
     }
 

@@ -113,6 +113,8 @@ struct Progress {
     failing: Option<Instant>,
     complained: bool,
     stalled: bool,
+    /// Since when every connection of the watch has ended without a word.
+    silent: Option<Instant>,
 }
 
 /// Where to go on from, so that a failure costs one request and not the whole list.
@@ -224,12 +226,19 @@ impl Watcher {
                 return Ok(());
             }
         };
-        let earliest_again = Instant::now() + PAUSE_MIN;
+        // A quiet cluster and a proxy that swallows the stream look alike, until asked.
+        if is_vital(kind) && progress.silent.is_some_and(|since| since.elapsed() > PATIENCE) {
+            if collection.is_mute(&self.client, PATIENCE).await? {
+                return Err(ApiError::NoAnswer("the watch connects, and delivers nothing".into()));
+            }
+            progress.silent = None;
+        }
+        let began = Instant::now();
         let changes = collection.changes(&self.client, version).await?;
         let mut relayed = pin!(self.relay(kind, changes, version));
-        let mut has_ended = false;
+        let mut ended = None;
         if progress.failing.is_some() {
-            has_ended = time::timeout(CATCH_UP, &mut relayed).await.ok().transpose()?.is_some();
+            ended = time::timeout(CATCH_UP, &mut relayed).await.ok().transpose()?;
         }
         progress.failing = None;
         progress.complained = false;
@@ -237,9 +246,11 @@ impl Watcher {
             self.send(vec![Event::WatchStalled { kind, message: None }]).await;
         }
         // Together, so that neither waits for the other's place in the journal's queue.
-        let rest = async { if has_ended { Ok(()) } else { relayed.await } };
-        futures::future::join(self.have(kind, true), rest).await.1?;
-        time::sleep_until(earliest_again).await;
+        let rest =
+            async { if let Some(was_heard) = ended { Ok(was_heard) } else { relayed.await } };
+        let was_heard = futures::future::join(self.have(kind, true), rest).await.1?;
+        progress.silent = (!was_heard).then(|| progress.silent.unwrap_or(began));
+        time::sleep_until(began + PAUSE_MIN).await;
         Ok(())
     }
 
@@ -272,14 +283,21 @@ impl Watcher {
     }
 
     /// Passes changes on until the connection ends, and keeps `version` at the last of them.
+    /// Returns whether the server ended it, having sent anything.
     async fn relay(
         &self,
         kind: Kind,
         changes: impl AsyncBufRead,
         version: &mut String,
-    ) -> Result<(), ApiError> {
+    ) -> Result<bool, ApiError> {
         let mut batches = pin!(changes.lines().ready_chunks(PAGE_ITEMS));
-        while let Ok(Some(lines)) = time::timeout(SILENCE_MAX, batches.next()).await {
+        let mut was_heard = false;
+        loop {
+            let Ok(next) = time::timeout(SILENCE_MAX, batches.next()).await else {
+                return Ok(false);
+            };
+            let Some(lines) = next else { return Ok(was_heard) };
+            was_heard |= lines.iter().any(Result::is_ok);
             let mut events = Vec::new();
             let mut cut_off = false;
             let mut outcome = Ok(());
@@ -300,10 +318,9 @@ impl Watcher {
             self.send(events).await;
             outcome?;
             if cut_off {
-                break;
+                return Ok(was_heard);
             }
         }
-        Ok(())
     }
 
     fn change(

@@ -80,6 +80,8 @@ block!(UnschedulablePods {
     node_constraints: NodeConstraints,
     /// Binding pods to the nodes that were bought for them.
     pod_pinner: PodPinner,
+    /// While requests are rising, choose a machine that also suits what this much more time will bring.
+    size_for_trend: Option<Span>,
     /// How long the room of a pod that is stopping is waited for, before a machine is bought instead.
     wait_for_stopping_pods: Span = Span::minutes(2),
     /// The longest wait before a group that failed a pod, or that only learned facts rule out, is tried again.
@@ -173,6 +175,8 @@ block!(NodeDownscaler {
     empty_nodes: EmptyNodes,
     /// Compaction.
     evictor: Evictor,
+    /// Emptying nodes by the comings and goings of pods, without evictions.
+    steering: Steering,
     /// How long a node's pods stay after a move whose pods missed their planned places. Also the longest cooldown after failed drains.
     cooldown_after_miss: Span = Span::minutes(24 * 60),
     /// How long an evicted pod's successor may be without a node before the move counts as a miss.
@@ -181,6 +185,15 @@ block!(NodeDownscaler {
     rollout_timeout: Span = Span::minutes(10),
     /// How long a drained node's volumes get to detach before its machine is removed anyway.
     volume_detach_timeout: Span = Span::minutes(2),
+});
+
+block!(Steering {
+    /// Keep new pods off the most wasteful nodes, by a `PreferNoSchedule` taint.
+    soft_taints: bool,
+    /// Have ReplicaSets scale in from the most wasteful nodes first. Needs `patch` on pods.
+    pod_deletion_cost: bool,
+    /// A workload is steered until it has not been rescaled for this long.
+    idle_after: Span = Span::minutes(120),
 });
 
 block!(EmptyNodes {
@@ -213,6 +226,10 @@ block!(Evictor {
     replace_nodes: bool,
     /// A swap must save more than this percentage of the price of the nodes that it removes.
     min_saving_percentage: u32 = 5,
+    /// What one eviction is worth: as much as running the average pod for this long. Lower saves more money and evicts more. Left out, evictions are not priced.
+    eviction_cost: Option<Span>,
+    /// With `eviction_cost`: how soon a move must have paid for itself while workloads are being rescaled.
+    payback_period: Span = Span::minutes(60),
     /// Move a single-replica Deployment by a rolling restart, so that its new pod is ready first.
     surge_single_replicas: bool,
     /// Caps on the nodes that are drained at once. The lowest that applies wins.

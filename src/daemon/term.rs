@@ -24,6 +24,8 @@ use crate::http::api;
 
 /// How long a clean stop waits for the calls that are under way.
 const CALLS_GRACE: Duration = Duration::from_secs(5);
+/// With the other graces, it stays within a pod's default of 30 s.
+const RELEASE_GRACE: Duration = Duration::from_secs(15);
 /// And then for each of the journal, the broker and the provider.
 const CLOSE_GRACE: Duration = Duration::from_secs(3);
 
@@ -207,7 +209,12 @@ impl Term<'_> {
         publisher: Option<JoinHandle<()>>,
     ) {
         timeout(CALLS_GRACE, await_outcomes(journal, &mut committed)).await.ok();
-        timeout(CALLS_GRACE, release_holds(journal, &mut committed)).await.ok();
+        if timeout(RELEASE_GRACE, release_holds(journal, &mut committed)).await.is_err() {
+            let state = committed.borrow().clone();
+            let held = state.cluster.nodes.iter().filter(|(_, entry)| entry.node.is_held());
+            let names: Vec<&str> = held.map(|(name, _)| &**name).collect();
+            tracing::warn!("these nodes may stay held until the next start: {}", names.join(", "));
+        }
         timeout(CLOSE_GRACE, journal.close()).await.ok();
         if let Some(mut publisher) = publisher
             && timeout(CLOSE_GRACE, &mut publisher).await.is_err()
@@ -246,10 +253,12 @@ async fn await_outcomes(journal: &JournalHandle, committed: &mut StateReceiver) 
 
 /// No leader may follow for a long time, and a held node would be of no use meanwhile.
 async fn release_holds(journal: &JournalHandle, committed: &mut StateReceiver) {
-    let releases = plimsoll_decide::releases_on_stop(&committed.borrow());
-    if !releases.is_empty() {
+    let releases =
+        |committed: &StateReceiver| plimsoll_decide::releases_on_stop(&committed.borrow());
+    while !releases(committed).is_empty() {
+        // Before a second try, this also lets the watch show the first.
         sleep(plimsoll_decide::SCHEDULER_LAG.0).await;
-        journal.commit(Input::Events(Actor::NodegroupManager, releases)).await.ok();
+        journal.commit(Input::Events(Actor::NodegroupManager, releases(committed))).await.ok();
         await_outcomes(journal, committed).await;
     }
 }

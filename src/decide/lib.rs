@@ -21,7 +21,17 @@ mod scale_up;
 mod simulation;
 mod spot;
 mod status;
+mod trend;
 mod view;
+
+pub(crate) fn knob(name: &str, default: f64) -> f64 {
+    static ALL: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
+    ALL.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
+}
 
 pub use disruption::{motive, removal_due, scale_down_delay};
 pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};
@@ -31,8 +41,10 @@ use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
 pub use status::{
-    ClusterStatus, Condition, GroupView, NodeView, commitments::group_costs, price::group_price,
-    template_node::next_node,
+    ClusterStatus, Condition, GroupView, NodeView,
+    commitments::group_costs,
+    price::group_price,
+    template_node::{next_node, room_on_next_node},
 };
 pub use view::View;
 
@@ -43,13 +55,19 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
     let mut out = Output::new(state.now);
     match decider {
         Decider::Backoff => backoff::decide(state, &mut out),
+        Decider::Manager if matches!(state.cluster.link, Link::Lost(_)) => {
+            nodegroups::release_all(state, &mut out)
+        }
         _ if state.cluster.link != Link::Synced => {}
         // What we have put on nodes must come off again, whatever the cloud is doing.
         Decider::Manager if !state.is_synced() => nodegroups::pin(view.status(), &mut out),
         Decider::Drainer => disruption::drain(view.status(), &mut out),
         _ if !state.is_synced() => {}
         Decider::Manager => nodegroups::decide(view.status(), &mut out),
-        Decider::Estimator => scale_up::decide(view, &mut out),
+        Decider::Estimator => {
+            trend::sample(state, &mut out);
+            scale_up::decide(view, &mut out);
+        }
         Decider::ScaleDownPlanner => disruption::plan(view.status(), &mut out),
     }
     out.finish()

@@ -42,6 +42,12 @@ pub enum Action {
         node: NodeName,
         pods: Vec<PodRef>,
     },
+    /// Set our deletion cost on a pod, so that scale-in takes it first, or take that cost off.
+    Rank {
+        node: NodeName,
+        pod: PodRef,
+        first: bool,
+    },
     /// Read a node and its pods from the API server, past every cache.
     Inspect {
         node: NodeName,
@@ -89,6 +95,7 @@ impl Action {
         match self {
             Self::Mark { node, .. }
             | Self::Bind { node, .. }
+            | Self::Rank { node, .. }
             | Self::Inspect { node }
             | Self::Evict { node, .. }
             | Self::Restart { node, .. } => Some(node),

@@ -206,6 +206,10 @@ pub enum Event {
     Planned {
         plan: Arc<Plan>,
     },
+    /// The CPU and memory that the pods on all nodes request, for the trend.
+    RequestsSampled {
+        requested: Resources,
+    },
     /// A proposal to create a group.
     GroupWanted {
         spec: Arc<GroupSpec>,
@@ -259,6 +263,12 @@ pub enum Event {
         /// Unless something changes, no pass before this time can find more.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<Timestamp>,
+    },
+    /// A pass of steering. New pods are kept off the `avoided` nodes by a soft taint.
+    Steered {
+        avoided: Vec<NodeName>,
+        /// Another pass follows.
+        is_active: bool,
     },
     /// A fresh read found nothing on the node that must not be lost.
     NodeDrained {

@@ -120,6 +120,9 @@ reason!(
         /// The Eviction API refuses any pod that more than one budget covers.
         SeveralBudgets { budgets: Vec<Text> },
         LastReadyPod {},
+        /// Another pod of its workload is not Ready, so its successor would not start, or not work.
+        SiblingNotReady { sibling: Text },
+        NamesItsNode {},
     }
 );
 
@@ -159,6 +162,8 @@ reason!(
         SoldWhole {},
         /// A commitment pays for it, so removing it would save nothing, or less than another node.
         Committed {},
+        /// What its removal or replacement would save does not pay for its evictions.
+        NotWorthEvictions {},
         /// As many nodes are being disrupted as may be at once.
         DisruptionBudget { nodes: u32 },
         /// Consolidation is moving pods, or waits to.

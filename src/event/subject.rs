@@ -130,7 +130,9 @@ impl Named {
         self.nodes(action.node()).groups(action.group());
         match action {
             Action::Bind { pods, .. } => self.pods(pods.iter().map(|pod| &pod.key)),
-            Action::Evict { pod, .. } | Action::Restart { pod, .. } => self.pods([&pod.key]),
+            Action::Rank { pod, .. } | Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
+                self.pods([&pod.key])
+            }
             _ => self,
         }
     }

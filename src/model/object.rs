@@ -95,6 +95,9 @@ pub struct Owner {
     pub parent: Option<Text>,
     /// A StatefulSet that is between two revisions.
     pub updating: bool,
+    /// Its pod template sets `nodeName`, so every successor goes to the same node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub names_node: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,6 +186,7 @@ pub struct ObjectRef {
 pub struct Rights {
     pub bind_pods: bool,
     pub restart_deployments: bool,
+    pub patch_pods: bool,
     pub cannot_taint: bool,
     pub cannot_evict: bool,
 }

@@ -40,6 +40,19 @@ pub struct Pod {
     /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Text>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_cost: DeletionCost,
+}
+
+/// Who has set `controller.kubernetes.io/pod-deletion-cost`, by which a ReplicaSet picks pods to remove.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeletionCost {
+    #[default]
+    Unset,
+    /// It goes before the pods that have none.
+    Ours,
+    Theirs,
 }
 
 impl Pod {

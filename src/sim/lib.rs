@@ -221,6 +221,11 @@ impl Sim {
         self.world.now()
     }
 
+    /// False after a crash, or once the deciders have gone round in circles.
+    pub fn is_running(&self) -> bool {
+        self.driver.is_running()
+    }
+
     pub fn state(&self) -> &State {
         &self.driver.store.state
     }

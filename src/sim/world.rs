@@ -41,8 +41,12 @@ pub struct Totals {
 impl World {
     pub(super) fn starting_at(now: Timestamp) -> Self {
         let mut world = Self { now, ..Default::default() };
-        world.cluster.rights =
-            Rights { bind_pods: true, restart_deployments: true, ..Rights::default() };
+        world.cluster.rights = Rights {
+            bind_pods: true,
+            restart_deployments: true,
+            patch_pods: true,
+            ..Rights::default()
+        };
         world.advance_to(now);
         world
     }
@@ -127,6 +131,7 @@ impl World {
             Action::DeleteGroup { group } => cloud.delete_group(group),
             Action::Mark { node, marking } => return cluster.mark(node, *marking),
             Action::Bind { node, pods } => return cluster.bind_pods(node, pods),
+            Action::Rank { pod, first, .. } => return cluster.rank(pod, *first),
             Action::Inspect { node } => return cluster.inspect(node),
             Action::Evict { node, pod, grace_seconds } => {
                 if cluster

@@ -58,6 +58,8 @@ pub struct GroupState {
     /// Set while the last removal of one of its nodes is one that failed.
     pub removal_failed: Option<FailedRemoval>,
     pub empty_since: Option<Timestamp>,
+    /// How long the last machine that we ordered took to bring a node.
+    pub last_boot: Option<Span>,
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
     pub last_drain_failed: Option<Timestamp>,

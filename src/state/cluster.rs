@@ -17,6 +17,8 @@ use super::{Ban, Index, Link};
 #[serde(default, remote = "Self")]
 pub struct Cluster {
     pub link: Link,
+    /// When the link was last lost.
+    pub link_lost: Timestamp,
     /// The kinds whose watch is failing though the link holds, and why.
     pub stalled: OrdMap<Kind, Text>,
     /// A full list has completed before, so a node that is seen for the first time has just joined.

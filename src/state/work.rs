@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use plimsoll_event::{
     Action, Disruption, DisruptionReason, KeepReason, Overtaking, Plan, ReservationId,
 };
-use plimsoll_model::{GroupSpec, NodeName, OwnerRef, Seq, Text, Timestamp};
+use plimsoll_model::{GroupSpec, NodeName, OwnerRef, Resources, Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{Drain, Reservation};
@@ -35,6 +35,17 @@ pub struct Work {
     pub last_consolidation: Option<ConsolidationPass>,
     /// The nodes that consolidation last suggested in its dry run.
     pub suggested: Vec<NodeName>,
+    pub steering: SteeringPass,
+    /// The last few totals of what pods request, oldest first.
+    pub samples: imbl::Vector<(Timestamp, Resources)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SteeringPass {
+    pub at: Timestamp,
+    /// In the order of their names.
+    pub avoided: Arc<[NodeName]>,
+    pub is_active: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -109,7 +109,10 @@ fn level(event: &Event) -> Level {
             outcome: self::Outcome::Failed { .. } | self::Outcome::Unknown { .. }, ..
         } => Level::WARN,
         GroupSeen { group } if group.removal_refused.is_some() => Level::WARN,
-        Outcome { action: Action::Inspect { .. } | Action::Bind { .. }, .. } => Level::DEBUG,
+        Outcome {
+            action: Action::Inspect { .. } | Action::Bind { .. } | Action::Rank { .. },
+            ..
+        } => Level::DEBUG,
         Outcome { action: Action::Mark { marking, .. }, .. } => match marking {
             Marking::Taint { .. } | Marking::Untaint => Level::INFO,
             _ => Level::DEBUG,
@@ -128,6 +131,8 @@ fn level(event: &Event) -> Level {
         | NodesPassedOver { .. }
         | MethodHeld { .. }
         | CooldownSet { .. }
+        | Steered { .. }
+        | RequestsSampled { .. }
         | BackoffForgotten { .. }
         | NodeSeen { .. }
         | NodeGone { .. }

@@ -130,6 +130,28 @@ async fn nothing_is_synced_without_budgets(plane: &ControlPlane) {
     assert!(!view.folded.lock().unwrap().1.contains(&Event::ClusterSynced {}));
 }
 
+/// A proxy that drops the stream answers each watch with 200 and nothing else.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_watch_that_delivers_nothing_is_told_from_a_quiet_one() {
+    let answer = async move |uri: Uri, Query(query): Query<BTreeMap<String, String>>| {
+        let pod = json!({"metadata": {"name": "a", "namespace": "work", "resourceVersion": "1"}});
+        let items = if uri.path() == "/api/v1/pods" { vec![pod] } else { vec![] };
+        let list = json!({"metadata": {"resourceVersion": "1"}, "items": items});
+        if query.contains_key("watch") { String::new() } else { list.to_string() }
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+
+    let client = kube::Config::new(url.parse().unwrap()).try_into().unwrap();
+    let view = View::start(client, &Config::default());
+    let state = view.until("the stall", |s| matches!(s.cluster.link, Link::Lost(_))).await;
+    assert_eq!(
+        state.cluster.link,
+        Link::Lost("pods: the watch connects, and delivers nothing".into())
+    );
+}
+
 /// A real server cannot be made to do either on cue, so this one plays a script.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cut_or_throttled_watch_is_resumed_and_an_expired_one_is_listed_anew() {

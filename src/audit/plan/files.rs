@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// About 100,000 pods as kubectl prints them.
 const FILE_BYTES_MAX: u64 = 1 << 30;
 
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     /// The file, and which of its objects this is.
     pub place: String,
     pub object: Value,
@@ -26,7 +26,7 @@ impl Manifest {
 }
 
 /// `-` is standard input, and a directory stands for its YAML and JSON files, as with kubectl.
-pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
+pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths {
         let known = manifests.len();

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use plimsoll_cluster::{convert, is_built_in};
 use plimsoll_event::Event;
 use plimsoll_model::*;
+use plimsoll_sim::Availability;
 use serde_json::{Value, json};
 
 use super::{PlanInput, files::Manifest};
@@ -184,6 +185,36 @@ fn add_pods(given: &mut PlanInput, manifest: &Manifest, replicas: &mut Replicas)
     }
     given.assume([Event::ObjectSeen { id, object: seen }].into_iter().chain(pods));
     Ok(())
+}
+
+/// The name of a workload that no other controls, and a pod of it.
+pub(super) fn template(manifest: &Manifest) -> Result<Option<(ObjectKey, Pod)>> {
+    let Some(kind) = controller_kind(&manifest.object) else { return Ok(None) };
+    let mut object = normalised(manifest)?;
+    object["kind"] = kind.to_string().into();
+    let Ok(Some(Event::ObjectSeen { id, object: seen })) = convert(&object) else {
+        return Ok(None);
+    };
+    let is_top = matches!(&*seen, Object::Owner(owner) if owner.deployment.is_none());
+    let owner = Some(OwnerRef { kind, name: id.key.name.clone() });
+    let pod = model_pod(&object, &id.key).filter(|_| is_top);
+    Ok(pod.map(|pod| (id.key, Pod { owner, ..Pod::clone(&pod) })))
+}
+
+/// A budget's name, and what its spec asks for.
+pub(super) fn availability(
+    Manifest { object, .. }: &Manifest,
+) -> Option<(ObjectKey, Availability)> {
+    use Availability::*;
+    let Ok(Some(Event::ObjectSeen { id, .. })) = convert(object) else { return None };
+    let read = |name: &str, count: fn(u32) -> Availability, share: fn(u32) -> Availability| {
+        let field = &object["spec"][name];
+        let text = field.as_str().map_or_else(|| field.to_string(), String::from);
+        text.strip_suffix('%').map_or(text.parse().map(count), |n| n.parse().map(share)).ok()
+    };
+    let availability = read("maxUnavailable", MaxUnavailable, MaxUnavailablePercent)
+        .or_else(|| read("minAvailable", MinAvailable, MinAvailablePercent));
+    availability.filter(|_| id.kind == Kind::PodDisruptionBudget).map(|stated| (id.key, stated))
 }
 
 fn model_pod(workload: &Value, key: &ObjectKey) -> Option<Arc<Pod>> {

@@ -7,12 +7,15 @@ mod manifests;
 mod run;
 mod world;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+use files::Manifest;
+pub(crate) use files::read as read_files;
 pub use groups::GroupShape;
 use plimsoll_config::{Config, Settings};
 use plimsoll_event::{Actor, DisruptionReason, Event};
 use plimsoll_model::*;
+use plimsoll_sim::Availability;
 use plimsoll_state::{Input, State};
 use serde::Serialize;
 
@@ -66,18 +69,42 @@ pub struct Removal {
 
 /// It sends nothing but reads to the cluster and the cloud.
 pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
+    let manifests = read_files(&input.files)?;
+    let Look { given, cloud, .. } = look(input, &manifests)?;
+    Ok(run::run(given, cloud))
+}
+
+/// The cluster and the cloud that the options describe.
+pub(crate) struct Look<'m> {
+    pub given: PlanInput,
+    pub cloud: Observation,
+    manifests: &'m [Manifest],
+}
+
+impl Look<'_> {
+    /// The pod that each workload in the files would make.
+    pub fn templates(&self) -> Result<Vec<(ObjectKey, Pod)>> {
+        self.manifests.iter().filter_map(|one| manifests::template(one).transpose()).collect()
+    }
+
+    /// What each budget in the files asks for.
+    pub fn budgets(&self) -> BTreeMap<ObjectKey, Availability> {
+        self.manifests.iter().filter_map(manifests::availability).collect()
+    }
+}
+
+pub(crate) fn look<'m>(input: &PlanOptions, manifests: &'m [Manifest]) -> Result<Look<'m>> {
     let PlanOptions { config, files, groups, now } = input;
     let mut given = PlanInput { state: State { now: *now, ..State::default() }, notes: vec![] };
     let settings = Arc::new(Settings { dry_run: false, ..config.settings.clone() });
     given.assume([Event::Configured { settings }]);
 
-    let objects = files::read(files)?;
     let runtime = &config.runtime;
     let is_live = files.is_empty() || runtime.kubeconfig.is_some() || runtime.kubernetes.is_some();
     if is_live {
         live::read_cluster(config, &mut given.state)?;
     }
-    manifests::add(&mut given, &objects, is_live)?;
+    manifests::add(&mut given, manifests, is_live)?;
     let mut cloud = match runtime.cloud_provider {
         Some(_) => live::read_cloud(config, &given.state)?,
         None => groups::of_nodes(&mut given, &runtime.nodes, groups)?,
@@ -87,13 +114,13 @@ pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
         let remedy = "give a --cloud-provider, nodes, or --group NAME:cpu=4,memory=16Gi";
         return Err(Error::Invalid(format!("there is no node group to plan with: {remedy}")));
     }
-    Ok(run::run(given, cloud))
+    Ok(Look { given, cloud, manifests })
 }
 
 /// A state that no journal stands behind.
-struct PlanInput {
-    state: State,
-    notes: Vec<String>,
+pub(crate) struct PlanInput {
+    pub state: State,
+    pub notes: Vec<String>,
 }
 
 impl PlanInput {

@@ -22,7 +22,9 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
     before.accept(Input::Observed(cloud.clone()), before.now);
     let mut world = PlanWorld::new(&before, cloud);
     // Soft taints only steer a scheduler, and there is none here.
-    let settings = Settings { max_bulk_soft_taint_count: 0, ..Settings::clone(&before.settings) };
+    let mut settings =
+        Settings { max_bulk_soft_taint_count: 0, ..Settings::clone(&before.settings) };
+    settings.policy.node_downscaler.steering = Default::default();
     let mut driver = Driver::new(settings, 0);
     driver.decide = decide_between_drains;
     driver.conditions = Conditions::IDEAL;

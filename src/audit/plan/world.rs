@@ -247,6 +247,8 @@ impl Environment for PlanWorld {
             Action::Bind { node, pods } => {
                 pods.iter().for_each(|pod| self.bind(state, &pod.key, node))
             }
+            // There is no scale-in here to steer.
+            Action::Rank { .. } => {}
             Action::Inspect { node } => {
                 let pods = state.cluster.pods_on(node).to_vec();
                 return Outcome::Inspected { node: node_named(node), pods };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_decide::ClusterStatus;
+use plimsoll_decide::{ClusterStatus, GroupView};
 use plimsoll_event::{Action, Event, Record};
 use plimsoll_model::*;
 use plimsoll_sim::{SimGroup, Supply};
@@ -108,13 +108,7 @@ impl Machines {
 
     fn describe(&mut self, state: &State) {
         for view in ClusterStatus::of(state).groups {
-            let Some(template) = view.template.as_deref() else { continue };
-            // The simulator has no static pods, so their room is taken off the node.
-            let mut node = Template { node_local_pods: vec![], ..template.clone() };
-            let statics = template.node_local_pods.iter().filter(|seen| seen.daemon_set.is_none());
-            statics.for_each(|seen| node.allocatable -= &seen.requests);
-            let group = SimGroup::like(Group::clone(&view.state.group), node, view.price);
-            self.groups.insert(view.id.clone(), group);
+            self.groups.extend(sim_group(&view).map(|group| (view.id.clone(), group)));
         }
     }
 
@@ -161,6 +155,16 @@ impl Machines {
         }
         self.groups
     }
+}
+
+/// `None` if the group has no template.
+pub(crate) fn sim_group(view: &GroupView<'_>) -> Option<SimGroup> {
+    let template = view.template.as_deref()?;
+    // The simulator has no static pods, so their room is taken off the node.
+    let mut node = Template { node_local_pods: vec![], ..template.clone() };
+    let statics = template.node_local_pods.iter().filter(|seen| seen.daemon_set.is_none());
+    statics.for_each(|seen| node.allocatable -= &seen.requests);
+    Some(SimGroup::like(Group::clone(&view.state.group), node, view.price))
 }
 
 /// How much sooner than the recorded daemon the simulated one may act.

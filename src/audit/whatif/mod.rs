@@ -5,6 +5,8 @@ mod recording;
 mod stage;
 mod workloads;
 
+pub(crate) use machines::sim_group;
+
 use plimsoll_config::Settings;
 use plimsoll_model::Timestamp;
 use plimsoll_state::State;

@@ -208,6 +208,10 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
         | KeepReason::MachineOnItsWay { .. }
         | KeepReason::LikeForLike {} => return None,
         KeepReason::MissedBefore {} => "Drain it by hand, or wait for its pods to change.".into(),
+        KeepReason::NotWorthEvictions {} => {
+            "To save more by evicting more, lower policy.node_downscaler.evictor.eviction_cost."
+                .into()
+        }
         KeepReason::NoSaving { .. } => {
             "Offer cheaper groups, or lower policy.node_downscaler.evictor.min_saving_percentage."
                 .into()

@@ -5,6 +5,7 @@ macro_rules! cells {
     ($($cell:expr),*) => { [$($cell.to_string()),*] };
 }
 
+mod backtest;
 mod backup;
 mod log;
 mod origin;
@@ -27,6 +28,8 @@ use super::{Error, Output};
 pub enum Command {
     /// Show what would be added, moved and removed, and the saving, without changing anything
     Plan(plan::Plan),
+    /// Show what a history of replica counts would have cost, under one policy or several
+    Backtest(backtest::Backtest),
     /// Show groups, machines on their way, backoffs, drains, cost and the costliest blockers
     Status {
         /// How much to list
@@ -104,6 +107,7 @@ impl Command {
                 )
             }
             Self::Plan(plan) => plan.run(),
+            Self::Backtest(backtest) => backtest.run(),
             Self::Log(log) => log.run(),
             Self::Replay(replay) => replay.run(),
             Self::Export(export) => export.run(),

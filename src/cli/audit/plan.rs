@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use plimsoll_audit as audit;
 use plimsoll_audit::{GroupShape, PlanOptions};
 
@@ -26,34 +26,35 @@ pub struct Plan {
     rest: Vec<String>,
 }
 
-impl Plan {
-    /// clap hands over everything after the first flag that it does not know, ours included.
-    fn reclaim_flags(&mut self) {
-        let command = Self::command();
-        let is_own = |flag: &str| {
-            command.get_arguments().any(|argument| {
-                argument.get_long().is_some_and(|long| flag == format!("--{long}"))
-                    || argument.get_short().is_some_and(|short| flag == format!("-{short}"))
-            })
-        };
-        let mut own = Vec::new();
-        let mut rest = std::mem::take(&mut self.rest).into_iter();
-        while let Some(word) = rest.next() {
-            match word.split_once('=') {
-                None if is_own(&word) => own.extend([word].into_iter().chain(rest.next())),
-                None if ["-h", "--help", "-ojson", "-otext"].contains(&&*word) => own.push(word),
-                Some((flag, _)) if is_own(flag) => own.push(word),
-                _ => self.rest.push(word),
-            }
+/// clap hands over everything after the first flag that it does not know, the command's own included.
+/// This takes those out of `rest`, and parses them.
+pub fn reclaim_flags<T: Parser>(rest: &mut Vec<String>) -> T {
+    let command = T::command();
+    let is_own = |flag: &str| {
+        command.get_arguments().any(|argument| {
+            argument.get_long().is_some_and(|long| flag == format!("--{long}"))
+                || argument.get_short().is_some_and(|short| flag == format!("-{short}"))
+        })
+    };
+    let mut own = Vec::new();
+    let mut words = std::mem::take(rest).into_iter();
+    while let Some(word) = words.next() {
+        match word.split_once('=') {
+            None if is_own(&word) => own.extend([word].into_iter().chain(words.next())),
+            None if ["-h", "--help", "-ojson", "-otext"].contains(&&*word) => own.push(word),
+            Some((flag, _)) if is_own(flag) => own.push(word),
+            _ => rest.push(word),
         }
-        let later = Self::parse_from(own);
+    }
+    T::parse_from(own)
+}
+
+impl Plan {
+    pub fn run(mut self) -> Result<(), Error> {
+        let later: Self = reclaim_flags(&mut self.rest);
         self.files.extend(later.files);
         self.groups.extend(later.groups);
         self.output = later.output.or(self.output);
-    }
-
-    pub fn run(mut self) -> Result<(), Error> {
-        self.reclaim_flags();
         let loaded = load_config(&self.rest)?;
         let now = jiff::Timestamp::now().into();
         let input =

@@ -14,6 +14,15 @@ use super::{
 wire! {
     pub struct Replicas {
         replicas: Option<i64>,
+        template: PodTemplate,
+    }
+
+    pub struct PodTemplate {
+        spec: NodeChoice,
+    }
+
+    pub struct NodeChoice {
+        node_name: Text,
     }
 
     pub struct Revisions {
@@ -27,6 +36,7 @@ wire! {
         parallelism: Option<i64>,
         completions: Option<i64>,
         suspend: bool,
+        template: PodTemplate,
     }
 
     pub struct JobStatus {
@@ -65,6 +75,7 @@ pub fn replicated(kind: Kind, Wire { metadata, spec, status }: Wire<Replicas, Re
         // Under the OnDelete strategy the current revision never catches up, though the pods do.
         updating: status.current_revision != status.update_revision
             && status.updated_replicas < status.replicas,
+        names_node: !spec.template.spec.node_name.is_empty(),
     }
 }
 
@@ -77,7 +88,11 @@ pub fn job(Wire { spec, status, .. }: Wire<JobSpec, JobStatus>) -> Owner {
         None if status.succeeded > 0 => status.active,
         None => i64::MAX,
     };
-    Owner { desired: count(spec.parallelism.unwrap_or(1).min(left)), ..Owner::default() }
+    Owner {
+        desired: count(spec.parallelism.unwrap_or(1).min(left)),
+        names_node: !spec.template.spec.node_name.is_empty(),
+        ..Owner::default()
+    }
 }
 
 pub fn budget(Wire { metadata, spec, status }: Wire<BudgetSpec, BudgetStatus>) -> Budget {

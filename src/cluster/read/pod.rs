@@ -117,6 +117,9 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Event, Unreadab
         deleting: metadata.deletion_timestamp.map(Into::into),
         protected_until: protected_until(&metadata, &status),
         claims: spec.volumes.iter().filter_map(|volume| volume.claim(&key.name)).collect(),
+        deletion_cost: crate::deletion_cost::of(|key| {
+            metadata.annotations.get(key).map(Text::as_str)
+        }),
         labels: metadata.labels.into(),
     };
     Ok(Event::PodSeen { pod: Arc::new(pod) })

@@ -92,6 +92,7 @@ impl Rules {
         if let Some(wait) = evictor.pod_eviction_failure_back_off_interval {
             self.at_least(&at("pod_eviction_failure_back_off_interval"), wait, Span::millis(10));
         }
+        self.at_least(&at("payback_period"), evictor.payback_period, Span::secs(1));
         self.within(&at("min_saving_percentage"), evictor.min_saving_percentage, 0..=99);
         for (n, budget) in evictor.disruption_budgets.iter().enumerate() {
             let at = |key: &str| at(&format!("disruption_budgets[{n}].{key}"));

@@ -7,7 +7,7 @@ use plimsoll_model::{DRAIN_TAINT, Node, NodeName, Pod, Span};
 use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State};
 
 use super::{
-    availability::{node_to_guard, warming_workload},
+    availability::{nodes_to_guard, warming_workload},
     budget::DrainCap,
     candidate::disabled_by,
     cooldown,
@@ -354,13 +354,13 @@ impl<'a> Drainer<'a> {
     }
 }
 
-/// Whether the hold that keeps the pod's successor from its only sibling node is on, or is not to be had.
+/// Whether the holds that keep the pod's successor apart from its siblings are on, or not to be had.
 fn is_guarded(state: &State, drain: &Drain, pod: &Pod, out: &mut Output) -> bool {
     let mut reservations = state.work.reservations_of(drain.proposal).map(|(_, r)| r);
     let own =
         reservations.find(|r| r.planned_pods.iter().any(|planned| planned.pod.uid == pod.uid));
-    let guarded = own.and_then(|own| node_to_guard(state, pod, drain.terms(), own.node.as_ref()));
-    guarded.is_none_or(|entry| entry.node.is_held())
+    let guarded = own.map(|own| nodes_to_guard(state, pod, drain.terms(), own.node.as_ref()));
+    guarded.iter().flatten().all(|entry| entry.node.is_held())
         || out.due_or_requeue(drain.progressed.max(drain.warmed) + GUARD_WAIT)
 }
 

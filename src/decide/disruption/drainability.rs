@@ -10,7 +10,10 @@ use plimsoll_model::{
 use plimsoll_state::{ObjectState, State};
 
 use super::{
-    availability::guarded_workload, candidate::Candidate, method::Method, rollouts::Rollouts,
+    availability::{cannot_keep_zone, guarded_workload, unready_predecessor},
+    candidate::Candidate,
+    method::Method,
+    rollouts::Rollouts,
 };
 use crate::Output;
 
@@ -180,16 +183,14 @@ fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker
     if would_return {
         return Err(Blocker::ToleratesDrain {});
     }
+    if owner_of(state, pod).is_some_and(|(owner, _)| owner.names_node) {
+        return Err(Blocker::NamesItsNode {});
+    }
     if budgets(state, pod).nth(1).is_some() && surged_by(state, pod, terms).is_none() {
         let budgets = budgets(state, pod).map(|(key, _)| key.name.clone()).collect();
         return Err(Blocker::SeveralBudgets { budgets });
     }
-    match guarded_workload(state, pod, terms) {
-        Some(workload) if state.cluster.count(&workload).ready <= 1 => {
-            Err(Blocker::LastReadyPod {})
-        }
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 /// The rules for choosing a node to drain. They go beyond those that hold while the drain lasts.
@@ -210,11 +211,30 @@ impl<'a> DrainabilityRules<'a> {
         method: &dyn Method,
         out: &mut Output,
     ) -> Result<(), KeepReason> {
+        let (state, terms) = (self.state, method.terms());
+        let blocked = |pod: &Pod, blocker| KeepReason::Blocked { pod: pod.key.clone(), blocker };
+        // A rule that will last is named before one that may pass.
         for pod in candidate.pods() {
-            let blocked = |blocker| KeepReason::Blocked { pod: pod.key.clone(), blocker };
-            self.check_pod(pod, method, out).map_err(blocked)?;
+            self.check_pod(pod, method, out).map_err(|blocker| blocked(pod, blocker))?;
         }
-        PdbTracker::default().check(candidate, method.terms())
+        for pod in &candidate.movers {
+            self.check_siblings(pod, terms).map_err(|blocker| blocked(pod, blocker))?;
+            if cannot_keep_zone(state, pod, terms) {
+                return Err(KeepReason::FewerZones { pod: pod.key.clone() });
+            }
+        }
+        PdbTracker::default().check(candidate, terms)
+    }
+
+    /// Fails if evicting the pod would leave its workload with fewer Ready pods for good, or none.
+    fn check_siblings(&self, pod: &Pod, terms: Terms) -> Result<(), Blocker> {
+        let Some(workload) = guarded_workload(self.state, pod, terms) else { return Ok(()) };
+        if self.state.cluster.count(&workload).ready <= 1 {
+            return Err(Blocker::LastReadyPod {});
+        }
+        let sibling = unready_predecessor(self.state, pod, &workload)
+            .or_else(|| self.rollouts.failed_newcomer(&workload));
+        sibling.map_or(Ok(()), |sibling| Err(Blocker::SiblingNotReady { sibling }))
     }
 
     fn check_pod(&self, pod: &Pod, method: &dyn Method, out: &mut Output) -> Result<(), Blocker> {

@@ -15,12 +15,15 @@ mod eviction;
 mod method;
 mod methods;
 mod obstacles;
+mod payback;
 mod pipeline;
 mod relocation;
 mod replacement;
 mod rollouts;
 mod round;
+mod shortlist;
 mod spare_room;
+mod steering;
 mod successors;
 mod taints;
 mod unneeded;
@@ -34,6 +37,7 @@ use crate::{ClusterStatus, Output};
 
 /// The evictor's periodic look at every node.
 pub fn plan(status: &ClusterStatus<'_>, out: &mut Output) {
+    steering::steer(status, out);
     if !status.state.halted && status.outage().is_none() {
         pipeline::run(METHODS.iter().filter(|method| !method.terms().urgent), status, out);
     }

@@ -10,6 +10,7 @@ use super::{
     candidate::Candidate,
     cooldown,
     method::Method,
+    payback::Payback,
     relocation::{disruption, unsteered},
     round::Round,
 };
@@ -33,11 +34,18 @@ pub struct Replacement {
     /// Set when saving is the point: the share of the sources' price, in percent, to save more
     /// than. Without it any price will do.
     pub saving_min: Option<u32>,
+    pub payback: Payback,
 }
 
 impl Replacement {
     pub fn for_method(method: &dyn Method) -> Self {
-        Self { reason: method.name(), terms: method.terms(), onto_spot: false, saving_min: None }
+        Self {
+            reason: method.name(),
+            terms: method.terms(),
+            onto_spot: false,
+            saving_min: None,
+            payback: Payback::default(),
+        }
     }
 
     /// Replaces the first of the candidates that can be, as far as the disruption budget allows.
@@ -211,7 +219,10 @@ impl Replacement {
         let Some(percent) = self.saving_min else { return Ok(()) };
         let present: Price = sources.iter().map(|source| source.group.price).sum();
         let limit = Price(present.0 / 100 * u64::from(100 - percent.min(100)));
-        if price < limit { Ok(()) } else { Err(KeepReason::NoSaving { percent }) }
+        if price >= limit {
+            return Err(KeepReason::NoSaving { percent });
+        }
+        self.payback.check(present, price, sources.iter().map(|source| source.movers.len()).sum())
     }
 }
 

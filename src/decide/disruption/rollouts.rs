@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use plimsoll_model::{ObjectKey, Owner, Pod, Timestamp};
+use plimsoll_model::{ObjectKey, Owner, Pod, Span, Text, Timestamp, WorkloadId};
 use plimsoll_state::State;
 
 use super::drainability::as_owner;
@@ -15,6 +15,7 @@ pub struct Rollouts<'a> {
     deployments: OnceCell<BTreeMap<ObjectKey, Revisions>>,
     /// The owners that have a pod which is not ready yet.
     warming: OnceCell<BTreeSet<ObjectKey>>,
+    failed_newcomers: OnceCell<BTreeMap<WorkloadId, &'a Pod>>,
 }
 
 /// The ReplicaSets of a Deployment, or of another controller that rolls them.
@@ -29,7 +30,45 @@ struct Revisions {
 
 impl<'a> Rollouts<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { state, deployments: OnceCell::new(), warming: OnceCell::new() }
+        Self {
+            state,
+            deployments: OnceCell::new(),
+            warming: OnceCell::new(),
+            failed_newcomers: OnceCell::new(),
+        }
+    }
+
+    /// A pod that has had its time and is not Ready, and is newer than any of the workload's that is.
+    /// It shows that a successor would not work either.
+    pub fn failed_newcomer(&self, workload: &WorkloadId) -> Option<Text> {
+        let State { cluster, settings, now, .. } = self.state;
+        let count = cluster.count(workload);
+        if count.ready == count.all {
+            return None;
+        }
+        let all = self.failed_newcomers.get_or_init(|| {
+            // Half, so that it is known by the time that a drain gives up waiting for it.
+            let patience = Span(settings.policy.node_downscaler.rollout_timeout.0 / 2);
+            let running =
+                || cluster.pods.values().filter(|p| p.node().is_some() && p.deleting.is_none());
+            let mut newest = BTreeMap::<_, &Pod>::new();
+            for pod in running().filter(|pod| !pod.ready && pod.created + patience <= *now) {
+                let Some(workload) = pod.workload() else { continue };
+                let known = newest.entry(workload).or_insert(pod);
+                if pod.created > known.created {
+                    *known = pod;
+                }
+            }
+            for pod in running().filter(|pod| pod.ready) {
+                if let Some(workload) = pod.workload()
+                    && newest.get(&workload).is_some_and(|failed| failed.created <= pod.created)
+                {
+                    newest.remove(&workload);
+                }
+            }
+            newest
+        });
+        all.get(workload).map(|pod| pod.key.name.clone())
     }
 
     /// When the pod's rollout counts as stuck, unless it moves again. `changed` is when its owner did.

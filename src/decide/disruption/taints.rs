@@ -32,7 +32,8 @@ pub fn tidy(status: &ClusterStatus<'_>, out: &mut Output) {
             }
             continue;
         }
-        let is_wanted = view.state.unneeded_since.is_some() && most > 0;
+        let is_avoided = state.work.steering.avoided.binary_search(&node.name).is_ok();
+        let is_wanted = (view.state.unneeded_since.is_some() || is_avoided) && most > 0;
         let may_mark = (is_ours || view.state.marked.is_some()) && soft_changes > 0;
         if may_mark && is_wanted != node.has_taint(CANDIDATE_TAINT) {
             let marking = if is_wanted { Marking::SoftTaint } else { Marking::SoftUntaint };

@@ -8,7 +8,7 @@ mod rivals;
 mod writes;
 
 pub use dead_machines::spared as spared_machines;
-pub use pinner::{SCHEDULER_LAG, advance_all as pin, releases_on_stop};
+pub use pinner::{SCHEDULER_LAG, advance_all as pin, release_all, releases_on_stop};
 use plimsoll_event::Event;
 
 use crate::{ClusterStatus, Output, status::template::milestones};

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
-    disruption::availability::node_to_guard,
+    disruption::availability::nodes_to_guard,
     simulation::{
         planned_pod::{PlannedPodStatus, new_nodes_are_ready},
         released,
@@ -72,6 +72,17 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
             None if view.node.is_held() => out.mark(state, view.state, Marking::Release),
             _ => continue,
         };
+    }
+}
+
+/// No pod can be bound on a stale view, so once that has lasted the scheduler gets the nodes back.
+pub fn release_all(state: &State, out: &mut Output) {
+    let mut held = state.cluster.nodes.values().filter(|entry| entry.node.is_held()).peekable();
+    if held.peek().is_some()
+        && !state.settings.dry_run
+        && out.due_or_requeue(state.cluster.link_lost + state.settings.settling_time)
+    {
+        held.for_each(|entry| drop(out.mark(state, entry, Marking::Release)));
     }
 }
 
@@ -194,7 +205,7 @@ impl<'a> Pinner<'a> {
         };
         let planned = PlannedPodStatus::all(state, id, reservation);
         let nodes =
-            planned.filter_map(|p| node_to_guard(state, p.pod(), terms, reservation.node.as_ref()));
+            planned.flat_map(|p| nodes_to_guard(state, p.pod(), terms, reservation.node.as_ref()));
         let mut nodes: BTreeSet<_> = nodes.map(|entry| &entry.node.name).collect();
         nodes.retain(|&node| {
             let Some((view, host)) = self.status.node(node).zip(self.snapshot.find(node)) else {

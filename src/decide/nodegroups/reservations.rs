@@ -31,12 +31,17 @@ pub fn close_unanswered(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
     let mut coming: Vec<u32> = status.groups.iter().map(|g| g.upcoming - g.unordered).collect();
     for (&id, reservation) in &state.work.reservations {
-        if reservation.node.is_some() || reservation.order.is_none() {
-            continue;
-        }
-        let Some(group) = reservation.group.as_ref().and_then(|id| status.group_index(id)) else {
+        let Some(group) = reservation.group.as_ref().filter(|_| reservation.node.is_none()) else {
             continue;
         };
+        // A group can go between a proposal's grant and that being folded.
+        let Some(group) = status.group_index(group) else {
+            close(state, id, ReservationEnd::NoMachine {}, out);
+            continue;
+        };
+        if reservation.order.is_none() {
+            continue;
+        }
         // The machine of a dry run never comes, so it is pretended for as long as a real one is
         // waited for, and only while a pod wants it.
         let is_outlived = reservation.dry_run && {

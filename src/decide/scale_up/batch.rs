@@ -9,9 +9,8 @@ use crate::{
     demand::pods::{is_pending, skip_reason},
 };
 
-/// A batch closes when no pod has become unschedulable for this long: with one pod in it, with
-/// several, and while their owners or the scheduler's queue show that more are to come.
-const BATCH_IDLE_LONE: Span = Span::millis(40);
+/// A batch of several pods closes when no more has become unschedulable for this long, or for longer
+/// while their owners or the scheduler's queue show that more are to come.
 const BATCH_IDLE: Span = Span::millis(300);
 const BATCH_IDLE_EXPECTING: Span = Span::millis(1500);
 /// No pod waits longer than this for the rest of its burst.
@@ -95,7 +94,7 @@ fn closes_at(
     let idle = if more_to_come || state.cluster.unbound.values().any(|w| is_untried(state, w)) {
         BATCH_IDLE_EXPECTING
     } else if is_lone {
-        BATCH_IDLE_LONE
+        Span::ZERO
     } else {
         BATCH_IDLE
     };

@@ -7,6 +7,9 @@ use plimsoll_model::{HOSTNAME_LABEL, Node, NodeTerm, Pod, PodSpec, PreferredRule
 
 use super::{Placed, SchedulingSimulation};
 
+/// There is no end to the nodes that could be bought, so a spread over nodes asks for this many.
+const SPREAD_NODES: u32 = 3;
+
 /// Adds a term to each of the alternatives of the required node affinity.
 pub fn require_of_node(spec: &mut PodSpec, term: &NodeTerm) {
     if spec.node_affinity.is_empty() {
@@ -34,8 +37,13 @@ impl SchedulingSimulation<'_> {
             nodes.filter_map(|node| node.labels.get(key)).collect::<BTreeSet<_>>().len() as u32
         };
         let widened = |rule: Spread| {
-            let is_by_node = rule.topology_key == HOSTNAME_LABEL;
-            Spread { min_domains: if is_by_node { 1 } else { domains(&rule.topology_key) }, ..rule }
+            let replicas =
+                pod.workload().map_or(1, |own| self.status.state.cluster.count(&own).all);
+            let min_domains = match rule.topology_key == HOSTNAME_LABEL {
+                true => (replicas / rule.max_skew.max(1)).clamp(1, SPREAD_NODES),
+                false => domains(&rule.topology_key),
+            };
+            Spread { min_domains, ..rule }
         };
         for rule in rules {
             match rule {

@@ -171,7 +171,7 @@ fn tally<K: Eq + Hash>(counts: &mut FxHashMap<K, u32>, key: K, change: i32, dist
 }
 
 /// The zones that the pod's own rules, required or preferred, would spread so many replicas over.
-fn zones_asked(pod: &Pod, replicas: u32) -> u32 {
+pub fn zones_asked(pod: &Pod, replicas: u32) -> u32 {
     let spec = &pod.spec;
     let ask = |key: &Text, selector: &Selector, skew: u32| {
         let is_own = key.ends_with("/zone") && selector.matches(&pod.labels);

@@ -197,3 +197,8 @@ pub fn spans_zones(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
     let first = zones.next();
     group.state.group.zones.len() > 1 || zones.any(|zone| Some(zone) != first)
 }
+
+/// What a group's next node has free beside its DaemonSets' and static pods.
+pub fn room_on_next_node(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Resources> {
+    TemplateNode::of_group(status, group).map(|node| node.free())
+}

@@ -31,6 +31,10 @@ impl Display for Action {
                 Marking::SoftUntaint => write!(f, "lift the candidate mark from {node}"),
             },
             Self::Bind { node, pods } => write!(f, "bind {} pods to {node}", pods.len()),
+            Self::Rank { node, pod, first: true } => {
+                write!(f, "have scale-in take {} from {node} first", pod.key)
+            }
+            Self::Rank { pod, .. } => write!(f, "take the deletion cost off {}", pod.key),
             Self::Inspect { node } => write!(f, "read {node} afresh"),
             Self::Evict { node, pod, .. } => write!(f, "evict {} from {node}", pod.key),
             Self::Restart { node, deployment, .. } => {
@@ -91,7 +95,9 @@ impl Display for GivenUp {
             [pod, rest @ ..] => write!(f, " of pod {pod} and {} more", rest.len())?,
         }
         match self.price {
-            Some(price) => write!(f, " is given up, as the order would cost {price} with it"),
+            Some(price) => {
+                write!(f, " is given up, as the new machines would cost {price} with it")
+            }
             None => write!(f, " is given up, as no order was found that meets it"),
         }
     }
@@ -222,6 +228,17 @@ impl Display for Event {
             ),
             Self::GroupRetried { group, .. } => {
                 write!(f, "group {group} is tried again, in case what was learned of it is wrong")
+            }
+            Self::Steered { avoided, .. } if avoided.is_empty() => {
+                write!(f, "new pods avoid no node")
+            }
+            Self::Steered { avoided, .. } => {
+                let names: Vec<&str> = avoided.iter().map(|node| &**node).collect();
+                write!(f, "new pods avoid {}", names.join(", "))
+            }
+            Self::RequestsSampled { requested } => {
+                let gib = requested.memory / plimsoll_model::GIB;
+                write!(f, "pods request {} cores and {gib} GiB", requested.cpu / 1000)
             }
             Self::MachinesSpared { group, machines } => write!(
                 f,

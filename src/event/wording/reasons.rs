@@ -36,9 +36,15 @@ impl Display for FilterFailure {
 impl Display for Limit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::GroupSize { size } => write!(f, "the group's bound of {size} machines"),
-            Self::PoolSize { pool, size } => write!(f, "pool {pool}'s bound of {size} machines"),
-            Self::Nodes { count } => write!(f, "the cluster's limit of {count} nodes"),
+            Self::GroupSize { size } => {
+                write!(f, "the group's bound of {size} machine{}", plural(*size))
+            }
+            Self::PoolSize { pool, size } => {
+                write!(f, "pool {pool}'s bound of {size} machine{}", plural(*size))
+            }
+            Self::Nodes { count } => {
+                write!(f, "the cluster's limit of {count} node{}", plural(*count))
+            }
 
             Self::Cores { count } => write!(f, "the cluster's limit of {count} cores"),
             Self::Memory { gib } => write!(f, "the cluster's limit of {gib} GiB"),
@@ -144,6 +150,10 @@ impl Display for Blocker {
             Self::SeveralBudgets { budgets } => {
                 write!(f, "cannot be evicted, as it is under budgets {}", budgets.join(" and "))
             }
+            Self::SiblingNotReady { sibling } => {
+                write!(f, "may get no working successor while {sibling} is not Ready")
+            }
+            Self::NamesItsNode {} => write!(f, "would come back, as its template names the node"),
             Self::LastReadyPod {} => write!(f, "is the last Ready pod of its workload"),
         }
     }
@@ -177,6 +187,10 @@ impl Blocker {
                 "Give its tolerations keys, in place of one that matches every taint.".into()
             }
             Self::SeveralBudgets { .. } => "Leave it under one budget.".into(),
+            Self::SiblingNotReady { sibling } => format!("Find out why {sibling} is not Ready."),
+            Self::NamesItsNode {} => {
+                "Replace nodeName in its template with a node selector.".into()
+            }
             Self::LastReadyPod {} => "Find out why the other replicas are not Ready.".into(),
             Self::NeedsAggressiveMode {} => {
                 "Add a replica, or set policy.node_downscaler.evictor.aggressive_mode.".into()
@@ -217,6 +231,9 @@ impl Display for KeepReason {
             }
             Self::ScaleDownDelay { key } => write!(f, "{key} has yet to pass"),
             Self::TooYoung { until } => write!(f, "it is in its grace period until {until}"),
+            Self::NotWorthEvictions {} => {
+                write!(f, "the saving would not pay for evicting its pods")
+            }
             Self::Committed {} => write!(f, "a commitment pays for it, so other nodes go first"),
             Self::SoldWhole {} => write!(f, "its group can only be given back whole"),
             Self::DisruptionBudget { nodes: 0 } => {
@@ -328,4 +345,8 @@ impl Display for Refusal {
             Self::Stopped {} => write!(f, "scaling has stopped"),
         }
     }
+}
+
+fn plural(count: u32) -> &'static str {
+    if count == 1 { "" } else { "s" }
 }

@@ -62,6 +62,9 @@ pub(crate) fn leftovers(world: &World, settings: &Settings, unproven: &Unproven)
             return Some(format!("node {} still has a cordon", node.name));
         }
     }
+    if let Some(pod) = cluster.pods().find(|pod| pod.deletion_cost == DeletionCost::Ours) {
+        return Some(format!("pod {} still has our deletion cost", pod.key));
+    }
     for SimGroup { group, .. } in cloud.groups() {
         if group.created_as.is_some() && cloud.machines(&group.id).next().is_none() {
             return Some(format!("group {} of ours is empty", group.id));

@@ -59,7 +59,15 @@ fn why_it_is_wanted_gone(
     } else if is_idle {
         Some("it is under-used and its pods fit elsewhere")
     } else {
-        (compacts && pods.iter().all(is_redundant)).then_some("compaction could empty it")
+        let pays = downscaler.evictor.eviction_cost.is_none_or(|cost| {
+            // A steady cluster's saving counts for 24 periods. Half of that is no close call.
+            let saving = world.group_of(host).map_or(0.0, |group| group.price.per_hour())
+                * downscaler.evictor.payback_period.times(12).0.as_secs_f64();
+            let all = world.cluster.pods().filter(|pod| !pod.is_node_local()).count().max(1);
+            let share = pods.len() as f64 / all as f64;
+            saving > world.cloud.hourly().per_hour() * share * cost.0.as_secs_f64()
+        });
+        (compacts && pays && pods.iter().all(is_redundant)).then_some("compaction could empty it")
     }
 }
 
@@ -71,7 +79,15 @@ fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
         let siblings = evicted().filter(|other| other.labels == pod.labels).count() as i64;
         let needed = if is_expendable { siblings } else { 1 };
         let would_return = pod.spec.tolerations.iter().any(|any| any.key.is_empty());
+        let is_set =
+            world.cluster.controller_of(pod).is_some_and(|c| c.0 == Controller::StatefulSet);
+        let bodes_ill = |other: &&std::sync::Arc<Pod>| {
+            let is_newer_failure = other.node().is_some() && other.created > pod.created;
+            !other.ready && (is_newer_failure || (is_set && other.key < pod.key))
+        };
+        let may_get_no_successor = pod.ready && world.cluster.siblings(pod).iter().any(bodes_ill);
         harm::must_stay(pod, world, settings).is_none()
+            && !may_get_no_successor
             && !would_return
             && !availability::is_last_ready(pod, world, settings)
             && world.cluster.budgets_of(pod).count() < 2

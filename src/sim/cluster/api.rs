@@ -130,6 +130,18 @@ impl Cluster {
         Outcome::Done {}
     }
 
+    pub(crate) fn rank(&mut self, wanted: &PodRef, first: bool) -> Outcome {
+        match self.exactly(wanted).map(|pod| pod.deletion_cost) {
+            None => {}
+            Some(DeletionCost::Theirs) => return conflict("the cost is someone else's".into()),
+            Some(_) => {
+                let cost = if first { DeletionCost::Ours } else { DeletionCost::Unset };
+                self.edit_pod(&wanted.key, |pod| pod.deletion_cost = cost);
+            }
+        }
+        Outcome::Done {}
+    }
+
     pub(crate) fn restart(&mut self, deployment: &ObjectKey) -> Outcome {
         let missing = || conflict(format!("there is no Deployment {deployment}"));
         self.roll(deployment).map_or_else(missing, |()| Outcome::Done {})

@@ -8,7 +8,10 @@ use super::Cluster;
 pub enum Availability {
     MinAvailable(u32),
     MaxUnavailable(u32),
-    /// The same, with `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    /// Of the pods that the workloads want, rounded up.
+    MinAvailablePercent(u32),
+    MaxUnavailablePercent(u32),
+    /// `MaxUnavailable`, with `unhealthyPodEvictionPolicy: AlwaysAllow`.
     MaxUnavailableHealthy(u32),
 }
 
@@ -38,15 +41,20 @@ impl Cluster {
     fn spare(&self, budget: &ObjectKey) -> i64 {
         let (selector, availability) = &self.budgets[budget];
         let mut ready = 0;
-        let mut expected = 0;
+        let mut expected = 0_u32;
         for (index, def) in self.workloads().enumerate() {
             if def.key.namespace == budget.namespace && selector.matches(&def.labels) {
                 ready += self.owned(index).filter(|pod| pod.ready).count() as i64;
                 expected += def.replicas;
             }
         }
+        let share = |percent: u32| expected.saturating_mul(percent).div_ceil(100);
         ready
             - i64::from(match *availability {
+                Availability::MinAvailablePercent(percent) => share(percent),
+                Availability::MaxUnavailablePercent(percent) => {
+                    expected.saturating_sub(share(percent))
+                }
                 Availability::MinAvailable(count) => count,
                 Availability::MaxUnavailable(count)
                 | Availability::MaxUnavailableHealthy(count) => expected.saturating_sub(count),

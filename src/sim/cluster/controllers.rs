@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use plimsoll_event::Event;
 use plimsoll_model::*;
 
-use super::{Cluster, Controller, Entry, Workload, key_of, scheduler::suits};
+use super::{Cluster, Controller, Entry, Workload, key_of, scheduler::suits, scoring::shuffled};
 
 /// A workload and its pods.
 pub(super) struct Managed {
@@ -165,13 +165,46 @@ impl Cluster {
                 self.create(index, revision, None, None);
             }
             if live.len() > desired {
-                live.sort_by_key(|pod| (Reverse((pod.node().is_some(), pod.ready)), pod.created));
+                let keep_first = |pod: &Arc<Pod>| Reverse(self.claim_to_stay(index, pod));
+                live.sort_by_cached_key(keep_first);
                 // Deleting a bare pod lowers its workload's count, which is low enough already.
                 let replicas = self.workloads[index].def.replicas;
                 live[desired..].iter().for_each(|pod| self.delete_pod(&pod.key));
                 self.workloads[index].def.replicas = replicas;
             }
         }
+    }
+
+    /// Scale-in takes the pod with the least of this, as the ReplicaSet controller does: unbound,
+    /// unready, of low deletion cost, beside many siblings, and young by powers of two.
+    fn claim_to_stay(&self, index: usize, pod: &Pod) -> impl Ord + use<> {
+        let beside = self.owned(index).filter(|p| p.deleting.is_none() && p.node() == pod.node());
+        let age = self.now.since(pod.created).0.as_nanos().checked_ilog2();
+        let has_no_cost = pod.deletion_cost != DeletionCost::Ours;
+        (
+            pod.node().is_some(),
+            pod.ready,
+            has_no_cost,
+            Reverse(beside.count()),
+            age,
+            shuffled(&pod.uid),
+        )
+    }
+
+    /// Of the workloads with several pods on nodes, the share that has them all on one.
+    pub fn single_node_share(&self) -> f64 {
+        let (mut replicated, mut exposed) = (0, 0);
+        for (index, _) in
+            self.workloads().enumerate().filter(|(_, w)| w.controller != Controller::DaemonSet)
+        {
+            let mut nodes =
+                self.owned(index).filter(|p| p.deleting.is_none()).filter_map(|p| p.node());
+            if let (Some(first), Some(second)) = (nodes.next(), nodes.next()) {
+                replicated += 1;
+                exposed += u32::from(first == second && nodes.all(|node| node == first));
+            }
+        }
+        f64::from(exposed) / f64::from(replicated.max(1))
     }
 
     /// A rolling update with a surge of 25% and 25% unavailable, as is the default.

@@ -5,6 +5,7 @@ mod budgets;
 mod controllers;
 mod preemption;
 mod scheduler;
+mod scoring;
 mod startup;
 mod volumes;
 mod workload;
@@ -326,7 +327,7 @@ impl Cluster {
         self.stir();
     }
 
-    fn edit_pod(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Pod)) {
+    pub fn edit_pod(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Pod)) {
         let Some(entry) = self.pods.get_mut(key) else { return };
         let mut pod = Pod::clone(&entry.pod);
         change(&mut pod);

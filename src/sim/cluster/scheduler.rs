@@ -57,33 +57,11 @@ impl Cluster {
         let filter = self.filter(pod, None);
         let best = match pinned_to(pod) {
             Some(node) => self.host(node).filter(|host| filter.admits(host)),
-            None => self
-                .hosts()
-                .filter(|h| filter.admits(h))
-                .max_by_key(|host| score(pod, host) + self.preference_score(pod, host)),
+            None => {
+                self.best_of(pod, &self.hosts().filter(|h| filter.admits(h)).collect::<Vec<_>>())
+            }
         };
         best.map(|host| host.node.name.clone())
-    }
-
-    /// Node affinity and the rules about other pods each weigh 2 in the default profile.
-    fn preference_score(&self, pod: &Pod, host: &Host) -> i64 {
-        let peers = |key: &Text, selector: &Selector| {
-            let domain = host.node.labels.get(key);
-            let near = self.hosts().filter(|other| other.node.labels.get(key) == domain);
-            near.flat_map(|other| &other.pods).filter(|p| selector.matches(&p.labels)).count()
-                as i64
-        };
-        let score = |preference: &Preference| match &preference.rule {
-            PreferredRule::NodeAffinity(term) => {
-                200 * i64::from(term.labels.matches(&host.node.labels))
-            }
-            PreferredRule::Affinity(term) => 200 * peers(&term.topology_key, &term.selector).min(1),
-            PreferredRule::AntiAffinity(term) => {
-                200 / (1 + peers(&term.topology_key, &term.selector))
-            }
-            PreferredRule::Spread(rule) => 200 / (1 + peers(&rule.topology_key, &rule.selector)),
-        };
-        pod.spec.preferences.iter().map(score).sum()
     }
 
     /// The rules for one pod in this cluster, perhaps with one more node in it.
@@ -246,16 +224,4 @@ fn is_selected(spec: &PodSpec, node: &Node) -> bool {
 
 fn is_tolerated(spec: &PodSpec, node: &Node) -> bool {
     node.taints.iter().all(|t| t.effect == Effect::PreferNoSchedule || spec.tolerates(t))
-}
-
-/// The default profile's weights: soft taints 3, spreading of siblings 2, least allocated 1.
-fn score(pod: &Pod, host: &Host) -> i64 {
-    let all = &host.node.allocatable;
-    let used = &host.requested;
-    let wanted = &pod.spec.requests;
-    let free = |all: i64, used: i64| (all - used) * 100 / all.max(1);
-    let room = free(all.cpu, used.cpu + wanted.cpu) + free(all.memory, used.memory + wanted.memory);
-    let siblings = host.pods.iter().filter(|other| other.labels == pod.labels).count() as i64;
-    let is_shunned = host.node.taints.iter().any(|taint| !pod.spec.tolerates(taint));
-    room / 2 + 200 * 3 / (3 + siblings) + if is_shunned { 0 } else { 300 }
 }

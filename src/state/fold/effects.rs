@@ -26,6 +26,7 @@ impl State {
             }
             Action::Mark { node, marking } => self.note_marking(node, *marking),
             Action::Bind { node, pods } => self.assume(pods, Some(node)),
+            Action::Rank { .. } => {}
             Action::Inspect { node } => self.step_drain(node, Step::InspectionAsked),
             Action::Evict { node, pod, .. } => {
                 let watched = self.cluster.pods.get(&pod.key);
@@ -94,6 +95,7 @@ impl State {
                 self.assume(pods, None);
                 self.work.unpin(node);
             }
+            Action::Rank { .. } => {}
             Action::Inspect { node: name } => match outcome {
                 Outcome::Inspected { node, pods } => {
                     let found = Found { node: node.clone(), pods: pods.clone() };

@@ -114,6 +114,9 @@ impl State {
         let now = self.now;
         let Some(group) = self.cloud.group_of_mut(machine) else { return };
         if let Some(machine) = group.machines.get_mut(machine) {
+            if machine.ordered {
+                group.last_boot = Some(now.since(machine.since));
+            }
             machine.joined = true;
             machine.timed_out = false;
         }

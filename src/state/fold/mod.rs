@@ -13,7 +13,9 @@ use std::sync::Arc;
 use plimsoll_event::{CooldownSubject, DisruptionClass, Event, LOGIC, Overtaking, Record};
 use plimsoll_model::{Failure, Group, GroupId};
 
-use crate::{Ban, GroupState, Link, Proposal, State, drains::Step};
+use crate::{Ban, GroupState, Link, Proposal, State, SteeringPass, drains::Step};
+
+const SAMPLES_MAX: usize = 8;
 
 impl State {
     pub fn apply(&mut self, record: &Record) {
@@ -50,7 +52,10 @@ impl State {
                 self.cluster.link = Link::Synced;
                 self.cluster.was_read = true;
             }
-            Event::ClusterLost { message } => self.cluster.link = Link::Lost(message.clone()),
+            Event::ClusterLost { message } => {
+                self.cluster.link = Link::Lost(message.clone());
+                self.cluster.link_lost = now;
+            }
             Event::WatchStalled { kind, message: Some(message) } => {
                 self.cluster.stalled.insert(*kind, message.clone());
             }
@@ -83,6 +88,12 @@ impl State {
             }
 
             Event::Planned { plan } => self.propose(Proposal::Plan(plan.clone())),
+            Event::RequestsSampled { requested } => {
+                self.work.samples.push_back((now, requested.clone()));
+                if self.work.samples.len() > SAMPLES_MAX {
+                    self.work.samples.pop_front();
+                }
+            }
             Event::GroupWanted { spec } => self.propose(Proposal::Group(spec.clone())),
             Event::PodsWaiting { pods, reason } => self.explain(pods, Some(reason)),
 
@@ -119,6 +130,10 @@ impl State {
                 self.work.suggested.clone_from(&disruption.nodes);
             }
             Event::CompactionPassed { until } => self.note_consolidation(false, *until),
+            Event::Steered { avoided, is_active } => {
+                let avoided = avoided.as_slice().into();
+                self.work.steering = SteeringPass { at: now, avoided, is_active: *is_active };
+            }
             Event::NodeDrained { node } => self.step_drain(node, Step::Drained),
             Event::DrainAbandoned { node, reason } => self.abandon_drain(node, reason),
 

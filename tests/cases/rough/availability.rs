@@ -38,6 +38,55 @@ fn a_drain_whose_successors_never_become_ready_leaves_the_last_pod() {
 }
 
 #[test]
+fn one_successor_that_never_works_ends_the_moves_of_its_workload() {
+    let mut case = Case::new(one_group());
+    case.fill("w", 4, 1, &slow_web().ready_after(Span::minutes(6000)));
+    case.run_minutes(6 * 60);
+    assert_eq!((case.ready("web"), case.totals().evictions), (3, 1));
+}
+
+#[test]
+fn the_only_working_pod_of_a_stuck_rollout_stays() {
+    let mut case = Case::new(one_group());
+    case.anchor("w", 1000);
+    case.fill("w", 1, 1, &slow_web().ready_after(Span::minutes(6000)));
+    case.run_minutes(1);
+    case.roll("web");
+    case.run_minutes(120);
+    assert_eq!(case.ready("web"), 1);
+}
+
+#[test]
+fn a_stateful_sets_pod_stays_while_an_earlier_one_is_not_ready() {
+    let mut case = Case::new(one_group());
+    let db = Workload::stateful_set("db", 0).cpu(500);
+    let nodes = case.fill("w", 3, 1, &db);
+    case.world.cluster.edit_node(&nodes[0], |node| node.marks.protected_by = Some("test".into()));
+    case.world.cluster.edit_pod(&"default/db-0".into(), |pod| pod.ready = false);
+    case.run_minutes(60);
+    let KeepReason::Blocked { blocker, .. } = case.why_kept(&nodes[2]) else { panic!() };
+    assert_eq!(blocker, Blocker::SiblingNotReady { sibling: "db-0".into() });
+    assert_eq!(case.totals().evictions, 0);
+}
+
+#[test]
+fn a_successor_that_its_predecessor_repels_is_kept_in_its_zone() {
+    for (pins, machines) in [(true, 1), (false, 2)] {
+        let vast = SimGroup::new("a", 2..=2).cpus(64).zone("a");
+        let mut case = Case::with([vast, SimGroup::new("b", 0..=2).zone("b")], |settings| {
+            settings.policy.unschedulable_pods.pod_pinner.enabled = pins;
+        });
+        let web = Workload::deployment("web", 0).cpu(500).one_per(ZONE_LABEL).if_possible();
+        case.fill("a", 1, 1, &web);
+        case.add_nodes("a", 1);
+        case.anchor("b", 3000);
+        case.fill("b", 1, 1, &web);
+        case.run_minutes(30);
+        assert_eq!((case.size("b"), case.zones_of("web")), (machines, 2), "{pins}");
+    }
+}
+
+#[test]
 fn replicas_are_not_merged_onto_one_node_unless_that_is_allowed() {
     for change in [|_: &mut Settings| {}, eager_evictor] {
         for (is_allowed, nodes) in [(false, 2), (true, 1)] {

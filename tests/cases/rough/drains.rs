@@ -2,6 +2,20 @@
 
 use super::*;
 
+#[test]
+fn a_pod_whose_template_names_its_node_keeps_it() {
+    let mut case = Case::new(one_group());
+    case.anchor("w", 1000);
+    let node = case.fill("w", 1, 1, &Workload::deployment("web", 0)).remove(0);
+    case.run_minutes(1);
+    let id = ObjectRef { kind: Kind::ReplicaSet, key: "default/web-r1".into() };
+    let owner = Owner { desired: 1, names_node: true, ..Owner::default() };
+    case.world.cluster.put_object(id, Object::Owner(owner));
+    case.run_minutes(30);
+    let reason = case.why_kept(&node);
+    assert!(matches!(reason, KeepReason::Blocked { blocker: Blocker::NamesItsNode {}, .. }));
+}
+
 /// A node that stays, and an under-used one with a replica of each workload.
 fn under_used_with(workloads: impl IntoIterator<Item = Workload>) -> (Case, NodeName) {
     let mut case = Case::new(one_group());

@@ -22,6 +22,26 @@ fn held_nodes_are_filled_and_released_while_the_cloud_is_away() {
 }
 
 #[test]
+fn held_nodes_are_released_while_the_cluster_cannot_be_read() {
+    let mut case = Case::new(one_group());
+    case.add(Workload::deployment("web", 6).cpu(1200));
+    case.run_for(Span::secs(70));
+    case.drop_watches(Span::minutes(30));
+    case.run_minutes(1);
+    assert_eq!(case.ready("web"), 6);
+}
+
+#[test]
+fn under_a_limit_the_machine_suits_the_pod_of_highest_priority() {
+    let groups = [SimGroup::new("small", 0..=9), SimGroup::new("large", 0..=9).cpus(8).price(3.0)];
+    let mut case = Case::with(groups, |settings| settings.max_nodes_total = 1);
+    case.add(Workload::deployment("batch", 3).cpu(1200));
+    case.add(Workload::deployment("urgent", 1).cpu(7500).priority(1000));
+    case.run_minutes(3);
+    assert_eq!(case.ready("urgent"), 1);
+}
+
+#[test]
 fn no_node_is_cordoned_while_it_has_a_pod() {
     let mut case = Case::new(one_group());
     case.add(Workload::daemon_set("logs").cpu(100));

@@ -35,6 +35,30 @@ fn replicas_with_no_rules_stand_apart_on_the_cheapest_order() {
 }
 
 #[test]
+fn preferences_that_no_node_can_meet_do_not_crowd_out_one_that_is_free() {
+    let mut case = Case::new(three_zones(8));
+    for number in 0..12 {
+        case.add(
+            Workload::deployment(&format!("w{number}"), 1)
+                .cpu(100 + number)
+                .prefer(FEATURE, "spot"),
+        );
+    }
+    case.add(Workload::deployment("web", 2).prefer(ZONE_LABEL, "c"));
+    case.run_minutes(3);
+    assert_eq!(case.domains("web", ZONE_LABEL), ["c".into()].into());
+}
+
+#[test]
+fn a_spread_over_nodes_is_not_met_by_one() {
+    let small = SimGroup::new("small", 0..=9).cpus(1).price(0.26);
+    let mut case = Case::new([SimGroup::new("w", 0..=9), small]);
+    case.add(Workload::deployment("web", 4).spread_over(HOSTNAME_LABEL).if_possible());
+    case.run_minutes(3);
+    assert_eq!(case.nodes_of("web"), 4);
+}
+
+#[test]
 fn soft_rules_are_met_as_far_as_the_premium_goes() {
     // A third of the pods in each zone takes six machines, where five would hold them all.
     for (premium, machines) in [(10, 5), (20, 6)] {

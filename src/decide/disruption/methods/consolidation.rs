@@ -19,12 +19,14 @@ use crate::{
         budget::{DrainCap, evictor_drains},
         candidate::{Candidate, disabled, is_empty},
         cooldown,
-        delay::scale_down_delay,
+        delay::{AFTER_ADD, delay_besides},
         drainability::{PdbTracker, as_owner, is_replicated, owner_id, owner_of, surged_by},
         method::{Method, Motive, Turn},
+        payback::Payback,
         relocation::{Relocator, disruption},
         replacement::Replacement,
         round::Round,
+        shortlist,
     },
 };
 
@@ -125,6 +127,9 @@ impl Method for Consolidation {
         let state = round.status.state;
         let mut changed = ChangedOwners::new();
         candidates.retain(|candidate| {
+            if is_priced(state) && crate::knob("SETTLED", 0.0) == 0.0 {
+                return true;
+            }
             let Err(cooldown) = check_settled(candidate, &mut changed, out) else { return true };
             // A large workload is on thousands of nodes, and is rescaled all day. Where there was
             // no room, that reason stands, or each would be journalled again after every change.
@@ -146,10 +151,11 @@ impl Method for Consolidation {
         let worst_first: Vec<_> = ranked.into_iter().map(|(_, candidate)| candidate).collect();
 
         let cap = DrainCap::now(state, out);
-        let mut best = compact(&worst_first, cap, round);
+        let payback = Payback::new(round.status, out);
+        let mut best = compact(&worst_first, cap, payback, round);
         if policy(state).replace_nodes
-            && let Some(swap) = replace(&worst_first, free_drains(state, cap), round, out)
-            && best.as_ref().is_none_or(|best| swap.saving > best.saving)
+            && let Some(swap) = replace(&worst_first, free_drains(state, cap), payback, round, out)
+            && best.as_ref().is_none_or(|best| payback.net_of(&swap) > payback.net_of(best))
         {
             best = Some(swap);
         }
@@ -183,6 +189,11 @@ fn policy(state: &State) -> &Evictor {
     &state.settings.policy.node_downscaler.evictor
 }
 
+/// A move that must pay for its evictions needs fewer waits to keep it from churning.
+fn is_priced(state: &State) -> bool {
+    policy(state).eviction_cost.is_some()
+}
+
 /// How many more nodes may be taken. With no budget, one disruption runs at a time.
 fn free_drains(state: &State, cap: DrainCap) -> usize {
     match evictor_drains(state) {
@@ -212,7 +223,11 @@ fn check_delay(
     group: Option<&GroupView<'_>>,
     out: &mut Output,
 ) -> Result<(), KeepReason> {
-    let Some((until, key)) = scale_down_delay(status, group) else { return Ok(()) };
+    let Some((until, key)) =
+        delay_besides(status, group, is_priced(status.state).then_some(AFTER_ADD))
+    else {
+        return Ok(());
+    };
     out.requeue_at(until);
     Err(KeepReason::ScaleDownDelay { key: key.into() })
 }
@@ -225,7 +240,10 @@ fn check_steady(state: &State, out: &mut Output) -> Result<(), KeepReason> {
     let owners = objects.filter_map(|(_, entry)| as_owner(entry));
     let changes: Vec<_> =
         owners.filter(|(o, _)| o.desired > 0).map(|(_, changed)| changed).collect();
-    let recent = changes.iter().filter(|&&changed| state.now < changed + cycle.times(5)).count();
+    let recent = changes
+        .iter()
+        .filter(|&&changed| state.now < changed + cycle.times(if is_priced(state) { 1 } else { 5 }))
+        .count();
     let until = changes.iter().copied().fold(state.cluster.relieved, Timestamp::max) + cycle;
     if recent * 4 <= changes.len() || until <= state.now {
         return Ok(());
@@ -278,6 +296,7 @@ fn cost_efficiency(candidate: &Candidate<'_>) -> f64 {
 fn compact<'a>(
     worst_first: &[&Candidate<'a>],
     cap: DrainCap,
+    payback: Payback,
     round: &mut Round<'a>,
 ) -> Option<Disruption> {
     let status = round.status;
@@ -296,7 +315,9 @@ fn compact<'a>(
             Err(KeepReason::AtMinimum(limit))
         } else {
             let relocate = |()| relocator.relocate(candidate, TERMS, round.space());
-            budgets.check(candidate, TERMS).and_then(relocate)
+            let pays =
+                payback.check(candidate.group.price, Price::default(), candidate.movers.len());
+            pays.and_then(|()| budgets.check(candidate, TERMS)).and_then(relocate)
         };
         let why_not = match relocated {
             Ok(more) => {
@@ -327,6 +348,7 @@ fn compact<'a>(
 fn replace<'a>(
     worst_first: &[&Candidate<'a>],
     most: usize,
+    payback: Payback,
     round: &mut Round<'a>,
     out: &mut Output,
 ) -> Option<Disruption> {
@@ -335,6 +357,7 @@ fn replace<'a>(
         terms: Terms { cools_destinations: true, ..TERMS },
         onto_spot: false,
         saving_min: Some(policy(round.status.state).min_saving_percentage),
+        payback,
     };
     let mut floors = round.floors().clone();
     let mut budgets = PdbTracker::default();
@@ -359,14 +382,25 @@ fn replace<'a>(
     let all = worst.len().min(most);
     let eighths = [1, 2, 4, 6, 7, 8].map(|eighths| all * eighths / 8);
     let sizes = (2..=all).filter(|size| *size <= 3 || eighths.contains(size));
-    let sets = sizes.map(|size| &worst[..size]).chain(worst.chunks(1).take(SINGLES));
+    let mut sets: Vec<_> = sizes.map(|size| &worst[..size]).collect();
+    let promising;
+    if is_priced(round.status.state) {
+        promising = shortlist::promising(&worst, most, payback, round);
+        sets.retain(|set| set.len() > 3 && crate::knob("BIG", 1.0) > 0.0);
+        sets.extend(promising.iter().map(Vec::as_slice));
+        for source in &worst {
+            round.pass_over(&replacement.reason, source.host, KeepReason::NotWorthEvictions {});
+        }
+    } else {
+        sets.extend(worst.chunks(1).take(SINGLES));
+    }
     let mut options = vec![];
     for sources in sets {
         match replacement.plan(round.space().simulation.clone(), sources, round, out) {
             Ok(planned) => {
                 // Of two savings that are nearly equal, the one that disturbs less wins.
                 let price: Price = sources.iter().map(|source| source.group.price).sum();
-                options.push((planned.saving.saturating_sub(Price(price.0 / 200)), planned));
+                options.push((payback.net_of(&planned) - price.per_hour() / 200.0, planned));
             }
             Err(why) => {
                 for source in sources {
@@ -375,5 +409,5 @@ fn replace<'a>(
             }
         }
     }
-    options.into_iter().max_by_key(|(merit, _)| *merit).map(|(_, planned)| planned)
+    options.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, planned)| planned)
 }

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_config::LocationPolicy;
-use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Text, ZONE_LABEL};
+use plimsoll_config::{LocationPolicy, Prices};
+use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Resources, Text, ZONE_LABEL};
 
 use super::{model::Model, similarity::are_similar};
 use crate::{
@@ -84,6 +84,43 @@ pub fn even_out(
     }
 }
 
+/// Swaps the last machine, which is the emptiest, for the one that will be the best value once
+/// requests have grown. Small machines waste more, and would have to be replaced later.
+pub fn size_for_growth(
+    prices: &Prices,
+    expansion: &mut ExpansionOptions<'_>,
+    growth: &Resources,
+    model: &Model,
+    order: &mut Order<'_>,
+) {
+    let ExpansionOptions { options, limits, .. } = expansion;
+    let Some((chosen, pattern)) = order.last_mut() else { return };
+    let mut wanted = model.resources(|d| used(model, pattern, d));
+    let share = crate::knob("GROW", 1.0);
+    wanted += &Resources {
+        cpu: (growth.cpu as f64 * share) as i64,
+        memory: (growth.memory as f64 * share) as i64,
+        ..Default::default()
+    };
+    let value = |option: &ExpansionOption<'_>| {
+        let room = option.template_node.free();
+        let (cpu, memory) = (room.cpu.min(wanted.cpu), room.memory.min(wanted.memory));
+        prices.at_rates(&Resources { cpu, memory, ..Resources::default() }) / option.weight() as f64
+    };
+    limits.give_back(&options[*chosen].usage);
+    for (index, other) in options.iter().enumerate() {
+        if other.group().is_some()
+            && (other.spot, other.lot()) == (options[*chosen].spot, 1)
+            && holds(model, index, pattern)
+            && limits.passed_by(&other.usage, 1).is_none()
+            && value(other) > value(&options[*chosen])
+        {
+            *chosen = index;
+        }
+    }
+    drop(limits.take(&options[*chosen].usage));
+}
+
 /// Buys in the emptiest zone that costs no more, so that replicas can stand in different ones.
 fn use_zones_for_free(expansion: &mut ExpansionOptions<'_>, model: &Model, order: &mut Order<'_>) {
     let zone = |option: &ExpansionOption<'_>| {
@@ -134,14 +171,12 @@ fn swap(
     }
 }
 
+fn used(model: &Model, pattern: &Pattern, dimension: usize) -> f64 {
+    let items = pattern.items.iter();
+    items.map(|&(item, count)| model.items[item].size[dimension] * f64::from(count)).sum()
+}
+
 fn holds(model: &Model, bin: usize, pattern: &Pattern) -> bool {
-    let used = |d: usize| {
-        pattern
-            .items
-            .iter()
-            .map(|&(item, count)| model.items[item].size[d] * f64::from(count))
-            .sum::<f64>()
-    };
     pattern.items.iter().all(|&(item, _)| model.items[item].bins[bin])
-        && model.bins[bin].room.iter().enumerate().all(|(d, &room)| used(d) <= room)
+        && model.bins[bin].room.iter().enumerate().all(|(d, &room)| used(model, pattern, d) <= room)
 }

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{Caution, Model};
 use plimsoll_event::Exclusion;
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::{GroupId, Price};
+use plimsoll_model::{GroupId, Price, Resources};
 pub use preferences::{Negotiation, has_wishes};
 pub use suitability::Suitability;
 
@@ -23,7 +23,15 @@ use super::{
     options::{ExpansionOption, ExpansionOptions},
     packing,
 };
-use crate::simulation::{Placed, PodGroup, SchedulingSimulation};
+use crate::{
+    demand::Source,
+    simulation::{Placed, PodGroup, SchedulingSimulation},
+};
+
+/// Of the real pods that are left in it.
+fn priority(pod_group: &PodGroup) -> Option<i32> {
+    pod_group.pods.first().filter(|_| pod_group.source == Source::Pods).map(|pod| pod.spec.priority)
+}
 
 /// An order, and the cluster as it would leave it.
 #[derive(Clone)]
@@ -35,6 +43,8 @@ pub struct ScaleUpPlan<'a> {
     /// The option that each new host is bought from.
     pub machines: BTreeMap<NodeIndex, usize>,
     pub placed: Vec<Placed>,
+    /// What more the pods are expected to request soon, which the last machine is sized for.
+    pub growth: Option<Resources>,
 }
 
 impl<'a> ScaleUpPlan<'a> {
@@ -44,10 +54,51 @@ impl<'a> ScaleUpPlan<'a> {
         mut pod_groups: Vec<PodGroup>,
     ) -> Self {
         pod_groups.retain(|pod_group| !pod_group.pods.is_empty());
-        Self { simulation, expansion, pod_groups, machines: BTreeMap::new(), placed: vec![] }
+        Self {
+            simulation,
+            expansion,
+            pod_groups,
+            machines: BTreeMap::new(),
+            placed: vec![],
+            growth: None,
+        }
     }
 
+    /// When a limit leaves pods out, those of the highest priority get the machines.
     pub fn solve(self, suits: &Suitability) -> Self {
+        let priorities: BTreeSet<_> = self.pod_groups.iter().filter_map(priority).collect();
+        if priorities.len() < 2 {
+            return self.solve_together(suits);
+        }
+        let together = self.clone().solve_together(suits);
+        let left_out = |plan: &Self| {
+            let could_run = |(index, _): &(usize, &PodGroup)| {
+                (0..plan.expansion.options.len())
+                    .any(|option| suits.verdict(*index, option).is_ok())
+            };
+            plan.pod_groups
+                .iter()
+                .enumerate()
+                .filter(could_run)
+                .filter_map(|(_, g)| priority(g))
+                .max()
+        };
+        let Some(urgent) = left_out(&together).filter(|left| Some(left) > priorities.first())
+        else {
+            return together;
+        };
+        let mut in_turn = self;
+        let is_lesser = |pod_group: &PodGroup| priority(pod_group) < Some(urgent);
+        let lesser: Vec<_> = (in_turn.pod_groups.iter_mut())
+            .map(|g| if is_lesser(g) { std::mem::take(&mut g.pods) } else { vec![] })
+            .collect();
+        in_turn = in_turn.solve_together(suits);
+        in_turn.pod_groups.iter_mut().zip(lesser).for_each(|(g, pods)| g.pods.extend(pods));
+        in_turn.simulation.place_all(&mut in_turn.pod_groups, &mut in_turn.placed);
+        in_turn.solve_together(suits)
+    }
+
+    fn solve_together(self, suits: &Suitability) -> Self {
         let spreads = |pod_group: &PodGroup| {
             !self.simulation.snapshot.class(pod_group.class).spec().spread.is_empty()
         };
@@ -107,6 +158,15 @@ impl<'a> ScaleUpPlan<'a> {
             drop(self.expansion.limits.take(&self.expansion.options[*option].usage))
         });
         let status = self.simulation.status;
+        if let Some(growth) = &self.growth {
+            balance::size_for_growth(
+                &status.state.settings.prices,
+                &mut self.expansion,
+                growth,
+                &model,
+                &mut order,
+            );
+        }
         balance::even_out(status, &mut self.expansion, &self.pod_groups, &model, &mut order);
 
         let mut planned_pods = model.on_open_hosts;

@@ -137,6 +137,17 @@ impl Model {
         model
     }
 
+    /// The CPU and memory among amounts of the packer's dimensions.
+    pub fn resources(&self, amount: impl Fn(usize) -> f64) -> Resources {
+        let mut resources = Resources::default();
+        for (index, dimension) in self.dimensions.iter().enumerate() {
+            if let Dimension::Resource(name) = dimension {
+                resources.set(name, amount(index) as i64);
+            }
+        }
+        resources
+    }
+
     fn size(&self, class: &PodClass) -> Vec<f64> {
         let amount = |dimension: &Dimension| match dimension {
             Dimension::Resource(name) => class.spec().requests.get(name).max(0) as f64,

@@ -102,12 +102,17 @@ impl<'s, 'a> Negotiation<'s, 'a> {
             self.granted.extend(wishes);
         }
         let policy = &self.start.simulation.status.state.settings.policy.availability;
-        let price = best.plan.price();
-        let premium = (price.0 / 100).saturating_mul(policy.preference_premium_percentage.into());
-        let limit = Price(price.0.saturating_add(premium));
-
+        let with_premium = |price: Price| {
+            price
+                + Price((price.0 / 100).saturating_mul(policy.preference_premium_percentage.into()))
+        };
         let stated = self.stated();
-        self.bargain(stated.clone(), limit, floors, &mut best);
+        let within_reach = stated.iter().filter(|wish| self.is_within_reach(wish)).cloned();
+        let attempts = self.attempts;
+        self.bargain(within_reach.collect(), with_premium(best.plan.price()), floors, &mut best);
+        // Preferences may not use up the tries or the money that keep a workload off a single node.
+        self.attempts = attempts;
+        let limit = with_premium(best.plan.price());
         let mut asked = vec![];
         // Each new packing can leave other workloads on one node.
         while let apart = self.single_nodes(&best, &asked)
@@ -121,6 +126,17 @@ impl<'s, 'a> Negotiation<'s, 'a> {
         }
         let given_up = stated.iter().filter_map(|wish| self.given_up(wish, &mut best)).collect();
         Ok(((best.plan, best.suits), given_up))
+    }
+
+    /// False for a node affinity that no node has, or could be bought with.
+    fn is_within_reach(&self, wish: &Wish) -> bool {
+        let Wish::Stated { pod_group, index } = *wish else { return true };
+        let PreferredRule::NodeAffinity(term) = self.rule(pod_group, index) else { return true };
+        let simulation = &self.start.simulation;
+        let may_create = simulation.status.state.settings.policy.cluster_autoscaling.enabled;
+        let open = simulation.open.iter().map(|&host| &**simulation.snapshot.node(host));
+        may_create
+            || open.chain(self.on_offer()).any(|node| term.matches(&node.name.0, &node.labels))
     }
 
     /// Grants as many of the wishes as an order within `limit` can meet, the first ones first.

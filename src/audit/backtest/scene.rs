@@ -1,0 +1,108 @@
+//! Turns what `plan` would look at into the groups and workloads of a simulation.
+
+use std::collections::BTreeMap;
+
+use plimsoll_decide::{ClusterStatus, room_on_next_node};
+use plimsoll_model::*;
+use plimsoll_sim::{Availability, Controller, SimGroup, Workload};
+use plimsoll_state::{Input, State};
+
+use super::floor::Offer;
+use crate::{Result, lineage, phrase, plan::Look, whatif::sim_group};
+
+pub struct Scene {
+    pub groups: Vec<SimGroup>,
+    pub cloud: Observation,
+    pub offers: Vec<Offer>,
+    /// By the name of their Deployment or other controller, with the replicas that they have now.
+    pub workloads: BTreeMap<ObjectKey, Workload>,
+    pub daemon_sets: Vec<Workload>,
+    pub budgets: Vec<(ObjectKey, Selector, Availability)>,
+    pub notes: Vec<String>,
+}
+
+impl Scene {
+    pub fn of(look: Look) -> Result<Self> {
+        let (templates, stated_budgets) = (look.templates()?, look.budgets());
+        let Look { given, cloud, .. } = look;
+        let (mut state, mut notes) = (given.state, given.notes);
+        state.accept(Input::Observed(cloud.clone()), state.now);
+        let status = ClusterStatus::of(&state);
+        let groups: Vec<_> = status.groups.iter().filter_map(sim_group).collect();
+        let unknown = status.groups.iter().filter(|group| group.template.is_none());
+        notes.extend(unknown.map(|g| format!("Group {} has no template, and is left out.", g.id)));
+        let offers = status.groups.iter().filter_map(|group| {
+            Some((group.price, room_on_next_node(&status, group).filter(|_| group.max > 0)?))
+        });
+        let mut offers: Vec<_> = offers.collect();
+        if state.settings.policy.cluster_autoscaling.enabled {
+            let catalog = cloud.catalog.iter();
+            offers.extend(catalog.filter_map(|o| Some((o.price?, o.template.allocatable.clone()))));
+        }
+
+        let mut workloads = BTreeMap::new();
+        for (key, pod) in &templates {
+            workloads.insert(key.clone(), Workload::like(&key.to_string(), pod));
+        }
+        let is_ours = |pod: &Pod| {
+            let node = pod.node().and_then(|node| status.node(node));
+            !pod.is_node_local() && pod.deleting.is_none() && node.is_none_or(|n| n.group.is_some())
+        };
+        for pod in state.cluster.pods.values().filter(|pod| is_ours(pod)) {
+            let key = pod.key.sibling(&name_of_workload(&state, pod));
+            let name = key.to_string();
+            workloads.entry(key).or_insert_with(|| Workload::like(&name, pod)).replicas += 1;
+        }
+        let with_volumes = workloads.values().filter(|workload| workload.has_volume).count();
+        if with_volumes > 0 {
+            let count = phrase::count(with_volumes, "workload");
+            notes.push(format!("The volumes of {count} are simulated without their zones."));
+        }
+        let budgets = budgets(&state, &stated_budgets);
+        Ok(Self {
+            groups,
+            cloud,
+            offers,
+            workloads,
+            daemon_sets: daemon_sets(&state),
+            budgets,
+            notes,
+        })
+    }
+}
+
+/// A dump may lack the ReplicaSet, whose name is the Deployment's and the pod's template hash.
+fn name_of_workload(state: &State, pod: &Pod) -> Text {
+    let Some((_, name)) = lineage::controller(state, pod) else { return pod.key.name.clone() };
+    let hash = pod.labels.get("pod-template-hash");
+    let unhashed = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+    unhashed.map_or_else(|| name.clone(), Text::from)
+}
+
+fn daemon_sets(state: &State) -> Vec<Workload> {
+    let all = state.cluster.objects_of(Kind::DaemonSet, None).filter_map(|(key, object)| {
+        let Object::DaemonSet(DaemonSet { labels, spec }) = object else { return None };
+        // A Deployment may have the same name.
+        let blank = Workload::new(Controller::DaemonSet, &format!("{key}.daemon"), 0);
+        Some(Workload { labels: labels.clone(), spec: PodSpec::clone(spec), ..blank })
+    });
+    all.collect()
+}
+
+/// Of a budget in a live cluster, only what it allows now is known.
+fn budgets(
+    state: &State,
+    stated: &BTreeMap<ObjectKey, Availability>,
+) -> Vec<(ObjectKey, Selector, Availability)> {
+    let all =
+        state.cluster.objects_of(Kind::PodDisruptionBudget, None).filter_map(|(key, object)| {
+            let Object::Budget(Budget { selector, allowed, .. }) = object else { return None };
+            let availability = stated.get(key).copied();
+            Some((
+                key.clone(),
+                selector.clone(),
+                availability.unwrap_or(Availability::MaxUnavailable(*allowed)),
+            ))
+        });
+    all.collect()
+}

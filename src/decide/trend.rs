@@ -1,0 +1,51 @@
+//! How fast the pods' requests have been rising.
+
+use plimsoll_event::Event;
+use plimsoll_model::{Resources, Span};
+use plimsoll_state::State;
+
+use crate::Output;
+
+/// The trend is taken over twice the look-ahead, from samples a third of it apart.
+const WINDOW: u32 = 2;
+const SAMPLES_PER_LOOKAHEAD: u32 = 3;
+
+fn lookahead(state: &State) -> Option<Span> {
+    state.settings.policy.unschedulable_pods.size_for_trend.filter(|span| *span > Span::ZERO)
+}
+
+/// What the pods on nodes request. A pod that fits nowhere must not make machines larger.
+fn requested(state: &State) -> Resources {
+    let mut all = Resources::default();
+    state.cluster.nodes.values().for_each(|node| all += &node.requested);
+    Resources { cpu: all.cpu, memory: all.memory, ..Resources::default() }
+}
+
+/// Journals the total when it is due and has changed.
+pub fn sample(state: &State, out: &mut Output) {
+    let Some(lookahead) = lookahead(state) else { return };
+    let last = state.work.samples.back();
+    let requested = requested(state);
+    let is_due = |at| at + Span(lookahead.0 / SAMPLES_PER_LOOKAHEAD);
+    if last.is_none_or(|(at, last)| *last != requested && out.due_or_requeue(is_due(*at))) {
+        out.emit(Event::RequestsSampled { requested });
+    }
+}
+
+/// How much more the pods will request after the look-ahead, if they go on as they have. A rise
+/// that did not last through both halves of the window is a step, and no trend.
+pub fn expected_growth(state: &State) -> Option<Resources> {
+    let lookahead = lookahead(state)?;
+    let samples = &state.work.samples;
+    let ago = |span: Span| samples.iter().rfind(|(at, _)| *at + span <= state.now).map(|(_, r)| r);
+    let (first, middle) = (ago(lookahead.times(WINDOW))?, ago(lookahead)?);
+    let now = requested(state);
+    let growth = |of: fn(&Resources) -> i64| {
+        let rises = [of(middle).saturating_sub(of(first)), of(&now).saturating_sub(of(middle))];
+        let mean = rises[0].saturating_add(rises[1]) / 2;
+        mean.min(rises[0].min(rises[1]).saturating_mul(3)).max(0)
+    };
+    let growth =
+        Resources { cpu: growth(|r| r.cpu), memory: growth(|r| r.memory), ..Resources::default() };
+    (growth.cpu > 0 || growth.memory > 0).then_some(growth)
+}
