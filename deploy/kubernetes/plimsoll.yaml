@@ -12,8 +12,8 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: "plimsoll"
-      app.kubernetes.io/instance: "plimsoll"
+      app.kubernetes.io/instance: plimsoll
+      app.kubernetes.io/name: plimsoll
   maxUnavailable: 1
 ---
 apiVersion: v1
@@ -60,7 +60,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [csinodes, storageclasses]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
@@ -166,8 +166,8 @@ metadata:
 spec:
   type: ClusterIP
   selector:
-    app.kubernetes.io/name: "plimsoll"
-    app.kubernetes.io/instance: "plimsoll"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
   ports:
     - {name: "http", port: 8085, targetPort: http}
 ---
@@ -181,10 +181,11 @@ metadata:
     app.kubernetes.io/name: plimsoll
 spec:
   replicas: 1
+  revisionHistoryLimit: 10
   selector:
     matchLabels:
-      app.kubernetes.io/name: "plimsoll"
-      app.kubernetes.io/instance: "plimsoll"
+      app.kubernetes.io/instance: plimsoll
+      app.kubernetes.io/name: plimsoll
   template:
     metadata:
       labels:
@@ -204,6 +205,13 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+        - effect: NoSchedule
+          key: plimsoll.dev/hold
+          operator: Exists
+        - effect: NoSchedule
+          key: node.kubernetes.io/unschedulable
+          operator: Exists
       containers:
         - name: plimsoll
           image: "plimsoll:0.1.0"

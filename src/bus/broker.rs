@@ -52,20 +52,39 @@ pub struct Broker {
     replicas: usize,
 }
 
+/// What the flags and their files say.
+struct Setup {
+    servers: Vec<ServerAddr>,
+    secret: Option<String>,
+    options: ConnectOptions,
+}
+
+impl Setup {
+    fn read(urls: &str, runtime: &Runtime) -> Result<Self, BrokerError> {
+        let servers = (urls.split(',').zip(1..))
+            .map(|(url, index)| url.trim().parse().map_err(|_| BrokerError::Url(index)))
+            .collect::<Result<Vec<ServerAddr>, _>>()?;
+        let secret = read("signing-key", runtime.nats_signing_key.as_deref())?;
+        if secret.as_ref().is_some_and(|secret| secret.len() < SIGNING_KEY_BYTES_MIN) {
+            return Err(BrokerError::WeakKey);
+        }
+        let options = secure(authenticate(base_options(), runtime, &servers)?, runtime)?;
+        Ok(Self { servers, secret, options })
+    }
+}
+
 impl Broker {
+    /// Finds the mistakes that [`Self::connect`] would, and contacts no server.
+    pub fn check(runtime: &Runtime) -> Result<(), BrokerError> {
+        runtime.nats_url.as_ref().map_or(Ok(()), |urls| Setup::read(urls, runtime).map(drop))
+    }
+
     /// Connects in the background, for ever. `None` if no server is configured.
     pub fn connect(config: &Config) -> BoxFuture<'_, Result<Option<Self>, BrokerError>> {
         Box::pin(async move {
             let runtime = &config.runtime;
             let Some(urls) = &runtime.nats_url else { return Ok(None) };
-            let servers = (urls.split(',').zip(1..))
-                .map(|(url, index)| url.trim().parse().map_err(|_| BrokerError::Url(index)))
-                .collect::<Result<Vec<ServerAddr>, _>>()?;
-            let secret = read("signing-key", runtime.nats_signing_key.as_deref())?;
-            if secret.as_ref().is_some_and(|secret| secret.len() < SIGNING_KEY_BYTES_MIN) {
-                return Err(BrokerError::WeakKey);
-            }
-            let options = secure(authenticate(base_options(), runtime, &servers)?, runtime)?;
+            let Setup { servers, secret, options } = Setup::read(urls, runtime)?;
             let client =
                 options.connect(servers.iter().map(without_user).collect::<Vec<_>>()).await?;
             let context = jetstream::ContextBuilder::new().timeout(TIMEOUT).build(client.clone());

@@ -12,7 +12,7 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use plimsoll_cloud::openstack;
+use plimsoll_cloud::{OTHER_CLOUDS, openstack};
 use plimsoll_config as config;
 use plimsoll_config::{CONFIG_BYTES_MAX, ConfigError, Loaded, read_text};
 
@@ -98,7 +98,7 @@ fn load_config(arguments: &[String]) -> Result<Loaded, Error> {
     let lossy = |text: OsString| text.to_string_lossy().into_owned();
     let variables: Vec<_> =
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
-    let mut loaded = config::load(arguments, &variables)?;
+    let mut loaded = config::load(arguments, &variables).map_err(with_other_clouds)?;
     let runtime = &mut loaded.config.runtime;
     // Magnum's own manifests name no provider.
     if let (None, Some(file)) = (&runtime.cloud_provider, &runtime.cloud_config) {
@@ -112,6 +112,15 @@ fn load_config(arguments: &[String]) -> Result<Loaded, Error> {
         }
     }
     Ok(loaded)
+}
+
+fn with_other_clouds(mut error: ConfigError) -> ConfigError {
+    for problem in &mut error.problems {
+        if problem.key == "cloud_provider" && problem.message.contains("use one of") {
+            problem.message = format!("{}. {OTHER_CLOUDS}", problem.message);
+        }
+    }
+    error
 }
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.

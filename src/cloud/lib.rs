@@ -2,6 +2,7 @@
 
 #[cfg(feature = "aws")]
 pub mod aws;
+mod check;
 pub mod clusterapi;
 mod common;
 mod externalgrpc;
@@ -15,10 +16,15 @@ mod tls;
 
 use std::sync::Arc;
 
+pub use check::{CloudConfig, check};
 pub use common::Environment;
 use futures::future::BoxFuture;
 use plimsoll_config::{Config, NodeSpec};
 pub use plimsoll_provider::*;
+
+/// The advice for a provider that is not built in.
+pub const OTHER_CLOUDS: &str = "For any other cloud, run Cluster Autoscaler's provider for it as a \
+    gRPC server, and use externalgrpc: see docs/providers/externalgrpc.md";
 
 /// Builds the configured provider and checks its credentials, changing nothing.
 pub fn connect(config: &Config) -> BoxFuture<'_, Result<Arc<dyn Provider>, SetupError>> {
@@ -35,15 +41,18 @@ async fn connect_named(config: &Config) -> Result<Arc<dyn Provider>, SetupError>
         Some("aws") => aws::connect(config).await,
         #[cfg(feature = "gke")]
         Some("gke" | "gce") => google::connect(config).await,
-        Some(other) => Err(SetupError::Invalid(format!(
-            "this build has no cloud provider {other:?}: use one of {}",
-            PROVIDERS.join(", ")
-        ))),
-        None => Err(SetupError::Invalid(format!(
-            "--cloud-provider is missing: use one of {}",
-            PROVIDERS.join(", ")
-        ))),
+        other => Err(unknown_provider(other)),
     }
+}
+
+fn unknown_provider(name: Option<&str>) -> SetupError {
+    let known = PROVIDERS.join(", ");
+    SetupError::Invalid(match name {
+        Some(name) => {
+            format!("this build has no cloud provider {name:?}: use one of {known}. {OTHER_CLOUDS}")
+        }
+        None => format!("--cloud-provider is missing: use one of {known}"),
+    })
 }
 
 pub fn node_specs(specs: &[String]) -> Result<Vec<NodeSpec>, SetupError> {

@@ -21,6 +21,23 @@ pub fn connect(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>>
     Box::pin(async move { Ok(credentials::renewing(new_client(runtime).await?, runtime)) })
 }
 
+/// Checks what the flags name. It seeks no other credentials, and runs no plug-in.
+pub fn check(runtime: &Runtime) -> BoxFuture<'_, Result<(), ConnectError>> {
+    Box::pin(async move {
+        runtime.kubernetes.as_deref().filter(|url| !url.is_empty()).map(server_url).transpose()?;
+        user_agent(runtime)?;
+        match runtime.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty()) {
+            Some(file) => from_file(file).await.map(drop),
+            None => Ok(()),
+        }
+    })
+}
+
+fn user_agent(runtime: &Runtime) -> Result<HeaderValue, ConnectError> {
+    HeaderValue::from_str(&runtime.user_agent)
+        .map_err(|_| ConnectError("--user-agent must be printable ASCII".into()))
+}
+
 pub(super) fn new_client(runtime: &Runtime) -> BoxFuture<'_, Result<Client, ConnectError>> {
     Box::pin(async move {
         let url = runtime.kubernetes.as_deref().filter(|url| !url.is_empty());
@@ -36,9 +53,7 @@ pub(super) fn new_client(runtime: &Runtime) -> BoxFuture<'_, Result<Client, Conn
         if let Some(url) = url {
             config.cluster_url = url;
         }
-        let agent = HeaderValue::from_str(&runtime.user_agent)
-            .map_err(|_| ConnectError("--user-agent must be printable ASCII".into()))?;
-        config.headers.push((USER_AGENT, agent));
+        config.headers.push((USER_AGENT, user_agent(runtime)?));
         // The library would repeat a refused eviction for minutes, and past the end of our lease.
         config.default_retry = false;
         // This runs any exec plug-in, and waits for it.

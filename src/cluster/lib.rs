@@ -13,7 +13,7 @@ mod restart;
 mod rights;
 mod watch;
 
-pub use connect::{ConnectError, connect};
+pub use connect::{ConnectError, check, connect};
 pub use lease::{Leadership, LeaseError, lead};
 pub use perform::perform;
 pub use permit::Permit;

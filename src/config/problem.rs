@@ -3,6 +3,7 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 /// More than this many are a symptom of the wrong file, and would bury the first.
@@ -11,6 +12,8 @@ const SHOWN_MAX: usize = 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Line(u64),
+    /// In one of several files.
+    FileLine(Arc<Path>, u64),
     Flag(String),
     Variable(String),
     Unknown,
@@ -46,6 +49,7 @@ impl Problem {
             (Origin::Flag(name), _) => return format!("--{}: {message}", name.escape_debug()),
             (Origin::Variable(name), _) => return format!("{name}: {message}"),
             (Origin::Line(line), Some(file)) => format!("{}, line {line}: ", file.display()),
+            (Origin::FileLine(file, line), _) => format!("{}, line {line}: ", file.display()),
             (Origin::Line(line), None) => format!("line {line}: "),
             (Origin::Unknown, _) => String::new(),
         };

@@ -65,6 +65,16 @@ fn dump(more: &[Value]) -> String {
 }
 
 #[test]
+fn every_kind_that_is_left_out_is_named() {
+    let kinds = (0..12).map(|n| format!("Widget{n}")).chain(["postgresql".into()]);
+    let others: String =
+        kinds.map(|kind| format!("---\n{{apiVersion: example.com/v1, kind: {kind}}}\n")).collect();
+    let notes =
+        plan(format!("{SHOP}{others}"), &format!("{SMALL} -o json")).json()["notes"].clone();
+    assert!(notes.to_string().contains("1 Widget9, 1 postgresql."), "{notes}");
+}
+
+#[test]
 fn manifests_get_the_machines_that_hold_them_and_their_daemon_sets() {
     let forecast = plan(SHOP, &format!("{SMALL} -o json")).json();
     assert_eq!(column(&forecast, "add", "group"), json!(["small", "small", "small", "small"]));

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 use crate::{assert_says, encodings, sample, saved};
 
 /// The `policy:` that is printed, and the lines for standard error.
-fn imported(text: &str) -> (Value, String) {
+pub fn imported(text: &str) -> (Value, String) {
     let imported = import(text, None).unwrap_or_else(|error| panic!("{error}"));
     let notes: Vec<_> = imported.notes.iter().map(|note| note.describe(None)).collect();
     (imported.values["policy"].clone(), notes.join("\n"))
 }
 
-fn refusal(text: &str) -> String {
+pub fn refusal(text: &str) -> String {
     import(text, None).expect_err(text).to_string()
 }
 
@@ -62,9 +62,7 @@ fn terraform_blocks_are_carried_over_with_the_defaults_written_out() {
         },
     });
     assert_eq!(policy, wanted);
-    let left = "line 7: cluster_id: not carried over: it concerns only Terraform\n\
-        line 65: timeouts: not carried over: it concerns only Terraform";
-    assert_eq!(notes, left);
+    assert_eq!(notes, "");
 }
 
 #[test]
@@ -76,7 +74,7 @@ fn policy_json_is_read_in_either_spelling() {
     assert!(policy.is_scoped_mode && policy.node_downscaler.evictor.dry_run);
     assert_eq!(policy.unschedulable_pods.headroom_spot.cpu_percentage, 20);
     assert_says(&notes, "line 9: unschedulablePods.diskGibToCpuRatio: not carried over");
-    assert_says(&notes, "line 14: nodeDownscaler.evictor.status: not carried over");
+    assert!(!notes.contains("status"), "{notes}");
 
     for (limit, kind) in [
         ("spotDiversityPriceIncreaseLimitPercent", "type"),
@@ -173,14 +171,16 @@ fn node_templates_are_carried_over_and_their_spot_settings_become_cluster_wide()
     assert_eq!(policy["spot_instances"]["spot_backups"]["enabled"], true);
     for wanted in [
         "var.largest: its default was used",
-        "configuration_id: not carried over",
-        "is_gpu_only: not carried over",
         "line 37: use_spot_fallbacks: not carried over",
         "retired: not carried over: the template is disabled",
         "none is until policy.cluster_autoscaling",
     ] {
         assert_says(&notes, wanted);
     }
+    assert!(!notes.contains("configuration_id") && !notes.contains("is_gpu_only"), "{notes}");
+    let for_gpus =
+        sample("templates.tf").replace("is_gpu_only        = false", "is_gpu_only = true");
+    assert_says(&imported(&for_gpus).1, "is_gpu_only: not carried over");
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn gke_variables_are_read_flat_or_nested_from_a_file_or_a_module() {
     ] {
         let (policy, notes) = imported(&text);
         assert_eq!(policy, wanted, "{text}");
-        assert_says(&notes, "node_pools.machine_type: not carried over");
+        assert!(notes.contains("disk_type") && notes.lines().count() == 1, "{notes}");
     }
 }
 
@@ -265,5 +265,198 @@ fn a_source_that_is_wrong_or_ambiguous_is_refused_with_the_cause() {
         (format!("node_pools = {}", "[".repeat(100_000)), "nest"),
     ] {
         assert_says(&refusal(&text), wanted);
+    }
+}
+
+#[test]
+fn a_template_has_the_defaults_of_the_provider_or_of_the_module_that_it_is_given_to() {
+    let template = |text: String| imported(&text).0["node_templates"][0].clone();
+    let resource = |body: &str| {
+        template(format!("resource \"castai_node_template\" \"t\" {{\nname = \"t\"\n{body}\n}}"))
+    };
+    let input = |body: &str| {
+        template(format!("module \"castai\" {{\nnode_templates = {{ t = {{ {body} }} }}\n}}"))
+    };
+    let spot_only = json!({"spot": true, "on_demand": false});
+    for (got, wanted) in [
+        (resource("constraints { spot = true }"), json!({"constraints": spot_only})),
+        (
+            resource("constraints {\nspot = true\non_demand = true\n}"),
+            json!({"constraints": {"spot": true, "on_demand": true}}),
+        ),
+        (
+            resource("custom_label {\nkey = \"a.b/c\"\nvalue = \"d\"\n}"),
+            json!({"custom_labels": {"a.b/c": "d"}}),
+        ),
+        (
+            input("constraints = { spot = true, on_demand = null }"),
+            json!({"should_taint": true, "constraints": spot_only}),
+        ),
+        (input("should_taint = false"), json!({"should_taint": false})),
+    ] {
+        let mut wanted = wanted;
+        wanted["name"] = "t".into();
+        assert_eq!(got, wanted);
+    }
+
+    let text = "node_templates = { t = { constraints = { fallback_restore_rate_seconds = 0, \
+        spot_interruption_predictions_type = \"interruption-predictions\" } } }";
+    let kind = json!({"spot_interruption_predictions_type": "CASTAIInterruptionPredictions"});
+    assert_eq!(imported(text).0["spot_instances"], json!({"spot_interruption_predictions": kind}));
+}
+
+#[test]
+fn the_newer_policy_and_evictor_resources_give_what_the_older_one_gives() {
+    let older = "autoscaler_settings = { enabled = true, is_scoped_mode = true, \
+        node_templates_partial_matching_enabled = true, unschedulable_pods = { enabled = true }, \
+        node_downscaler = { empty_nodes = { enabled = true, delay_seconds = 90 }, \
+        evictor = { enabled = true, cycle_interval = \"2m\" } } }";
+    let newer = r#"
+        resource "castai_autoscaler_policies" "a" {
+          cluster_id  = var.cluster
+          enabled     = true
+          scoped_mode = true
+          unschedulable_pods {
+            enabled                           = true
+            partial_template_matching_enabled = true
+          }
+          node_downscaler {
+            empty_nodes_enabled = true
+            empty_nodes_delay   = "1m30s"
+          }
+        }
+        resource "castai_evictor" "a" {
+          enabled        = true
+          cycle_interval = "2m"
+          windows        = false
+        }"#;
+    assert_eq!(imported(newer), imported(older));
+}
+
+#[test]
+fn googles_own_resources_are_read_with_the_providers_defaults() {
+    let text = r#"
+        resource "google_container_cluster" "a" {
+          network = google_compute_network.a.id
+          cluster_autoscaling {
+            enabled = true
+            dynamic "resource_limits" {
+              for_each = { cpu = 64, memory = 256 }
+              content {
+                resource_type = resource_limits.key
+                maximum       = resource_limits.value
+              }
+            }
+            auto_provisioning_defaults {
+              management { auto_repair = false }
+            }
+          }
+          node_pool { name = "fixed" }
+        }
+        resource "google_container_node_pool" "zonal" {
+          for_each = toset(["a", "b"])
+          name     = "pool-${each.key}"
+          autoscaling { max_node_count = 3 }
+        }
+        resource "google_container_node_pool" "total" {
+          name = "total"
+          autoscaling {
+            max_node_count       = 0
+            total_max_node_count = 9
+          }
+        }
+        resource "google_container_node_pool" "off" {
+          count = 0
+          name  = "off"
+        }"#;
+    let wanted = json!({
+        "cluster_autoscaling":
+            {"enabled": true, "max_cpu_cores": 64, "max_memory_gb": 256, "auto_repair": false},
+        "node_pools": [
+            {"name": "pool-a", "autoscaling": true, "min_count": 0, "max_count": 3},
+            {"name": "pool-b", "autoscaling": true, "min_count": 0, "max_count": 3},
+            {"name": "total", "autoscaling": true, "total_min_count": 0, "total_max_count": 9},
+            {"name": "fixed", "autoscaling": false},
+        ],
+    });
+    assert_eq!(imported(text), (wanted, String::new()));
+}
+
+#[test]
+fn notes_are_kept_to_what_concerns_autoscaling() {
+    let text = r#"
+        variable "machine" { default = "e2-small" }
+        module "network" { cidr = "10.0.0.0/8" }
+        resource "google_compute_network" "a" { name = local.nowhere }
+        resource "castai_rebalancing_schedule" "nightly" {}
+        module "gke" {
+          source                     = "terraform-google-modules/kubernetes-engine/google"
+          horizontal_pod_autoscaling = true
+          node_pools_labels          = {}
+          cluster_autoscalng         = {}
+          node_pools = [{ name = "a", machine_type = var.machine, max_surge = 1, max_node_count = 5 }]
+        }"#;
+    let (_, notes) = imported(text);
+    let keys: Vec<_> = notes.lines().filter_map(|note| note.split(": ").nth(1)).collect();
+    let wanted =
+        ["castai_rebalancing_schedule.nightly", "cluster_autoscalng", "node_pools.max_node_count"];
+    assert_eq!(keys, wanted, "{notes}");
+}
+
+const CLUSTER_AUTOSCALER: &str = "\
+apiVersion: autoscaling.openshift.io/v1
+kind: ClusterAutoscaler
+metadata: {name: default}
+spec:
+  podPriorityThreshold: -5
+  maxPodGracePeriod: 120
+  expanders: [Priority, LeastWaste]
+  resourceLimits:
+    maxNodesTotal: 24
+    cores: {min: 8, max: 128}
+    memory: {max: 256}
+    gpus: [{type: nvidia.com/gpu, min: 0, max: 16}]
+  scaleUp: {newPodScaleUpDelay: 10s}
+  scaleDown:
+    enabled: true
+    unneededTime: 5m
+    utilizationThreshold: '0.4'
+    cordonNodeBeforeTerminating: Disabled
+";
+
+#[test]
+fn openshifts_cluster_autoscaler_gives_what_its_operators_flags_give() {
+    let flags = "--expendable-pods-priority-cutoff=-5 --max-graceful-termination-sec=120 \
+        --expander=priority,least-waste --max-nodes-total=24 --cores-total=8:128 \
+        --memory-total=0:256 --gpu-total=nvidia.com/gpu:0:16 --new-pod-scale-up-delay=10s \
+        --scale-down-unneeded-time=5m --scale-down-utilization-threshold=0.4 \
+        --cordon-node-before-terminating=false --max-bulk-soft-taint-count=0";
+    let config = |text: &str| {
+        let values = import(text, None).unwrap_or_else(|error| panic!("{error}")).values;
+        Config::from_yaml(&Value::Object(values).to_string()).unwrap()
+    };
+    let object: Value = plimsoll::config::parse_yaml(CLUSTER_AUTOSCALER).unwrap();
+    for text in [
+        CLUSTER_AUTOSCALER.to_owned(),
+        format!("{{apiVersion: v1, kind: Namespace}}\n---\n{CLUSTER_AUTOSCALER}"),
+        json!({"apiVersion": "v1", "kind": "List", "items": [object]}).to_string(),
+    ] {
+        assert_eq!(config(&text), crate::load(flags).unwrap().config, "{text}");
+    }
+    let without_switch = CLUSTER_AUTOSCALER.replace("    enabled: true\n", "");
+    assert!(!config(&without_switch).settings.scale_down_enabled);
+    assert_says(&refusal(&CLUSTER_AUTOSCALER.replace("5m", "soon")), "line 16");
+}
+
+#[test]
+fn other_kubernetes_objects_are_called_what_they_are() {
+    for (object, wanted) in [
+        ("karpenter.sh/v1\nkind: NodePool", "line 1: a Karpenter NodePool is not imported"),
+        ("autoscaling.openshift.io/v1beta1\nkind: MachineAutoscaler", "needs no import"),
+        ("v1\nkind: Pod", "nothing to import"),
+        ("v1\nkind: [Pod", "line 2"),
+    ] {
+        let said = refusal(&format!("apiVersion: {object}\n"));
+        assert!(said.contains(wanted) && !said.contains("Terraform"), "{said}");
     }
 }

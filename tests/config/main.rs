@@ -1,11 +1,13 @@
 //! Flags, variables, the configuration file and the import, as people write them.
 
+mod chart_schema;
 mod commands;
 mod file;
 mod flags;
 mod import;
 mod properties;
 mod reference;
+mod terraform;
 
 use std::path::{Path, PathBuf};
 

@@ -9,10 +9,10 @@ use crate::in_repository;
 const MARKER: &str =
     "<!-- The rest is generated: UPDATE_GENERATED=1 cargo test --test config -->\n";
 
-fn keep_current(page: &str, generated: &str) {
+pub fn keep_current(page: &str, marker: &str, generated: &str) {
     let path = in_repository(page);
     let text = std::fs::read_to_string(&path).unwrap();
-    let wanted = format!("{}{MARKER}{generated}", text.split_once(MARKER).unwrap().0);
+    let wanted = format!("{}{marker}{generated}", text.split_once(marker).unwrap().0);
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(path, wanted).unwrap();
     } else {
@@ -63,7 +63,7 @@ fn the_page_of_keys_is_current() {
         ),
         key_table("Keys under `policy:`", "policy.", picked(&|path| path.starts_with("policy."))),
     ];
-    keep_current("docs/configuration.md", &tables.concat());
+    keep_current("docs/configuration.md", MARKER, &tables.concat());
 }
 
 #[test]
@@ -92,5 +92,5 @@ fn the_page_of_flags_is_current() {
     for ((table, rest), names) in rows {
         tables[table] += &format!("| {} | {rest} |\n", names.join(", "));
     }
-    keep_current("docs/flags.md", &tables.concat());
+    keep_current("docs/flags.md", MARKER, &tables.concat());
 }

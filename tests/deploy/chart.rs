@@ -42,6 +42,12 @@ impl Rendered {
         found.unwrap_or_else(|| panic!("no {kind} {name}"))
     }
 
+    pub fn only(&self, kind: &str) -> &Value {
+        let found: Vec<_> = self.0.iter().filter(|object| object["kind"] == kind).collect();
+        assert_eq!(found.len(), 1, "{kind}");
+        found[0]
+    }
+
     pub fn pod(&self) -> &Value {
         self.0.iter().find_map(|object| object.pointer("/spec/template")).unwrap()
     }
@@ -52,8 +58,8 @@ impl Rendered {
 
     /// What the daemon would make of its arguments and its mounted file.
     pub fn config(&self) -> Config {
-        let file =
-            saved(".yaml", text(&self.object("ConfigMap", "plimsoll")["data"]["plimsoll.yaml"]));
+        let file = self.0.iter().find_map(|object| object.pointer("/data/plimsoll.yaml"));
+        let file = saved(".yaml", text(file.unwrap()));
         let mut arguments = self.arguments().split_off(1);
         arguments.push(format!("--config={}", file.path().display()));
         config::load(&arguments, &[]).unwrap_or_else(|error| panic!("{error}")).config
@@ -76,7 +82,7 @@ fn every_example_gives_flags_that_load_and_files_that_are_mounted() {
             runtime.node_group_auto_discovery.len(),
             settings.policy.node_pools.len(),
         ];
-        assert_ne!(groups, [0; 3], "{name}");
+        assert!(groups != [0; 3] || name == "openshift", "{name}");
         let mounts = items(&rendered.pod()["spec"]["containers"][0]["volumeMounts"]);
         for argument in rendered.arguments().iter().filter(|argument| argument.contains("=/")) {
             let is_under =
@@ -165,6 +171,33 @@ fn values_that_would_be_ignored_or_unsafe_are_refused() {
     ] {
         assert_refused(values, wanted);
     }
+}
+
+#[test]
+fn the_policy_is_checked_as_the_daemon_checks_it() {
+    if !require(&["helm"]) {
+        return;
+    }
+    for (values, wanted) in [
+        ("policy: {node_downscalar: {}}", "node_downscalar"),
+        ("policy: {enabled: maybe}", "enabled"),
+        ("policy: {node_pools: [{name: a, max_count: -1}]}", "max_count"),
+        ("policy: {cluster_autoscaling: {autoscaling_profile: FAST}}", "autoscaling_profile"),
+        ("prices: {machines: {a: cheap}}", "machines"),
+    ] {
+        assert_refused(values, wanted);
+    }
+    let loose = "policy: {enabled: 'No', cluster_limits: {cpu: {max_cores: '12', min_cores: null}}, \
+        cluster_autoscaling: {autoscaling_profile: optimize-utilization}, \
+        node_templates: [{name: 7, constraints: {azs: a}}]}";
+    let policy = Rendered::new(loose).config().settings.policy;
+    assert_eq!((policy.enabled, policy.cluster_limits.cpu.max_cores), (false, Some(12)));
+
+    // The daemon's own defaults have every key.
+    let defaults = serde_json::to_value(Config::default()).unwrap();
+    let values = json!({"policy": defaults["policy"], "prices": defaults["prices"]});
+    let settings = Rendered::new(&values.to_string()).config().settings;
+    assert_eq!(settings.policy, Config::default().settings.policy);
 }
 
 #[test]

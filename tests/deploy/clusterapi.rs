@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::{
     objects::{items, name, text},
     require,
@@ -100,6 +100,50 @@ fn rights_on_machines_cover_every_discovery_rule() {
         let rendered = Rendered::new(&values("kubeconfig-incluster", &more));
         assert_eq!(roles(&rendered).join(" "), granted, "{arguments}");
     }
+}
+
+#[test]
+fn pools_templates_and_the_clouds_secret_are_granted_in_one_namespace() {
+    if !require(&["helm"]) {
+        return;
+    }
+    let more = "autoDiscovery: {namespace: a}, rbac: {clusterScoped: false, cloudsSecret: clouds}";
+    let rendered = Rendered::new(&values("kubeconfig-incluster", &format!("{SECRET}, {more}")));
+    assert_eq!(roles(&rendered), ["a/plimsoll-machines"]);
+    let rules = items(&rendered.object("Role", "plimsoll-machines")["rules"]);
+    for (group, resource, verb) in [
+        ("cluster.x-k8s.io", "machinepools", "watch"),
+        ("cluster.x-k8s.io", "machinepools/scale", "patch"),
+        ("infrastructure.cluster.x-k8s.io", "*", "get"),
+        ("", "secrets", "get"),
+    ] {
+        let wanted = [("apiGroups", group), ("resources", resource), ("verbs", verb)];
+        let grants =
+            |rule: &Value| wanted.iter().all(|(key, it)| items(&rule[key]).contains(&json!(it)));
+        assert!(rules.iter().any(grants), "{verb} {resource}");
+    }
+}
+
+#[test]
+fn openshift_is_served_under_either_name_and_can_be_scraped() {
+    if !require(&["helm"]) {
+        return;
+    }
+    let example = Rendered::new(&crate::read("deploy/helm/examples/openshift.yaml"));
+    assert_eq!(example.config().runtime.cloud_provider.unwrap(), "openshift");
+    let policy = &example.only("NetworkPolicy")["spec"];
+    assert_eq!(policy["podSelector"]["matchLabels"], example.pod()["metadata"]["labels"]);
+    assert_eq!(policy["ingress"], json!([{"ports": [{"port": "http"}]}]));
+
+    let more = "autoDiscovery: {namespace: openshift-machine-api}, rbac: {cloudsSecret: a}";
+    let granted = roles(&Rendered::new(&values("incluster-incluster", more)));
+    assert_eq!(granted, roles(&example));
+    let last = ["openshift-config/plimsoll-authority", "openshift-machine-api/plimsoll-machines"];
+    assert_eq!(granted[3..], last);
+    assert_refused(
+        "{cloudProvider: openshift, autoDiscovery: {namespace: a}}",
+        "use cloudProvider",
+    );
 }
 
 #[test]

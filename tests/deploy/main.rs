@@ -5,6 +5,7 @@ mod clusterapi;
 mod host;
 mod monitoring;
 mod rights;
+mod upstream;
 
 use std::process::{Command, Output};
 

@@ -1,5 +1,12 @@
-# Values that Cluster Autoscaler's chart also has keep their names and meanings.
-# A value that is not listed here is refused, so that none is ignored.
+# Values that Cluster Autoscaler's chart also has keep their names and meanings. Its keys for other
+# clouds are taken at their defaults. Any other value that is not listed here is refused.
+
+# Whose names the objects get, and whose defaults the ServiceMonitor and the PrometheusRule:
+#   plimsoll            RELEASE-plimsoll
+#   cluster-autoscaler  RELEASE-PROVIDER-cluster-autoscaler, which a cloud role may already trust
+# Empty keeps the names that the release has. A new release gets the first, unless its values have
+# a key that only Cluster Autoscaler's chart uses, such as rbac.pspEnabled, or name its image.
+naming: ""
 
 image:
   # No image is published: build deploy/image/Dockerfile, push it, and name it here.
@@ -12,7 +19,7 @@ image:
 
 # ---- The cloud and its groups
 
-# aws, magnum, clusterapi, gke, gce or externalgrpc.
+# aws, magnum, clusterapi, openshift, gke, gce or externalgrpc.
 cloudProvider: aws
 
 # Groups by name: [{name: workers, minSize: 1, maxSize: 10}].
@@ -20,8 +27,9 @@ autoscalingGroups: []
 # gce: the same, with each name a prefix.
 autoscalingGroupsnamePrefix: []
 
-# Groups by discovery, on aws, magnum and clusterapi. It is used when no group is named above.
+# Groups by discovery, on aws, magnum and clusterapi. They add to those that are named above.
 autoDiscovery:
+  # This may be a template, as may namespace, roles, clusterName, magnumClusterName and awsRegion.
   clusterName: ""
   # aws: tags, each of which may be a template.
   tags:
@@ -64,6 +72,8 @@ awsRegion: us-east-1
 # Prefer a role for the ServiceAccount.
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
+# A Secret that exists, with AwsAccessKeyId and AwsSecretAccessKey, to be read in place of those two.
+secretKeyRefNameOverride: ""
 
 # ---- Behaviour
 
@@ -73,7 +83,9 @@ extraArgs: {}
 customArgs: []
 # The priority expander's table: {10: [".*spot.*"]}.
 expanderPriorities: {}
-# The `policy:` and `prices:` of the configuration file. A change applies without a restart.
+priorityConfigMapAnnotations: {}
+# The `policy:` and `prices:` of the configuration file, checked against its schema.
+# A change applies without a restart.
 policy: {}
 prices: {}
 
@@ -109,7 +121,13 @@ api:
 
 rbac:
   create: true
-  # clusterapi: OpenShift's Secret with clouds.yaml, from which quota and server groups are read.
+  # Off, no ClusterRole is made: for Cluster API, from a namespace of the management cluster.
+  clusterScoped: true
+  additionalRules: []
+  # For the roles and their bindings. These and the account's may be templates.
+  annotations: {}
+  # clusterapi, openshift: the Secret with clouds.yaml that the machines name in cloudsSecret or
+  # identityRef. With it the daemon reads flavors, quota and server groups.
   cloudsSecret: ""
   serviceAccount:
     create: true
@@ -124,20 +142,37 @@ service:
   portName: http
   annotations: {}
   labels: {}
+  # In place of the chart's own labels.
+  selector: {}
+  clusterIP: ""
+  externalIPs: []
+  loadBalancerIP: ""
+  loadBalancerSourceRanges: []
+
+# For a namespace that denies traffic by default. It opens the pod's ports, and lets all traffic out.
+networkPolicy:
+  enabled: false
+  # Peers, as in a NetworkPolicy. Empty is everyone.
+  from: []
 
 # For the Prometheus Operator.
 serviceMonitor:
   enabled: false
-  # Empty is the release's.
-  namespace: ""
-  interval: 30s
-  # Labels by which Prometheus selects it.
+  # Left out: the release's, or with Cluster Autoscaler's naming, `monitoring`.
+  # namespace: ""
+  # Empty: 30s, or with Cluster Autoscaler's naming, 10s.
+  interval: ""
+  # Labels by which Prometheus selects it. That naming adds `release: prometheus-operator`.
   selector: {}
+  path: /metrics
+  annotations: {}
+  # relabelings: []
+  # metricRelabelings: []
 
 prometheusRule:
   enabled: false
-  # Empty is the release's.
-  namespace: ""
+  # Left out, as for the ServiceMonitor.
+  # namespace: ""
   # Labels by which Prometheus selects it.
   additionalLabels: {}
   # Empty is Prometheus's own.
@@ -148,7 +183,28 @@ prometheusRule:
   rules: []
 
 podDisruptionBudget:
+  # Or minAvailable.
   maxUnavailable: 1
+  annotations: {}
+  # In place of the chart's own labels.
+  selector: {}
+
+deployment:
+  annotations: {}
+  # In place of the chart's own labels. The pods get these too.
+  selector: {}
+# A Deployment's strategy. With persistence, or without leader election, it is always Recreate.
+updateStrategy: {}
+revisionHistoryLimit: 10
+# The oldest that is taken is 1.21. The objects are the same for every version.
+kubeTargetVersionOverride: ""
+
+# A VerticalPodAutoscaler for the daemon.
+vpa:
+  enabled: false
+  updateMode: Auto
+  recommender: default
+  containerPolicy: {}
 
 securityContext:
   runAsNonRoot: true
@@ -172,8 +228,11 @@ affinity: {}
 topologySpreadConstraints: []
 hostNetwork: false
 dnsPolicy: ClusterFirst
+dnsConfig: {}
+initContainers: []
 
 # Variables: {NAME: value}, or {NAME: {name: OBJECT, key: KEY}} from Secrets and ConfigMaps.
+# With no name, the object has the release's.
 extraEnv: {}
 extraEnvSecrets: {}
 extraEnvConfigMaps: {}
@@ -184,6 +243,9 @@ extraVolumes: []
 extraVolumeMounts: []
 # {VOLUME: {mountPath: PATH, name: SECRET, items: []}}
 extraVolumeSecrets: {}
+
+# More manifests, as objects or as text. Each is a template.
+extraObjects: []
 
 nameOverride: ""
 fullnameOverride: ""

@@ -38,7 +38,7 @@ pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) 
     if !skipped.is_empty() {
         let kinds =
             skipped.iter().filter_map(|(kind, count)| Some(format!("{count} {}", kind.as_ref()?)));
-        given.notes.push(format!("Left out: {}.", phrase::some(kinds).join(", ")));
+        given.notes.push(format!("Left out: {}.", kinds.collect::<Vec<_>>().join(", ")));
     }
     if !is_live {
         assume_owners(given);

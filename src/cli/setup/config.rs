@@ -6,6 +6,7 @@ use plimsoll_config as config;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::preflight;
 use crate::cli::{Error, Output, load_config, print};
 
 #[derive(clap::Subcommand)]
@@ -20,9 +21,14 @@ pub enum Command {
         #[arg(short, long, value_enum, default_value_t)]
         output: Output,
     },
-    /// Convert CAST AI's or the GKE module's settings (.tf, .tfvars, .json) to a configuration
+    /// Convert CAST AI's, GKE's or OpenShift's settings to a configuration
     Import {
+        /// A Terraform directory or file, CAST AI's policy JSON, or a ClusterAutoscaler object
+        #[arg(value_name = "PATH")]
         file: PathBuf,
+        /// Values for the module's variables, as Terraform's -var-file
+        #[arg(long, value_name = "FILE")]
+        var_file: Vec<PathBuf>,
         #[arg(short, long, value_enum, default_value_t)]
         output: Output,
     },
@@ -38,7 +44,7 @@ impl Command {
     pub fn run(self) -> Result<(), Error> {
         match self {
             Self::Check { file, flags, output } => check(file, &flags, output),
-            Self::Import { file, output } => import(&file, output),
+            Self::Import { file, var_file, output } => import(&file, &var_file, output),
             Self::Schema { .. } => show(&config::schema(), Output::Json),
         }
     }
@@ -48,14 +54,16 @@ fn check(file: Option<String>, flags: &[String], output: Output) -> Result<(), E
     let pasted = flags.first().is_some_and(crate::cli::is_autoscaler);
     let mut arguments = flags[usize::from(pasted)..].to_vec();
     arguments.extend(file.map(|file| format!("--config={file}")));
-    let mut loaded = load_config(&arguments)?;
+    let loaded = load_config(&arguments)?;
     for note in &loaded.notes {
         eprintln!("{note}");
     }
-    if let Some(servers) = &mut loaded.config.runtime.nats_url {
+    let mut shown = loaded.config.clone();
+    if let Some(servers) = &mut shown.runtime.nats_url {
         *servers = without_credentials(servers);
     }
-    show(&loaded.config, output)
+    show(&shown, output)?;
+    preflight::check(loaded.config, !flags.is_empty())
 }
 
 fn without_credentials(servers: &str) -> String {
@@ -69,8 +77,8 @@ fn without_credentials(servers: &str) -> String {
     servers.split(',').map(hide).collect::<Vec<_>>().join(",")
 }
 
-fn import(file: &Path, output: Output) -> Result<(), Error> {
-    let imported = config::import_file(file)?;
+fn import(file: &Path, var_files: &[PathBuf], output: Output) -> Result<(), Error> {
+    let imported = config::import_path(file, var_files)?;
     for note in &imported.notes {
         eprintln!("{}", note.describe(Some(file)));
     }

@@ -1,6 +1,7 @@
 //! The commands that configure and start the daemon.
 
 mod config;
+mod preflight;
 pub mod run;
 
 use clap_complete::Shell;

@@ -15,6 +15,10 @@ Cluster Autoscaler's other flags work too: --help-all lists every setting.
 Each is also a variable (PLIMSOLL_DATA_DIR) and a key of the file (data_dir).
 A flag wins over a variable, and a variable over the file.";
 
+pub(super) const NO_PROVIDER: &str = "--cloud-provider is missing: use externalgrpc, magnum, \
+    clusterapi, openshift, aws, gke or gce. It may be left out only when --cloud-config is an \
+    OpenStack file";
+
 /// What `--help` shows.
 const COMMON: &[(&str, &[&str])] = &[
     (
@@ -40,11 +44,7 @@ pub fn run(arguments: Vec<String>) -> Result<(), Error> {
     }
     let loaded = load_config(&arguments)?;
     if loaded.config.runtime.cloud_provider.is_none() {
-        return Err(Error::Usage(
-            "--cloud-provider is missing: use externalgrpc, magnum, clusterapi, openshift, aws, \
-             gke or gce. It may be left out only when --cloud-config is an OpenStack file"
-                .into(),
-        ));
+        return Err(Error::Usage(NO_PROVIDER.into()));
     }
     let reload = move || load_config(&arguments).map(|l| l.config).map_err(|e| e.to_string());
     let launch = Launch {

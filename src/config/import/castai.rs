@@ -1,6 +1,8 @@
 //! CAST AI's policy and node templates.
 
-use super::{Dialect, Import, terraform};
+use plimsoll_model::Span;
+
+use super::{Import, search::Found, terraform::Source, translate::Dialect};
 use crate::{
     Origin,
     problem::folded,
@@ -14,25 +16,45 @@ const POLICY: Dialect = Dialect {
         ("type", "spot_interruption_predictions_type"),
     ],
     dropped: &[
-        (
-            &["status", "allowed", "defaultNodeTemplateVersion"],
-            "it is CAST AI's state, not a setting",
-        ),
         (&["diskGibToCpuRatio"], "a new node's disk is that of its group"),
         (&["clouds"], "--cloud-provider names the one cloud"),
         (&["softTainting"], "use max_bulk_soft_taint_count"),
     ],
+    // These are CAST AI's state, not settings.
+    is_moot: |key, _| matches!(key, "status" | "allowed" | "defaultNodeTemplateVersion"),
 };
+
+const EVICTOR: Dialect = Dialect { is_moot: |_, value| value.is_blank(), ..POLICY };
 
 const TEMPLATE: Dialect = Dialect {
     renamed: &[],
-    dropped: &[
-        (&["cluster_id", "timeouts", "depends_on", "lifecycle"], "it concerns only Terraform"),
-        (&["count", "for_each"], "the template is imported once"),
-        (&["configuration_id"], "a created group takes its image and network from the cluster"),
-        (&["is_default"], "a template with no label or taint serves every pod"),
-    ],
+    dropped: &[],
+    is_moot: |key, value| {
+        value.is_blank() || matches!(key, "configuration_id" | "configuration_name" | "is_default")
+    },
 };
+
+/// Where `castai_autoscaler_policies` has a key, and where `castai_autoscaler` has it.
+const MOVED: [(&str, &str); 4] = [
+    ("scoped_mode", "is_scoped_mode"),
+    (
+        "unschedulable_pods.partial_template_matching_enabled",
+        "node_templates_partial_matching_enabled",
+    ),
+    ("node_downscaler.empty_nodes_enabled", "node_downscaler.empty_nodes.enabled"),
+    ("node_downscaler.empty_nodes_delay", DELAY),
+];
+
+const DELAY: &str = "node_downscaler.empty_nodes.delay_seconds";
+
+#[derive(Clone, Copy)]
+pub(super) struct Template<'a> {
+    /// The name that Terraform knows it by.
+    pub label: &'a str,
+    pub body: &'a Tree,
+    /// CAST AI's modules have defaults of their own.
+    pub is_module_input: bool,
+}
 
 /// The Terraform provider's defaults.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -114,17 +136,26 @@ pub(super) fn is_policy(root: &Tree) -> bool {
     root.entries().any(|(key, _)| blocks.contains(&folded(key).as_str()))
 }
 
+fn parse_json(text: &str) -> Result<Tree, String> {
+    Source::parse(text, None)?.json().cloned().ok_or_else(|| "not valid JSON".into())
+}
+
 impl Import {
-    pub(super) fn castai(&mut self, source: Option<&Tree>, templates: &[(&str, &Tree)]) {
-        let given = source.and_then(|source| self.policy(source));
+    pub(super) fn castai(&mut self, found: &Found) {
+        let given = found.policies.first().and_then(|source| self.policy(source));
         let has_policy = given.is_some();
         let mut policy = given.unwrap_or(Tree::new(&Origin::Unknown, Content::Map(vec![])));
+        if let Some(source) = found.evictors.first() {
+            let evictor = self.translate(source, "policy.node_downscaler.evictor", &EVICTOR);
+            if !policy.fill("node_downscaler.evictor", evictor) {
+                self.refuse(source, "node_downscaler.evictor", "is in the policy too: keep one");
+            }
+        }
 
         // The default template speaks first for what is cluster-wide here.
-        let mut templates = templates.to_vec();
-        templates.sort_by_key(|(_, template)| template.switch("is_default") != Some(true));
-        let carried =
-            templates.iter().filter_map(|(name, source)| self.template(name, source, &mut policy));
+        let mut templates = found.templates.clone();
+        templates.sort_by_key(|template| template.body.switch("is_default") != Some(true));
+        let carried = templates.iter().filter_map(|template| self.template(template, &mut policy));
         let carried: Vec<Tree> = carried.collect();
         if let Some(first) = carried.first() {
             let origin = first.origin.clone();
@@ -137,13 +168,9 @@ impl Import {
     }
 
     fn policy(&mut self, source: &Tree) -> Option<Tree> {
-        let parsed;
-        let source = match &source.content {
-            Content::Text(json) => match terraform::parse(json) {
-                Ok(document) => {
-                    parsed = document.root.moved_to(&source.origin);
-                    &parsed
-                }
+        let mut source = match &source.content {
+            Content::Text(json) => match parse_json(json) {
+                Ok(root) => root.moved_to(&source.origin),
                 Err(error) => {
                     self.refuse(
                         source,
@@ -159,9 +186,20 @@ impl Import {
                 self.refuse(source, "", message);
                 return None;
             }
-            _ => source,
+            _ => source.clone(),
         };
-        Some(self.translate(source, "policy", &POLICY))
+        for (theirs, ours) in MOVED {
+            let Some(mut value) = source.take(theirs) else { continue };
+            if let (DELAY, Content::Text(text)) = (ours, &mut value.content)
+                && let Ok(Span(delay)) = text.parse()
+            {
+                *text = delay.as_secs().to_string();
+            }
+            if !source.fill(ours, value.clone()) {
+                self.leave(&value, theirs, format_args!("{ours} is already set"));
+            }
+        }
+        Some(self.translate(&source, "policy", &POLICY))
     }
 
     fn write_defaults(&mut self, policy: &mut Tree) {
@@ -182,21 +220,30 @@ impl Import {
         }
     }
 
-    fn template(&mut self, label: &str, source: &Tree, policy: &mut Tree) -> Option<Tree> {
-        if source.switch("is_enabled") == Some(false) {
-            self.leave(source, label, "the template is disabled");
+    fn template(&mut self, template: &Template, policy: &mut Tree) -> Option<Tree> {
+        let Template { label, body, is_module_input } = *template;
+        if body.switch("is_enabled") == Some(false) {
+            self.leave(body, label, "the template is disabled");
             return None;
         }
-        let mut source = source.items().first()?.clone();
-        source.remove(|key, _| key == "is_enabled");
-        source.remove(|key, name| key == "name" && !matches!(name.content, Content::Text(_)));
-        if source.fill("name", Tree::text(&source.origin, label)) {
-            self.note(
-                &source.origin,
-                label,
-                "the template has no literal name, and is given this one",
-            );
+        self.is_known(body, label).then_some(())?;
+        let mut source = body.items().first()?.clone();
+        if let Some(Tree { origin, content: Content::Unresolved(what) }) = source.take("is_enabled")
+        {
+            self.note(&origin, label, format_args!("taken as enabled, which depends on {what}"));
         }
+        let unknown =
+            source.remove(|key, it| key == "name" && !matches!(it.content, Content::Text(_)));
+        let is_renamed = source.fill("name", Tree::text(&source.origin, label));
+        // In a module, the key is the name that is left out.
+        if is_renamed && !(is_module_input && unknown.is_empty()) {
+            let message = "the template has no literal name, and is given this one";
+            self.note(&source.origin, label, message);
+        }
+        if is_module_input {
+            source.fill_text("should_taint", "true");
+        }
+        self.single_label(&mut source);
         self.lift(&mut source, policy);
         for (key, constraints) in source.remove(|key, _| key == "constraints") {
             let Some(mut constraints) = constraints.items().first().cloned() else { continue };
@@ -209,6 +256,8 @@ impl Import {
             self.translate(&source, "policy.node_templates", &TEMPLATE).items().first()?.clone();
         if template.switch("constraints.spot") == Some(true) {
             policy.fill_text("spot_instances.enabled", "true");
+            // The provider sends false for a switch that is left out.
+            template.fill_text("constraints.on_demand", "false");
         }
         for (key, mut taints) in template.remove(|key, _| key == "custom_taints") {
             for taint in taints.items_mut() {
@@ -219,9 +268,34 @@ impl Import {
         Some(template)
     }
 
+    /// Older providers have one `custom_label` block in place of the map.
+    fn single_label(&mut self, template: &mut Tree) {
+        let Some(label) = template.take("custom_label") else { return };
+        let entry = label.text_at("key").zip(label.get("value"));
+        let labels = entry.map(|(key, value)| Content::Map(vec![(key.into(), value.clone())]));
+        let is_moved =
+            labels.is_some_and(|map| template.fill("custom_labels", Tree::new(&label.origin, map)));
+        if !is_moved && !label.is_blank() {
+            self.leave(&label, "custom_label", "add it to custom_labels");
+        }
+    }
+
     fn lift(&mut self, block: &mut Tree, policy: &mut Tree) {
         for &(theirs, ours) in CLUSTER_WIDE {
-            for (_, value) in block.remove(|key, _| key == theirs) {
+            for (_, mut value) in block.remove(|key, _| key == theirs) {
+                if let Content::Text(text) = &mut value.content {
+                    match text.as_str() {
+                        // To the provider, these are values that are not set.
+                        "" | "0" => continue,
+                        "interruption-predictions" => {
+                            *text = "CASTAIInterruptionPredictions".into()
+                        }
+                        "aws-rebalance-recommendations" => {
+                            *text = "AWSRebalanceRecommendations".into()
+                        }
+                        _ => {}
+                    }
+                }
                 let same = policy.get(ours).is_some_and(|set| set.content == value.content);
                 if same || value.content == Content::Null || !self.is_known(&value, theirs) {
                     continue;

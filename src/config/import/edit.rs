@@ -1,5 +1,7 @@
 //! Reshaping a tree on its way from their form to ours.
 
+use std::{path::Path, sync::Arc};
+
 use crate::{
     Origin, Shape,
     conform::scalar,
@@ -7,9 +9,38 @@ use crate::{
 };
 
 impl Tree {
+    pub(super) fn text_at(&self, path: &str) -> Option<&str> {
+        if let Content::Text(text) = &self.get(path)?.content { Some(text) } else { None }
+    }
+
     pub(super) fn switch(&self, path: &str) -> Option<bool> {
-        let Content::Text(text) = &self.get(path)?.content else { return None };
-        scalar(text, &Shape::Switch).ok()?.as_bool()
+        scalar(self.text_at(path)?, &Shape::Switch).ok()?.as_bool()
+    }
+
+    /// The entries of every block of this name.
+    pub(super) fn under_each(&self, name: &'static str) -> impl Iterator<Item = (&str, &Self)> {
+        self.entries().filter(move |(key, _)| *key == name).flat_map(|(_, block)| block.entries())
+    }
+
+    /// Whether it asks for nothing: it is off, zero or empty, or holds only such values.
+    pub(super) fn is_blank(&self) -> bool {
+        match &self.content {
+            Content::Null => true,
+            Content::Text(text) => matches!(text.as_str(), "" | "0" | "false"),
+            Content::List(items) => items.iter().all(Self::is_blank),
+            Content::Map(entries) => entries.iter().all(|(_, value)| value.is_blank()),
+            Content::Unresolved(_) => false,
+        }
+    }
+
+    /// Takes out the value at a dotted path.
+    pub(super) fn take(&mut self, path: &str) -> Option<Self> {
+        let Some((first, rest)) = path.split_once('.') else {
+            let taken = self.remove(|key, _| key == path).pop();
+            return taken.map(|(_, value)| value).filter(|value| value.content != Content::Null);
+        };
+        let Content::Map(entries) = &mut self.content else { return None };
+        entries.iter_mut().find(|(key, _)| key == first)?.1.take(rest)
     }
 
     pub(super) fn is_zero(&self) -> bool {
@@ -61,16 +92,24 @@ impl Tree {
 
     /// JSON inside a string is reported at the line on which the string starts.
     pub(super) fn moved_to(mut self, origin: &Origin) -> Self {
-        self.origin = origin.clone();
-        self.content = match self.content {
-            Content::List(items) => {
-                Content::List(items.into_iter().map(|item| item.moved_to(origin)).collect())
-            }
-            Content::Map(entries) => Content::Map(
-                entries.into_iter().map(|(key, value)| (key, value.moved_to(origin))).collect(),
-            ),
-            single => single,
-        };
+        self.relocate(&|_| origin.clone());
         self
+    }
+
+    pub(super) fn in_file(mut self, file: &Arc<Path>) -> Self {
+        self.relocate(&|origin| match origin {
+            Origin::Line(line) => Origin::FileLine(file.clone(), *line),
+            other => other.clone(),
+        });
+        self
+    }
+
+    fn relocate(&mut self, place: &dyn Fn(&Origin) -> Origin) {
+        self.origin = place(&self.origin);
+        match &mut self.content {
+            Content::List(items) => items.iter_mut().for_each(|item| item.relocate(place)),
+            Content::Map(entries) => entries.iter_mut().for_each(|(_, it)| it.relocate(place)),
+            _ => {}
+        }
     }
 }

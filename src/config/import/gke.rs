@@ -1,53 +1,94 @@
 //! The variables of the terraform-google-kubernetes-engine module.
 
-use super::{Dialect, Import};
-use crate::tree::{Content, Tree};
+use super::{Import, gke_resources::flat_autoscaling, search::Found, translate::Dialect};
+use crate::{
+    nearest,
+    tree::{Content, Tree},
+};
 
 const SCALING: Dialect = Dialect {
     renamed: &[],
-    dropped: &[(
-        &["enable_default_compute_class"],
-        "compute classes belong to GKE's own autoscaler",
-    )],
+    dropped: &[
+        (
+            &["enable_default_compute_class", "default_compute_class_enabled"],
+            "compute classes belong to GKE's own autoscaler",
+        ),
+        (&["service_account", "oauth_scopes"], "a created pool takes them from the cluster"),
+    ],
+    is_moot: |_, value| value.is_blank(),
 };
 
+/// The shape and the present size of a pool are read from GKE, so only a bound deserves a note.
 const POOL: Dialect = Dialect {
     renamed: &[],
-    dropped: &[
-        (&["node_count", "initial_node_count"], "a pool's present size is read from GKE"),
-        (
-            &[
-                "machine_type",
-                "node_locations",
-                "spot",
-                "preemptible",
-                "accelerator_type",
-                "accelerator_count",
-                "max_pods_per_node",
-                "disk_size_gb",
-                "disk_type",
-                "image_type",
-                "local_ssd_count",
-            ],
-            "the shape of a pool's nodes is read from GKE",
-        ),
-    ],
+    dropped: &[],
+    is_moot: |key, _| {
+        let has = |words: &[&str]| key.split('_').any(|word| words.contains(&word));
+        let is_bound = has(&["min", "max"]) && has(&["count", "size", "nodes", "replicas"]);
+        let near = nearest(key, ["min_count", "max_count", "autoscaling", "location_policy"]);
+        let is_typo =
+            near.is_some_and(|near| near.len() == key.len() || near.len() == key.len() + 1);
+        key == "node_count" || !(is_bound || is_typo || key.contains("autoscal"))
+    },
 };
 
 const LIMITS: [&str; 4] = ["min_cpu_cores", "max_cpu_cores", "min_memory_gb", "max_memory_gb"];
 
 impl Import {
-    pub(super) fn gke(&mut self, cluster: &Tree) {
-        if let Some(source) =
-            cluster.get("cluster_autoscaling").and_then(|tree| tree.items().first())
-        {
+    pub(super) fn gke(&mut self, found: &Found) {
+        let mut pools = Vec::new();
+        if let Some(module) = found.gke_modules.first() {
+            pools = self.gke_module(module);
+        }
+        let mut resources = found.gke_pools.clone();
+        if let Some(cluster) = found.gke_clusters.first() {
+            if let Some(block) = cluster.get("cluster_autoscaling") {
+                self.cluster_autoscaling(flat_autoscaling(block));
+            }
+            let inline = cluster.entries().filter(|(key, _)| *key == "node_pool");
+            resources.extend(inline.flat_map(|(_, pools)| pools.items()));
+        }
+        for resource in resources {
+            if let Some(pool) = self.pool_resource(resource) {
+                pools.extend(self.pools(&pool));
+            }
+        }
+        if let Some(origin) = pools.first().map(|pool| pool.origin.clone()) {
+            self.set("policy.node_pools", Tree::new(&origin, Content::List(pools)));
+        }
+    }
+
+    /// Returns its pools.
+    fn gke_module(&mut self, module: &Tree) -> Vec<Tree> {
+        if let Some(source) = module.get("cluster_autoscaling").and_then(|it| it.items().first()) {
             self.cluster_autoscaling(source.clone());
+            if source.switch("enabled") == Some(true) && source.get("disk_type").is_none() {
+                let message = "is left to GKE; the module's default is pd-standard";
+                self.note(&source.origin, "cluster_autoscaling.disk_type", message);
+            }
         }
-        if let Some(source) = cluster.get("node_pools") {
-            let mut pools = self.translate(source, "policy.node_pools", &POOL);
-            pools.items_mut().iter_mut().for_each(|pool| self.pool(pool));
-            self.set("policy.node_pools", pools);
-        }
+        let default_pool = Tree::text(&module.origin, "default-node-pool").under("name");
+        let has_default = module.text_at("source").is_some_and(|source| {
+            source.contains("kubernetes-engine") && !source.contains("gke-standard-cluster")
+        });
+        let linux = module.get("node_pools").or(has_default.then_some(&default_pool));
+        let lists = linux.into_iter().chain(module.get("windows_node_pools"));
+        let mut pools: Vec<_> = lists.flat_map(|list| self.pools(list)).collect();
+        pools.iter_mut().for_each(|pool| self.module_defaults(pool));
+        pools
+    }
+
+    fn pools(&mut self, source: &Tree) -> Vec<Tree> {
+        let mut pools = self.translate(source, "policy.node_pools", &POOL).items().to_vec();
+        pools.retain(|pool| {
+            let name = pool.get("name").map(|name| &name.content);
+            let is_unknown = matches!(name, Some(Content::Unresolved(_)));
+            if is_unknown {
+                self.leave(pool, "node_pools", "the whole pool, because its name is not known");
+            }
+            !is_unknown
+        });
+        pools
     }
 
     fn cluster_autoscaling(&mut self, mut source: Tree) {
@@ -65,7 +106,7 @@ impl Import {
             for (key, limit) in
                 scaling.remove(|key, limit| is_limit(key) && !limit.items().is_empty())
             {
-                let why = "the module applies no limit while cluster_autoscaling is not enabled";
+                let why = "limits apply only while cluster_autoscaling is enabled";
                 self.leave(&limit, &format!("cluster_autoscaling.{key}"), why);
             }
         }
@@ -90,11 +131,7 @@ impl Import {
         flat.collect()
     }
 
-    fn pool(&mut self, pool: &mut Tree) {
-        if pool.get("name").is_some_and(|name| matches!(name.content, Content::Unresolved(_))) {
-            self.leave(pool, "node_pools", "the whole pool, because its name is not known");
-            pool.content = Content::Null;
-        }
+    fn module_defaults(&mut self, pool: &mut Tree) {
         pool.fill_text("autoscaling", "true");
         for (each, default) in [("min_count", "1"), ("max_count", "100")] {
             if pool.get(&format!("total_{each}")).is_some() {

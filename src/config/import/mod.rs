@@ -1,32 +1,41 @@
-//! Converts CAST AI's and GKE's settings to our `policy:`.
+//! Converts CAST AI's, GKE's and OpenShift's settings to ours.
 
 mod castai;
+mod directory;
 mod edit;
 mod gke;
+mod gke_resources;
+mod objects;
+mod openshift;
+mod search;
 mod terraform;
+mod translate;
 
-use std::path::Path;
+use std::{
+    fmt::Display,
+    mem,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Map, Value};
 
+use self::{
+    directory::Gathered,
+    search::Found,
+    terraform::{Document, Module, Source},
+};
 use super::{
-    Config, ConfigError, Keys, Origin, Problem, Shape,
+    Config, ConfigError, Origin, Problem,
     conform::Layers,
     load::read,
-    nearest,
-    problem::folded,
-    shape::{joined, key_at},
     tree::{Content, Tree},
 };
 
-/// What a module, or a `.tfvars` file, may hold for us.
-const INPUTS: [&str; 5] = [
-    "autoscaler_settings",
-    "autoscaler_policies_json",
-    "node_templates",
-    "cluster_autoscaling",
-    "node_pools",
-];
+const NOTHING: &str = "nothing to import: expected CAST AI's autoscaler or node templates, a GKE \
+    cluster or node pools, or OpenShift's ClusterAutoscaler";
+
+/// How many variables are tried one by one, to learn whether the result depends on them.
+const VARIABLES_TRIED_MAX: usize = 64;
 
 #[derive(Debug)]
 pub struct Imported {
@@ -37,49 +46,94 @@ pub struct Imported {
 }
 
 pub fn import_file(file: &Path) -> Result<Imported, ConfigError> {
-    import(&read(file)?, Some(file))
+    import_path(file, &[])
+}
+
+/// Reads a file, or the directory of a Terraform module. `var_files` are as `-var-file`.
+pub fn import_path(path: &Path, var_files: &[PathBuf]) -> Result<Imported, ConfigError> {
+    let mut gathered = Gathered::default();
+    if path.is_dir() {
+        gathered.add_directory(path, None)?;
+    } else if let Some(directory) = path.parent().filter(|_| directory::is_code(path)) {
+        gathered.add_directory(directory, Some(path))?;
+    }
+    var_files.iter().try_for_each(|file| gathered.add_values(file))?;
+    if path.is_dir() {
+        return from_module(gathered, Some(path));
+    }
+    from_text(&read(path)?, Some(path), gathered)
 }
 
 /// `file` only names the text in messages.
 pub fn import(text: &str, file: Option<&Path>) -> Result<Imported, ConfigError> {
-    let document = terraform::parse(text).map_err(|message| {
-        let mut error = ConfigError::malformed(file, message);
-        error.problems.extend(Problem::no_break_space(text));
-        ConfigError { file: file.map(Into::into), ..error }
-    })?;
-    let mut import = Import::default();
-    let found = import.search(&document.root, document.is_json);
-    if found.policies.is_empty() && found.templates.is_empty() && found.clusters.is_empty() {
-        let wanted = "nothing to import: expected a castai_autoscaler or castai_node_template \
-            resource, CAST AI's policy JSON, or the GKE module's cluster_autoscaling or node_pools";
-        return Err(ConfigError::malformed(file, wanted));
-    }
-    import.only_one(&found.policies, "CAST AI policy");
-    import.only_one(&found.clusters, "GKE cluster");
-    import.castai(found.policies.first().copied(), &found.templates);
-    if let Some(cluster) = found.clusters.first() {
-        import.gke(cluster);
-    }
-    for (name, origin) in &document.defaults_used {
-        import.note(origin, name, "its default was used; a .tfvars file may say otherwise");
-    }
-    let Import { layers, mut notes } = import;
-    let policy = Config::default().with(&layers, file)?.settings.policy;
-    if !policy.node_templates.is_empty() && !policy.cluster_autoscaling.enabled {
-        let message = "templates shape the groups that are created, and none is until \
-            policy.cluster_autoscaling has enabled, max_cpu_cores and max_memory_gb";
-        notes.push(Problem::general(message));
-    }
-    notes.sort_by_key(|note| if let Origin::Line(line) = note.origin { line } else { u64::MAX });
-    Ok(Imported { values: layers.values, notes })
+    from_text(text, file, Gathered::default())
 }
 
-#[derive(Default)]
-struct Found<'a> {
-    policies: Vec<&'a Tree>,
-    /// With the name that Terraform knows each by.
-    templates: Vec<(&'a str, &'a Tree)>,
-    clusters: Vec<&'a Tree>,
+fn from_text(
+    text: &str,
+    file: Option<&Path>,
+    mut gathered: Gathered,
+) -> Result<Imported, ConfigError> {
+    let mut import = Import::default();
+    let source = match Source::parse(text, None) {
+        Ok(source) => source,
+        Err(message) if !text.contains("apiVersion") => return Err(malformed(text, file, message)),
+        Err(message) => {
+            let is_terraform = file.is_some_and(directory::is_code) || text.contains(" = ");
+            return match Tree::parse(text) {
+                Ok(documents) if documents.iter().any(objects::is_object) => {
+                    let is_found = import.objects(&documents);
+                    import.finish(is_found, file)
+                }
+                Err(error) if !is_terraform => Err(malformed(text, file, error)),
+                _ => Err(malformed(text, file, message)),
+            };
+        }
+    };
+    let is_found = match source.json() {
+        Some(root) if objects::is_object(root) => import.objects(std::slice::from_ref(root)),
+        Some(root) if castai::is_policy(root) => {
+            import.convert(&Found { policies: vec![root], ..Found::default() })
+        }
+        _ => {
+            gathered.module.files.push(source);
+            return from_module(gathered, file);
+        }
+    };
+    import.finish(is_found, file)
+}
+
+fn from_module(gathered: Gathered, file: Option<&Path>) -> Result<Imported, ConfigError> {
+    let Gathered { mut module, notes, unread, .. } = gathered;
+    let fail = |problem| ConfigError { file: file.map(Into::into), problems: vec![problem] };
+    let mut document = module.evaluate(None).map_err(fail)?;
+    let (mut import, mut is_found) = Import::of(&document);
+    if !is_found && !module.assignments.is_empty() {
+        // The values are for a module that is somewhere else. The first of a name is the one read.
+        module = Module { files: mem::take(&mut module.assignments), ..Module::default() };
+        module.files.reverse();
+        document = module.evaluate(None).map_err(fail)?;
+        let earlier = import.notes;
+        (import, is_found) = Import::of(&document);
+        import.notes.extend(earlier);
+    }
+    for (tried, (name, origin)) in document.defaults_used.iter().enumerate() {
+        let is_same = |other| Import::of(&other).0.layers.values == import.layers.values;
+        if tried >= VARIABLES_TRIED_MAX || !module.evaluate(Some(name)).is_ok_and(is_same) {
+            import.note(origin, name, "its default was used; a --var-file may say otherwise");
+        }
+    }
+    let unread = unread.iter().map(|file| {
+        Problem::general(format_args!("{} was not read: name it with --var-file", file.display()))
+    });
+    import.notes.extend(notes.into_iter().chain(unread));
+    import.finish(is_found, file)
+}
+
+fn malformed(text: &str, file: Option<&Path>, message: impl Display) -> ConfigError {
+    let mut error = ConfigError::malformed(file, message);
+    error.problems.extend(Problem::no_break_space(text));
+    ConfigError { file: file.map(Into::into), ..error }
 }
 
 #[derive(Default)]
@@ -88,97 +142,61 @@ struct Import {
     notes: Vec<Problem>,
 }
 
-/// How a foreign block differs from ours, beyond spelling.
-struct Dialect {
-    /// Their name and ours.
-    renamed: &'static [(&'static str, &'static str)],
-    /// Their names, and why we have no use for them.
-    dropped: &'static [(&'static [&'static str], &'static str)],
-}
-
 impl Import {
-    fn note(&mut self, origin: &Origin, key: &str, message: impl std::fmt::Display) {
+    /// Also says whether there was anything to import.
+    fn of(document: &Document) -> (Self, bool) {
+        let mut import = Self::default();
+        let found = import.search(&document.root);
+        let is_found = import.convert(&found);
+        (import, is_found)
+    }
+
+    fn convert(&mut self, found: &Found) -> bool {
+        self.only_one(&found.policies, "CAST AI policy");
+        self.only_one(&found.evictors, "CAST AI evictor");
+        self.only_one(&[&found.gke_modules[..], &found.gke_clusters].concat(), "GKE cluster");
+        self.castai(found);
+        self.gke(found);
+        !found.is_empty()
+    }
+
+    fn finish(self, is_found: bool, file: Option<&Path>) -> Result<Imported, ConfigError> {
+        let Self { layers, mut notes } = self;
+        notes.sort_by_key(|note| match &note.origin {
+            Origin::Line(line) => (0, None, *line),
+            Origin::FileLine(file, line) => (0, Some(file.clone()), *line),
+            _ => (1, None, 0),
+        });
+        notes.dedup();
+        if !is_found {
+            notes.extend(ConfigError::malformed(file, NOTHING).problems);
+            return Err(ConfigError { file: file.map(Into::into), problems: notes });
+        }
+        let policy = Config::default().with(&layers, file)?.settings.policy;
+        if !policy.node_templates.is_empty() && !policy.cluster_autoscaling.enabled {
+            let message = "templates shape the groups that are created, and none is until \
+                policy.cluster_autoscaling has enabled, max_cpu_cores and max_memory_gb";
+            notes.push(Problem::general(message));
+        }
+        Ok(Imported { values: layers.values, notes })
+    }
+
+    fn note(&mut self, origin: &Origin, key: &str, message: impl Display) {
         self.notes.push(Problem::new(origin, key, message));
     }
 
-    fn leave(&mut self, tree: &Tree, key: &str, why: impl std::fmt::Display) {
+    fn leave(&mut self, tree: &Tree, key: &str, why: impl Display) {
         self.note(&tree.origin, key, format_args!("not carried over: {why}"));
     }
 
-    fn refuse(&mut self, tree: &Tree, key: &str, message: impl std::fmt::Display) {
+    fn refuse(&mut self, tree: &Tree, key: &str, message: impl Display) {
         self.layers.problems.push(Problem::new(&tree.origin, key, message));
     }
 
     fn only_one(&mut self, found: &[&Tree], what: &str) {
         for extra in found.iter().skip(1) {
-            let message = format!("a second {what}: put each cluster's in a file of its own");
+            let message = format!("a second {what}: import the file of one cluster at a time");
             self.refuse(extra, "", message);
-        }
-    }
-
-    fn search<'a>(&mut self, root: &'a Tree, is_json: bool) -> Found<'a> {
-        let mut found = Found::default();
-        if is_json && castai::is_policy(root) {
-            found.policies.push(root);
-            return found;
-        }
-        self.inputs(root, &mut found);
-        let under = |wanted: &'static str| {
-            let blocks = root.entries().filter(move |(key, _)| *key == wanted);
-            blocks.flat_map(|(_, block)| block.entries())
-        };
-        for (name, module) in under("module") {
-            if INPUTS.iter().any(|input| module.get(input).is_some()) {
-                self.inputs(module, &mut found);
-            } else {
-                self.leave(module, &format!("module.{name}"), "it has no autoscaling input");
-            }
-        }
-        for (kind, resources) in under("resource") {
-            for (name, resource) in resources.entries() {
-                match kind {
-                    "castai_autoscaler" => self.inputs(resource, &mut found),
-                    "castai_node_template" => found.templates.push((name, resource)),
-                    _ => self.leave(
-                        resource,
-                        &format!("{kind}.{name}"),
-                        "this kind of resource is not read",
-                    ),
-                }
-            }
-        }
-        found
-    }
-
-    /// The arguments of a module or a resource, or the variables of a `.tfvars` file.
-    fn inputs<'a>(&mut self, holder: &'a Tree, found: &mut Found<'a>) {
-        let settings = holder.get("autoscaler_settings");
-        let json = holder.get("autoscaler_policies_json");
-        if let (Some(_), Some(json)) = (settings, json) {
-            self.leave(
-                json,
-                "autoscaler_policies_json",
-                "autoscaler_settings wins, as in Terraform",
-            );
-        }
-        found.policies.extend(settings.or(json));
-        if let Some(templates) =
-            holder.get("node_templates").filter(|t| self.is_known(t, "node_templates"))
-        {
-            found.templates.extend(templates.entries());
-        }
-        if holder.get("cluster_autoscaling").or(holder.get("node_pools")).is_some() {
-            found.clusters.push(holder);
-        }
-        for (key, value) in holder.entries().filter(|(key, _)| !INPUTS.contains(key)) {
-            match key {
-                "resource" | "module" => {}
-                "cluster_id" | "timeouts" | "depends_on" | "lifecycle" | "count" | "for_each"
-                | "provider" | "source" | "version" => {
-                    self.leave(value, key, "it concerns only Terraform")
-                }
-                _ => self.leave(value, key, "it is not an autoscaling setting"),
-            }
         }
     }
 
@@ -188,86 +206,10 @@ impl Import {
         false
     }
 
-    /// `source` under our names, as the value of our key at `path`, less what has no place there.
-    fn translate(&mut self, source: &Tree, path: &str, dialect: &Dialect) -> Tree {
-        let content = match key_at(path) {
-            Some(key) => {
-                self.value(source, &key.shape, path.trim_start_matches("policy."), dialect)
-            }
-            None => Content::Null,
-        };
-        Tree::new(&source.origin, content)
-    }
-
-    fn value(&mut self, source: &Tree, shape: &Shape, path: &str, dialect: &Dialect) -> Content {
-        if !self.is_known(source, path) {
-            // Not null, so that no default is written in its place.
-            return Content::Unresolved(String::new());
-        }
-        let mut inner = |tree: &Tree, shape, path: &str| {
-            Tree::new(&tree.origin, self.value(tree, shape, path, dialect))
-        };
-        match (shape, &source.content) {
-            (Shape::List(shape), Content::List(_) | Content::Map(_)) => {
-                Content::List(source.items().iter().map(|item| inner(item, shape, path)).collect())
-            }
-            (Shape::Map(shape), Content::Map(_)) => Content::Map(
-                source
-                    .entries()
-                    .map(|(key, value)| (key.into(), inner(value, shape, &joined(path, key))))
-                    .collect(),
-            ),
-            (Shape::Block(keys), Content::List(_) | Content::Map(_)) => {
-                self.block(source, keys, path, dialect)
-            }
-            _ => source.content.clone(),
-        }
-    }
-
-    fn block(&mut self, source: &Tree, keys: &Keys, path: &str, dialect: &Dialect) -> Content {
-        let mut entries: Vec<(String, Tree)> = Vec::new();
-        for (theirs, value) in source.entries() {
-            let wanted = folded(theirs);
-            let path = joined(path.trim_start_matches("policy"), theirs);
-            let renamed = dialect.renamed.iter().find(|(name, _)| folded(name) == wanted);
-            let wanted = renamed.map_or(wanted, |(_, ours)| folded(ours));
-            let Some((ours, key)) = keys.iter().find(|(name, _)| folded(name) == wanted) else {
-                self.leave(value, &path, dialect.why_dropped(theirs, keys));
-                continue;
-            };
-            let content = self.value(value, &key.shape, &path, dialect);
-            match (entries.iter_mut().find(|(name, _)| name == ours), content) {
-                (None, content) => entries.push((ours.clone(), Tree::new(&value.origin, content))),
-                // Terraform writes a list of blocks by repeating the block.
-                (Some((_, Tree { content: Content::List(items), .. })), Content::List(more)) => {
-                    items.extend(more)
-                }
-                (Some(_), Content::Unresolved(_)) => {}
-                (Some((_, first)), content) if matches!(first.content, Content::Unresolved(_)) => {
-                    first.content = content
-                }
-                (Some(_), _) => self.refuse(value, &path, "is given twice"),
-            }
-        }
-        Content::Map(entries)
-    }
-
     /// Makes `tree` the value of the key at `path`.
     fn set(&mut self, path: &str, mut tree: Tree) {
         if tree.prune() {
             self.layers.add(&tree.under(path));
-        }
-    }
-}
-
-impl Dialect {
-    fn why_dropped(&self, name: &str, keys: &Keys) -> String {
-        let listed =
-            self.dropped.iter().find(|(names, _)| names.iter().any(|n| folded(n) == folded(name)));
-        match (listed, nearest(name, keys.keys().map(String::as_str))) {
-            (Some((_, why)), _) => (*why).into(),
-            (None, Some(near)) => format!("there is no such setting; the nearest is {near}"),
-            (None, None) => "there is no such setting".into(),
         }
     }
 }

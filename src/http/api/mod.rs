@@ -48,8 +48,15 @@ pub struct Listener {
 /// Tells the time, if the journal is of the present.
 type Clock = fn() -> Option<Timestamp>;
 
-/// Any address but loopback needs a token. `:PORT` is every address.
-pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindError> {
+/// Finds what [`bind`] would refuse, and opens no socket.
+pub fn check(address: &str, token_file: Option<&Path>) -> Result<(), BindError> {
+    resolve(address, token_file).map(drop)
+}
+
+fn resolve(
+    address: &str,
+    token_file: Option<&Path>,
+) -> Result<(Vec<SocketAddr>, Option<String>), BindError> {
     let invalid = |why: &str| BindError::Invalid(format!("--api-address={address} {why}"));
     let token = token_file.map(audit::read_token).transpose();
     let token = token.map_err(|error| BindError::Invalid(error.to_string()))?;
@@ -60,6 +67,12 @@ pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindEr
     if token.is_none() && !candidates.iter().all(|candidate| candidate.ip().is_loopback()) {
         return Err(invalid("is not loopback, so it needs --api-token-file"));
     }
+    Ok((candidates, token))
+}
+
+/// Any address but loopback needs a token. `:PORT` is every address.
+pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindError> {
+    let (candidates, token) = resolve(address, token_file)?;
     let bound = TcpListener::bind(&*candidates).and_then(|socket| {
         socket.set_nonblocking(true)?;
         let clock: Clock = || Some(jiff::Timestamp::now().into());

@@ -4,7 +4,9 @@
 {{- $flags := list (print "cloud-provider=" $v.cloudProvider) (print "namespace=" (include "plimsoll.namespace" .)) -}}
 {{- $flags = concat $flags (list "config=/etc/plimsoll/config/plimsoll.yaml" "data-dir=/var/lib/plimsoll") -}}
 
-{{- with coalesce $v.clusterName $v.magnumClusterName $v.autoDiscovery.clusterName -}}
+{{- /* Cluster Autoscaler's chart prefers the name under autoDiscovery. */ -}}
+{{- $preferred := and (include "plimsoll.isUpstream" .) $v.autoDiscovery.clusterName -}}
+{{- with coalesce $v.clusterName $preferred $v.magnumClusterName $v.autoDiscovery.clusterName -}}
 {{- $flags = append $flags (print "cluster-name=" .) -}}
 {{- end -}}
 
@@ -20,12 +22,10 @@
 {{- $flags = append $flags (printf "nodes=%v:%v:%v" .minSize .maxSize .name) -}}
 {{- end -}}
 {{- range $v.autoscalingGroupsnamePrefix -}}
-{{- $flags = append $flags (printf "node-group-auto-discovery=mig:namePrefix=%v,min=%v,max=%v" .name .minSize .maxSize) -}}
+{{- $flags = append $flags (printf "node-group-auto-discovery=mig:namePrefix=%v,min=%v,max=%v" (tpl (toString .name) $) .minSize .maxSize) -}}
 {{- end -}}
-{{- if not $v.autoscalingGroups -}}
 {{- with include "plimsoll.discovery" . -}}
 {{- $flags = append $flags (print "node-group-auto-discovery=" .) -}}
-{{- end -}}
 {{- end -}}
 
 {{- if $v.nats.url -}}
@@ -57,7 +57,7 @@
 {{- if and (eq $provider "aws") .clusterName -}}
 asg:tag={{ tpl (join "," .tags) $ }}
 {{- else if and (eq $provider "magnum") .clusterName -}}
-magnum:role={{ join "," .roles }}
+magnum:role={{ tpl (join "," .roles) $ }}
 {{- else if eq $provider "clusterapi" -}}
 {{- $terms := list -}}
 {{- with .namespace }}{{ $terms = append $terms (print "namespace=" .) }}{{ end -}}

@@ -39,7 +39,14 @@ two clusters, each empty if it is the pod's own. `flags` are the flags that say 
 {{- $term := nospace . | trimPrefix "clusterapi:" | print "," | regexFind ",namespace=[^,]+" -}}
 {{- $namespaces = append $namespaces (trimPrefix ",namespace=" $term) -}}
 {{- end -}}
+{{- if eq .Values.cloudProvider "openshift" }}{{ $namespaces = list "openshift-machine-api" }}{{ end -}}
 {{- or (empty $namespaces) (has "" $namespaces) | ternary (list "") (uniq $namespaces) | toYaml -}}
+{{- end -}}
+
+{{/* Not empty on OpenShift, whose namespace openshift-config exists nowhere else. */}}
+{{- define "plimsoll.isOpenShift" -}}
+{{- $signs := list .Release.Namespace (include "plimsoll.machineNamespaces" .) (toJson .Values.extraEnv) -}}
+{{- if or (contains "openshift" (join " " $signs)) (eq .Values.rbac.cloudsSecret "openstack-cloud-credentials") (.Capabilities.APIVersions.Has "machine.openshift.io/v1beta1") }}true{{ end -}}
 {{- end -}}
 
 {{/* Fails on a Cluster API value that would have no effect. Takes the root and the pod's mounts. */}}
@@ -50,11 +57,14 @@ two clusters, each empty if it is the pod's own. `flags` are the flags that say 
 {{- $mode := $v.clusterAPIMode -}}
 {{- $clusters := include "plimsoll.clusters" $root | fromYaml -}}
 
-{{- if ne $v.cloudProvider "clusterapi" -}}
-{{- if $clusters.flags }}{{ fail (printf "clusterAPIMode %s needs cloudProvider clusterapi" $mode) }}{{ end -}}
-{{- if $v.rbac.cloudsSecret }}{{ fail "rbac.cloudsSecret needs cloudProvider clusterapi" }}{{ end -}}
+{{- if and $clusters.flags (ne $v.cloudProvider "clusterapi") -}}
+{{- fail (printf "clusterAPIMode %s needs cloudProvider clusterapi" $mode) -}}
+{{- else if not (has $v.cloudProvider (list "clusterapi" "openshift")) -}}
+{{- if $v.rbac.cloudsSecret }}{{ fail "rbac.cloudsSecret needs cloudProvider clusterapi or openshift" }}{{ end -}}
 {{- else if or $v.autoscalingGroups $v.autoscalingGroupsnamePrefix -}}
-{{- fail "clusterapi takes no autoscalingGroups: annotate the groups with their bounds, and use autoDiscovery" -}}
+{{- fail (printf "%s takes no autoscalingGroups: annotate the groups with their bounds" $v.cloudProvider) -}}
+{{- else if and (eq $v.cloudProvider "openshift") (or $v.autoDiscovery.labels (not (has $v.autoDiscovery.namespace (list "" "openshift-machine-api")))) -}}
+{{- fail "openshift scales every annotated MachineSet in openshift-machine-api: for autoDiscovery, use cloudProvider clusterapi" -}}
 {{- else if and $v.rbac.cloudsSecret (or $clusters.management (include "plimsoll.flag" (list $root "cloud-config" ""))) -}}
 {{- fail "rbac.cloudsSecret cannot grant a right in another cluster: grant it to the user of the management kubeconfig" -}}
 {{- end -}}

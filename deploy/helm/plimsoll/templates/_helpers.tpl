@@ -1,12 +1,25 @@
-{{- define "plimsoll.name" -}}
+{{- define "plimsoll.ownName" -}}
 {{- .Values.nameOverride | default .Chart.Name | trunc 52 | trimSuffix "-" -}}
 {{- end -}}
 
 {{/* Short enough for a StatefulSet, whose pods' labels add a hash to it. */}}
-{{- define "plimsoll.fullname" -}}
-{{- $name := include "plimsoll.name" . -}}
+{{- define "plimsoll.ownFullname" -}}
+{{- $name := include "plimsoll.ownName" . -}}
 {{- $derived := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) -}}
 {{- .Values.fullnameOverride | default $derived | trunc 52 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "plimsoll.name" -}}
+{{- include (include "plimsoll.isUpstream" . | empty | ternary "plimsoll.ownName" "plimsoll.upstreamName") . -}}
+{{- end -}}
+
+{{- define "plimsoll.fullname" -}}
+{{- include (include "plimsoll.isUpstream" . | empty | ternary "plimsoll.ownFullname" "plimsoll.upstreamFullname") . -}}
+{{- end -}}
+
+{{- define "plimsoll.image" -}}
+{{- $image := include "plimsoll.isUpstreamImage" . | empty | ternary .Values.image dict -}}
+{{- printf "%s:%v" ($image.repository | default .Chart.Name) ($image.tag | default .Chart.AppVersion) -}}
 {{- end -}}
 
 {{- define "plimsoll.selector" -}}
@@ -27,7 +40,15 @@ labels: {{- include "plimsoll.labels" . | nindent 2 }}
 
 {{- define "plimsoll.serviceAccount" -}}
 {{- $account := .Values.rbac.serviceAccount -}}
-{{- $account.name | default (ternary (include "plimsoll.fullname" .) "default" (and .Values.rbac.create $account.create)) -}}
+{{- $isNamed := and $account.create (or .Values.rbac.create (include "plimsoll.isUpstream" .)) -}}
+{{- $account.name | default (empty $isNamed | ternary "default" (include "plimsoll.fullname" .)) -}}
+{{- end -}}
+
+{{/* A map whose keys and values are templates, filled in. Takes the root and the map. */}}
+{{- define "plimsoll.filled" -}}
+{{- $filled := dict -}}
+{{- range $key, $value := last . }}{{ $_ := set $filled (tpl $key (first $)) (tpl (toString $value) (first $)) }}{{ end -}}
+{{- toYaml $filled -}}
 {{- end -}}
 
 {{/* Every value that a flag is given, as a YAML list. Takes the root and the flag's name. */}}
@@ -64,6 +85,17 @@ labels: {{- include "plimsoll.labels" . | nindent 2 }}
 
 {{- define "plimsoll.clustered" -}}
 {{- if and .Values.persistence.enabled (gt (int .Values.replicaCount) 1) }}true{{ end -}}
+{{- end -}}
+
+{{- define "plimsoll.workloadKind" -}}
+{{- include "plimsoll.clustered" . | empty | ternary "Deployment" "StatefulSet" -}}
+{{- end -}}
+
+{{/* It cannot change in an upgrade, and Cluster Autoscaler's chart has podLabels in it. */}}
+{{- define "plimsoll.workloadSelector" -}}
+{{- $own := include "plimsoll.selector" . | fromYaml -}}
+{{- if include "plimsoll.isUpstream" . }}{{ $own = merge $own .Values.podLabels }}{{ end -}}
+{{- .Values.deployment.selector | default $own | toYaml -}}
 {{- end -}}
 
 {{- define "plimsoll.claim" -}}

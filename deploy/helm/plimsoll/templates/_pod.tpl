@@ -45,6 +45,13 @@
 - name: NODE_NAME
   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 {{- end }}
+{{- if include "plimsoll.isUpstream" . }}
+{{- /* Arguments may refer to these, as $(POD_NAMESPACE). */}}
+{{- range $variable, $field := dict "POD_NAMESPACE" "metadata.namespace" "SERVICE_ACCOUNT" "spec.serviceAccountName" }}
+- name: {{ $variable }}
+  valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+{{- end }}
+{{- end }}
 {{- if and (eq $v.cloudProvider "aws") $v.awsRegion }}
 - name: AWS_REGION
   value: {{ $v.awsRegion | quote }}
@@ -52,7 +59,11 @@
 {{- range $variable, $value := dict "AWS_ACCESS_KEY_ID" $v.awsAccessKeyID "AWS_SECRET_ACCESS_KEY" $v.awsSecretAccessKey }}
 {{- if $value }}
 - name: {{ $variable }}
+  {{- with $v.secretKeyRefNameOverride }}
+  valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: {{ lower $variable | camelcase }}}}
+  {{- else }}
   valueFrom: {secretKeyRef: {name: {{ include "plimsoll.fullname" $ | quote }}, key: {{ $variable }}}}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- range $variable, $value := $v.extraEnv }}
@@ -62,7 +73,7 @@
 {{- range $kind, $variables := dict "secretKeyRef" $v.extraEnvSecrets "configMapKeyRef" $v.extraEnvConfigMaps }}
 {{- range $variable, $source := $variables }}
 - name: {{ $variable | quote }}
-  valueFrom: {{ dict $kind $source | toJson }}
+  valueFrom: {{ dict $kind (merge (dict) $source (dict "name" (include "plimsoll.fullname" $))) | toJson }}
 {{- end }}
 {{- end }}
 {{- end -}}
@@ -86,17 +97,17 @@
 {{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" -}}
 {{- with include "plimsoll.secrets" . }}{{ $_ := set $annotations "checksum/secret" (sha256sum .) }}{{ end -}}
 metadata:
-  labels: {{- merge (include "plimsoll.labels" . | fromYaml) $v.podLabels | toYaml | nindent 4 }}
+  labels: {{- merge (include "plimsoll.labels" . | fromYaml) $v.podLabels (include "plimsoll.workloadSelector" . | fromYaml) | toYaml | nindent 4 }}
   annotations: {{- mergeOverwrite $annotations $v.podAnnotations | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ include "plimsoll.serviceAccount" . | quote }}
   enableServiceLinks: false
-  {{- range $key := list "priorityClassName" "dnsPolicy" "hostNetwork" "securityContext" "nodeSelector" "affinity" "topologySpreadConstraints" }}
+  {{- range $key := list "priorityClassName" "dnsPolicy" "dnsConfig" "initContainers" "hostNetwork" "securityContext" "nodeSelector" "affinity" "topologySpreadConstraints" }}
   {{- with get $v $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
   {{- end }}
-  {{- $tolerations := $v.tolerations | default list }}
+  {{- $tolerations := $v.tolerations }}
   {{- if not (dig "unschedulable_pods" "pod_pinner" "enabled" true ($v.policy | default dict) | include "plimsoll.isOff") }}
   {{- /* After a crash, the only room may be on a node that the pod pinner was holding. */}}
   {{- range list "plimsoll.dev/hold" "node.kubernetes.io/unschedulable" }}
@@ -114,7 +125,7 @@ spec:
   {{- end }}
   containers:
     - name: plimsoll
-      image: {{ printf "%s:%v" $v.image.repository ($v.image.tag | default .Chart.AppVersion) | quote }}
+      image: {{ include "plimsoll.image" . | quote }}
       imagePullPolicy: {{ $v.image.pullPolicy }}
       args:
         - run
@@ -157,7 +168,8 @@ spec:
 {{/* The data of the chart's own Secret. */}}
 {{- define "plimsoll.secrets" -}}
 {{- $v := .Values -}}
-{{- range $key, $value := dict "cloud-config" $v.cloudConfig "AWS_ACCESS_KEY_ID" $v.awsAccessKeyID "AWS_SECRET_ACCESS_KEY" $v.awsSecretAccessKey }}
+{{- $data := dict "cloud-config" $v.cloudConfig "AWS_ACCESS_KEY_ID" $v.awsAccessKeyID "AWS_SECRET_ACCESS_KEY" $v.awsSecretAccessKey -}}
+{{- range $key, $value := empty $v.secretKeyRefNameOverride | ternary $data (pick $data "cloud-config") }}
 {{- with $value }}
 {{ $key }}: {{ b64enc . | quote }}
 {{- end }}

@@ -5,6 +5,7 @@
 {{- $namespace := index . 2 -}}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" -}}
 {{- $metadata := dict "name" $name "labels" (include "plimsoll.labels" $root | fromYaml) -}}
+{{- with $root.Values.rbac.annotations }}{{ $_ := set $metadata "annotations" (include "plimsoll.filled" (list $root .) | fromYaml) }}{{ end -}}
 {{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -90,14 +91,15 @@ subjects:
 
 {{- define "plimsoll.rules.machines" -}}
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
-  resources: [machinedeployments, machinesets, machines]
-  verbs: [list, watch]
+  resources: [machinedeployments, machinepools, machinesets, machines]
+  verbs: [get, list, watch]
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
   resources: [machines]
   verbs: [patch]
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
-  resources: [machinedeployments/scale, machinesets/scale]
+  resources: [machinedeployments/scale, machinepools/scale, machinesets/scale]
   verbs: [get, patch]
+# The machine templates of any provider, such as OpenStackMachineTemplates.
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get]

@@ -1,3 +1,4 @@
+{{- include "plimsoll.prepare" . }}
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
 {{- $groups := list }}
@@ -19,8 +20,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "plimsoll.fullname" $ | quote }}
-  namespace: {{ .namespace | default $.Release.Namespace | quote }}
-  labels: {{- merge (dict) .additionalLabels (include "plimsoll.labels" $ | fromYaml) | toYaml | nindent 4 }}
+  namespace: {{ include "plimsoll.monitoringNamespace" (list $ .) | quote }}
+  labels: {{- merge (dict) (.additionalLabels | default dict) (include "plimsoll.labels" $ | fromYaml) | toYaml | nindent 4 }}
 spec:
   groups: {{- toYaml $groups | nindent 4 }}
 {{- end }}

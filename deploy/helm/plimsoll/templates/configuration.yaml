@@ -1,6 +1,10 @@
+{{- include "plimsoll.prepare" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "plimsoll.metadata" . | nindent 2 }}
+  {{- if include "plimsoll.isUpstream" . }}
+  annotations: {plimsoll.dev/naming: cluster-autoscaler}
+  {{- end }}
 data:
   plimsoll.yaml: |
     {{- pick .Values "policy" "prices" | toYaml | nindent 4 }}
@@ -19,6 +23,9 @@ metadata:
   name: cluster-autoscaler-priority-expander
   namespace: {{ include "plimsoll.flag" (list $ "namespace" "") | quote }}
   labels: {{- include "plimsoll.labels" $ | nindent 4 }}
+  {{- with $.Values.priorityConfigMapAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 data:
   priorities: |
     {{- if kindIs "string" . }}

@@ -1,0 +1,34 @@
+{{/* Brings the values to one form, and refuses those that cannot be honoured. Every file starts with it. */}}
+{{- define "plimsoll.prepare" -}}
+{{- $v := .Values -}}
+{{- if not (hasKey $v "prepared") -}}
+{{- $_ := set $v "prepared" true -}}
+
+{{- /* Helm drops a key that is null. */ -}}
+{{- range list "image" "autoDiscovery" "persistence" "nats" "api" "rbac" "service" "serviceMonitor" "prometheusRule" "networkPolicy" "deployment" "vpa" "policy" "prices" "additionalLabels" "podLabels" "podAnnotations" -}}
+{{- $_ := set $v . (get $v . | default dict) -}}
+{{- end -}}
+{{- $_ := set $v.rbac "serviceAccount" ($v.rbac.serviceAccount | default dict) -}}
+{{- /* `helm upgrade --reuse-values` brings no new default. */ -}}
+{{- if not (hasKey $v.rbac "clusterScoped") }}{{ $_ := set $v.rbac "clusterScoped" true }}{{ end -}}
+{{- range list "customArgs" "extraVolumes" "extraVolumeMounts" "tolerations" -}}
+{{- $_ := set $v . (get $v . | default list) -}}
+{{- end -}}
+
+{{- /* A template would take the text "false" for true. */ -}}
+{{- range list (list $v "hostNetwork") (list $v.rbac "create" "clusterScoped" "pspEnabled") (list $v.rbac.serviceAccount "create" "automountServiceAccountToken") (list $v.service "create") (list $v.prometheusRule "enabled" "shippedRules") (list $v.serviceMonitor "enabled") (list $v.persistence "enabled") (list $v.networkPolicy "enabled") (list $v.vpa "enabled") -}}
+{{- $block := first . -}}
+{{- range rest . -}}
+{{- if hasKey $block . }}{{ $_ := set $block . (get $block . | include "plimsoll.isOn" | empty | not) }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{- include "plimsoll.checkUpstream" . -}}
+{{- $_ := set $v "naming" ($v.naming | default (include "plimsoll.detectNaming" .)) -}}
+
+{{- range list (list $v "clusterName" "magnumClusterName" "awsRegion") (list $v.autoDiscovery "clusterName" "namespace") -}}
+{{- $block := first . -}}
+{{- range rest . }}{{ $_ := set $block . (tpl (get $block . | default "") $) }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
