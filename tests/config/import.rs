@@ -278,7 +278,7 @@ fn a_template_has_the_defaults_of_the_provider_or_of_the_module_that_it_is_given
         template(format!("module \"castai\" {{\nnode_templates = {{ t = {{ {body} }} }}\n}}"))
     };
     let spot_only = json!({"spot": true, "on_demand": false});
-    for (got, wanted) in [
+    for (got, mut wanted) in [
         (resource("constraints { spot = true }"), json!({"constraints": spot_only})),
         (
             resource("constraints {\nspot = true\non_demand = true\n}"),
@@ -294,7 +294,6 @@ fn a_template_has_the_defaults_of_the_provider_or_of_the_module_that_it_is_given
         ),
         (input("should_taint = false"), json!({"should_taint": false})),
     ] {
-        let mut wanted = wanted;
         wanted["name"] = "t".into();
         assert_eq!(got, wanted);
     }
@@ -446,6 +445,8 @@ fn openshifts_cluster_autoscaler_gives_what_its_operators_flags_give() {
     let without_switch = CLUSTER_AUTOSCALER.replace("    enabled: true\n", "");
     assert!(!config(&without_switch).settings.scale_down_enabled);
     assert_says(&refusal(&CLUSTER_AUTOSCALER.replace("5m", "soon")), "line 16");
+    let misspelt = CLUSTER_AUTOSCALER.replace("Disabled", "Off");
+    assert_says(&refusal(&misspelt), "is not one of Enabled, Disabled");
 }
 
 #[test]

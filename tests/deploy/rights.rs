@@ -30,7 +30,10 @@ async fn the_charts_arguments_and_rights_are_enough() {
         "extraArgs": {"expander": "priority", "max-drain-parallelism": 2},
         "expanderPriorities": {"10": [".*"]},
         "customArgs": QUICK,
-        "policy": {"cluster_limits": {"cpu": {"max_cores": 12}}},
+        "policy": {
+            "cluster_limits": {"cpu": {"max_cores": 12}},
+            "availability": {"allow_single_node": true},
+        },
     });
     let values = saved(".json", &values.to_string());
     let install =
@@ -60,7 +63,8 @@ async fn cluster_autoscalers_own_rights_are_enough() {
     let apply = ["apply", "-f", "tests/deploy/cluster-autoscaler-rbac.yaml"];
     run_against(&world.plane, "kubectl", &apply).await;
     let upstream = ["--logtostderr=true", "--stderrthreshold=info", "--v=4"];
-    world.daemon.args(upstream).args(QUICK);
+    let policy = saved(".yaml", "policy: {availability: {allow_single_node: true}}");
+    world.daemon.args(upstream).args(QUICK).args([format!("--config={}", policy.path().display())]);
     scale_up_and_drain(&mut world, "cluster-autoscaler").await;
 }
 

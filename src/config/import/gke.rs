@@ -86,7 +86,7 @@ impl Import {
             if is_unknown {
                 self.leave(pool, "node_pools", "the whole pool, because its name is not known");
             }
-            !is_unknown
+            !is_unknown && !matches!(pool.content, Content::Unresolved(_))
         });
         pools
     }

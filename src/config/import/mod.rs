@@ -169,6 +169,7 @@ impl Import {
         });
         notes.dedup();
         if !is_found {
+            ConfigError::check(file, layers.problems)?;
             notes.extend(ConfigError::malformed(file, NOTHING).problems);
             return Err(ConfigError { file: file.map(Into::into), problems: notes });
         }

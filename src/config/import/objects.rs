@@ -38,6 +38,12 @@ impl Import {
             self.note(&object.origin, "", message);
         }
         self.only_one(&autoscalers, "ClusterAutoscaler");
-        autoscalers.first().map(|autoscaler| self.openshift(autoscaler)).is_some()
+        let Some(autoscaler) = autoscalers.first() else {
+            // What was said of the other objects is then the reason to refuse.
+            self.layers.problems.append(&mut self.notes);
+            return false;
+        };
+        self.openshift(autoscaler);
+        true
     }
 }

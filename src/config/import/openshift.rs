@@ -2,6 +2,8 @@
 
 use super::Import;
 use crate::{
+    Shape,
+    conform::scalar,
     nearest,
     tree::{Content, Tree},
 };
@@ -75,11 +77,12 @@ impl Import {
     fn field(&mut self, key: &str, value: &Tree) {
         let content = match (key, &value.content) {
             ("expander", Content::List(items)) if items.is_empty() => return,
-            ("cordon_node_before_terminating", Content::Text(mode)) if mode == "Enabled" => {
-                Content::Text("true".into())
-            }
-            ("cordon_node_before_terminating", Content::Text(mode)) if mode == "Disabled" => {
-                Content::Text("false".into())
+            ("cordon_node_before_terminating", Content::Text(mode)) => {
+                let modes = Shape::Choice(vec!["Enabled".into(), "Disabled".into()]);
+                match scalar(mode, &modes) {
+                    Ok(mode) => Content::Text((mode == "Enabled").to_string()),
+                    Err(why) => return self.refuse(value, "cordonNodeBeforeTerminating", why),
+                }
             }
             ("cores_total" | "memory_total", _) => range(value).content,
             ("gpu_total", Content::List(limits)) => {

@@ -91,7 +91,7 @@ impl<'a> Evaluator<'a> {
 
     /// Adds each attribute that the type marks `optional()`.
     fn complete(&mut self, value: &mut Tree, constraint: &Expression) {
-        let Some(call) = constraint.as_func_call() else { return };
+        let Some(call) = constraint.as_func_call().filter(|_| !self.is_spent()) else { return };
         let Some(inner) = call.args.get(0) else { return };
         match (call.name.name.as_str(), &mut value.content) {
             ("optional", _) => self.complete(value, inner),
@@ -104,6 +104,10 @@ impl<'a> Evaluator<'a> {
             ("object", Content::Map(entries)) => {
                 for (key, field) in inner.as_object().into_iter().flat_map(|object| object.iter()) {
                     let Ok(name) = self.key(key) else { return };
+                    self.spend(entries.len());
+                    if self.is_spent() {
+                        return;
+                    }
                     self.complete_field(entries, name, field.expr());
                 }
             }
