@@ -96,7 +96,7 @@ pub struct Owner {
     /// A StatefulSet that is between two revisions.
     pub updating: bool,
     /// Its pod template sets `nodeName`, so every successor goes to the same node.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "super::is_default")]
     pub names_node: bool,
 }
 

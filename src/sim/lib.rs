@@ -21,7 +21,7 @@ pub use cluster::{Availability, Cluster, Controller, Host, Late, VOLUME_DRIVER, 
 pub use demo::{Day, play_a_day};
 pub use driver::{Call, Conditions, Driver, Environment, Recovery, Store};
 use plimsoll_config::Settings;
-use plimsoll_event::{Action, Event, Record};
+use plimsoll_event::{Action, Decider, Event, Record};
 use plimsoll_journal::{Journal, JournalError, Snapshot};
 use plimsoll_model::*;
 use plimsoll_state::State;
@@ -110,6 +110,16 @@ impl Sim {
         let key = key_of(workload);
         let selector = Selector::equals("app", key.name.clone());
         self.world.cluster.add_budget(key, selector, availability);
+    }
+
+    /// The deciders look less often than the daemon's do, which makes a long run several times as
+    /// quick. A step then takes up to half a second longer, and a scale-down a scan interval.
+    pub fn hurry(&mut self) {
+        self.driver.conditions = Conditions::IDEAL;
+        self.driver.pace = |decider, state| match decider {
+            Decider::ScaleDownPlanner => state.settings.scan_interval,
+            _ => plimsoll_decide::pace(decider, state).max(Span::millis(500)),
+        };
     }
 
     pub fn configure(&mut self, settings: Settings) {

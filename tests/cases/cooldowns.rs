@@ -92,8 +92,13 @@ fn a_stuck_rollout_keeps_its_node_until_rollout_timeout() {
             s.scale_down_unneeded_time = Span::minutes(1);
         });
         case.add_nodes("fixed", 1);
-        // The old pod stays, since the new one never becomes ready.
-        case.fill("w", 1, 1, &Workload::deployment("web", 0).ready_after(Span::minutes(600)));
+        // The old pods stay, since the new one never becomes ready.
+        case.fill(
+            "w",
+            1,
+            2,
+            &Workload::deployment("web", 0).cpu(500).ready_after(Span::minutes(600)),
+        );
         case.run_for(Span::millis(100));
         case.roll("web");
         case.run_minutes(60);

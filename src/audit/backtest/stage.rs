@@ -30,6 +30,7 @@ pub fn play(
     }
     let lead = (WARM_UP.0 + boot.times(3).0).as_millis() as i64;
     let mut sim = Sim::starting_at(Timestamp(from.0 - lead), settings, 0);
+    sim.hurry();
     set_scene(&mut sim, scene, boot);
     sim.run_to(from);
     let before = sim.totals();

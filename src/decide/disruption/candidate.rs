@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_event::KeepReason;
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::{NodeName, Pod, Resources, Text};
+use plimsoll_model::{Budget, NodeName, ObjectKey, Pod, Resources, Text};
 use plimsoll_state::State;
 
 use super::drainability::{Role, role};
@@ -21,6 +21,8 @@ pub struct Candidate<'a> {
     pub movers: Vec<&'a Arc<Pod>>,
     /// The pods that are evicted with no room kept for them.
     pub expendable: Vec<&'a Arc<Pod>>,
+    /// The budget that covers each of those pods, once the drain rules have been checked.
+    pub budgets: Vec<(&'a Pod, &'a ObjectKey, &'a Budget)>,
 }
 
 /// The setting that turns all removal off.
@@ -58,8 +60,16 @@ impl<'a> Candidate<'a> {
             return Err(KeepReason::ControlPlane {});
         }
         let group = status.group_of(view).ok_or(KeepReason::NotInGroup {})?;
-        let mut candidate =
-            Self { state, status, host, view, group, movers: vec![], expendable: vec![] };
+        let mut candidate = Self {
+            state,
+            status,
+            host,
+            view,
+            group,
+            movers: vec![],
+            expendable: vec![],
+            budgets: vec![],
+        };
         candidate.check_marks()?;
         for pod in candidate.pods() {
             match role(state, pod) {

@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::{Blocker, KeepReason, Terms};
 use plimsoll_model::{
-    Budget, CORDON_TAINT, DRAIN_TAINT, Kind, Object, ObjectKey, ObjectRef, Owner, OwnerKind, Pod,
-    SafeToEvict, Span, Taint, Timestamp,
+    Budget, CORDON_TAINT, DRAIN_TAINT, Kind, Labels, Object, ObjectKey, ObjectRef, Owner,
+    OwnerKind, Pod, SafeToEvict, Span, Taint, Text, Timestamp,
 };
 use plimsoll_state::{ObjectState, State};
+use rustc_hash::FxHashMap;
 
 use super::{
     availability::{cannot_keep_zone, guarded_workload, unready_predecessor},
@@ -175,7 +176,7 @@ pub fn surged_by(state: &State, pod: &Pod, terms: Terms) -> Option<ObjectKey> {
 }
 
 /// Fails if a drain could be started, and never be finished.
-fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker> {
+fn check_evictable(state: &State, pod: &Pod) -> Result<(), Blocker> {
     let tolerates = |key| pod.spec.tolerates(&Taint::no_schedule(key, ""));
     let would_return = pod.owner.is_some()
         && tolerates(DRAIN_TAINT)
@@ -186,10 +187,7 @@ fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker
     if owner_of(state, pod).is_some_and(|(owner, _)| owner.names_node) {
         return Err(Blocker::NamesItsNode {});
     }
-    if budgets(state, pod).nth(1).is_some() && surged_by(state, pod, terms).is_none() {
-        let budgets = budgets(state, pod).map(|(key, _)| key.name.clone()).collect();
-        return Err(Blocker::SeveralBudgets { budgets });
-    }
+
     Ok(())
 }
 
@@ -197,17 +195,19 @@ fn check_evictable(state: &State, pod: &Pod, terms: Terms) -> Result<(), Blocker
 pub struct DrainabilityRules<'a> {
     state: &'a State,
     rollouts: Rollouts<'a>,
+    /// The budgets that cover a namespace's pods with these labels, which replicas share.
+    covering: FxHashMap<(&'a Text, &'a Labels), Vec<(&'a ObjectKey, &'a Budget)>>,
 }
 
 impl<'a> DrainabilityRules<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { state, rollouts: Rollouts::new(state) }
+        Self { state, rollouts: Rollouts::new(state), covering: FxHashMap::default() }
     }
 
     /// Fails on the first pod that keeps the node from this method.
     pub fn check_pods(
-        &self,
-        candidate: &Candidate<'a>,
+        &mut self,
+        candidate: &mut Candidate<'a>,
         method: &dyn Method,
         out: &mut Output,
     ) -> Result<(), KeepReason> {
@@ -216,6 +216,15 @@ impl<'a> DrainabilityRules<'a> {
         // A rule that will last is named before one that may pass.
         for pod in candidate.pods() {
             self.check_pod(pod, method, out).map_err(|blocker| blocked(pod, blocker))?;
+        }
+        for &pod in candidate.expendable.iter().chain(&candidate.movers) {
+            let covering = self.covering.entry((&pod.key.namespace, &pod.labels));
+            let covering = covering.or_insert_with(|| budgets(state, pod).collect());
+            if covering.len() > 1 && surged_by(state, pod, terms).is_none() {
+                let budgets = covering.iter().map(|(key, _)| key.name.clone()).collect();
+                return Err(blocked(pod, Blocker::SeveralBudgets { budgets }));
+            }
+            candidate.budgets.extend(covering.iter().map(|&(key, budget)| (&**pod, key, budget)));
         }
         for pod in &candidate.movers {
             self.check_siblings(pod, terms).map_err(|blocker| blocked(pod, blocker))?;
@@ -249,7 +258,7 @@ impl<'a> DrainabilityRules<'a> {
         }
         let role = role(state, pod);
         if matches!(role, Role::Mover | Role::Expendable) {
-            check_evictable(state, pod, terms)?;
+            check_evictable(state, pod)?;
         }
         if role != Role::Mover || terms.node_is_down {
             return Ok(());
@@ -279,18 +288,16 @@ impl<'a> PdbTracker<'a> {
         // A mover's successor gives its disruption back, so one is enough for any number of them.
         // An expendable pod's successor may find no room, so each keeps the one that it takes.
         let mut kept = BTreeMap::<_, u32>::new();
-        for pod in candidate.expendable.iter().chain(&candidate.movers) {
-            for (key, budget) in budgets(state, pod) {
-                if (budget.spares_unready && !pod.ready) || surged_by(state, pod, terms).is_some() {
-                    continue;
-                }
-                let kept = kept.entry(key).or_insert(self.0.get(key).copied().unwrap_or(0));
-                if budget.allowed <= *kept {
-                    let blocker = Blocker::NotEnoughPdb { budget: key.name.clone() };
-                    return Err(KeepReason::Blocked { pod: pod.key.clone(), blocker });
-                }
-                *kept += u32::from(state.settings.is_expendable(pod));
+        for &(pod, key, budget) in &candidate.budgets {
+            if (budget.spares_unready && !pod.ready) || surged_by(state, pod, terms).is_some() {
+                continue;
             }
+            let kept = kept.entry(key).or_insert(self.0.get(key).copied().unwrap_or(0));
+            if budget.allowed <= *kept {
+                let blocker = Blocker::NotEnoughPdb { budget: key.name.clone() };
+                return Err(KeepReason::Blocked { pod: pod.key.clone(), blocker });
+            }
+            *kept += u32::from(state.settings.is_expendable(pod));
         }
         Ok(())
     }

@@ -93,7 +93,7 @@ fn admit<'a>(
     out: &mut Output,
 ) -> Result<Candidate<'a>, KeepReason> {
     let terms = method.terms();
-    let candidate = Candidate::new(round.status, host)?;
+    let mut candidate = Candidate::new(round.status, host)?;
     cooldown::check_node(&candidate, terms.class, out)?;
     if !terms.urgent {
         if let Some(key) = disabled_by(candidate.state) {
@@ -118,7 +118,7 @@ fn admit<'a>(
         return Err(KeepReason::Committed {});
     }
     if !terms.best_effort {
-        round.rules.check_pods(&candidate, method, out)?;
+        round.rules.check_pods(&mut candidate, method, out)?;
     }
     if !terms.may_pass_floor
         && let Some(limit) = round.floors().passed_by_node(candidate.status, candidate.view)

@@ -82,7 +82,9 @@ pub fn release_all(state: &State, out: &mut Output) {
         && !state.settings.dry_run
         && out.due_or_requeue(state.cluster.link_lost + state.settings.settling_time)
     {
-        held.for_each(|entry| drop(out.mark(state, entry, Marking::Release)));
+        for entry in held {
+            out.mark(state, entry, Marking::Release);
+        }
     }
 }
 

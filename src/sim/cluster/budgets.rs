@@ -1,5 +1,7 @@
 //! Disruption budgets.
 
+use std::collections::BTreeSet;
+
 use plimsoll_model::*;
 
 use super::Cluster;
@@ -17,7 +19,8 @@ pub enum Availability {
 
 impl Cluster {
     pub fn add_budget(&mut self, key: ObjectKey, selector: Selector, availability: Availability) {
-        self.budgets.insert(key, (selector, availability));
+        self.budgets.insert(key.clone(), (selector, availability));
+        self.publish_budget(key);
         self.stir();
     }
 
@@ -61,12 +64,21 @@ impl Cluster {
             })
     }
 
-    pub(super) fn publish_budgets(&mut self) {
-        for (key, (selector, _)) in self.budgets.clone() {
-            let allowed = self.spare(&key).try_into().unwrap_or(0);
-            let budget = Budget { selector, allowed, spares_unready: self.spares_unready(&key) };
-            let id = ObjectRef { kind: Kind::PodDisruptionBudget, key };
-            self.put_object(id, Object::Budget(budget));
-        }
+    /// Of the budgets that cover these workloads.
+    pub(super) fn publish_budgets(&mut self, workloads: &BTreeSet<usize>) {
+        let covers_one = |(key, (selector, _)): &(&ObjectKey, &(Selector, _))| {
+            let mut changed = workloads.iter().map(|&index| &self.workloads[index].def);
+            changed.any(|def| def.key.namespace == key.namespace && selector.matches(&def.labels))
+        };
+        let stale: Vec<_> =
+            self.budgets.iter().filter(covers_one).map(|(key, _)| key.clone()).collect();
+        stale.into_iter().for_each(|key| self.publish_budget(key));
+    }
+
+    fn publish_budget(&mut self, key: ObjectKey) {
+        let allowed = self.spare(&key).try_into().unwrap_or(0);
+        let selector = self.budgets[&key].0.clone();
+        let budget = Budget { selector, allowed, spares_unready: self.spares_unready(&key) };
+        self.put_object(ObjectRef { kind: Kind::PodDisruptionBudget, key }, Object::Budget(budget));
     }
 }

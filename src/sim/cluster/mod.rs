@@ -290,11 +290,13 @@ impl Cluster {
     /// One round of the control plane.
     pub(super) fn control(&mut self) {
         self.is_stirred = false;
-        for index in std::mem::take(&mut self.stale) {
+        let mut changed = std::mem::take(&mut self.stale);
+        for &index in &changed {
             self.reconcile(index);
         }
         self.schedule();
-        self.publish_budgets();
+        changed.extend(&self.stale);
+        self.publish_budgets(&changed);
     }
 
     fn give_up(&mut self, name: &NodeName) {

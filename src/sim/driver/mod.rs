@@ -17,7 +17,7 @@ use plimsoll_config::Settings;
 use plimsoll_decide::{Decision, View, decide, pace};
 use plimsoll_event::*;
 use plimsoll_model::*;
-use plimsoll_state::Input;
+use plimsoll_state::{Input, State};
 pub use store::{Recovery, Store};
 use strum::IntoEnumIterator;
 
@@ -35,6 +35,7 @@ pub struct Driver {
     /// The last event, if the deciders went round in circles and the process was stopped for it.
     pub runaway: Option<String>,
     pub decide: fn(Decider, &View) -> Decision,
+    pub pace: fn(Decider, &State) -> Span,
     /// How many milliseconds the daemon's clock is ahead of the world's.
     pub(crate) skew: i64,
     process: Option<Process>,
@@ -86,6 +87,7 @@ impl Driver {
             store: Store::default(),
             runaway: None,
             decide,
+            pace,
             calls_made: 0,
             conditions: Conditions::default(),
 
@@ -224,7 +226,7 @@ impl Driver {
         let view = self.store.view();
         let state = view.state();
         let decision = (self.decide)(actor.decider, view);
-        actor.next_run = now + pace(actor.decider, state);
+        actor.next_run = now + (self.pace)(actor.decider, state);
         actor.wake = decision.wake.unwrap_or(Timestamp::NEVER);
         actor.is_busy = !decision.events.is_empty();
         if actor.is_busy {

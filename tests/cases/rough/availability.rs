@@ -62,6 +62,7 @@ fn a_stateful_sets_pod_stays_while_an_earlier_one_is_not_ready() {
     let db = Workload::stateful_set("db", 0).cpu(500);
     let nodes = case.fill("w", 3, 1, &db);
     case.world.cluster.edit_node(&nodes[0], |node| node.marks.protected_by = Some("test".into()));
+    case.run_minutes(1);
     case.world.cluster.edit_pod(&"default/db-0".into(), |pod| pod.ready = false);
     case.run_minutes(60);
     let KeepReason::Blocked { blocker, .. } = case.why_kept(&nodes[2]) else { panic!() };

@@ -379,23 +379,25 @@ fn replace<'a>(
         round.pass_over(&replacement.reason, candidate.host, why_not);
     }
 
-    let all = worst.len().min(most);
-    let eighths = [1, 2, 4, 6, 7, 8].map(|eighths| all * eighths / 8);
-    let sizes = (2..=all).filter(|size| *size <= 3 || eighths.contains(size));
-    let mut sets: Vec<_> = sizes.map(|size| &worst[..size]).collect();
-    let promising;
-    if is_priced(round.status.state) {
-        promising = shortlist::promising(&worst, most, payback, round);
-        sets.retain(|set| set.len() > 3 && crate::knob("BIG", 1.0) > 0.0);
-        sets.extend(promising.iter().map(Vec::as_slice));
+    let is_priced = is_priced(round.status.state);
+    let sets = if is_priced {
         for source in &worst {
             round.pass_over(&replacement.reason, source.host, KeepReason::NotWorthEvictions {});
         }
+        shortlist::promising(&worst, most, payback, round)
     } else {
-        sets.extend(worst.chunks(1).take(SINGLES));
-    }
+        let all = worst.len().min(most);
+        let eighths = [1, 2, 4, 6, 7, 8].map(|eighths| all * eighths / 8);
+        let sizes = (2..=all).filter(|size| *size <= 3 || eighths.contains(size));
+        let sets = sizes.map(|size| &worst[..size]).chain(worst.chunks(1).take(SINGLES));
+        sets.map(<[_]>::to_vec).collect()
+    };
     let mut options = vec![];
-    for sources in sets {
+    for sources in &sets {
+        // The shortlist has the best first.
+        if is_priced && options.len() >= crate::knob("TRIES", 1.0) as usize {
+            break;
+        }
         match replacement.plan(round.space().simulation.clone(), sources, round, out) {
             Ok(planned) => {
                 // Of two savings that are nearly equal, the one that disturbs less wins.
