@@ -4,7 +4,7 @@ use std::{collections::HashSet, future, sync::Arc, time::Duration};
 
 use plimsoll_event::{Actor, Event};
 use plimsoll_model::MachineId;
-use plimsoll_provider::Provider;
+use plimsoll_provider::{CloudError, Provider};
 use plimsoll_state::{Input, Link, State};
 use tokio::{
     sync::{Mutex, Notify},
@@ -71,6 +71,8 @@ pub(super) struct Poller {
     machines: HashSet<MachineId>,
     /// Since when the cloud has been expected to change, or has failed to answer.
     expectant: Option<Instant>,
+    /// The last poll was refused for coming too often.
+    is_throttled: bool,
 }
 
 impl Poller {
@@ -80,7 +82,8 @@ impl Poller {
         views: ViewReceiver,
         writes: Writes,
     ) -> Self {
-        Self { provider, journal, views, writes, machines: HashSet::new(), expectant: None }
+        let machines = HashSet::new();
+        Self { provider, journal, views, writes, machines, expectant: None, is_throttled: false }
     }
 
     pub async fn run(mut self) -> TaskResult {
@@ -98,7 +101,9 @@ impl Poller {
         let known = self.views.borrow().state().cluster.nodes.clone();
         let nodes: Vec<_> = known.values().map(|entry| entry.node.clone()).collect();
         self.machines = nodes.iter().map(|node| node.machine.clone()).collect();
-        let input = match within(READ_TIMEOUT, self.provider.observe(&nodes)).await {
+        let observed = within(READ_TIMEOUT, self.provider.observe(&nodes)).await;
+        self.is_throttled = observed.as_ref().is_err_and(CloudError::is_throttled);
+        let input = match observed {
             Ok(observation) => Input::Observed(observation),
             Err(error) => {
                 let lost = Event::CloudLost { message: error.to_string().into() };
@@ -149,14 +154,17 @@ impl Poller {
         let lost = matches!(state.cloud.link, Link::Lost(_));
         let expects = lost || (state.awaits_cloud() && !is_watched);
         self.expectant = expects.then(|| self.expectant.unwrap_or_else(Instant::now));
-        if self.has_stray_node(state) {
+        let wanted = if self.is_throttled {
+            Some(idle)
+        } else if self.has_stray_node(state) {
             Some(GAP_MIN.max(took).min(idle))
         } else if let Some(since) = self.expectant {
             Some(brisk_gap(ended.saturating_duration_since(since), took).min(idle))
         } else {
             let partial = state.cloud.groups.values().any(|group| group.unreadable.is_some());
             (partial || !is_watched).then_some(idle)
-        }
+        };
+        wanted.map(|gap| gap.max(self.provider.poll_gap_min()))
     }
 
     /// Whether a node that the last observation was not told of is in no group.
@@ -168,7 +176,7 @@ impl Poller {
 
 /// A slow cloud is left alone for at least as long as it took to answer.
 fn brisk_gap(waited: Duration, took: Duration) -> Duration {
-    (waited / EASING).max(took).clamp(BRISK, EASED)
+    (waited / EASING).clamp(BRISK, EASED).max(took)
 }
 
 #[cfg(test)]
@@ -179,7 +187,7 @@ mod tests {
     fn polling_starts_briskly_and_eases_off() {
         let millis = Duration::from_millis;
         for (waited, took, want) in
-            [(0, 5, 250), (10_000, 5, 1000), (600_000, 5, 5000), (0, 2000, 2000)]
+            [(0, 5, 250), (10_000, 5, 1000), (600_000, 5, 5000), (0, 8000, 8000)]
         {
             assert_eq!(brisk_gap(millis(waited), millis(took)), millis(want));
         }

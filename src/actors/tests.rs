@@ -17,7 +17,7 @@ use plimsoll_config::Config;
 use plimsoll_decide::{Decision, View};
 use plimsoll_event::{Action, Actor, Decider, Event, Outcome};
 use plimsoll_journal::{Checkpointer, Journal, Reader, Retention};
-use plimsoll_model::{GroupId, Node, Observation, Seq};
+use plimsoll_model::{FailureClass, GroupId, Node, Observation, Seq};
 use plimsoll_provider::{CloudError, Provider, Victim};
 use plimsoll_state::Input;
 use plimsoll_telemetry::Telemetry;
@@ -35,6 +35,8 @@ use super::{
 struct Cloud {
     /// Makes every poll panic.
     is_broken: AtomicBool,
+    is_throttling: AtomicBool,
+    poll_gap: Mutex<Duration>,
     polls: AtomicUsize,
     orders: AtomicUsize,
     /// An order is answered when it gets a permit. One for the group `bug` panics.
@@ -46,7 +48,14 @@ impl Provider for Cloud {
     async fn observe(&self, _: &[Arc<Node>]) -> Result<Observation, CloudError> {
         assert!(!self.is_broken.load(SeqCst), "a bug in the poll");
         self.polls.fetch_add(1, SeqCst);
+        if self.is_throttling.load(SeqCst) {
+            return Err(CloudError::refused(FailureClass::Throttled, "slow down"));
+        }
         Ok(Observation::default())
+    }
+
+    fn poll_gap_min(&self) -> Duration {
+        *self.poll_gap.lock()
     }
 
     async fn grow(&self, group: &GroupId, _: u32, _: u32) -> Result<(), CloudError> {
@@ -104,6 +113,8 @@ impl Fixture {
     async fn start_actors(&self) -> Arc<Cloud> {
         let cloud = Arc::new(Cloud {
             is_broken: false.into(),
+            is_throttling: false.into(),
+            poll_gap: Mutex::default(),
             polls: 0.into(),
             orders: 0.into(),
             answers: Semaphore::new(0),
@@ -179,6 +190,26 @@ async fn a_restart_neither_repeats_a_call_nor_cuts_it_off() {
     assert_eq!(cloud.orders.load(SeqCst), 3);
     assert_eq!(fixture.restarts(Actor::Evictor), 0);
     assert_eq!(fixture.fault(), None);
+}
+
+#[actix::test]
+async fn a_lost_cloud_is_left_alone_if_it_throttles_or_its_provider_says_so() {
+    for (is_throttling, gap) in [(true, 0), (false, 60)] {
+        let fixture = Fixture::new();
+        let cloud = fixture.start_actors().await;
+        *cloud.poll_gap.lock() = Duration::from_secs(gap);
+        if is_throttling {
+            cloud.is_throttling.store(true, SeqCst);
+            cloud.answers.add_permits(1);
+            fixture.order("workers").await;
+        } else {
+            fixture.commit(Event::CloudLost { message: "no answer".into() }).await;
+        }
+        until("the loss", || !fixture.committed.borrow().is_synced()).await;
+        let polls = cloud.polls.load(SeqCst);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(cloud.polls.load(SeqCst), polls, "{is_throttling} {gap}");
+    }
 }
 
 #[actix::test]

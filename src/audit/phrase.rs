@@ -2,7 +2,7 @@
 
 use plimsoll_decide::spared_machines;
 use plimsoll_event::WaitReason;
-use plimsoll_model::{Placement, Price, Span, Timestamp};
+use plimsoll_model::{Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{GroupState, Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
@@ -15,6 +15,25 @@ pub fn count<N: TryInto<u64>>(number: N, noun: &str) -> String {
 
 pub fn monthly(price: Price) -> String {
     format!("${:.0} a month", price.per_month())
+}
+
+/// A figure, with a word on its basis unless the cloud or the user gave it.
+pub fn qualified(figure: impl ToString, basis: PriceBasis) -> String {
+    figure.to_string()
+        + match basis {
+            PriceBasis::Quote | PriceBasis::Setting => "",
+            PriceBasis::List => " (list price)",
+            PriceBasis::Guess => " (a guess)",
+        }
+}
+
+/// What to say below a total.
+pub fn caveat(basis: PriceBasis) -> Option<&'static str> {
+    match basis {
+        PriceBasis::Quote | PriceBasis::Setting => None,
+        PriceBasis::List => Some("The cost rests on list prices of one region and one day."),
+        PriceBasis::Guess => Some("The cost rests on a guess: give prices in prices.machines."),
+    }
 }
 
 /// To the second.

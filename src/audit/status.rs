@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView};
+use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView, price_basis};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Reservation, Stage, State};
@@ -50,6 +50,9 @@ pub struct Status {
     pub at: Timestamp,
     pub warnings: Vec<String>,
     pub cost: Price,
+    /// The least sure basis of any price in `cost`.
+    #[serde(default)]
+    pub cost_basis: PriceBasis,
     pub node_count: usize,
     pub ready_count: u32,
     pub waiting_count: usize,
@@ -73,6 +76,8 @@ pub struct GroupRow {
     /// Machines that are ordered or booting, and nodes that are starting.
     pub coming: u32,
     pub price: Price,
+    #[serde(default)]
+    pub price_basis: PriceBasis,
     pub cost: Price,
     pub text: Option<String>,
 }
@@ -116,6 +121,8 @@ pub struct DrainRow {
 pub struct BlockerRow {
     pub node: NodeName,
     pub price: Price,
+    #[serde(default)]
+    pub price_basis: PriceBasis,
     pub reason: KeepReason,
     pub text: String,
 }
@@ -147,6 +154,7 @@ impl Status {
             at: state.now,
             warnings: phrase::warnings(state),
             cost: status.hourly_cost(),
+            cost_basis: cost_basis(state),
             node_count: status.nodes.len(),
             ready_count: status.count(None, Condition::Ready),
             waiting_count: state.cluster.unbound.len(),
@@ -177,6 +185,11 @@ impl Status {
     }
 }
 
+pub(super) fn cost_basis(state: &State) -> PriceBasis {
+    let billed = state.cloud.groups.values().filter(|group| group.billed() > 0);
+    billed.map(|group| price_basis(state, group)).max().unwrap_or_default()
+}
+
 impl GroupRow {
     pub(super) fn of(status: &ClusterStatus<'_>, group: &GroupView<'_>, cost: Price) -> Self {
         let text = match &group.state.unreadable {
@@ -193,6 +206,7 @@ impl GroupRow {
             ready: status.count(Some(group), Condition::Ready),
             coming: group.upcoming.saturating_add(status.count(Some(group), Condition::Starting)),
             price: group.price,
+            price_basis: price_basis(status.state, group.state),
             cost,
             text,
         }
@@ -295,9 +309,14 @@ fn blockers(status: &ClusterStatus<'_>) -> Vec<BlockerRow> {
                     | KeepReason::Unreadable { .. }
             )
         })?;
+        let group = status.group_of(view)?;
         Some(BlockerRow {
             node: view.node.name.clone(),
-            price: view.committed.unwrap_or(status.group_of(view)?.price),
+            price: view.committed.unwrap_or(group.price),
+            price_basis: match view.committed {
+                Some(_) => PriceBasis::Setting,
+                None => price_basis(status.state, group.state),
+            },
             reason: reason.clone(),
             text: reason.to_string(),
         })

@@ -6,7 +6,7 @@ use std::{
 };
 
 use plimsoll_decide::{View, decide};
-use plimsoll_event::{Basis, Decider, Event, LOGIC, Record};
+use plimsoll_event::{Action, Basis, Decider, Event, LOGIC, Marking, Record};
 use plimsoll_journal::{Head, JournalError, Snapshot};
 use plimsoll_model::{Seq, Text};
 use plimsoll_state::State;
@@ -281,6 +281,14 @@ fn misplaced(record: &Record, seq: Seq, time: plimsoll_model::Timestamp) -> Opti
         _ if record.seq != seq => Some("it holds another number"),
         _ if record.at < time => Some("it is earlier than the record before"),
         Some(basis) if basis.read >= seq => Some("its decider read a record that comes later"),
+        // A daemon that is stopping ends its holds after its deciders have stopped.
+        None if matches!(
+            record.event,
+            Event::Intent { action: Action::Mark { marking: Marking::Release, .. } }
+        ) =>
+        {
+            None
+        }
         None if matches!(record.event, Event::Intent { .. }) => Some("no decider made this intent"),
         _ => None,
     }

@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 use plimsoll_config::{CONFIG_BYTES_MAX, Config, InputError, Runtime, read_text};
 use plimsoll_journal::Retention;
 
-use super::{BusError, wire::Wire};
+use super::{BusError, tls, wire::Wire};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that is frozen, or cut off, is noticed after a few of these.
@@ -39,6 +39,8 @@ pub enum BrokerError {
     HalfIdentity,
     #[error("--nats-signing-key: the secret must have at least {SIGNING_KEY_BYTES_MIN} characters")]
     WeakKey,
+    #[error("cannot set up TLS for NATS: {0}")]
+    Tls(#[from] rustls::Error),
     #[error("cannot set up the NATS client: {0}")]
     Client(#[from] async_nats::ConnectError),
 }
@@ -202,7 +204,7 @@ fn authenticate(
 }
 
 fn secure(mut options: ConnectOptions, runtime: &Runtime) -> Result<ConnectOptions, BrokerError> {
-    // The client reads these files on each connection, so that they can be rotated. They are read
+    // These files are read on each connection, so that they can be rotated. They are read
     // here only to report a wrong path at start-up.
     for (flag, path) in
         [("ca", &runtime.nats_ca), ("cert", &runtime.nats_cert), ("key", &runtime.nats_key)]
@@ -211,14 +213,15 @@ fn secure(mut options: ConnectOptions, runtime: &Runtime) -> Result<ConnectOptio
             options = options.require_tls(true);
         }
     }
-    if let Some(authority) = &runtime.nats_ca {
-        options = options.add_root_certificates(authority.clone());
+    let identity = runtime.nats_cert.as_deref().zip(runtime.nats_key.as_deref());
+    if runtime.nats_cert.is_some() != runtime.nats_key.is_some() {
+        return Err(BrokerError::HalfIdentity);
     }
-    match (&runtime.nats_cert, &runtime.nats_key) {
-        (Some(cert), Some(key)) => Ok(options.add_client_certificate(cert.clone(), key.clone())),
-        (None, None) => Ok(options),
-        _ => Err(BrokerError::HalfIdentity),
-    }
+    Ok(match (&runtime.nats_ca, identity) {
+        (Some(authority), _) => options.tls_client_config(tls::config(authority, identity)?),
+        (None, Some((cert, key))) => options.add_client_certificate(cert.into(), key.into()),
+        (None, None) => options,
+    })
 }
 
 fn read(flag: &'static str, path: Option<&Path>) -> Result<Option<String>, BrokerError> {

@@ -12,6 +12,7 @@ mod follower;
 mod publisher;
 mod replica;
 mod subscriber;
+mod tls;
 mod wire;
 
 use std::{fmt, sync::Arc};

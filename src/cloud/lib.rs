@@ -12,7 +12,7 @@ mod ini;
 pub mod openstack;
 #[cfg(any(feature = "aws", feature = "gke"))]
 mod support;
-mod tls;
+mod throttle;
 
 use std::sync::Arc;
 

@@ -43,7 +43,8 @@ use plimsoll_state::{Link, State};
 pub use status::{
     ClusterStatus, Condition, GroupView, NodeView,
     commitments::group_costs,
-    price::group_price,
+    price::{group_price, price_basis},
+    taints::is_transient,
     template_node::{next_node, room_on_next_node},
 };
 pub use view::View;

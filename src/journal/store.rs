@@ -37,6 +37,8 @@ impl Store {
         let db = open_sled(&events)?;
         let mut options = File::options();
         let mark = options.read(true).write(true).create(true).open(journal.join("synced"))?;
+        // sled writes this once, never syncs it, and cannot open without it.
+        File::open(events.join("conf"))?.sync_all()?;
         sync_directory(&events)?;
         sync_directory(journal)?;
         Ok(Self { db, data: File::open(events.join("db"))?, mark })

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Failure, GroupId, HostPort, Labels, MachineId, ObjectKey, Offering, Price, Resources, Span,
-    Taint, Text, is_default,
+    Failure, GroupId, HostPort, Labels, MachineId, ObjectKey, Offering, Price, PriceBasis,
+    Resources, Span, Taint, Text, is_default,
 };
 
 /// One complete look at the cloud.
@@ -46,6 +46,9 @@ pub struct Group {
     pub revision: Text,
     /// Of one machine.
     pub price: Option<Price>,
+    /// Meaningless without `price`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub price_basis: PriceBasis,
     pub spot: bool,
     /// The zones that new machines may land in, if known.
     pub zones: Vec<Text>,

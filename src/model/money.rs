@@ -54,3 +54,18 @@ impl fmt::Display for Price {
         f.pad(&format!("${:.3}/h", self.per_hour()))
     }
 }
+
+/// What a price rests on, the surest first. A blend rests on the least sure of its parts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PriceBasis {
+    /// The cloud gave it.
+    #[default]
+    Quote,
+    /// An entry in `prices.machines`.
+    Setting,
+    /// The list prices that we ship, which are of one region and one day.
+    List,
+    /// Flat rates for resources, or `prices.spot_factor` of another price.
+    Guess,
+}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Price, Taint, Template, Text};
+use super::{Labels, Price, PriceBasis, Taint, Template, Text, is_default};
 
 /// A kind of machine that a new group could have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Offering {
     /// A shape that is made to measure, as GCP allows.
     pub custom: bool,
     pub price: Option<Price>,
+    /// Meaningless without `price`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub price_basis: PriceBasis,
     /// A node of such a group, before the labels and taints of its [`GroupSpec`].
     pub template: Template,
 }

@@ -1,6 +1,6 @@
 //! The contract that every cloud meets.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use plimsoll_config::Settings;
@@ -46,6 +46,11 @@ pub trait Provider: Send + Sync {
 
     /// Called after the settings are reloaded.
     fn reconfigure(&self, _settings: &Settings) {}
+
+    /// The least time between two polls, for now. A write or `changed` is followed by one sooner.
+    fn poll_gap_min(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Whether `changed` reports every change, so that polling is needless.
     fn is_watched(&self) -> bool {
@@ -105,6 +110,10 @@ impl CloudError {
 
     pub fn misconfigured(message: impl AsRef<str>) -> Self {
         Self::refused(FailureClass::Misconfigured, message)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        matches!(self, Self::Refused(failure) if failure.class == FailureClass::Throttled)
     }
 }
 

@@ -91,6 +91,17 @@ fn manifests_get_the_machines_that_hold_them_and_their_daemon_sets() {
 }
 
 #[test]
+fn a_price_from_flat_rates_is_called_a_guess() {
+    let unlisted = "--group other:cpu=4,memory=16Gi";
+    plan(SHOP, unlisted).says(&["$0.204/h (a guess)", "The cost rests on a guess"]);
+    for (group, basis) in [(unlisted, "guess"), (SMALL, "setting")] {
+        let forecast = plan(SHOP, &format!("{group} -o json")).json();
+        assert_eq!(forecast["cost_basis"], basis);
+        assert_eq!(forecast["after"]["groups"][0]["price_basis"], basis);
+    }
+}
+
+#[test]
 fn a_dump_gets_its_moves_removals_blockers_and_saving() {
     let forecast = plan(dump(&[]), "-o json").json();
     assert_eq!(column(&forecast, "remove", "node"), json!(["empty", "idle"]));

@@ -37,6 +37,9 @@ pub trait Service: Send + 'static {
 
     /// A fault other than `Throttle` and `Garble` is the server's to apply.
     fn answer(&mut self, request: &Request, fault: Option<Fault>) -> Reply;
+
+    /// The `Retry-After` that it throttles with.
+    fn retry_after(&self) -> Option<&'static str>;
 }
 
 pub fn pairs(encoded: &str) -> BTreeMap<String, String> {
@@ -92,10 +95,14 @@ async fn serve<S: Service>(
     uri: Uri,
     headers: HeaderMap,
     body: String,
-) -> (StatusCode, String) {
+) -> (StatusCode, HeaderMap, String) {
     let request = Request { method, uri, headers, body };
+    let mut headers = HeaderMap::new();
     let reply = {
         let (service, fault) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(wait) = service.retry_after().filter(|_| *fault == Some(Fault::Throttle)) {
+            headers.insert("retry-after", wait.parse().unwrap());
+        }
         match (*fault, S::is_write(&request)) {
             (Some(Fault::Hang), true) => None,
             (Some(Fault::LoseReply), true) => {
@@ -106,7 +113,7 @@ async fn serve<S: Service>(
         }
     };
     let Some((status, body)) = reply else { return std::future::pending().await };
-    (StatusCode::from_u16(status).unwrap(), body)
+    (StatusCode::from_u16(status).unwrap(), headers, body)
 }
 
 /// A pod with no owner that fills most of this node, and may be evicted.

@@ -56,6 +56,21 @@ async fn an_nkey_works_over_mutual_tls() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_self_signed_server_is_trusted_once_the_ca_file_holds_it() {
+    let (pki, stranger) = (Pki::new(), Pki::new());
+    let (cert, key) = (pki.ca(), pki.ca_key());
+    let config = format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, timeout: 30 }}");
+    let Some(nats) = Nats::with_config(&config).await else { return };
+    let (mut daemon, _cloud) = lone_daemon().await;
+    let trusted = format!("--nats-ca={}", stranger.ca().display());
+    daemon.args([format!("--nats-url={}", nats.url()), trusted]).start();
+    daemon.until("the refusal", || daemon.log().contains("invalid peer certificate")).await;
+    std::fs::copy(cert, stranger.ca()).unwrap();
+    published(&daemon).await;
+    daemon.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_credentials_file_works() {
     let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
     let (system, account) = (KeyPair::new_account(), KeyPair::new_account());

@@ -2,12 +2,12 @@
 
 use plimsoll::model::*;
 use serde_json::json;
-use testbed::{Api, ControlPlane, With, objects::name};
+use testbed::{Api, ControlPlane, With, grant, objects::name};
 
 use crate::{
     contract::World,
     machine_api::*,
-    support::{assert_refused, assert_says, failures, grant, side_by_side, victim},
+    support::{assert_refused, assert_says, failures, side_by_side, victim},
 };
 
 pub async fn on_openshift(plane: &ControlPlane) {
@@ -18,6 +18,7 @@ pub async fn on_openshift(plane: &ControlPlane) {
         Box::pin(a_healthy_machine_that_would_go_first_is_told_before_any_drain(plane)),
         Box::pin(one_failed_machine_does_not_protect_another(plane)),
         Box::pin(a_removal_waits_until_the_last_order_has_its_machines(plane)),
+        Box::pin(a_renewed_kubeconfig_is_read_again(plane)),
         Box::pin(nova_is_read_once_in_a_scan_interval(plane)),
     ])
     .await;
@@ -33,6 +34,24 @@ pub async fn on_cluster_api(plane: &ControlPlane) {
 
 async fn refusal(site: &Site) -> Option<Text> {
     site.first_look().await.groups.remove(0).group.removal_refused
+}
+
+async fn a_renewed_kubeconfig_is_read_again(plane: &ControlPlane) {
+    let site = Site::with_group(plane, OPENSHIFT, 0).await;
+    let proxy = testbed::Proxy::start(plane).await;
+    let issue = |token: &str| {
+        proxy.set_user(json!({"token": token}));
+        proxy.require_token(token);
+    };
+    issue("first");
+    let mut config = site.config();
+    config.runtime.cloud_config = Some(proxy.kubeconfig());
+    let provider = site.connect_with(&config).await.unwrap();
+
+    issue("second");
+    let is_taken = async || provider.grow(&site.group(), 0, 1).await.is_ok();
+    testbed::until_async("a write with the new token", is_taken).await;
+    assert!(proxy.refusals() > 0);
 }
 
 async fn either_verb_is_enough_to_scale(plane: &ControlPlane, verb: &str, on_machines: &str) {

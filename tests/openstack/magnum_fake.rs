@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use plimsoll::{cloud::openstack, model::*};
 use serde_json::json;
-use tokio::time::timeout;
 
 use crate::{
     contract::{self, World},
@@ -289,18 +288,14 @@ async fn the_default_boot_volume_is_learned_from_a_node() {
 }
 
 #[tokio::test]
-async fn looks_keep_half_a_scan_interval_apart_unless_there_was_a_write() {
+async fn polls_keep_half_a_scan_interval_apart() {
     let fake = with_nodes(Driver::Heat, 1).await;
     let mut config = fake.config();
-    config.settings.scan_interval = Span::secs(30);
-    let provider = fake.connect_with(&config).await.unwrap();
-    look(&fake, &*provider).await;
-    provider.grow(&fake.group(), 1, 2).await.unwrap();
-    timeout(Duration::from_secs(10), look(&fake, &*provider)).await.expect("a look at once");
-
-    fake.cloud().requests.clear();
-    assert!(timeout(Duration::from_millis(300), look(&fake, &*provider)).await.is_err());
-    assert_eq!(fake.cloud().requests, [""; 0]);
+    for (scan_interval, gap) in [(10, 5), (600, 15)] {
+        config.settings.scan_interval = Span::secs(scan_interval);
+        let provider = fake.connect_with(&config).await.unwrap();
+        assert_eq!(provider.poll_gap_min(), Duration::from_secs(gap));
+    }
 }
 
 #[tokio::test]

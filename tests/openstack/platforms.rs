@@ -3,7 +3,7 @@
 
 use serde_json::json;
 use testbed::{
-    Daemon, With,
+    Daemon, With, grant,
     objects::{name, pod, text},
     until,
 };
@@ -11,7 +11,7 @@ use testbed::{
 use crate::{
     fake::{CLUSTER, Driver, Fake, Group},
     machine_api::*,
-    support::{Cluster, grant},
+    support::Cluster,
 };
 
 const MACHINE_API: &str = "openshift-machine-api";

@@ -34,6 +34,8 @@ pub struct PlanOptions {
 pub struct PlanResult {
     pub cost_before: Price,
     pub cost_after: Price,
+    /// The least sure basis of any price in either cost.
+    pub cost_basis: PriceBasis,
     pub add: Vec<Addition>,
     pub r#move: Vec<Relocation>,
     pub remove: Vec<Removal>,
@@ -49,6 +51,7 @@ pub struct Addition {
     pub node: NodeName,
     pub group: GroupId,
     pub price: Price,
+    pub price_basis: PriceBasis,
     pub pods: Vec<ObjectKey>,
 }
 
@@ -64,6 +67,7 @@ pub struct Removal {
     pub node: NodeName,
     pub group: GroupId,
     pub price: Price,
+    pub price_basis: PriceBasis,
     pub kind: DisruptionReason,
 }
 

@@ -1,14 +1,14 @@
 //! Runs the deciders until they rest, and reports the net change.
 
 use plimsoll_config::Settings;
-use plimsoll_decide::{ClusterStatus, Decision, View, decide, group_price};
+use plimsoll_decide::{ClusterStatus, Decision, View, decide, group_price, price_basis};
 use plimsoll_event::{Decider, Event};
 use plimsoll_model::{NodeName, Observation, Span, Timestamp};
 use plimsoll_sim::{Conditions, Driver, Environment};
 use plimsoll_state::{Input, State};
 
 use super::{Addition, PlanInput, PlanResult, Relocation, Removal, world::PlanWorld};
-use crate::{Detail, Status, phrase};
+use crate::{Detail, Status, phrase, status::cost_basis};
 
 /// Some timers never end, such as those of a budget's window. So a plan is over once nothing has
 /// been done for this long, and then for so many more timers.
@@ -90,15 +90,22 @@ fn result(
     after.now = before.now;
     let priced = |state: &State, name: &NodeName| {
         let group = state.group_of(&state.cluster.nodes.get(name)?.node)?;
-        Some((group.group.id.clone(), group_price(state, group)))
+        Some((group.group.id.clone(), group_price(state, group), price_basis(state, group)))
     };
     let add = world.added.into_iter().filter_map(|node| {
-        let (group, price) = priced(&after, &node)?;
+        let (group, price, price_basis) = priced(&after, &node)?;
         let pods = after.cluster.pods_on(&node).iter().filter(|pod| !pod.is_node_local());
-        Some(Addition { group, price, pods: pods.map(|pod| pod.key.clone()).collect(), node })
+        Some(Addition {
+            group,
+            price,
+            price_basis,
+            pods: pods.map(|pod| pod.key.clone()).collect(),
+            node,
+        })
     });
     let remove = world.removed.into_iter().filter_map(|(node, kind)| {
-        priced(before, &node).map(|(group, price)| Removal { node, group, price, kind })
+        let (group, price, price_basis) = priced(before, &node)?;
+        Some(Removal { node, group, price, price_basis, kind })
     });
     let moved = before.cluster.pods.values().filter_map(|pod| {
         let from = pod.node()?;
@@ -118,6 +125,7 @@ fn result(
     PlanResult {
         cost_before: ClusterStatus::of(before).hourly_cost(),
         cost_after: status.cost,
+        cost_basis: cost_basis(before).max(status.cost_basis),
         add: add.collect(),
         r#move: moved.collect(),
         remove: remove.collect(),

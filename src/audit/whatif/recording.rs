@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_config::{Prices, Settings};
+use plimsoll_decide::price_basis;
 use plimsoll_event::{Event, Record};
 use plimsoll_model::*;
 use plimsoll_sim::{SimGroup, Supply, Workload};
@@ -12,6 +13,7 @@ use super::{machines::Machines, workloads::Workloads};
 use crate::{
     Result,
     meter::{Meter, Totals},
+    phrase,
 };
 
 /// One thing that the world does.
@@ -87,6 +89,8 @@ impl Recording {
         let mut whole = Script::new();
         let workloads = workloads.finish(&mut whole, &mut notes);
         let groups = machines.finish(&meter.state, &mut whole, &mut notes);
+        let bases = meter.state.cloud.groups.values().map(|group| price_basis(&meter.state, group));
+        notes.extend(phrase::caveat(bases.max().unwrap_or_default()).map(String::from));
         whole.append(&mut script);
         whole.sort_by_key(|(at, _)| *at);
         let end = meter.state.now;

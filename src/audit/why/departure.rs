@@ -8,7 +8,7 @@ use plimsoll_state::State;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Finding, Inquiry, node};
+use super::{Finding, Inquiry, bases::Bases, node};
 use crate::{Result, Subject, lineage, phrase, search::Search};
 
 /// How long after a node has gone its pods' successors are followed.
@@ -51,9 +51,9 @@ impl Inquiry<'_> {
         let drain = proposal.map(|_| self.follow(state, &entry.node, Some(end))).transpose()?;
         let drain = drain.filter(|drain| drain.granted).zip(proposal);
         let removal = drain.as_ref().and_then(|(drain, _)| drain.removed);
-        findings.extend(
-            drain.as_ref().map(|&(_, (proposal, disruption))| chosen(proposal, disruption)),
-        );
+        if let Some((_, (proposal, disruption))) = drain {
+            findings.push(chosen(proposal, disruption, &self.bases(proposal)?));
+        }
         findings.push(match removal {
             Some((_, at)) => {
                 let text = format!("Plimsoll asked the cloud to remove its machine at {at}.");
@@ -84,7 +84,8 @@ impl Inquiry<'_> {
             return Ok(vec![progress]);
         };
         let drain = self.follow(self.history.state_at(proposal.seq)?, &entry.node, None)?;
-        Ok([chosen(proposal, disruption), progress].into_iter().chain(drain.pods_moved()).collect())
+        let chosen = chosen(proposal, disruption, &self.bases(proposal)?);
+        Ok([chosen, progress].into_iter().chain(drain.pods_moved()).collect())
     }
 
     fn notice(&self, machine: &MachineId, end: &Record) -> Result<Option<Finding>> {
@@ -134,10 +135,11 @@ impl Inquiry<'_> {
     }
 }
 
-fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
+fn chosen(proposal: &Record, disruption: &Disruption, bases: &Bases) -> Finding {
     let at = proposal.at;
     let motive = node::motive(&disruption.reason);
-    let saving = phrase::monthly(disruption.saving);
+    let basis = bases.of_saving(disruption);
+    let saving = phrase::qualified(phrase::monthly(disruption.saving), basis);
     let text = match disruption.nodes.len() {
         1 => format!("It was chosen to go at {at}, as {motive}. That saves {saving}."),
         all => format!(
@@ -147,7 +149,7 @@ fn chosen(proposal: &Record, disruption: &Disruption) -> Finding {
     };
     let data = json!({
         "claim": proposal.seq, "at": at, "move": disruption.reason,
-        "nodes": disruption.nodes, "saving": disruption.saving,
+        "nodes": disruption.nodes, "saving": disruption.saving, "price_basis": basis,
     });
     Finding::new("chosen", text, data).related([Subject::Record(proposal.seq)])
 }

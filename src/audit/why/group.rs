@@ -54,7 +54,12 @@ fn size(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Finding {
     let cost = status.group_index(group.id).map(|index| costs[index]).unwrap_or_default();
     let row = GroupRow::of(status, group, cost);
     let GroupRow { id, min, max, target, ready, coming, price, cost, .. } = &row;
-    let source = if group.state.group.price.is_some() { "" } else { " by the prices setting" };
+    let source = match row.price_basis {
+        PriceBasis::Quote => "",
+        PriceBasis::Setting => " by the prices setting",
+        PriceBasis::List => " at its list price",
+        PriceBasis::Guess => " by the prices setting's rates, which is a guess",
+    };
     let text = format!(
         "Group {id} has a target of {target}, within {min} to {max}: {ready} ready and {coming} \
          on their way. A machine costs {price}{source}, and the group {}.",

@@ -1,5 +1,6 @@
 //! Explains a pod, a node, a group or a record in short sentences.
 
+mod bases;
 mod departure;
 mod group;
 mod node;

@@ -1,6 +1,6 @@
 //! Why a node was bought, and why it is still here.
 
-use plimsoll_decide::{ClusterStatus, group_price, removal_due};
+use plimsoll_decide::{ClusterStatus, group_price, price_basis, removal_due};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{NodeState, Stage, State};
@@ -109,33 +109,46 @@ impl Inquiry<'_> {
             let data = json!({"claim": reservation.proposal, "purpose": purpose});
             return Ok(vec![Finding::new("bought", text, data)]);
         };
+        let bases = self.bases(proposal)?;
+        let basis = bases.of(new_node);
         let text = format!(
             "It was bought at {} for {}, {}.",
             proposal.at,
-            new_node.price,
+            phrase::qualified(new_node.price, basis),
             record::purpose(new_node)
         );
         let data = json!({
             "claim": proposal.seq, "at": proposal.at, "group": new_node.group,
-            "price": new_node.price, "purpose": purpose, "pods": new_node.pods,
+            "price": new_node.price, "price_basis": basis, "purpose": purpose, "pods": new_node.pods,
         });
         let bought = Finding::new("bought", text, data)
             .details(phrase::some(&new_node.pods))
             .related([Subject::Record(proposal.seq)]);
-        Ok([bought].into_iter().chain(plan.and_then(|plan| record::alternatives(plan))).collect())
+        Ok([bought]
+            .into_iter()
+            .chain(plan.and_then(|plan| record::alternatives(plan, &bases)))
+            .collect())
     }
 }
 
 pub(super) fn identity(state: &State, entry: &NodeState, standing: &str, is: &str) -> Finding {
     let node = &entry.node;
-    let group = state.group_of(node).map(|group| (&group.group.id, group_price(state, group)));
-    let membership = group
-        .map_or_else(String::new, |(id, price)| format!(" It {is} in group {id}, at {price}."));
-    let (group, price) = group.unzip();
-    let data =
-        json!({"machine": node.machine, "ready": node.ready, "group": group, "price": price});
+    let group = state.group_of(node).map(|group| &group.group.id);
+    let priced = priced(state, node);
+    let membership = group.zip(priced).map_or_else(String::new, |(id, (price, basis))| {
+        format!(" It {is} in group {id}, at {}.", phrase::qualified(price, basis))
+    });
+    let (price, basis) = priced.unzip();
+    let data = json!({
+        "machine": node.machine, "ready": node.ready, "group": group,
+        "price": price, "price_basis": basis,
+    });
     Finding::new("node", format!("Node {} {standing}.{membership}", node.name), data)
         .related(group.cloned().map(Subject::Group))
+}
+
+fn priced(state: &State, node: &Node) -> Option<(Price, PriceBasis)> {
+    state.group_of(node).map(|group| (group_price(state, group), price_basis(state, group)))
 }
 
 /// The pod by which a node stays.
@@ -155,10 +168,16 @@ pub(super) fn kept(
     reason: &KeepReason,
     it: &str,
 ) -> Vec<Finding> {
-    let price = state.group_of(&entry.node).map(|group| group_price(state, group));
-    let cost = price.map_or_else(String::new, |p| format!(" That costs {}.", phrase::monthly(p)));
+    let priced = priced(state, &entry.node);
+    let cost = priced.map_or_else(String::new, |(price, basis)| {
+        format!(" That costs {}.", phrase::qualified(phrase::monthly(price), basis))
+    });
+    let (price, basis) = priced.unzip();
     let text = format!("{it} stays because {}.{cost}", reason.to_string().trim_end_matches('.'));
-    let data = json!({"reason": reason, "price": price, "monthly": price.map(Price::per_month)});
+    let data = json!({
+        "reason": reason, "price": price, "price_basis": basis,
+        "monthly": price.map(Price::per_month),
+    });
     let kept = Finding::new("kept", text, data).related(culprit(reason).cloned().map(Subject::Pod));
     let remedy = remedy(state, reason).map(|remedy| Finding::new("remedy", remedy, json!({})));
     [kept].into_iter().chain(remedy).collect()

@@ -4,7 +4,7 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, STORY_MAX};
+use super::{Answer, Finding, Inquiry, STORY_MAX, bases::Bases};
 use crate::{Error, Result, phrase, search::Search};
 
 /// How long after a record its answers are looked for.
@@ -26,11 +26,13 @@ impl Inquiry<'_> {
             vec![Finding::new("record", text, record.to_json()).related(subjects(&record.event))];
         match &record.event {
             Event::Planned { plan } => {
-                findings.extend(new_nodes(&plan.new_nodes).into_iter().chain(alternatives(plan)));
+                let bases = self.bases(&record)?;
+                findings.extend(new_nodes(&plan.new_nodes, &bases));
+                findings.extend(alternatives(plan, &bases));
             }
             Event::DisruptionProposed { disruption }
             | Event::DisruptionSuggested { disruption } => {
-                findings.extend(new_nodes(&disruption.new_nodes));
+                findings.extend(new_nodes(&disruption.new_nodes, &self.bases(&record)?));
                 findings.extend(transfers(&disruption.transfers));
             }
             _ => {}
@@ -56,8 +58,11 @@ pub(super) fn purpose(new_node: &NewNode) -> String {
     }
 }
 
-fn new_nodes(new_nodes: &[NewNode]) -> Option<Finding> {
-    let line = |each: &NewNode| format!("{} at {}, {}", each.group, each.price, purpose(each));
+fn new_nodes(new_nodes: &[NewNode], bases: &Bases) -> Option<Finding> {
+    let line = |each: &NewNode| {
+        let price = phrase::qualified(each.price, bases.of(each));
+        format!("{} at {price}, {}", each.group, purpose(each))
+    };
     let text = format!("It buys {}:", phrase::count(new_nodes.len(), "machine"));
     let finding = Finding::new("purchases", text, json!({"purchases": new_nodes}));
     (!new_nodes.is_empty()).then(|| finding.details(phrase::some(new_nodes.iter().map(line))))
@@ -71,20 +76,24 @@ fn transfers(transfers: &[Transfer]) -> Option<Finding> {
     (!transfers.is_empty()).then(|| finding.details(phrase::some(lines)))
 }
 
-pub(super) fn alternatives(plan: &Plan) -> Option<Finding> {
+pub(super) fn alternatives(plan: &Plan, bases: &Bases) -> Option<Finding> {
     let line = |Alternative { group, verdict }: &Alternative| match verdict {
         Verdict::Usable { price, pods } => {
+            let price = phrase::qualified(price, bases.of_group(group));
             format!("{group}: {price} for a machine that holds {}", phrase::count(*pods, "pod"))
         }
         Verdict::RuledOut(why) => format!("{group}: {why}"),
     };
+    let basis = plan.new_nodes.iter().map(|each| bases.of(each)).max().unwrap_or_default();
     let text = format!(
         "The plan cost {}, and none could cost less than {}. For its commonest kind of pod, the \
          choices were:",
-        plan.price, plan.lower_bound
+        phrase::qualified(plan.price, basis),
+        plan.lower_bound
     );
     let data = json!({
         "price": plan.price, "lower_bound": plan.lower_bound, "alternatives": plan.alternatives,
+        "price_basis": basis,
     });
     let finding = Finding::new("alternatives", text, data)
         .details(phrase::some(plan.alternatives.iter().map(line)));

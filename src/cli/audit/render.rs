@@ -19,6 +19,9 @@ pub fn status(screen: &mut Screen, status: &Status) {
         status.cost,
         monthly(status.cost),
     ));
+    if let Some(caveat) = caveat(status.cost_basis) {
+        screen.line(caveat);
+    }
     status.warnings.iter().for_each(|warning| screen.line(warning));
     screen.table(
         ["GROUP", "TARGET", "READY", "COMING", "BOUNDS", "EACH", "COST", ""],
@@ -26,7 +29,8 @@ pub fn status(screen: &mut Screen, status: &Status) {
             let bounds = format!("{}..{}", row.min, row.max);
             let text = row.text.as_deref();
             let text = text.unwrap_or_default();
-            cells![row.id, row.target, row.ready, row.coming, bounds, row.price, row.cost, text]
+            let price = qualified(row.price, row.price_basis);
+            cells![row.id, row.target, row.ready, row.coming, bounds, price, row.cost, text]
         }),
     );
     screen.table(
@@ -51,7 +55,10 @@ pub fn status(screen: &mut Screen, status: &Status) {
 fn blockers(screen: &mut Screen, status: &Status) {
     screen.table(
         ["BLOCKED NODE", "COST", "WHY IT STAYS"],
-        status.blockers.iter().map(|row| cells![row.node, monthly(row.price), row.text]),
+        status
+            .blockers
+            .iter()
+            .map(|row| cells![row.node, qualified(monthly(row.price), row.price_basis), row.text]),
     );
 }
 
@@ -175,16 +182,23 @@ pub fn forecast(screen: &mut Screen, forecast: &PlanResult) {
             format!("The cost would rise from {before} to {after}, which is {rise} more.")
         }
     });
+    if let Some(caveat) = caveat(forecast.cost_basis) {
+        screen.line(caveat);
+    }
     forecast.after.warnings.iter().for_each(|warning| screen.line(warning));
     screen.table(
         ["ADD", "GROUP", "PRICE", "PODS"],
-        add.iter().map(|row| cells![row.node, row.group, row.price, row.pods.len()]),
+        add.iter().map(|row| {
+            cells![row.node, row.group, qualified(row.price, row.price_basis), row.pods.len()]
+        }),
     );
     screen
         .table(["MOVE", "FROM", "TO"], r#move.iter().map(|row| cells![row.pod, row.from, row.to]));
     screen.table(
         ["REMOVE", "GROUP", "PRICE", "WHY"],
-        remove.iter().map(|row| cells![row.node, row.group, row.price, row.kind]),
+        remove.iter().map(|row| {
+            cells![row.node, row.group, qualified(row.price, row.price_basis), row.kind]
+        }),
     );
     blockers(screen, &forecast.after);
     waiting(screen, &forecast.after);

@@ -2,14 +2,19 @@
 
 use std::{path::Path, sync::Arc};
 
-use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
-use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
+use aws_config::{
+    BehaviorVersion, Region, SdkConfig, identity::IdentityCache, retry::RetryConfig,
+    timeout::TimeoutConfig,
+};
+use aws_credential_types::provider::{SharedCredentialsProvider, error::CredentialsError};
 use aws_sdk_autoscaling::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_types::service_config::ServiceConfigKey;
 
 use super::{
+    credentials::{FreshChain, Keys},
     ec2::Ec2,
     eks::Eks,
+    price_list::{PriceList, home_of},
     signing::{Endpoint, Signer},
 };
 use crate::{
@@ -24,13 +29,17 @@ pub struct Clients {
     pub sqs: aws_sdk_sqs::Client,
     pub ec2: Ec2,
     pub eks: Eks,
+    pub price_list: Option<Arc<PriceList>>,
+    pub keys: Keys,
     pub region: String,
     pub attempts: Attempts,
 }
 
-/// The standard chain: variables, profile files, web identity, the container and the instance.
+/// The standard chain: variables, profile files with SSO, web identity, the container and the instance.
 pub async fn load_environment() -> SdkConfig {
-    aws_config::defaults(BehaviorVersion::latest()).load().await
+    let sdk = aws_config::defaults(BehaviorVersion::latest()).load().await;
+    let chain = SharedCredentialsProvider::new(FreshChain(sdk.region().cloned()));
+    sdk.into_builder().credentials_provider(chain).build()
 }
 
 impl Clients {
@@ -39,13 +48,17 @@ impl Clients {
         let invalid = |message: &str| SetupError::Invalid(message.into());
         let region = sdk.region().ok_or_else(|| invalid("no AWS region: set AWS_REGION"))?.clone();
         let credentials = sdk.credentials_provider().ok_or_else(|| invalid(NO_CREDENTIALS))?;
-        credentials.provide_credentials().await.map_err(credentials_error)?;
+        let keys = Keys::new(credentials);
+        keys.get().await.map_err(credentials_error)?;
 
         let attempts = sdk.retry_config().map_or(Attempts::DEFAULT, |c| Attempts(c.max_attempts()));
         let timeout = sdk.timeout_config().and_then(TimeoutConfig::operation_timeout);
         let timeout = timeout.unwrap_or(REQUEST_TIMEOUT);
         // The SDK would repeat a termination whose reply was lost, and lower the target twice.
-        let sdk = sdk.into_builder().retry_config(RetryConfig::disabled()).build();
+        let sdk = sdk.into_builder().retry_config(RetryConfig::disabled());
+        let shared = SharedCredentialsProvider::new(keys.clone());
+        let sdk =
+            sdk.credentials_provider(shared).identity_cache(IdentityCache::no_cache()).build();
         let within = |limit| TimeoutConfig::builder().operation_timeout(limit).build();
 
         let mut scaling =
@@ -58,10 +71,15 @@ impl Clients {
         if let Some((url, signing)) = overridden(&file, "sqs", &region)? {
             sqs = sqs.endpoint_url(url).region(signing);
         }
-        let signer = Arc::new(Signer::new(http_client(timeout)?, credentials));
+        let signer = Arc::new(Signer::new(http_client(timeout)?, keys.clone()));
         let ec2 = endpoint("ec2", &file, &sdk, &region).await?;
         let eks = endpoint("eks", &file, &sdk, &region).await?;
+        let price_list = pricing_endpoint(&file, &sdk, &region)?.map(|endpoint| {
+            Arc::new(PriceList { signer: signer.clone(), endpoint, region: region.to_string() })
+        });
         Ok(Self {
+            price_list,
+            keys,
             scaling: aws_sdk_autoscaling::Client::from_conf(scaling.build()),
             sqs: aws_sdk_sqs::Client::from_conf(sqs.build()),
             ec2: Ec2::new(signer.clone(), ec2, attempts),
@@ -123,12 +141,40 @@ async fn endpoint(
     Ok(Endpoint { service, url, region })
 }
 
-async fn usual_url(service: &str, sdk: &SdkConfig, region: &Region) -> Result<String, SetupError> {
-    let id = service.to_uppercase();
-    let key = ServiceConfigKey::builder().service_id(&id);
+/// `None` where there is none, or where calls are meant to stay off AWS's usual endpoints.
+fn pricing_endpoint(
+    file: &[Section],
+    sdk: &SdkConfig,
+    region: &Region,
+) -> Result<Option<Endpoint>, SetupError> {
+    let home = home_of(region.as_ref()).map(Region::from_static);
+    let given = |service, id| {
+        let by_sdk =
+            configured_url(id, sdk).map(|url| (url, home.as_ref().unwrap_or(region).clone()));
+        overridden(file, service, region).map(|found| found.or(by_sdk))
+    };
+    let is_diverted = sdk.use_fips() == Some(true)
+        || given("autoscaling", "Auto Scaling")?.or(given("ec2", "EC2")?).is_some();
+    let usual = home.clone().filter(|_| !is_diverted).map(|home| {
+        let suffix = if home.as_ref().starts_with("cn-") { ".cn" } else { "" };
+        (format!("https://api.pricing.{home}.amazonaws.com{suffix}"), home)
+    });
+    let Some((url, region)) = given("pricing", "Pricing")?.or(usual) else { return Ok(None) };
+    let url = parse_endpoint("the Price List endpoint", &url)?;
+    Ok(Some(Endpoint { service: "pricing", url, region }))
+}
+
+/// What the variables or the profile give the service that has this id in the SDK.
+fn configured_url(id: &str, sdk: &SdkConfig) -> Option<String> {
+    let key = ServiceConfigKey::builder().service_id(id);
     let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build().ok();
     let own = sdk.service_config().zip(key).and_then(|(config, key)| config.load_config(key));
-    if let Some(url) = own.or(sdk.endpoint_url().map(Into::into)) {
+    own.or(sdk.endpoint_url().map(Into::into))
+}
+
+async fn usual_url(service: &str, sdk: &SdkConfig, region: &Region) -> Result<String, SetupError> {
+    let id = service.to_uppercase();
+    if let Some(url) = configured_url(&id, sdk) {
         return Ok(url);
     }
     // Their hosts follow Auto Scaling's in every partition, except for one name of EKS's.
@@ -152,6 +198,24 @@ async fn usual_url(service: &str, sdk: &SdkConfig, region: &Region) -> Result<St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn prices_come_from_the_partitions_endpoint_unless_others_are_overridden() {
+        let own = "[ServiceOverride \"1\"]\nService=ec2\nRegion=eu-west-1\nURL=http://127.0.0.1:1";
+        for (region, file, host) in [
+            ("eu-west-1", "", Some("api.pricing.eu-central-1.amazonaws.com")),
+            ("sa-east-1", "", Some("api.pricing.us-east-1.amazonaws.com")),
+            ("cn-north-1", "", Some("api.pricing.cn-northwest-1.amazonaws.com.cn")),
+            ("us-gov-west-1", "", None),
+            ("eu-west-1", own, None),
+        ] {
+            let file = crate::ini::sections(file, "ServiceOverride").unwrap();
+            let found =
+                pricing_endpoint(&file, &SdkConfig::builder().build(), &Region::new(region));
+            let url = found.unwrap().map(|endpoint| endpoint.url);
+            assert_eq!(url.as_ref().and_then(url::Url::host_str), host, "{region}");
+        }
+    }
 
     #[tokio::test]
     async fn an_endpoint_follows_the_partition() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_model::{Offering, Price};
+use plimsoll_model::Offering;
 use serde::Deserialize;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     prices::{SpotPrices, list_price},
     template::{GPU_LABEL, Hints, Placement},
 };
-use crate::support::{CallError, CatalogFilter, on_demand_price};
+use crate::support::{CallError, CatalogFilter, Figure, priced};
 
 /// Marks a group whose launch template applies the labels and taints in its instances' tags.
 pub const BLUEPRINT_TAG: &str = "plimsoll:blueprint";
@@ -153,18 +153,22 @@ impl Aws {
             let gpu = shape.gpu.iter().map(|gpu| (GPU_LABEL, gpu.label()));
             let inherited = template.labels.filtered(|key| key != "eks.amazonaws.com/nodegroup");
             template.labels = inherited.with(gpu);
-            let spot_price = prices.get(&(instance_type.clone(), zone.clone())).copied();
-            let on_demand = on_demand_price(&settings.prices, instance_type, *list_price);
-            let estimate =
-                on_demand.map(|price| Price::hourly(price * settings.prices.spot_factor));
-            offerings.extend(key.0.markets().iter().map(|&spot| Offering {
-                machine_type: instance_type.into(),
-                family: family(instance_type).into(),
-                zone: Some(zone.into()),
-                spot,
-                custom: false,
-                price: if spot { spot_price.or(estimate) } else { on_demand.map(Price::hourly) },
-                template: template.clone(),
+            let on_demand = self.on_demand(&settings.prices, instance_type, *list_price);
+            let quoted = prices.get(&(instance_type.clone(), zone.clone()));
+            let spot_price = quoted.map(|price| Figure::quote(price.per_hour()));
+            let spot_price = spot_price.or(on_demand.map(|price| price.as_spot(&settings.prices)));
+            offerings.extend(key.0.markets().iter().map(|&spot| {
+                let (price, price_basis) = priced(if spot { spot_price } else { on_demand });
+                Offering {
+                    machine_type: instance_type.into(),
+                    family: family(instance_type).into(),
+                    zone: Some(zone.into()),
+                    spot,
+                    custom: false,
+                    price,
+                    price_basis,
+                    template: template.clone(),
+                }
             }));
         }
         Ok(offerings)

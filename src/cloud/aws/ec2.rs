@@ -7,9 +7,9 @@ use url::form_urlencoded;
 
 use super::{
     errors,
-    signing::{Endpoint, Signer},
+    signing::{Body, Endpoint, Signer},
 };
-use crate::support::{Attempts, CallError, Pages, exchange};
+use crate::support::{Attempts, CallError, Pages};
 
 pub struct Ec2 {
     signer: Arc<Signer>,
@@ -111,8 +111,9 @@ impl Ec2 {
     }
 
     async fn send<T: DeserializeOwned>(&self, action: &str, body: &str) -> Result<T, CallError> {
-        let request = self.signer.request(&self.endpoint, &self.endpoint.url, Some(body)).await?;
-        let (status, reply) = exchange(action, request).await?;
+        let request =
+            self.signer.request(&self.endpoint, &self.endpoint.url, Some(Body::Form(body))).await?;
+        let (status, reply) = self.signer.exchange(&self.endpoint, action, request).await?;
         if status.is_success() {
             // The parser's message could quote a launch template's user data.
             let malformed = |_| errors::of_reply(action, status.as_u16(), None, None);

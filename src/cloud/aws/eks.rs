@@ -12,7 +12,7 @@ use super::{
     asg::Asg,
     signing::{Endpoint, Signer},
 };
-use crate::support::{CallError, NamedTaint, exchange};
+use crate::support::{CallError, NamedTaint};
 
 const ACTION: &str = "eks:DescribeNodegroup";
 pub const NODEGROUP_TAG: &str = "eks:nodegroup-name";
@@ -81,7 +81,8 @@ impl Eks {
             path.pop_if_empty().extend(["clusters", cluster, "node-groups", name]);
         }
         let request = self.signer.request(&self.endpoint, &url, None).await?.timeout(TIMEOUT);
-        let (status, body) = exchange(ACTION, request).await.inspect_err(|error| {
+        let reply = self.signer.exchange(&self.endpoint, ACTION, request).await;
+        let (status, body) = reply.inspect_err(|error| {
             if matches!(error, CallError::TimedOut(_)) {
                 *self.silent_at.lock() = Some(Instant::now());
             }

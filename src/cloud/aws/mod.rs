@@ -4,6 +4,7 @@ mod access;
 mod activities;
 mod asg;
 mod catalog;
+mod credentials;
 mod discovery;
 mod ec2;
 mod eks;
@@ -13,6 +14,7 @@ mod instance_types;
 mod launch;
 mod messages;
 mod observe;
+mod price_list;
 mod prices;
 mod provision;
 mod queue;
@@ -31,7 +33,6 @@ use std::{
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
-use futures::TryFutureExt;
 use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
 use plimsoll_model::{Failure, GroupId, GroupSpec, Node, Observation};
@@ -40,7 +41,11 @@ use tokio::sync::{Notify, watch};
 use self::{instance_types::Shape, prices::SpotPrices};
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    support::{CallError, CatalogFilter, LastKnown, Memo, Pacer, Warnings, parse_endpoint},
+    support::{
+        CallError, CatalogFilter, LastKnown, Memo, Pacer, Quotes, Warnings, await_turn,
+        parse_endpoint,
+    },
+    throttle::Throttle,
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -56,6 +61,9 @@ struct Aws {
     warnings: Warnings,
 
     pacer: Pacer<Result<Observation, CallError>>,
+    /// Of the SDK's services.
+    throttle: Throttle,
+    on_demand: Quotes<price_list::OnDemandPrices>,
     recipes: Memo<launch::Source, launch::Recipe>,
     shapes: Memo<Vec<String>, BTreeMap<String, Shape>>,
     prices: Memo<Vec<String>, SpotPrices>,
@@ -89,9 +97,15 @@ pub async fn connect_with(
     if let Some(queue) = &runtime.aws_interruption_queue {
         parse_endpoint("--aws-interruption-queue", queue)?;
     }
+    let discovery = discovery::Discovery::new(runtime)?;
+    let clients = access::Clients::new(sdk, runtime.cloud_config.as_deref()).await?;
     let aws = Aws {
-        discovery: discovery::Discovery::new(runtime)?,
-        clients: access::Clients::new(sdk, runtime.cloud_config.as_deref()).await?,
+        on_demand: Quotes::follow(
+            clients.price_list.clone().map(|list| move || list.clone().read()),
+        ),
+        discovery,
+        clients,
+        throttle: Throttle::default(),
         queue: runtime.aws_interruption_queue.clone(),
         catalog_filter: Mutex::new(CatalogFilter::of(&config.settings)),
         settings: Mutex::new(Arc::new(config.settings.clone())),
@@ -129,8 +143,27 @@ impl Aws {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let classed = || send().map_err(|error| errors::of_sdk(action, &error));
-        self.clients.attempts.read(|| classed().inspect_err(|error| self.pacer.note(error))).await
+        self.clients.attempts.read(|| self.once(action, send())).await
+    }
+
+    async fn once<T, E>(
+        &self,
+        action: &str,
+        call: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, CallError>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let service = if action.contains("Message") { "sqs" } else { "autoscaling" };
+        await_turn(&self.throttle, service).await?;
+        call.await.map_err(|error| {
+            let header = error.raw_response().and_then(|reply| reply.headers().get("retry-after"));
+            self.throttle.note_header(service, header);
+            let error = errors::of_sdk(action, &error);
+            self.pacer.note(&error);
+            self.clients.keys.note(&error);
+            error
+        })
     }
 
     async fn write<F>(&self, attempt: impl Fn() -> F) -> Result<(), CloudError>
@@ -175,6 +208,10 @@ impl Provider for Aws {
 
     async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
         self.write(|| self.delete(group)).await
+    }
+
+    fn poll_gap_min(&self) -> Duration {
+        self.pacer.gap()
     }
 
     async fn changed(&self) {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     common::revision,
-    support::{CallError, READS_AT_ONCE},
+    support::{CallError, READS_AT_ONCE, priced},
 };
 
 pub const WEIGHTED: &str = "its capacity is counted in weights, not in instances";
@@ -128,7 +128,7 @@ impl Aws {
         witnesses.teach(&mut template, asg, &launch, &hints, &settings);
         group.template = Some(template);
         group.spot = launch.spot;
-        group.price = self.price(asg, &launch, &settings.prices).await;
+        (group.price, group.price_basis) = priced(self.price(asg, &launch, &settings.prices).await);
         group
     }
 

@@ -1,4 +1,4 @@
-//! What an instance costs: list prices that we ship, and spot prices from EC2.
+//! What an instance costs: on-demand prices from AWS or shipped, and spot prices from EC2.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use plimsoll_model::Price;
 use serde::Deserialize;
 
 use super::{Aws, asg::Asg, ec2::Query, instance_types::TYPES_MAX, launch::Launch};
-use crate::support::{CallError, figures, on_demand_price};
+use crate::support::{CallError, Figure, figures, on_demand_price};
 
 const LIST: &str = include_str!("prices.txt");
 
@@ -37,8 +37,9 @@ pub fn list_price(instance_type: &str) -> Option<f64> {
     }
 }
 
-fn mean(prices: &[f64]) -> Option<f64> {
-    (!prices.is_empty()).then(|| prices.iter().sum::<f64>() / prices.len() as f64)
+fn mean(prices: &[Figure]) -> Option<Figure> {
+    let sum = prices.iter().copied().reduce(Figure::plus)?;
+    Some(sum.times(1.0 / prices.len() as f64))
 }
 
 /// The share of spot among a group's next instances.
@@ -54,36 +55,55 @@ fn spot_share(asg: &Asg, launch: &Launch) -> f64 {
 }
 
 impl Aws {
+    /// `shipped` is the type's [`list_price`].
+    pub(super) fn on_demand(
+        &self,
+        prices: &Prices,
+        name: &str,
+        shipped: Option<f64>,
+    ) -> Option<Figure> {
+        let quoted = self.on_demand.latest().get(name).copied().map(Figure::quote);
+        on_demand_price(prices, name, quoted.or(shipped.map(Figure::list)))
+    }
+
     /// `None` leaves it to the settings.
-    pub(super) async fn price(&self, asg: &Asg, launch: &Launch, prices: &Prices) -> Option<Price> {
+    pub(super) async fn price(
+        &self,
+        asg: &Asg,
+        launch: &Launch,
+        prices: &Prices,
+    ) -> Option<Figure> {
         let share = spot_share(asg, launch);
         let quoted = if share > 0.0 { self.mean_spot_price(asg, launch).await } else { None };
         if share == 1.0 && quoted.is_some() {
-            return quoted.map(Price::hourly);
+            return quoted;
         }
         if prices.machines.contains_key(&asg.name) {
             return None;
         }
-        let listed =
-            launch.types.iter().map(|name| on_demand_price(prices, name, list_price(name)));
+        let listed = launch.types.iter().map(|name| self.on_demand(prices, name, list_price(name)));
         let listed: Vec<_> = listed.collect::<Option<_>>().unwrap_or_default();
         let strategy = asg.distribution().and_then(|mix| mix.on_demand_allocation_strategy());
         let on_demand = match strategy {
-            Some("lowest-price") => listed.iter().copied().reduce(f64::min),
-            _ => listed.first().copied(),
+            Some("lowest-price") => listed.iter().min_by(|a, b| a.amount.total_cmp(&b.amount)),
+            _ => listed.first(),
         };
         // The settings would price a group with any spot in it as all spot.
-        let by_rates = || prices.at_rates(&launch.shape.capacity());
-        let on_demand = on_demand.or_else(|| (launch.spot && share < 1.0).then(by_rates))?;
-        let spot = quoted.unwrap_or(mean(&listed).unwrap_or(on_demand) * prices.spot_factor);
-        Some(Price::hourly((1.0 - share) * on_demand + share * spot))
+        let by_rates = || Figure::guess(prices.at_rates(&launch.shape.capacity()));
+        let on_demand =
+            on_demand.copied().or_else(|| (launch.spot && share < 1.0).then(by_rates))?;
+        if share == 0.0 {
+            return Some(on_demand);
+        }
+        let spot = quoted.unwrap_or(mean(&listed).unwrap_or(on_demand).as_spot(prices));
+        Some(on_demand.times(1.0 - share).plus(spot.times(share)))
     }
 
-    async fn mean_spot_price(&self, asg: &Asg, launch: &Launch) -> Option<f64> {
+    async fn mean_spot_price(&self, asg: &Asg, launch: &Launch) -> Option<Figure> {
         let zones = asg.zones();
         let prices = self.spot_prices(&launch.types).await;
         let own = prices.iter().filter(|((_, zone), _)| zones.contains(zone));
-        mean(&own.map(|(_, price)| price.per_hour()).collect::<Vec<_>>())
+        mean(&own.map(|(_, price)| Figure::quote(price.per_hour())).collect::<Vec<_>>())
     }
 
     /// Empty if prices cannot be read, and then they are estimated.

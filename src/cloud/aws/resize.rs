@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep};
 use super::{
     Aws,
     asg::{Asg, instance_of},
-    errors,
 };
 use crate::{CloudError, Victim, check_resize, support::CallError};
 
@@ -30,8 +29,8 @@ impl Aws {
             .auto_scaling_group_name(&**group)
             .desired_capacity(i32::try_from(size).unwrap_or(i32::MAX))
             .honor_cooldown(false);
-        let reply = request.send().await;
-        reply.map(drop).map_err(|error| errors::of_sdk("SetDesiredCapacity", &error).of_write())
+        let reply = self.once("SetDesiredCapacity", request.send()).await;
+        reply.map(drop).map_err(CallError::of_write)
     }
 
     pub(super) async fn raise(
@@ -172,8 +171,8 @@ impl Aws {
                 .instance_id(instance)
                 .should_decrement_desired_capacity(true);
             let send = || async {
-                let reply = request.clone().send().await;
-                reply.map(drop).map_err(|error| errors::of_sdk(ACTION, &error).of_write())
+                let reply = self.once(ACTION, request.clone().send()).await;
+                reply.map(drop).map_err(CallError::of_write)
             };
             match self.clients.attempts.write(send).await {
                 Ok(()) => self.terminated.insert(group, instance),

@@ -1,12 +1,9 @@
 //! Signed requests to the services that we call without their SDK crates.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use aws_config::Region;
-use aws_credential_types::{
-    Credentials,
-    provider::{ProvideCredentials, SharedCredentialsProvider},
-};
+use aws_credential_types::Credentials;
 use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SigningSettings, sign},
     sign::v4,
@@ -14,9 +11,15 @@ use aws_sigv4::{
 use reqwest::RequestBuilder;
 use url::Url;
 
-use crate::{common::with_causes, support::CallError};
+use super::credentials::Keys;
+use crate::{
+    common::with_causes,
+    support::{CallError, exchange},
+    throttle::Throttle,
+};
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+const JSON: &str = "application/x-amz-json-1.1";
 
 /// Where a service is, and what its requests are signed for.
 pub struct Endpoint {
@@ -27,47 +30,60 @@ pub struct Endpoint {
 
 pub struct Signer {
     http: reqwest::Client,
-    provider: SharedCredentialsProvider,
-    credentials: tokio::sync::Mutex<Option<(Credentials, SystemTime)>>,
+    keys: Keys,
+    throttle: Throttle,
+}
+
+/// What is posted.
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    Form(&'a str),
+    Json { target: &'a str, text: &'a str },
+}
+
+impl<'a> Body<'a> {
+    fn parts(self) -> (Vec<(&'static str, &'a str)>, &'a str) {
+        match self {
+            Self::Form(text) => (vec![("content-type", FORM)], text),
+            Self::Json { target, text } => {
+                (vec![("content-type", JSON), ("x-amz-target", target)], text)
+            }
+        }
+    }
 }
 
 impl Signer {
-    pub fn new(http: reqwest::Client, provider: SharedCredentialsProvider) -> Self {
-        Self { http, provider, credentials: Default::default() }
+    pub fn new(http: reqwest::Client, keys: Keys) -> Self {
+        Self { http, keys, throttle: Throttle::default() }
     }
 
-    /// A POST of the form, or a GET if there is none.
+    /// A POST of the body, or a GET if there is none.
     pub async fn request(
         &self,
         endpoint: &Endpoint,
         url: &Url,
-        form: Option<&str>,
+        body: Option<Body<'_>>,
     ) -> Result<RequestBuilder, CallError> {
-        let signed = signature(endpoint, url, self.credentials().await?, form, SystemTime::now())?;
-        let request = match form {
-            Some(form) => {
-                self.http.post(url.clone()).header("content-type", FORM).body(form.to_owned())
-            }
+        let keys = self.keys.get().await.map_err(|error| CallError::Broken(with_causes(&error)))?;
+        let signed = signature(endpoint, url, keys, body, SystemTime::now())?;
+        let (headers, text) = body.map(Body::parts).unzip();
+        let mut request = match text {
+            Some(text) => self.http.post(url.clone()).body(text.to_owned()),
             None => self.http.get(url.clone()),
         };
+        for (name, value) in headers.unwrap_or_default() {
+            request = request.header(name, value);
+        }
         Ok(signed.into_iter().fold(request, |request, (name, value)| request.header(name, value)))
     }
 
-    /// The SDK's cache lives in its clients, so without this each call would assume the role anew.
-    async fn credentials(&self) -> Result<Credentials, CallError> {
-        const LIFETIME: Duration = Duration::from_secs(15 * 60);
-        const MARGIN: Duration = Duration::from_secs(60);
-        let mut held = self.credentials.lock().await;
-        let now = SystemTime::now();
-        if let Some((credentials, _)) = held.as_ref().filter(|(_, until)| now + MARGIN < *until) {
-            return Ok(credentials.clone());
-        }
-        let fresh = tokio::time::timeout(MARGIN, self.provider.provide_credentials())
-            .await
-            .map_err(|_| CallError::TimedOut("no AWS credentials came in time".into()))?
-            .map_err(|error| CallError::Broken(with_causes(&error)))?;
-        *held = Some((fresh.clone(), fresh.expiry().unwrap_or(now + LIFETIME)));
-        Ok(fresh)
+    pub async fn exchange(
+        &self,
+        endpoint: &Endpoint,
+        action: &str,
+        request: RequestBuilder,
+    ) -> Result<(http::StatusCode, bytes::Bytes), CallError> {
+        exchange(&self.throttle, endpoint.service, action, request).await
     }
 }
 
@@ -76,7 +92,7 @@ fn signature(
     endpoint: &Endpoint,
     url: &Url,
     credentials: Credentials,
-    form: Option<&str>,
+    body: Option<Body<'_>>,
     time: SystemTime,
 ) -> Result<Vec<(String, String)>, CallError> {
     let unsigned = |error: &dyn ToString| {
@@ -91,9 +107,9 @@ fn signature(
         .settings(SigningSettings::default())
         .build()
         .map_err(|error| unsigned(&error))?;
-    let headers = form.map(|_| ("content-type", FORM)).into_iter();
-    let method = if form.is_some() { "POST" } else { "GET" };
-    let body = form.unwrap_or_default();
+    let method = if body.is_some() { "POST" } else { "GET" };
+    let (headers, body) = body.map(Body::parts).unwrap_or_default();
+    let headers = headers.into_iter();
     let signed =
         SignableRequest::new(method, url.as_str(), headers, SignableBody::Bytes(body.as_bytes()))
             .and_then(|request| sign(request, &params.into()))
@@ -103,6 +119,8 @@ fn signature(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::{super::ec2::Query, *};
 
     /// The expected value comes from botocore's `SigV4Auth`, given the same request.
@@ -122,7 +140,7 @@ mod tests {
                 None,
                 "test",
             ),
-            Some(&query.body(Some("a+b/c="))),
+            Some(Body::Form(&query.body(Some("a+b/c=")))),
             SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000),
         );
         let headers: std::collections::BTreeMap<_, _> = headers.unwrap().into_iter().collect();

@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_config::Settings;
+use plimsoll_decide::is_transient;
 use plimsoll_model::*;
 
 use super::{
@@ -28,19 +29,6 @@ pub struct Witnesses<'a> {
 
 fn type_of(node: &Node) -> Option<&str> {
     node.labels.get(INSTANCE_TYPE_LABEL).map(Text::as_str)
-}
-
-/// Whether a taint tells of one node's passing state.
-fn is_passing(key: &str, settings: &Settings) -> bool {
-    let is_in = |keys: &[String]| keys.iter().any(|own| own == key);
-    let domains = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
-    [DRAIN_TAINT, CANDIDATE_TAINT, "NodeWithImpairedVolumes"].contains(&key)
-        || domains.iter().any(|domain| key.starts_with(domain))
-        || key.contains(".cluster-autoscaler.kubernetes.io/")
-        || key.ends_with("/agent-not-ready")
-        || is_in(&settings.startup_taint)
-        || is_in(&settings.status_taint)
-        || settings.startup_taint_prefix.iter().any(|prefix| key.starts_with(prefix))
 }
 
 impl Aws {
@@ -109,7 +97,7 @@ impl Witnesses<'_> {
         // Otherwise a taint that was taken out of the group's definition would live on.
         if !hints.describes_nodes {
             let is_shared = |taint: &&Taint| {
-                !is_passing(&taint.key, settings)
+                !is_transient(&taint.key, settings)
                     && nodes.iter().all(|node| node.taints.contains(taint))
             };
             template.taints = first.taints.iter().filter(is_shared).cloned().collect();

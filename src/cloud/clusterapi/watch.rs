@@ -20,7 +20,7 @@ use super::{
     family::{Family, Kind},
     inventory::Object,
 };
-use crate::CloudError;
+use crate::{CloudError, throttle::WAIT_MAX};
 
 const PAUSE_MIN: Duration = Duration::from_millis(500);
 const PAUSE_MAX: Duration = Duration::from_secs(15);
@@ -76,6 +76,7 @@ async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed:
     loop {
         let mut events = pin!(watcher::watcher(api.clone(), watcher::Config::default()));
         let mut listed = BTreeMap::new();
+        let mut asked = Duration::ZERO;
         let started = tokio::time::Instant::now();
         while let Some(event) = events.next().await {
             let edit = |change: &dyn Fn(&mut BTreeMap<String, Object>)| {
@@ -93,6 +94,7 @@ async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed:
                     edit(&|objects| drop(objects.remove(&object.uid().unwrap_or_default())));
                 }
                 Err(error) => {
+                    asked = retry_after(&error).unwrap_or_default();
                     drop(mirror.send_replace(Err(watch_error(&error))));
                     break;
                 }
@@ -101,7 +103,7 @@ async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed:
         }
         changed.notify_one();
         pause = if started.elapsed() > PAUSE_MAX { PAUSE_MIN } else { (pause * 2).min(PAUSE_MAX) };
-        sleep(pause).await;
+        sleep(pause.max(asked)).await;
     }
 }
 
@@ -118,6 +120,18 @@ fn entry(mut object: DynamicObject) -> (String, Object) {
     (object.uid().unwrap_or_default(), Arc::new(object))
 }
 
+/// The API server repeats its `Retry-After` in the body of a refusal.
+fn retry_after(error: &watcher::Error) -> Option<Duration> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    let (InitialListFailed(kube::Error::Api(status))
+    | WatchStartFailed(kube::Error::Api(status))
+    | WatchError(status)) = error
+    else {
+        return None;
+    };
+    Some(Duration::from_secs(status.details.as_ref()?.retry_after_seconds.into()).min(WAIT_MAX))
+}
+
 fn watch_error(error: &watcher::Error) -> CloudError {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
@@ -125,5 +139,19 @@ fn watch_error(error: &watcher::Error) -> CloudError {
             read_error(cause)
         }
         other => CloudError::refused(FailureClass::Timeout, other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_list_says_how_long_to_wait() {
+        let status = r#"{"kind": "Status", "status": "Failure", "reason": "TooManyRequests",
+            "code": 429, "details": {"retryAfterSeconds": 40}}"#;
+        let error = kube::Error::Api(serde_json::from_str(status).unwrap());
+        let asked = retry_after(&watcher::Error::InitialListFailed(error));
+        assert_eq!(asked, Some(Duration::from_secs(40)));
     }
 }

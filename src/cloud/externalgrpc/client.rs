@@ -27,6 +27,7 @@ pub struct Client {
     /// As it was at the start.
     endpoint: Endpoint,
     timeout: Duration,
+    pub poll_gap_min: Duration,
     /// It connects at the first call, and again at the first call after a failure.
     channel: Mutex<Channel>,
     /// Held during each call, if the server takes one at a time.
@@ -36,10 +37,10 @@ pub struct Client {
 impl Client {
     /// `path` is the `--cloud-config` file.
     pub fn new(path: &Path) -> Result<Self, String> {
-        let CloudConfig { endpoint, timeout, is_serial } = cloud_config::read(path)?;
+        let CloudConfig { endpoint, timeout, poll_gap_min, is_serial } = cloud_config::read(path)?;
         let channel = Mutex::new(endpoint.connect_lazy());
         let turn = is_serial.then(Default::default);
-        Ok(Self { path: path.into(), endpoint, timeout, channel, turn })
+        Ok(Self { path: path.into(), endpoint, timeout, poll_gap_min, channel, turn })
     }
 
     /// A reply whose one field has the number 1 can be read as that field's type.

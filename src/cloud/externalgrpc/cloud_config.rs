@@ -8,13 +8,11 @@ use std::{
 
 use plimsoll_config::{CONFIG_BYTES_MAX, parse_yaml, read_text};
 use plimsoll_model::Span;
+use plimsoll_tls::{Verifier, certificates};
 use serde::Deserialize;
 use tonic::transport::{ClientTlsConfig, Endpoint, Identity};
 
-use crate::{
-    common::with_causes,
-    tls::{Verifier, certificates},
-};
+use crate::common::with_causes;
 
 const TIMEOUT_DEFAULT: Span = Span::secs(5);
 
@@ -27,6 +25,8 @@ struct File {
     cacert: Option<PathBuf>,
     grpc_timeout: Option<Span>,
     #[serde(default)]
+    min_poll_interval: Span,
+    #[serde(default)]
     serial: bool,
 }
 
@@ -34,6 +34,7 @@ pub struct CloudConfig {
     pub endpoint: Endpoint,
     /// How long a call may take.
     pub timeout: Duration,
+    pub poll_gap_min: Duration,
     pub is_serial: bool,
 }
 
@@ -59,7 +60,12 @@ impl File {
                 })?;
         }
         let endpoint = endpoint.connect_timeout(timeout);
-        Ok(CloudConfig { endpoint, timeout, is_serial: self.serial })
+        Ok(CloudConfig {
+            endpoint,
+            timeout,
+            poll_gap_min: self.min_poll_interval.0,
+            is_serial: self.serial,
+        })
     }
 
     fn tls(&self) -> Result<Option<(ClientTlsConfig, Verifier)>, String> {
@@ -125,6 +131,14 @@ mod tests {
             (br#"{"address": "[::1]:8086"}"#, "http://[::1]:8086/", 5),
         ] {
             assert_eq!(read_bytes(bytes), Ok((url.into(), Duration::from_secs(seconds))));
+        }
+    }
+
+    #[test]
+    fn polls_are_spaced_only_on_request() {
+        for (more, seconds) in [("", 0), ("min_poll_interval: 20s", 20)] {
+            let file: File = parse_yaml(&format!("address: p:1\n{more}")).unwrap();
+            assert_eq!(file.resolve().unwrap().poll_gap_min, Duration::from_secs(seconds));
         }
     }
 

@@ -9,7 +9,7 @@ mod observer;
 mod roster;
 mod wire;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use client::Client;
@@ -96,6 +96,10 @@ impl Provider for ExternalGrpc {
 
     fn reconfigure(&self, settings: &Settings) {
         self.observer.configure(settings);
+    }
+
+    fn poll_gap_min(&self) -> Duration {
+        self.client.poll_gap_min
     }
 
     async fn close(&self) {

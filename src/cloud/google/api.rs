@@ -19,11 +19,13 @@ use super::{
 use crate::{
     CloudError, SetupError,
     support::{Attempts, CallError, Pages, exchange, http_client},
+    throttle::Throttle,
 };
 
 pub struct Api {
     http: reqwest::Client,
     tokens: Tokens,
+    throttle: Throttle,
     compute: Url,
     container: Url,
 }
@@ -84,6 +86,7 @@ impl Api {
         Ok(Self {
             http: http_client(timeout)?,
             tokens: Tokens::new(credentials, timeout)?,
+            throttle: Throttle::default(),
             compute: site.compute.clone(),
             container: site.container.clone(),
         })
@@ -163,7 +166,8 @@ impl Api {
             None if method == Method::POST => request.header("content-length", 0),
             None => request,
         };
-        let (status, reply) = exchange(&what, request).await?;
+        let service = url.host_str().unwrap_or_default();
+        let (status, reply) = exchange(&self.throttle, service, &what, request).await?;
         if status == StatusCode::UNAUTHORIZED {
             self.tokens.renew();
         }

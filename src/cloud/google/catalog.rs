@@ -13,9 +13,8 @@ use super::{
     machine::MachineType,
     mig::Zone,
     pool::{Accelerator, Cluster, GpuDriver, NodeConfig, NodePool},
-    prices::price,
 };
-use crate::support::{CallError, CatalogFilter};
+use crate::support::{CallError, CatalogFilter, priced};
 
 /// Those that take every type of persistent disk.
 const GENERAL_PURPOSE: [&str; 5] = ["e2", "n2", "n2d", "t2a", "t2d"];
@@ -101,13 +100,15 @@ impl Google {
                 offerings.extend(catalog_filter.markets().iter().map(|&spot| {
                     let pool =
                         foreseen(machine, spot, cluster, &settings.policy.cluster_autoscaling);
+                    let (price, price_basis) = priced(self.price(&zone, machine, None, spot));
                     Offering {
                         machine_type: machine.name.as_str().into(),
                         family: machine.family().into(),
                         zone: Some(name.into()),
                         spot,
                         custom: machine.name.contains("-custom-"),
-                        price: price(&settings.prices, machine, None, spot),
+                        price,
+                        price_basis,
                         template: pool.estimate(machine, &zone),
                     }
                 }));

@@ -1,22 +1,24 @@
 //! What a group launches, and at what price.
 
-use plimsoll_model::{Group, GroupOptions, Price, Template, Text};
+use plimsoll_model::{Group, GroupOptions, Template, Text};
 
 use super::{
     Google,
     machine::MachineType,
     mig::{Mig, MigId, Zone},
     pool::NodePool,
-    prices::price,
 };
-use crate::{common::revision, support::CallError};
+use crate::{
+    common::revision,
+    support::{CallError, Figure, priced},
+};
 
 #[derive(Clone)]
 pub struct Description {
     template: Template,
     revision: Text,
     spot: bool,
-    price: Option<Price>,
+    price: Option<Figure>,
     options: GroupOptions,
 }
 
@@ -47,7 +49,7 @@ impl Google {
         let entries = &self.settings().prices.machines;
         let has_entry = entries.contains_key(&*group.id)
             || pool.is_some_and(|pool| entries.contains_key(&pool.name));
-        group.price = found.price.filter(|_| !has_entry);
+        (group.price, group.price_basis) = priced(found.price.filter(|_| !has_entry));
         group.template = Some(found.template);
         group.revision = found.revision;
         group.spot = found.spot;
@@ -76,7 +78,7 @@ impl Google {
             ));
             estimate
         });
-        let price = price(&self.settings().prices, &machine, pool.gpus(), spot);
+        let price = self.price(zone, &machine, pool.gpus(), spot);
         Ok(Description { template, revision, spot, price, options: GroupOptions::default() })
     }
 
@@ -88,7 +90,7 @@ impl Google {
             revision: revision(&(&mig.instance_template, &template)),
             template,
             spot: blueprint.spot,
-            price: price(&self.settings().prices, &machine, blueprint.gpus(), blueprint.spot),
+            price: self.price(zone, &machine, blueprint.gpus(), blueprint.spot),
             options: blueprint.env.options(),
         })
     }

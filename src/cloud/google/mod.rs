@@ -4,6 +4,7 @@
 //! what their nodes are like, and creates and deletes them as pools.
 
 mod api;
+mod billing;
 mod blueprint;
 mod catalog;
 mod describe;
@@ -46,7 +47,7 @@ use self::{
 };
 use super::{
     CloudError, Notices, Provider, SetupError, Victim,
-    support::{Attempts, CallError, LastKnown, Memo, Pacer, REQUEST_TIMEOUT, Warnings},
+    support::{Attempts, CallError, LastKnown, Memo, Pacer, Quotes, REQUEST_TIMEOUT, Warnings},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -57,7 +58,8 @@ enum Mode {
 }
 
 struct Google {
-    api: api::Api,
+    api: Arc<api::Api>,
+    rates: Quotes<billing::Rates>,
     mode: Mode,
     settings: Mutex<Arc<Settings>>,
     warnings: Warnings,
@@ -103,8 +105,14 @@ pub async fn connect_with(
         Some("gce") => Mode::Gce(gce::Rules::new(&config.runtime, &site)?),
         _ => Mode::Gke(gke::Gke::new(config, &site)?),
     };
+    let api = Arc::new(api::Api::new(&site, Box::new(credentials), timeout)?);
+    let read_rates = site.billing.map(|endpoint| {
+        let api = api.clone();
+        move || billing::read(api.clone(), endpoint.clone())
+    });
     let google = Google {
-        api: api::Api::new(&site, Box::new(credentials), timeout)?,
+        api,
+        rates: Quotes::follow(read_rates),
         mode,
         settings: Mutex::default(),
         warnings: Warnings::default(),
@@ -208,6 +216,10 @@ impl Provider for Google {
 
     async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
         self.write(|| self.delete(group)).await
+    }
+
+    fn poll_gap_min(&self) -> Duration {
+        self.pacer.gap()
     }
 
     async fn notices(&self) -> Result<Notices, CloudError> {

@@ -17,10 +17,13 @@ impl Accelerator {
     /// Each partition, and each client that may share it, is a GPU to the scheduler.
     fn devices(&self) -> i64 {
         let partitions = match self.gpu_partition_size.as_deref() {
-            Some("1g.5gb" | "1g.10gb") => 7,
-            Some("1g.20gb") => 4,
-            Some("2g.10gb" | "2g.20gb") => 3,
-            Some("3g.20gb" | "3g.40gb") => 2,
+            Some("1g.20gb" | "1g.35gb" | "1g.45gb" | "1g.47gb") => 4,
+            // The RTX PRO 6000 has four slices, and the others seven.
+            Some(size) if size.starts_with("1g.24gb") => 4,
+            Some(size) if size.starts_with("2g.48gb") => 2,
+            Some(size) if size.starts_with("1g.") => 7,
+            Some(size) if size.starts_with("2g.") => 3,
+            Some(size) if size.starts_with("3g.") => 2,
             _ => 1,
         };
         let clients = self.gpu_sharing_config.max_shared_clients_per_gpu.max(1);

@@ -15,6 +15,8 @@ pub struct Site {
     pub location: Option<String>,
     pub compute: Url,
     pub container: Url,
+    /// `None` where calls are meant to stay off Google's usual endpoints.
+    pub billing: Option<Url>,
 }
 
 impl Site {
@@ -34,12 +36,17 @@ impl Site {
         let endpoint = |key, default| {
             parse_endpoint(&format!("--cloud-config: {key}"), get(key).unwrap_or(default))
         };
+        let compute = endpoint("api-endpoint", "https://compute.googleapis.com/compute/v1/")?;
+        let container = endpoint("container-api-endpoint", "https://container.googleapis.com/")?;
+        let billing = endpoint("billing-api-endpoint", "https://cloudbilling.googleapis.com/")?;
+        let is_usual = get("api-endpoint").or(get("container-api-endpoint")).is_none();
         let widened = |zone| if runtime.regional { region_of(zone) } else { zone };
         Ok(Self {
             project: get("project-id").map(Into::into),
             location: get("location").or(get("local-zone").map(widened)).map(Into::into),
-            compute: endpoint("api-endpoint", "https://compute.googleapis.com/compute/v1/")?,
-            container: endpoint("container-api-endpoint", "https://container.googleapis.com/")?,
+            compute,
+            container,
+            billing: (is_usual || get("billing-api-endpoint").is_some()).then_some(billing),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
+use plimsoll_tls::{self as tls, Verifier};
 use reqwest::{Client, Identity, redirect};
 use rustls::{
     ClientConfig,
@@ -9,7 +10,6 @@ use rustls::{
 };
 
 use super::{Credentials, credentials::read};
-use crate::tls::{self, Verifier};
 
 const BAD_IDENTITY: &str = "cert-file and key-file must hold a PEM certificate and its key";
 

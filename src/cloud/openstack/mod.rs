@@ -9,7 +9,6 @@ mod login;
 mod magnum;
 mod nova;
 mod session;
-mod throttle;
 
 use std::sync::Arc;
 

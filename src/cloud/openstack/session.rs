@@ -11,8 +11,8 @@ use super::{
     ApiError, Credentials, Environment,
     client::{self, root_cause},
     login,
-    throttle::Throttle,
 };
+use crate::throttle::{NOT_OVER, Throttle};
 
 /// A thousand servers in detail take about 3 MiB.
 const REPLY_BYTES_MAX: usize = 64 << 20;
@@ -26,7 +26,7 @@ pub struct Session {
     auth: parking_lot::Mutex<(Value, String)>,
     /// Where the credentials came from, if they can be read again.
     source: Option<(Option<PathBuf>, Environment)>,
-    throttle: parking_lot::Mutex<Throttle>,
+    throttle: Throttle,
     interface: String,
     region: Option<String>,
     last_login: Mutex<Option<Login>>,
@@ -215,11 +215,16 @@ impl Session {
         service: &'static str,
         request: RequestBuilder,
     ) -> Result<(Option<String>, Vec<u8>), ApiError> {
-        self.throttle.lock().check(service)?;
+        if self.throttle.remaining(service).is_some() {
+            let status = StatusCode::TOO_MANY_REQUESTS;
+            return Err(ApiError::Status { service, status, message: NOT_OVER.into() });
+        }
         let failed = |error| transport_error(service, error);
         let mut reply =
             request.header("Accept", "application/json").send().await.map_err(failed)?;
-        self.throttle.lock().note(service, &reply);
+        if matches!(reply.status().as_u16(), 429 | 503) {
+            self.throttle.note(service, &reply);
+        }
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(failed)? {
             body.extend_from_slice(&chunk);

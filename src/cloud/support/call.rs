@@ -5,7 +5,11 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use plimsoll_model::{Failure, FailureClass};
 
-use crate::{CloudError, SetupError, common::with_causes};
+use crate::{
+    CloudError, SetupError,
+    common::with_causes,
+    throttle::{NOT_OVER, Throttle},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
@@ -65,13 +69,28 @@ impl CallError {
     }
 }
 
-/// Sends a request and reads the whole reply.
+/// Sits out a short `Retry-After`, and fails during a long one.
+pub async fn await_turn(throttle: &Throttle, service: &str) -> Result<(), CallError> {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let Some(wait) = throttle.remaining(service) else { return Ok(()) };
+    if wait > PATIENCE {
+        return Err(CallError::Throttled(format!("{service}: {NOT_OVER}")));
+    }
+    tokio::time::sleep(wait).await;
+    Ok(())
+}
+
+/// Sends a request to a service, and reads the whole reply.
 pub async fn exchange(
+    throttle: &Throttle,
+    service: &str,
     what: &str,
     request: reqwest::RequestBuilder,
 ) -> Result<(http::StatusCode, bytes::Bytes), CallError> {
+    await_turn(throttle, service).await?;
     let reply = async {
         let response = request.send().await?;
+        throttle.note(service, &response);
         Ok((response.status(), response.bytes().await?))
     };
     reply.await.map_err(|error: reqwest::Error| {
@@ -118,10 +137,7 @@ impl Attempts {
     where
         F: Future<Output = Result<(), CloudError>>,
     {
-        self.run(call, |error| {
-            matches!(error, CloudError::Refused(failure) if failure.class == FailureClass::Throttled)
-        })
-        .await
+        self.run(call, CloudError::is_throttled).await
     }
 
     pub async fn run<T, E, F>(

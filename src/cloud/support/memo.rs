@@ -87,7 +87,8 @@ impl<K: Ord + Clone, V: Clone> LastKnown<K, V> {
 
 /// Repeats the last look at the cloud, failed or not, until it is old or a write has ended since.
 pub struct Pacer<T> {
-    gap: Duration,
+    gap_min: Duration,
+    gap: Mutex<Duration>,
     throttled: AtomicBool,
     writes: AtomicU64,
     last: tokio::sync::Mutex<Option<Look<T>>>,
@@ -96,7 +97,6 @@ pub struct Pacer<T> {
 struct Look<T> {
     seen: T,
     ended: Instant,
-    gap: Duration,
     writes: u64,
 }
 
@@ -105,7 +105,8 @@ impl<T: Clone> Pacer<T> {
 
     pub fn new(gap: Duration) -> Self {
         Self {
-            gap,
+            gap_min: gap,
+            gap: Mutex::new(gap),
             throttled: AtomicBool::new(false),
             writes: AtomicU64::new(0),
             last: tokio::sync::Mutex::default(),
@@ -115,21 +116,22 @@ impl<T: Clone> Pacer<T> {
     pub async fn look(&self, read: impl Future<Output = T>) -> T {
         let mut last = self.last.lock().await;
         let writes = self.writes.load(Ordering::SeqCst);
-        let current = |look: &&Look<T>| look.writes == writes && look.ended.elapsed() < look.gap;
+        let current = |look: &&Look<T>| look.writes == writes && look.ended.elapsed() < self.gap();
         if let Some(look) = last.as_ref().filter(current) {
             return look.seen.clone();
         }
         let seen = read.await;
-        let before = last.as_ref().map_or(self.gap, |look| look.gap);
+        let before = self.gap();
         let throttled = self.throttled.swap(false, Ordering::SeqCst);
         let gap = if throttled { (before * 2).min(Self::GAP_MAX) } else { before / 2 };
-        *last = Some(Look {
-            seen: seen.clone(),
-            ended: Instant::now(),
-            gap: gap.max(self.gap),
-            writes,
-        });
+        *self.gap.lock() = gap.max(self.gap_min);
+        *last = Some(Look { seen: seen.clone(), ended: Instant::now(), writes });
         seen
+    }
+
+    /// How long the last look is repeated for.
+    pub fn gap(&self) -> Duration {
+        *self.gap.lock()
     }
 
     /// The gap doubles after each look that met throttling, and halves after each that did not.

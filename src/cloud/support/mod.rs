@@ -5,6 +5,7 @@ mod cloud_config;
 mod memo;
 mod options;
 mod prices;
+mod quotes;
 mod shapes;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -15,6 +16,7 @@ pub use memo::*;
 pub use options::*;
 use parking_lot::Mutex;
 pub use prices::*;
+pub use quotes::*;
 pub use shapes::*;
 
 /// How long one request may take.

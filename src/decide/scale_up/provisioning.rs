@@ -15,7 +15,7 @@ use crate::{
         ExpansionOption, ExpansionOptions, Origin, backed_off, is_sized, ruled_out_by_policy,
     },
     spot::{FALLBACK_LABEL, SPOT_KEY},
-    status::{limits::NodeCapacity, price::list_price, template_node::TemplateNode},
+    status::{limits::NodeCapacity, price::type_price, template_node::TemplateNode},
 };
 
 const TEMPLATE_KEY: &str = "scheduling.cast.ai/node-template";
@@ -196,12 +196,7 @@ fn option<'a>(
         node.labels.with(spec.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
     node.taints.extend(spec.taints.iter().cloned());
     let listed = || {
-        list_price(
-            &state.settings,
-            [&offering.machine_type].into_iter(),
-            &node.capacity,
-            offering.spot,
-        )
+        type_price(&state.settings, Some(&offering.machine_type), &node.capacity, offering.spot).0
     };
     let id = GroupId(spec.name.clone());
     let scopes =

@@ -1,22 +1,31 @@
 //! What one machine costs.
 
 use plimsoll_config::Settings;
-use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, Resources, Text};
+use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, PriceBasis, Resources, Text};
 use plimsoll_state::{GroupState, State};
 
 /// The price of one of a group's machines: the provider's, else one from the settings.
 pub fn group_price(state: &State, group: &GroupState) -> Price {
+    priced(state, group).0
+}
+
+/// What [`group_price`] rests on.
+pub fn price_basis(state: &State, group: &GroupState) -> PriceBasis {
+    priced(state, group).1
+}
+
+fn priced(state: &State, group: &GroupState) -> (Price, PriceBasis) {
     let definition = &group.group;
-    definition.price.unwrap_or_else(|| {
-        let kind = MachineKind::of(state, group);
-        let unknown = Resources::default();
-        list_price(
-            &state.settings,
-            kind.names(),
-            kind.capacity.unwrap_or(&unknown),
-            definition.spot,
-        )
-    })
+    if let Some(price) = definition.price {
+        return (price, definition.price_basis);
+    }
+    let MachineKind { names: [id, pool, machine_type], capacity } = MachineKind::of(state, group);
+    let entries = &state.settings.prices.machines;
+    if let Some(&entry) = [id, pool].into_iter().find_map(|name| entries.get(name?.as_str())) {
+        return (Price::hourly(entry), PriceBasis::Setting);
+    }
+    let unknown = Resources::default();
+    type_price(&state.settings, machine_type, capacity.unwrap_or(&unknown), definition.spot)
 }
 
 /// What a group's machines are priced by.
@@ -46,16 +55,16 @@ impl<'a> MachineKind<'a> {
     }
 }
 
-/// The configured price under the first of `names` that has one, else the rate for the resources.
-pub(crate) fn list_price<'n>(
+/// A type's entry, else the rate for its resources. Both are on-demand prices.
+pub(crate) fn type_price(
     settings: &Settings,
-    mut names: impl Iterator<Item = &'n Text>,
+    machine_type: Option<&Text>,
     capacity: &Resources,
     spot: bool,
-) -> Price {
+) -> (Price, PriceBasis) {
     let prices = &settings.prices;
-    let by_rate = || prices.at_rates(capacity) * if spot { prices.spot_factor } else { 1.0 };
-    Price::hourly(
-        names.find_map(|name| prices.machines.get(name.as_str()).copied()).unwrap_or_else(by_rate),
-    )
+    let entry = machine_type.and_then(|name| prices.machines.get(name.as_str()).copied());
+    let on_demand = entry.unwrap_or_else(|| prices.at_rates(capacity));
+    let basis = if entry.is_some() && !spot { PriceBasis::Setting } else { PriceBasis::Guess };
+    (Price::hourly(on_demand * if spot { prices.spot_factor } else { 1.0 }), basis)
 }

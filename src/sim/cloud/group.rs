@@ -144,6 +144,7 @@ impl SimGroup {
             spot: self.group.spot,
             custom: false,
             price: Some(self.price),
+            price_basis: self.group.price_basis,
             template: self.node.clone(),
         }
     }
@@ -157,6 +158,7 @@ impl SimGroup {
             max: spec.max,
             template: Some(node.clone()),
             price: offering.price,
+            price_basis: offering.price_basis,
             spot: spec.spot,
             zones: offering.zone.iter().cloned().collect(),
             created_as: Some(spec.name.clone()),

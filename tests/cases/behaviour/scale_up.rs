@@ -189,6 +189,18 @@ fn similar_groups_are_evened_out_when_asked() {
 }
 
 #[test]
+fn spot_factor_applies_to_the_entry_of_a_type_and_not_to_that_of_a_group() {
+    let unpriced = |group: SimGroup| group.with(|this| this.group.price = None);
+    let spot = || unpriced(group("spot").spot().label(INSTANCE_TYPE_LABEL, "m"));
+    for (entry, sizes) in [("m", [0, 1]), ("spot", [1, 0])] {
+        let found = sizes_for([group("demand"), spot()], [big("web", 1)], |s| {
+            s.prices.machines = [(entry.into(), 2.0)].into();
+        });
+        assert_eq!(found, sizes, "{entry}");
+    }
+}
+
+#[test]
 fn an_unpriced_group_gets_the_listed_price_and_else_the_rate() {
     let unpriced = |group: SimGroup| group.with(|this| this.group.price = None);
     let groups = || [unpriced(group("small")), unpriced(group("large").cpus(8))];

@@ -15,7 +15,7 @@ use super::{
 use crate::stub::busy_pod;
 
 /// Its credentials are in a file, as on OKD, and every service is at `url`.
-fn daemon(plane: &ControlPlane, url: &str) -> Daemon {
+pub fn daemon(plane: &ControlPlane, url: &str) -> Daemon {
     let mut daemon = Daemon::new(env!("CARGO_BIN_EXE_plimsoll"));
     let credentials = daemon.dir().join("credentials");
     let text = "[default]\naws_access_key_id = AKIDEXAMPLE\naws_secret_access_key = dummy-secret\n";
@@ -26,7 +26,7 @@ fn daemon(plane: &ControlPlane, url: &str) -> Daemon {
     daemon
 }
 
-fn node(instance: &str) -> Value {
+pub fn node(instance: &str) -> Value {
     objects::node(instance, &format!("aws:///{ZONE}/{instance}"), 4, 16)
 }
 

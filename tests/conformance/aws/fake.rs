@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{fake_queue::Queue, fake_types};
+use super::{fake_prices::PriceList, fake_queue::Queue, fake_types};
 use crate::{
     contract::Fault,
     stub::{Reply, Request, Service, pairs},
@@ -34,6 +34,12 @@ pub struct Account {
     /// The managed node groups of the cluster `blue`.
     pub nodegroups: BTreeMap<String, Value>,
     pub queue: Queue,
+    pub retry_after: Option<&'static str>,
+    pub price_list: PriceList,
+    /// The one access key that is valid, if it is not `AKIDEXAMPLE`.
+    pub key: Option<&'static str>,
+    /// The only actions that the role may take, if it is limited.
+    pub policy: Option<&'static [&'static str]>,
 }
 
 #[derive(Default)]
@@ -339,14 +345,36 @@ fn error(is_ec2: bool, status: u16, code: &str) -> Reply {
     }
 }
 
+/// The SSO portal's `GetRoleCredentials`.
+fn role_credentials(request: &Request) -> Reply {
+    let query = pairs(request.uri.query().unwrap());
+    assert_eq!((&*query["account_id"], &*query["role_name"]), ("111122223333", "ReadOnly"));
+    assert_eq!(request.headers["x-amz-sso_bearer_token"], "dummy-bearer");
+    let credentials = json!({
+        "accessKeyId": "ASIASSO", "secretAccessKey": "dummy-secret", "sessionToken": "dummy-token",
+        "expiration": Timestamp::now().as_millisecond() + 3_600_000,
+    });
+    (200, json!({"roleCredentials": credentials}).to_string())
+}
+
 impl Service for Account {
+    fn retry_after(&self) -> Option<&'static str> {
+        self.retry_after
+    }
+
     fn is_write(request: &Request) -> bool {
         pairs(&request.body).get("Action").is_some_and(|action| !action.starts_with("Describe"))
     }
 
     fn answer(&mut self, request: &Request, fault: Option<Fault>) -> Reply {
+        if request.uri.path() == "/federation/credentials" {
+            return role_credentials(request);
+        }
         let signature = request.headers["authorization"].to_str().unwrap();
-        assert!(signature.contains("Credential=AKIDEXAMPLE/"), "{signature}");
+        if !signature.contains(&format!("Credential={}/", self.key.unwrap_or("AKIDEXAMPLE"))) {
+            assert!(self.key.is_some(), "{signature}");
+            return error(false, 403, "InvalidClientTokenId");
+        }
         let expect_signed_for =
             |service| assert!(signature.contains(&format!("/eu-west-1/{service}/")), "{signature}");
         if request.method == "GET" {
@@ -354,6 +382,11 @@ impl Service for Account {
             return self.eks(request.uri.path());
         }
         if let Some(target) = request.headers.get("x-amz-target") {
+            if target == "AWSPriceListService.GetProducts" {
+                assert!(signature.contains("/eu-central-1/pricing/"), "{signature}");
+                assert_eq!(request.headers["content-type"], "application/x-amz-json-1.1");
+                return self.price_list.answer(&request.body);
+            }
             expect_signed_for("sqs");
             return self.queue.answer(target.to_str().unwrap(), &request.body);
         }
@@ -370,7 +403,7 @@ impl Service for Account {
                 if is_ec2 { (503, "RequestLimitExceeded") } else { (400, "Throttling") };
             return error(is_ec2, status, code);
         }
-        if self.denied.contains(&action) {
+        if self.denied.contains(&action) || self.policy.is_some_and(|own| !own.contains(&action)) {
             return error(
                 is_ec2,
                 403,

@@ -1,11 +1,14 @@
 //! The AWS provider, against our fake and against moto. Nothing here has met AWS itself.
 
+mod credentials;
 mod end_to_end;
 mod fake;
+mod fake_prices;
 mod fake_queue;
 mod fake_types;
 mod groups;
 mod hooks;
+mod kops;
 mod launches;
 mod moto;
 mod prices;

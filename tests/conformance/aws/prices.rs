@@ -1,15 +1,19 @@
 //! What a group's machines cost. The figures are AWS's list prices in us-east-1.
 
-use plimsoll::model::Price;
+use plimsoll::model::{Group, Price, PriceBasis};
 
-use super::{Fake, mix};
+use super::{Fake, mix, only_w};
 use crate::stub::*;
 
 async fn price(size: u32, extra: &'static str, prices: &str) -> Option<Price> {
+    group(size, extra, prices).await.price
+}
+
+async fn group(size: u32, extra: &'static str, prices: &str) -> Group {
     let fake = Fake::sized(size).await;
     fake.with(|account| account.group("w").extra = extra);
     let config = config(&format!("{{nodes: ['0:9:w'], prices: {{{prices}}}}}"));
-    look(&*fake.provider(&config).await, &config).await.groups.remove(0).group.price
+    look(&*fake.provider(&config).await, &config).await.groups.remove(0).group
 }
 
 #[tokio::test]
@@ -38,4 +42,36 @@ async fn a_mixed_group_is_priced_by_its_share_of_spot() {
     let extra = mix(&["m5.xlarge"], distribution);
     assert_eq!(price(1, extra, "").await, Some(Price::hourly(0.192)));
     assert_eq!(price(2, extra, "").await, Some(Price::hourly(0.8 * 0.192 + 0.2 * 0.07)));
+}
+
+#[tokio::test]
+async fn a_price_says_what_it_rests_on() {
+    use PriceBasis::*;
+    let entry = "machines: {m5.xlarge: 0.1}";
+    for (on_demand, prices, basis) in [
+        (100, "", List),
+        (100, entry, Setting),
+        (0, "", Quote),
+        (50, "", List),
+        (50, "core: 1", Guess),
+    ] {
+        let key = "OnDemandPercentageAboveBaseCapacity";
+        let extra = mix(&["m5.xlarge"], &format!("<{key}>{on_demand}</{key}>"));
+        assert_eq!(group(0, extra, prices).await.price_basis, basis, "{on_demand} {prices}");
+    }
+}
+
+#[tokio::test]
+async fn the_price_list_gives_the_regions_prices_and_redefines_no_group() {
+    let (fake, config) = (Fake::sized(0).await, only_w());
+    let shipped = look(&*fake.provider(&config).await, &config).await.groups.remove(0).group;
+    fake.with(|account| account.price_list.is_allowed = true);
+    let provider = fake.provider(&config).await;
+    let quoted = async || look(&*provider, &config).await.groups.remove(0).group;
+    testbed::until_async("a quote", async || quoted().await.price_basis == PriceBasis::Quote).await;
+    let price = Some(Price::hourly(0.214));
+    assert_eq!(quoted().await, Group { price, price_basis: PriceBasis::Quote, ..shipped });
+
+    fake.with(|account| account.group("w").extra = mix(&["m99.xlarge"], ""));
+    assert_eq!(quoted().await.price, Some(Price::hourly(0.3)));
 }

@@ -159,3 +159,19 @@ async fn a_group_that_may_not_launch_refuses_to_grow() {
     });
     assert!(refusal(fake.connect().await.grow(&w(), 0, 1).await).message.contains("Launch"));
 }
+
+#[tokio::test]
+async fn retry_after_is_waited_out_and_slows_the_polls() {
+    let (fake, config) = (Fake::sized(0).await, only_w());
+    let provider = fake.provider(&config).await;
+    let usual = provider.poll_gap_min();
+    fake.with(|cloud| (cloud.retry_after, cloud.calls) = (Some("120"), vec![]));
+    fake.set_fault(Some(crate::contract::Fault::Throttle));
+    provider.reconfigure(&config.settings);
+    assert!(provider.observe(&[]).await.unwrap_err().is_throttled());
+    assert_eq!(provider.poll_gap_min(), usual * 2);
+
+    fake.set_fault(None);
+    assert!(provider.grow(&"w".into(), 0, 1).await.unwrap_err().is_throttled());
+    assert_eq!(fake.with(|cloud| cloud.calls.len()), 1);
+}

@@ -7,7 +7,7 @@ use testbed::objects::{fields, items, text};
 
 const DIRECTORY: &str = "google-api-descriptions";
 
-pub struct Descriptions([Value; 2]);
+pub struct Descriptions([Value; 3]);
 
 /// A method, and the values in the path that called it.
 pub struct Call {
@@ -24,7 +24,9 @@ pub fn load() -> Option<&'static Descriptions> {
         let dir =
             std::env::split_paths(&path).map(|dir| dir.join(DIRECTORY)).find(|d| d.is_dir())?;
         let read = |name| serde_json::from_slice(&std::fs::read(dir.join(name)).unwrap()).unwrap();
-        Some(Descriptions(["compute.v1.json", "container.v1.json"].map(read)))
+        Some(Descriptions(
+            ["compute.v1.json", "container.v1.json", "cloudbilling.v1.json"].map(read),
+        ))
     });
     if LOADED.is_none() {
         testbed::skip(&format!("not on PATH: {DIRECTORY}"));

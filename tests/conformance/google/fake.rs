@@ -36,6 +36,9 @@ pub struct Project {
     pub preemptions: Vec<(String, jiff::Timestamp)>,
     /// How many more requests for a token are refused.
     pub token_refusals: u32,
+    pub retry_after: Option<&'static str>,
+    /// Compute Engine's part of the Billing Catalog.
+    pub skus: Vec<Value>,
     /// How often each operation is still to be polled, and its error.
     operations: Vec<(u32, Option<Value>)>,
 }
@@ -180,6 +183,8 @@ impl Project {
             surge: 0,
             preemptions: vec![],
             token_refusals: 0,
+            retry_after: None,
+            skus: vec![],
             operations: vec![],
         }
     }
@@ -353,6 +358,10 @@ fn short_name(call: &Call) -> String {
 }
 
 impl Service for Project {
+    fn retry_after(&self) -> Option<&'static str> {
+        self.retry_after
+    }
+
     fn is_write(request: &Request) -> bool {
         let path = request.uri.path();
         request.method != "GET" && path != "/token" && !path.ends_with("/listManagedInstances")
@@ -395,6 +404,7 @@ impl Service for Project {
             }
         }
         let reply = match Self::is_write(request) {
+            false if name == "skus.list" => Some(page(json!({}), "skus", &self.skus, &query)),
             true => self.write(&name, call.path.last().unwrap(), &query, &body),
             false => self.read(&name, &call.path, &query),
         };

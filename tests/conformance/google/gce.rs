@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{
     Fake,
     fake::{ZONES, because},
+    group_id,
 };
 use crate::stub::*;
 
@@ -150,4 +151,21 @@ async fn a_template_that_can_no_longer_be_read_redefines_nothing() {
     fake.with(|project| project.mig("w-b").template = 3);
     fake.with(|project| project.refusal = None);
     assert_ne!(look(&*provider, &config).await.groups[0].group.revision, before.revision);
+}
+
+#[tokio::test]
+async fn retry_after_is_waited_out_and_slows_the_polls() {
+    let Some(fake) = Fake::new().await else { return };
+    let config = fake.config("gce", &format!("nodes: ['0:9:{}']", group_id("w-b")));
+    let provider = fake.provider(&config).await;
+    let usual = provider.poll_gap_min();
+    fake.with(|cloud| (cloud.retry_after, cloud.calls) = (Some("120"), vec![]));
+    fake.set_fault(Some(crate::contract::Fault::Throttle));
+    provider.reconfigure(&config.settings);
+    assert!(provider.observe(&[]).await.unwrap_err().is_throttled());
+    assert_eq!(provider.poll_gap_min(), usual * 2);
+
+    fake.set_fault(None);
+    assert!(provider.grow(&group_id("w-b"), 0, 1).await.unwrap_err().is_throttled());
+    assert_eq!(fake.with(|cloud| cloud.calls.len()), 1);
 }

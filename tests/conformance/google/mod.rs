@@ -6,6 +6,7 @@ mod fake;
 mod gce;
 mod gke;
 mod instances;
+mod prices;
 mod provisioning;
 mod templates;
 

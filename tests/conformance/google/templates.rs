@@ -109,7 +109,7 @@ async fn a_machine_costs_its_familys_rates_unless_the_settings_say_otherwise() {
         (json!({"machineType": "n2-highmem-8"}), "", Some(524)),
         (json!({"machineType": "n2-highmem-8", "accelerators": t4}), "", Some(524 + 700)),
         (json!({"machineType": "e2-medium"}), "", Some(34)),
-        (json!({"machineType": "g2-standard-4"}), "", Some(760)),
+        (json!({"machineType": "g2-standard-4"}), "", Some(707)),
         (json!({"spot": true}), "machines: {e2-standard-4: 0.2}", Some(70)),
         (json!({}), "machines: {p: 1}", None),
         (json!({}), "memory_gib: 0.001", None),

@@ -302,7 +302,16 @@ impl Cloud {
         };
         let node = |group: &Group, id: &String| {
             let server = self.servers.get(id).filter(|server| server.fault.is_none())?;
-            Some(support::node(&server.name, id, (4, 8), json!({ label: group.name })))
+            let mut labels = json!({
+                label: group.name,
+                "node.kubernetes.io/instance-type": server.flavor,
+                "topology.kubernetes.io/region": "north",
+                "topology.kubernetes.io/zone": "az1",
+            });
+            if self.driver == Driver::Heat {
+                labels["magnum.openstack.org/role"] = json!(group.role);
+            }
+            Some(support::node(&server.name, id, (4, 8), labels))
         };
         let of_group = |group: &Group| -> Vec<_> {
             group.server_ids().iter().filter_map(|id| node(group, id)).collect()

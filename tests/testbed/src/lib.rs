@@ -16,6 +16,7 @@ mod ports;
 mod process;
 mod programs;
 mod proxy;
+mod rights;
 mod wait;
 mod world;
 
@@ -31,6 +32,7 @@ pub use ports::port;
 pub use process::Process;
 pub use programs::{require, skip};
 pub use proxy::Proxy;
+pub use rights::grant;
 pub use wait::{stays, until, until_async, until_some};
 pub use world::World;
 

@@ -17,6 +17,7 @@ impl Pki {
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, key()).expect("an authority");
         pki.write("ca.crt", &authority.pem());
+        pki.write("ca.key", &authority.key().serialize_pem());
         for name in ["server", "client"] {
             let key = key();
             let certificate = params(name).signed_by(&key, &authority).expect("a certificate");
@@ -28,6 +29,11 @@ impl Pki {
 
     pub fn ca(&self) -> PathBuf {
         self.dir.path().join("ca.crt")
+    }
+
+    /// With [`Self::ca`], the identity of a server that has signed for itself.
+    pub fn ca_key(&self) -> PathBuf {
+        self.dir.path().join("ca.key")
     }
 
     /// Valid for `127.0.0.1` and `localhost`.

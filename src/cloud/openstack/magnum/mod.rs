@@ -5,7 +5,6 @@ mod driver;
 mod members;
 mod memory;
 mod observe;
-mod pace;
 mod provision;
 mod resize;
 mod selection;
@@ -21,11 +20,12 @@ use self::{
     api::{Api, Cluster, DriverSettings, NodeGroup},
     driver::Driver,
     memory::Memory,
-    pace::Pace,
     selection::Selection,
 };
 use super::{Environment, Nova, Session, heat::Heat};
 use crate::{CloudError, Provider, SetupError, Victim};
+
+const POLL_GAP_MAX: Duration = Duration::from_secs(15);
 
 pub struct Magnum {
     api: Api,
@@ -40,7 +40,7 @@ pub struct Magnum {
     selection: Selection,
     timeout: Duration,
     memory: Mutex<Memory>,
-    pace: Pace,
+    poll_gap: Mutex<Duration>,
 }
 
 impl Magnum {
@@ -80,7 +80,7 @@ impl Magnum {
             selection,
             timeout: environment.timeout,
             memory: Mutex::default(),
-            pace: Pace::default(),
+            poll_gap: Mutex::default(),
         };
         magnum.reconfigure(settings);
         magnum.check_named_groups().await?;
@@ -121,31 +121,36 @@ impl Magnum {
 impl Provider for Magnum {
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
         self.memory().nodes = nodes.to_vec();
-        Ok(self.pace.look(self.look(nodes)).await?)
+        Ok(self.look(nodes).await?)
     }
 
     async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
-        self.pace.write(self.raise(group, from, to)).await
+        self.raise(group, from, to).await
     }
 
     async fn cancel(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
-        self.pace.write(self.give_up(group, from, to)).await
+        self.give_up(group, from, to).await
     }
 
     async fn remove(&self, group: &GroupId, victims: &[Victim]) -> Result<(), CloudError> {
-        self.pace.write(self.take_out(group, victims)).await
+        self.take_out(group, victims).await
     }
 
     async fn create_group(&self, spec: &GroupSpec) -> Result<(), CloudError> {
-        self.pace.write(self.create(spec)).await
+        self.create(spec).await
     }
 
     async fn delete_group(&self, group: &GroupId) -> Result<(), CloudError> {
-        self.pace.write(self.delete(group)).await
+        self.delete(group).await
     }
 
     fn reconfigure(&self, settings: &Settings) {
         self.memory().offers_catalog = settings.policy.cluster_autoscaling.enabled;
-        self.pace.follow(settings.scan_interval.0);
+        *self.poll_gap.lock() = (settings.scan_interval.0 / 2).min(POLL_GAP_MAX);
+    }
+
+    /// Each look lists the whole project, and a server takes minutes to boot.
+    fn poll_gap_min(&self) -> Duration {
+        *self.poll_gap.lock()
     }
 }

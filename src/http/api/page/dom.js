@@ -45,6 +45,11 @@ export function monthly(price) {
   return `$${Math.round((price * 730) / 1e6).toLocaleString("en")}`;
 }
 
+// Says what a figure rests on, unless the cloud or the user gave it.
+export function qualified(figure, basis) {
+  return figure + ({ list: " (list price)", guess: " (a guess)" }[basis] ?? "");
+}
+
 // Each column is its title, how to fill its cell, and perhaps a class.
 export function table(rows, columns) {
   const titles = columns.map(([title, , kind = ""]) => html("th", { class: kind }, title));

@@ -1,6 +1,6 @@
 // The figures, tables and explanation.
 
-import { hourly, html, link, monthly, table, time } from "./dom.js";
+import { hourly, html, link, monthly, qualified, table, time } from "./dom.js";
 
 const ROWS_MAX = 200;
 
@@ -25,7 +25,7 @@ export function figures(status) {
     ["Nodes", status.node_count, `${status.ready_count} ready`],
     ["On their way", coming, `${status.drains.length} draining`],
     ["Waiting pods", status.waiting_count, ""],
-    ["Cost a month", monthly(status.cost), hourly(status.cost)],
+    ["Cost a month", monthly(status.cost), qualified(hourly(status.cost), status.cost_basis)],
   ].map(([title, figure, aside]) =>
     html(
       "div",
@@ -63,7 +63,7 @@ export function tables(status) {
     ]),
     ...card("blockers", "Costliest blockers", status.blockers, [
       node,
-      ["A month", (row) => monthly(row.price), "number"],
+      ["A month", (row) => qualified(monthly(row.price), row.price_basis), "number"],
       ["Why it stays", (row) => row.text],
     ]),
     ...card("groups", "Groups", status.groups, [
@@ -72,7 +72,7 @@ export function tables(status) {
       ["Ready", (row) => row.ready, "number"],
       ["Coming", (row) => row.coming, "number"],
       ["Bounds", (row) => `${row.min} to ${row.max}`, "number"],
-      ["Each", (row) => hourly(row.price), "number"],
+      ["Each", (row) => qualified(hourly(row.price), row.price_basis), "number"],
       ["Cost", (row) => hourly(row.cost), "number"],
       ["", (row) => row.text ?? ""],
     ]),
