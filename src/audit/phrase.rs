@@ -67,6 +67,11 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
             state.has_gaps,
             "This may be incomplete: part of the journal can only be read by a newer version.",
         ),
+        (
+            state.settings.policy.node_downscaler.steering.pod_deletion_cost
+                && !(state.cluster.rights.patch_pods || state.settings.dry_run),
+            "Scale-in is not steered: pod_deletion_cost needs the right to patch pods.",
+        ),
         (state.halted, "Scaling has halted: too many nodes are unready."),
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
         (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),

@@ -53,6 +53,9 @@ pub fn log(rights: Rights) {
     if let Some(obstacle) = rights.drain_obstacle(true) {
         tracing::warn!("{obstacle}");
     }
+    if !rights.patch_pods {
+        tracing::info!("scale-in will not be steered: pod_deletion_cost needs patch on pods");
+    }
     if !rights.restart_deployments {
         tracing::info!("no Deployment will be rolled: that needs get and patch on deployments");
     }

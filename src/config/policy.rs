@@ -80,8 +80,8 @@ block!(UnschedulablePods {
     node_constraints: NodeConstraints,
     /// Binding pods to the nodes that were bought for them.
     pod_pinner: PodPinner,
-    /// While requests are rising, choose a machine that also suits what this much more time will bring.
-    size_for_trend: Option<Span>,
+    /// Follow the trend of the pods' requests over this long. While they rise, machines are sized for what is coming, and room is not given up lightly.
+    trend_window: Option<Span>,
     /// How long the room of a pod that is stopping is waited for, before a machine is bought instead.
     wait_for_stopping_pods: Span = Span::minutes(2),
     /// The longest wait before a group that failed a pod, or that only learned facts rule out, is tried again.

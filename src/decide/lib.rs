@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `status` | How each node and group stands, with templates, limits and prices. |
+//! | `trend` | How fast the pods' requests have been rising. |
 //! | `demand` | What capacity is wanted, and by whom. |
 //! | `simulation` | The cluster as it will be, in which pods can be tried. |
 //! | `scale_up` | The estimator. |
@@ -23,15 +24,6 @@ mod spot;
 mod status;
 mod trend;
 mod view;
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    ALL.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}
 
 pub use disruption::{motive, removal_due, scale_down_delay};
 pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};

@@ -2,6 +2,7 @@
 //! simulator; those in `live` come from a real control plane.
 
 mod api;
+mod backtest;
 mod browser;
 mod export;
 mod fixtures;

@@ -15,6 +15,7 @@ mod money;
 mod passed_over;
 mod policy;
 mod rough;
+mod savings;
 mod scale;
 mod templates;
 

@@ -33,6 +33,7 @@ async fn actions_work_on_a_real_server() {
     bench.binding_skips_pods_that_are_gone_replaced_or_bound().await;
     bench.eviction_heeds_budgets_and_uids().await;
     bench.a_restart_is_made_once_and_only_without_a_gap().await;
+    bench.our_deletion_cost_comes_and_goes_and_a_users_stays().await;
     bench.a_node_that_is_gone_needs_no_undoing().await;
 }
 
@@ -179,6 +180,25 @@ impl Bench {
         self.plane.patch(path, json!({"spec": {"strategy": {"type": "RollingUpdate"}}})).await;
         for pod in [&first, &first, &second, &first] {
             assert_eq!(restart(pod).await, (DONE, json!(3)));
+        }
+    }
+
+    async fn our_deletion_cost_comes_and_goes_and_a_users_stays(&self) {
+        const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+        let pod = self.pod("ranked", json!({})).await;
+        let path = format!("{PODS}/ranked");
+        let rank = async |first| {
+            let outcome =
+                self.admin(Action::Rank { node: "n".into(), pod: pod.clone(), first }).await;
+            (outcome, self.plane.get(&path).await.unwrap()["metadata"]["annotations"].clone())
+        };
+        assert_eq!(rank(true).await.1[COST], "-1");
+        assert_eq!(rank(false).await, (DONE, Value::Null));
+        rank(true).await;
+        self.plane.patch(&path, json!({"metadata": {"annotations": {COST: "7"}}})).await;
+        for first in [true, false] {
+            let (outcome, annotations) = rank(first).await;
+            assert!(is_conflict(&outcome) && annotations[COST] == "7", "{outcome}");
         }
     }
 

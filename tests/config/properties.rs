@@ -97,7 +97,7 @@ fn mutated(texts: Vec<String>) -> impl Strategy<Value = String> {
 }
 
 fn examples() -> Vec<String> {
-    let names = ["plimsoll", "compaction", "auto-provisioning", "spot"];
+    let names = ["plimsoll", "compaction", "auto-provisioning", "spot", "savings"];
     names
         .map(|name| std::fs::read_to_string(in_repository(&format!("config/{name}.yaml"))).unwrap())
         .into()

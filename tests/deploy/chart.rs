@@ -151,6 +151,14 @@ fn rights_follow_the_policy() {
     let policy = "{unschedulable_pods: {pod_pinner: {enabled: false}}, \
         node_downscaler: {evictor: {surge_single_replicas: true}}}";
     assert_eq!(granted(policy), [false, true]);
+    let steered = Rendered::new("policy: {node_downscaler: {steering: {pod_deletion_cost: true}}}");
+    let patch_pods = json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]});
+    assert!(
+        steered.object("ClusterRole", "plimsoll")["rules"]
+            .as_array()
+            .unwrap()
+            .contains(&patch_pods)
+    );
     // The daemon takes these words for a switch too.
     assert_eq!(granted(&policy.replace("false", "'off'").replace("true", "'Yes'")), [false, true]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_decide::{ClusterStatus, room_on_next_node};
+use plimsoll_decide::{ClusterStatus, price_basis, room_on_next_node};
 use plimsoll_model::*;
 use plimsoll_sim::{Availability, Controller, SimGroup, Workload};
 use plimsoll_state::{Input, State};
@@ -31,6 +31,8 @@ impl Scene {
         let groups: Vec<_> = status.groups.iter().filter_map(sim_group).collect();
         let unknown = status.groups.iter().filter(|group| group.template.is_none());
         notes.extend(unknown.map(|g| format!("Group {} has no template, and is left out.", g.id)));
+        let basis = status.groups.iter().map(|group| price_basis(&state, group.state)).max();
+        notes.extend(basis.and_then(phrase::caveat).map(String::from));
         let offers = status.groups.iter().filter_map(|group| {
             Some((group.price, room_on_next_node(&status, group).filter(|_| group.max > 0)?))
         });

@@ -3,9 +3,8 @@
 use plimsoll_config::AutoscalingProfile;
 use plimsoll_model::{Span, Timestamp};
 
+use super::payback::is_priced;
 use crate::{ClusterStatus, Condition, GroupView, NodeView};
-
-pub const AFTER_ADD: &str = "scale_down_delay_after_add";
 
 /// Until when scale-down pauses for a group, and the setting that says so. With no group, the pause
 /// that holds for all.
@@ -13,23 +12,19 @@ pub fn scale_down_delay(
     status: &ClusterStatus<'_>,
     group: Option<&GroupView<'_>>,
 ) -> Option<(Timestamp, &'static str)> {
-    delay_besides(status, group, None)
-}
-
-/// The same, without the pause that one setting asks for.
-pub fn delay_besides(
-    status: &ClusterStatus<'_>,
-    group: Option<&GroupView<'_>>,
-    waived: Option<&str>,
-) -> Option<(Timestamp, &'static str)> {
     let settings = &status.state.settings;
     let groups = match settings.scale_down_delay_type_local {
         true => std::slice::from_ref(group?),
         false => &status.groups,
     };
+    let waits_after_add = !is_priced(status.state);
     let pauses = groups.iter().flat_map(|GroupView { state, .. }| {
         [
-            (state.last_added, settings.scale_down_delay_after_add, AFTER_ADD),
+            (
+                state.last_added.filter(|_| waits_after_add),
+                settings.scale_down_delay_after_add,
+                "scale_down_delay_after_add",
+            ),
             (
                 state.last_removed,
                 settings.scale_down_delay_after_delete,
@@ -42,10 +37,7 @@ pub fn delay_besides(
             ),
         ]
     });
-    let longest = pauses
-        .filter(|&(.., key)| Some(key) != waived)
-        .filter_map(|(at, delay, key)| Some((at? + delay, key)))
-        .max();
+    let longest = pauses.filter_map(|(at, delay, key)| Some((at? + delay, key))).max();
     longest.filter(|(until, _)| status.state.now < *until)
 }
 

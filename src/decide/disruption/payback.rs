@@ -2,6 +2,7 @@
 
 use plimsoll_event::{Disruption, KeepReason};
 use plimsoll_model::{Kind, Price, Span};
+use plimsoll_state::State;
 
 use super::drainability::as_owner;
 use crate::{ClusterStatus, Output, trend};
@@ -9,13 +10,19 @@ use crate::{ClusterStatus, Output, trend};
 /// Where no workload has been rescaled for a payback period, a saving is taken to last so many.
 const STEADY_PERIODS: u32 = 24;
 
+/// A move that must pay for its evictions needs fewer waits to keep it from churning.
+pub fn is_priced(state: &State) -> bool {
+    let evictor = &state.settings.policy.node_downscaler.evictor;
+    evictor.enabled && evictor.eviction_cost.is_some()
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Payback {
     /// The hourly saving that pays for one eviction.
     per_eviction: f64,
     /// The share of a new machine's hourly price that pays for its running beside the old ones.
     overlap: f64,
-    /// The hourly price of the capacity that rising load will want within the payback period.
+    /// The hourly price of the capacity that rising load will want early in the payback period.
     wanted_soon: f64,
 }
 
@@ -33,7 +40,7 @@ impl Payback {
         let pods = state.cluster.pods.values().filter(|pod| !pod.is_node_local()).count();
         let average_pod = status.hourly_cost().per_hour() / pods.max(1) as f64;
         let boots = status.groups.iter().filter_map(|group| group.state.last_boot);
-        let growth = trend::expected_growth(state);
+        let growth = trend::expected_growth(state, Span(policy.payback_period.0 / 4));
         Self {
             per_eviction: average_pod * share(cost),
             // The new machine boots, and then the old ones are drained and end.
@@ -46,8 +53,7 @@ impl Payback {
     pub fn net(self, present: Price, bought: Price, evictions: usize) -> f64 {
         let saving = present.per_hour() - bought.per_hour();
         // While load rises, room that is given up is soon bought again.
-        let lasting = saving * saving.abs()
-            / (saving.abs() + self.wanted_soon * crate::knob("RISE", 0.5)).max(1e-9);
+        let lasting = saving * saving.abs() / (saving.abs() + self.wanted_soon).max(1e-9);
         lasting - self.overlap * bought.per_hour() - self.per_eviction * evictions as f64
     }
 

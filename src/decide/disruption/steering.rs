@@ -1,26 +1,30 @@
 //! Empties wasteful nodes without evictions: scale-in takes their pods first, and new pods go elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use plimsoll_event::{Action, Event, KeepReason};
 use plimsoll_model::{
-    DeletionCost, Kind, NodeName, OwnerKind, Pod, Resources, Timestamp, WorkloadId, ZONE_LABEL,
+    DeletionCost, Kind, NodeName, OwnerKind, Pod, Resources, Timestamp, ZONE_LABEL,
 };
 use plimsoll_state::State;
+use rustc_hash::FxHashMap;
 
 use super::{
     candidate::disabled_by,
     drainability::{as_owner, owner_of},
 };
-use crate::{ClusterStatus, Condition, NodeView, Output, knob};
+use crate::{ClusterStatus, Condition, NodeView, Output};
 
+/// One in so many nodes gets the soft taint, and one in so many of a ReplicaSet's pods the cost.
+const AVOIDED_ONE_IN: usize = 4;
+const RANKED_ONE_IN: usize = 5;
+/// What is marked already counts as this efficient, so that close rivals do not trade places.
+const STICKINESS: f64 = 0.97;
 /// The scheduler ranks a soft taint above spreading, so it must keep this many nodes to spread over.
 const UNTAINTED_MIN: usize = 4;
 /// The most pods whose annotation is changed in one pass.
 const WRITES_MAX: usize = 20;
 
 /// For each node that could be emptied, what its pods are worth for each unit of its price.
-type Efficiencies<'a> = BTreeMap<&'a NodeName, f64>;
+type Efficiencies<'a> = FxHashMap<&'a NodeName, f64>;
 
 pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
@@ -38,11 +42,11 @@ pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     let is_lively = |changed: Timestamp| is_on && state.now < changed + policy.idle_after;
     let owners = state.cluster.objects.iter().filter(|(id, _)| id.kind == Kind::ReplicaSet);
     let any_lively = owners.filter_map(|(_, entry)| as_owner(entry)).any(|(_, at)| is_lively(at));
-    let efficiencies = if any_lively { efficiencies(status) } else { Efficiencies::new() };
+    let efficiencies = if any_lively { efficiencies(status) } else { Efficiencies::default() };
 
     let avoided = if policy.soft_taints { avoided(state, &efficiencies) } else { vec![] };
     let mut writes = vec![];
-    for pods in replica_sets(state).values().filter(|_| may_mark) {
+    for pods in replica_sets(state).iter().filter(|_| may_mark) {
         let is_steered = policy.pod_deletion_cost
             && owner_of(state, pods[0]).is_some_and(|(_, changed)| is_lively(changed));
         let first = if is_steered { first_to_go(state, pods, &efficiencies) } else { vec![] };
@@ -97,19 +101,13 @@ fn efficiencies<'a>(status: &ClusterStatus<'a>) -> Efficiencies<'a> {
             }
         }
         let worth = state.settings.prices.at_rates(&requested);
-        let of = if knob("EFF", 0.0) > 0.0 {
-            state.settings.prices.at_rates(&view.node.capacity)
-        } else {
-            group.price.per_hour()
-        };
-        Some((&view.node.name, worth / of.max(1e-6)))
+        Some((&view.node.name, worth / group.price.0.max(1) as f64))
     };
     status.nodes.iter().filter_map(efficiency).collect()
 }
 
-/// What is marked already counts as this much worse, so that close rivals do not trade places.
 fn sticky(efficiency: f64, is_marked: bool) -> f64 {
-    if is_marked { efficiency * knob("STICKY", 0.95) } else { efficiency }
+    if is_marked { efficiency * STICKINESS } else { efficiency }
 }
 
 /// The nodes that new pods should keep off.
@@ -119,20 +117,23 @@ fn avoided(state: &State, efficiencies: &Efficiencies<'_>) -> Vec<NodeName> {
         .iter()
         .map(|(&name, &efficiency)| (sticky(efficiency, before.binary_search(name).is_ok()), name));
     let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let count = ((ranked.len() as f64 * knob("AVOID", 0.25)).ceil() as usize)
-        .min(ranked.len().saturating_sub(UNTAINTED_MIN));
+    ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(other.1)));
+    let count =
+        ranked.len().div_ceil(AVOIDED_ONE_IN).min(ranked.len().saturating_sub(UNTAINTED_MIN));
     let mut names: Vec<_> = ranked[..count].iter().map(|(_, name)| (*name).clone()).collect();
     names.sort();
     names
 }
 
 /// The running pods of each ReplicaSet.
-fn replica_sets(state: &State) -> BTreeMap<WorkloadId, Vec<&Pod>> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
+fn replica_sets(state: &State) -> Vec<Vec<&Pod>> {
+    let mut indexes = FxHashMap::default();
+    let mut all = Vec::<Vec<_>>::new();
     for pod in state.cluster.pods.values().filter(|p| p.node().is_some() && p.deleting.is_none()) {
-        if let Some(workload) = pod.workload().filter(|(_, o)| o.kind == OwnerKind::ReplicaSet) {
-            all.entry(workload).or_default().push(&**pod);
+        if let Some(owner) = pod.owner.as_ref().filter(|o| o.kind == OwnerKind::ReplicaSet) {
+            let index = *indexes.entry((&pod.key.namespace, &owner.name)).or_insert(all.len());
+            all.resize_with(all.len().max(index + 1), Vec::new);
+            all[index].push(&**pod);
         }
     }
     all
@@ -151,24 +152,21 @@ fn first_to_go<'p>(
     if pods.iter().any(has_own_order) {
         return vec![];
     }
-    let reach = |pods: &[&Pod]| {
-        let nodes: BTreeSet<_> = pods.iter().filter_map(|pod| pod.node()).collect();
-        let zone = |node: &&NodeName| state.cluster.nodes.get(*node)?.node.labels.get(ZONE_LABEL);
-        (nodes.len().min(2), nodes.iter().filter_map(zone).collect::<BTreeSet<_>>().len())
-    };
+    let zone = |pod: &Pod| state.cluster.nodes.get(pod.node()?)?.node.labels.get(ZONE_LABEL);
     let rank =
-        |pod: &&'p Pod| Some((sticky(*efficiencies.get(pod.node()?)?, is_marked(pod)), *pod));
+        |&pod: &&'p Pod| Some((sticky(*efficiencies.get(pod.node()?)?, is_marked(pod)), pod));
     let mut ranked: Vec<_> = pods.iter().filter_map(rank).collect();
     ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let wanted = (pods.len() as f64 * knob("SHED", 0.2)).ceil() as usize;
-    let needed = reach(pods);
-    let mut staying = pods.to_vec();
-    let mut first = vec![];
-    for (_, pod) in ranked.into_iter().take(wanted.min(WRITES_MAX) * 2) {
-        let without: Vec<_> =
-            staying.iter().copied().filter(|other| other.uid != pod.uid).collect();
-        if first.len() < wanted && needed.0 > 1 && reach(&without) == needed {
-            staying = without;
+    let wanted = pods.len().div_ceil(RANKED_ONE_IN).min(WRITES_MAX);
+    let mut first = Vec::<&Pod>::new();
+    for (_, pod) in ranked.into_iter().take(wanted * 2) {
+        let is_going =
+            |other: &Pod| other.uid == pod.uid || first.iter().any(|f| f.uid == other.uid);
+        let staying = || pods.iter().filter(|other| !is_going(other));
+        let some_node = staying().next().map(|other| other.node());
+        let keeps_spread = staying().any(|other| Some(other.node()) != some_node)
+            && staying().any(|other| zone(other) == zone(pod));
+        if keeps_spread && first.len() < wanted {
             first.push(pod);
         }
     }

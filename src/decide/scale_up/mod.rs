@@ -92,7 +92,7 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
     let wants_nodes = |demand: &Demand| matches!(demand.want, Want::Nodes { .. });
     if !unmet.is_empty() || demands.iter().any(wants_nodes) {
         let mut plan = ScaleUpPlan::new(simulation, ExpansionOptions::new(status), unmet);
-        plan.growth = crate::trend::expected_growth(status.state);
+        plan.growth = crate::trend::growth_to_buy_for(status.state);
         order::propose(plan, &demands, answers, out);
     }
 }

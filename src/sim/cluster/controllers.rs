@@ -1,6 +1,10 @@
 //! The controllers that keep each workload's pods in being.
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use plimsoll_event::Event;
 use plimsoll_model::*;
@@ -165,7 +169,12 @@ impl Cluster {
                 self.create(index, revision, None, None);
             }
             if live.len() > desired {
-                let keep_first = |pod: &Arc<Pod>| Reverse(self.claim_to_stay(index, pod));
+                let mut crowds = BTreeMap::<_, u32>::new();
+                for pod in self.owned(index).filter(|pod| pod.deleting.is_none()) {
+                    *crowds.entry(pod.node()).or_default() += 1;
+                }
+                let keep_first =
+                    |pod: &Arc<Pod>| Reverse(self.claim_to_stay(pod, crowds[&pod.node()]));
                 live.sort_by_cached_key(keep_first);
                 // Deleting a bare pod lowers its workload's count, which is low enough already.
                 let replicas = self.workloads[index].def.replicas;
@@ -177,15 +186,14 @@ impl Cluster {
 
     /// Scale-in takes the pod with the least of this, as the ReplicaSet controller does: unbound,
     /// unready, of low deletion cost, beside many siblings, and young by powers of two.
-    fn claim_to_stay(&self, index: usize, pod: &Pod) -> impl Ord + use<> {
-        let beside = self.owned(index).filter(|p| p.deleting.is_none() && p.node() == pod.node());
+    fn claim_to_stay(&self, pod: &Pod, on_its_node: u32) -> impl Ord + use<> {
         let age = self.now.since(pod.created).0.as_nanos().checked_ilog2();
         let has_no_cost = pod.deletion_cost != DeletionCost::Ours;
         (
             pod.node().is_some(),
             pod.ready,
             has_no_cost,
-            Reverse(beside.count()),
+            Reverse(on_its_node),
             age,
             shuffled(&pod.uid),
         )

@@ -195,7 +195,7 @@ fn choose_policy(settings: &mut Settings, rng: &mut Rng) {
     evictor.eviction_cost = one_of(rng, [None, None, Some(Span::minutes(30))]);
     policy.node_downscaler.steering.soft_taints = rng.bool();
     policy.node_downscaler.steering.pod_deletion_cost = rng.bool();
-    policy.unschedulable_pods.size_for_trend = one_of(rng, [None, None, Some(Span::minutes(10))]);
+    policy.unschedulable_pods.trend_window = one_of(rng, [None, None, Some(Span::minutes(20))]);
     if rng.u8(..4) == 0 {
         let headroom = Headroom { enabled: true, cpu_percentage: 20, memory_percentage: 10 };
         policy.unschedulable_pods.headroom = headroom;

@@ -55,6 +55,12 @@ subjects:
   resources: [pods/binding]
   verbs: [create]
 {{- end }}
+{{- if dig "node_downscaler" "steering" "pod_deletion_cost" false $policy | include "plimsoll.isOn" }}
+# For pod_deletion_cost.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end }}
 {{- if dig "node_downscaler" "evictor" "surge_single_replicas" false $policy | include "plimsoll.isOn" }}
 # For surge_single_replicas.
 - apiGroups: [apps]

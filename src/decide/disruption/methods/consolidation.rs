@@ -19,10 +19,10 @@ use crate::{
         budget::{DrainCap, evictor_drains},
         candidate::{Candidate, disabled, is_empty},
         cooldown,
-        delay::{AFTER_ADD, delay_besides},
+        delay::scale_down_delay,
         drainability::{PdbTracker, as_owner, is_replicated, owner_id, owner_of, surged_by},
         method::{Method, Motive, Turn},
-        payback::Payback,
+        payback::{Payback, is_priced},
         relocation::{Relocator, disruption},
         replacement::Replacement,
         round::Round,
@@ -40,6 +40,8 @@ const BATCHES_MAX: usize = 5;
 const REPLACED_MAX: usize = 50;
 /// Besides sets of nodes, this many are tried for a replacement on their own.
 const SINGLES: usize = 5;
+/// Of the shortlist, so many that can be replaced are compared.
+const PLANS_COMPARED: usize = 2;
 
 pub struct Consolidation;
 
@@ -127,7 +129,7 @@ impl Method for Consolidation {
         let state = round.status.state;
         let mut changed = ChangedOwners::new();
         candidates.retain(|candidate| {
-            if is_priced(state) && crate::knob("SETTLED", 0.0) == 0.0 {
+            if is_priced(state) {
                 return true;
             }
             let Err(cooldown) = check_settled(candidate, &mut changed, out) else { return true };
@@ -189,11 +191,6 @@ fn policy(state: &State) -> &Evictor {
     &state.settings.policy.node_downscaler.evictor
 }
 
-/// A move that must pay for its evictions needs fewer waits to keep it from churning.
-fn is_priced(state: &State) -> bool {
-    policy(state).eviction_cost.is_some()
-}
-
 /// How many more nodes may be taken. With no budget, one disruption runs at a time.
 fn free_drains(state: &State, cap: DrainCap) -> usize {
     match evictor_drains(state) {
@@ -223,9 +220,7 @@ fn check_delay(
     group: Option<&GroupView<'_>>,
     out: &mut Output,
 ) -> Result<(), KeepReason> {
-    let Some((until, key)) =
-        delay_besides(status, group, is_priced(status.state).then_some(AFTER_ADD))
-    else {
+    let Some((until, key)) = scale_down_delay(status, group) else {
         return Ok(());
     };
     out.requeue_at(until);
@@ -395,7 +390,7 @@ fn replace<'a>(
     let mut options = vec![];
     for sources in &sets {
         // The shortlist has the best first.
-        if is_priced && options.len() >= crate::knob("TRIES", 1.0) as usize {
+        if is_priced && options.len() >= PLANS_COMPARED {
             break;
         }
         match replacement.plan(round.space().simulation.clone(), sources, round, out) {

@@ -96,12 +96,7 @@ pub fn size_for_growth(
     let ExpansionOptions { options, limits, .. } = expansion;
     let Some((chosen, pattern)) = order.last_mut() else { return };
     let mut wanted = model.resources(|d| used(model, pattern, d));
-    let share = crate::knob("GROW", 1.0);
-    wanted += &Resources {
-        cpu: (growth.cpu as f64 * share) as i64,
-        memory: (growth.memory as f64 * share) as i64,
-        ..Default::default()
-    };
+    wanted += growth;
     let value = |option: &ExpansionOption<'_>| {
         let room = option.template_node.free();
         let (cpu, memory) = (room.cpu.min(wanted.cpu), room.memory.min(wanted.memory));
