@@ -3,6 +3,41 @@
 use super::*;
 
 #[test]
+fn a_pod_is_not_moved_to_a_crumb_when_the_scheduler_would_put_it_in_the_headroom() {
+    let mut case = Case::with(
+        [
+            SimGroup::new("w", 0..=9).cpus(2),
+            SimGroup::new("one", 0..=1).shaped(|n| n.allocatable.cpu = 1500),
+        ],
+        |settings| {
+            eager_evictor(settings);
+            settings.policy.node_downscaler.evictor.replace_nodes = false;
+            headroom(50)(settings);
+        },
+    );
+    // 2 cores are requested, so one piece of a core is wanted. Only the third node has room for it.
+    case.fill("w", 1, 1, &Workload::bare("full", 0).cpu(1300));
+    case.fill("w", 1, 1, &Workload::deployment("web", 0).cpu(600));
+    case.fill("one", 1, 1, &Workload::bare("small", 0).cpu(100));
+    case.run_minutes(12 * 60);
+    assert!(case.totals().evictions == 0 && case.orders().is_empty(), "{:?}", case.orders());
+}
+
+#[test]
+fn a_plan_for_a_group_that_goes_before_its_grant_is_folded_is_made_again() {
+    let mut case = Case::new([SimGroup::new("w", 0..=9), SimGroup::new("dear", 0..=9).price(2.0)]);
+    case.run_minutes(1);
+    case.add(Workload::deployment("web", 1));
+    assert!(case.run_until(Span::minutes(1), |sim| !sim.state().work.proposals.is_empty()));
+    let mut state = case.state().clone();
+    let proposal = *state.work.proposals.keys().next().unwrap();
+    let events = vec![Event::GroupGone { group: "w".into() }, Event::ProposalGranted { proposal }];
+    state.accept(plimsoll::state::Input::Events(Actor::NodegroupManager, events), state.now);
+    let decision = plimsoll::decide::decide(Decider::Manager, &plimsoll::decide::View::new(state));
+    assert!(matches!(decision.events[..], [Event::ReservationClosed { .. }]), "{decision:?}");
+}
+
+#[test]
 fn a_well_packed_steady_cluster_is_a_fixed_point() {
     let twin = SimGroup::new("twin", 0..=30);
     let mut case = Case::with([SimGroup::new("w", 0..=30), twin], |settings| {

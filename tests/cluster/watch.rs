@@ -44,7 +44,15 @@ fn has(state: &State, pod: &str) -> bool {
 
 async fn the_first_view_is_whole(view: &View) {
     let state = view.synced().await;
-    assert_eq!(state.cluster.rights, Rights { bind_pods: true, restart_deployments: true });
+    assert_eq!(
+        state.cluster.rights,
+        Rights {
+            bind_pods: true,
+            restart_deployments: true,
+            patch_pods: true,
+            ..Rights::default()
+        }
+    );
     let events = &view.folded.lock().unwrap().1;
     let before = || events.iter().take_while(|event| **event != Event::ClusterSynced {});
     assert_eq!(before().filter(|event| matches!(event, Event::PodSeen { .. })).count(), PODS);

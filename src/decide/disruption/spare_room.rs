@@ -8,7 +8,7 @@ use crate::{
 };
 use plimsoll_event::KeepReason;
 use plimsoll_fit::{NodeIndex, admits};
-use plimsoll_model::Pod;
+use plimsoll_model::{Pod, Resources};
 
 /// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
 /// calls [`Self::recount`], so that trying one node does not mean counting every other.
@@ -56,7 +56,7 @@ impl SpareRoom {
         for host in changed.into_iter().filter(|host| self.hosts.contains(host)) {
             for need in &mut self.needs {
                 need.total -= need.pieces.remove(&host).unwrap_or(0);
-                let pieces = pieces_on(simulation, &need.room, host);
+                let pieces = pieces_on(simulation, &need.room, host, &Resources::default());
                 if pieces > 0 {
                     need.pieces.insert(host, pieces);
                     need.total += pieces;
@@ -94,16 +94,36 @@ impl SpareRoom {
 
     /// Fails unless the room survives this placement, and the scheduler's changes to it.
     ///
-    /// The scheduler may give a successor any open node before the pinner binds it. That only moves
-    /// the spare room if the planned place counts as such, and otherwise uses it up.
+    /// The scheduler may give a successor any open node before the pinner binds it. That frees its
+    /// planned place, which may have been a crumb, and spoils whole pieces where it lands.
     pub fn check_after(
         &self,
         simulation: &SchedulingSimulation<'_>,
         placed: &[Placed],
     ) -> Result<(), KeepReason> {
+        let real = || placed.iter().filter(|to| to.source == Source::Pods);
+        let snapshot = &simulation.snapshot;
         self.needs.iter().try_for_each(|need| {
-            let elsewhere = placed.iter().filter(|to| !counts(simulation, &need.room, to.host));
-            need.check(simulation, &real_pods(elsewhere))
+            let destinations: BTreeSet<_> = real().map(|to| to.host).collect();
+            let could_stray = |to: &&Placed| {
+                need.pieces.keys().filter(|host| !destinations.contains(host)).any(|&host| {
+                    snapshot.free(host).holds(&to.pod.spec.requests)
+                        && admits(snapshot.node(host), &to.pod.spec)
+                })
+            };
+            let strays: Vec<_> = real().filter(could_stray).collect();
+            let mut freed = BTreeMap::<_, Resources>::new();
+            strays
+                .iter()
+                .for_each(|to| *freed.entry(to.host).or_default() += &to.pod.spec.requests);
+            let regained = freed.iter().map(|(&host, more)| {
+                let before = need.pieces.get(&host).copied().unwrap_or(0);
+                pieces_on(simulation, &need.room, host, more).saturating_sub(before)
+            });
+            let total = need.total + regained.sum::<usize>();
+            let is_short =
+                total < need.room.count + need.most_spoilt(simulation, &real_pods(strays));
+            if is_short { Err(need.source.keep_reason()) } else { Ok(()) }
         })
     }
 
@@ -148,7 +168,13 @@ fn counts(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -
         && admits(simulation.snapshot.node(host), &room.template.spec)
 }
 
-fn pieces_on(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -> usize {
+/// How many pieces the host would have room for with `more` free.
+fn pieces_on(
+    simulation: &SchedulingSimulation<'_>,
+    room: &Room,
+    host: NodeIndex,
+    more: &Resources,
+) -> usize {
     let state = simulation.status.state;
     let node = simulation.snapshot.node(host);
     let piece = &room.template.spec;
@@ -156,6 +182,7 @@ fn pieces_on(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex
         return 0;
     }
     let mut free = simulation.snapshot.free(host).clone();
+    free += more;
     for pod in state.cluster.pods_on(&node.name) {
         if state.settings.is_expendable(pod) {
             free += &pod.spec.requests;

@@ -30,8 +30,9 @@ fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [
     let live =
         machines.filter(|m| m.is_member() && (extra > 0 || !matches!(m.life, Life::Failed(_))));
     let managed = live.filter_map(|machine| Some(&cloud.group(&machine.group)?.node.capacity));
-    let nodes = cluster.hosts().map(|host| &host.node);
-    let unmanaged = nodes.filter(|n| cloud.machine(&n.machine).is_none() && !n.is_control_plane());
+    // A node may not name its machine yet.
+    let strangers = cluster.hosts().filter(|host| cloud.machine(&host.machine).is_none());
+    let unmanaged = strangers.map(|host| &host.node).filter(|node| !node.is_control_plane());
     let sizes: Vec<_> = (managed.chain(unmanaged.map(|node| &node.capacity)))
         .chain((0..extra).map(|_| &group.node.capacity))
         .collect();
