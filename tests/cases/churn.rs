@@ -7,6 +7,7 @@ fn a_pod_is_not_moved_to_a_crumb_when_the_scheduler_would_put_it_in_the_headroom
     let mut case = Case::with(
         [
             SimGroup::new("w", 0..=9).cpus(2),
+            SimGroup::new("tight", 0..=1).cpus(1),
             SimGroup::new("one", 0..=1).shaped(|n| n.allocatable.cpu = 1500),
         ],
         |settings| {
@@ -15,10 +16,10 @@ fn a_pod_is_not_moved_to_a_crumb_when_the_scheduler_would_put_it_in_the_headroom
             headroom(50)(settings);
         },
     );
-    // 2 cores are requested, so one piece of a core is wanted. Only the third node has room for it.
+    // Half of the 1.9 cores that are requested is one piece. Only the empty node has room for it.
     case.fill("w", 1, 1, &Workload::bare("full", 0).cpu(1300));
-    case.fill("w", 1, 1, &Workload::deployment("web", 0).cpu(600));
-    case.fill("one", 1, 1, &Workload::bare("small", 0).cpu(100));
+    case.fill("tight", 1, 1, &Workload::deployment("web", 0).cpu(600));
+    case.add_nodes("one", 1);
     case.run_minutes(12 * 60);
     assert!(case.totals().evictions == 0 && case.orders().is_empty(), "{:?}", case.orders());
 }

@@ -55,7 +55,7 @@ fn a_small_saving_waits_until_it_is_likely_to_last() {
 fn nodes_that_cannot_be_replaced_do_not_hide_one_that_can() {
     let special = SimGroup::new("special", 0..=20).label("special", "yes").price(5.0);
     let groups = [special, SimGroup::new("dear", 0..=9).price(2.0), SimGroup::new("cheap", 0..=9)];
-    let mut case = Case::with(groups, priced(Span::minutes(10)));
+    let mut case = Case::with(groups, priced(Span::minutes(5)));
     case.fill(
         "special",
         12,

@@ -95,7 +95,8 @@ impl SpareRoom {
     /// Fails unless the room survives this placement, and the scheduler's changes to it.
     ///
     /// The scheduler may give a successor any open node before the pinner binds it. That frees its
-    /// planned place, which may have been a crumb, and spoils whole pieces where it lands.
+    /// planned place, and so mostly just moves the spare room. It uses the room up if that place does
+    /// not count as such. And if it takes an empty node, the same move could be made for ever.
     pub fn check_after(
         &self,
         simulation: &SchedulingSimulation<'_>,
@@ -105,11 +106,17 @@ impl SpareRoom {
         let snapshot = &simulation.snapshot;
         self.needs.iter().try_for_each(|need| {
             let destinations: BTreeSet<_> = real().map(|to| to.host).collect();
+            let is_empty = |host: &NodeIndex| {
+                let view = simulation.view(*host).filter(|_| !destinations.contains(host));
+                view.is_some_and(|view| view.is_unused(simulation.status.state))
+            };
+            let empty: Vec<_> = need.pieces.keys().copied().filter(is_empty).collect();
             let could_stray = |to: &&Placed| {
-                need.pieces.keys().filter(|host| !destinations.contains(host)).any(|&host| {
-                    snapshot.free(host).holds(&to.pod.spec.requests)
-                        && admits(snapshot.node(host), &to.pod.spec)
-                })
+                !counts(simulation, &need.room, to.host)
+                    || empty.iter().any(|&host| {
+                        snapshot.free(host).holds(&to.pod.spec.requests)
+                            && admits(snapshot.node(host), &to.pod.spec)
+                    })
             };
             let strays: Vec<_> = real().filter(could_stray).collect();
             let mut freed = BTreeMap::<_, Resources>::new();
