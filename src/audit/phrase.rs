@@ -1,9 +1,11 @@
 //! Small pieces of wording.
 
-use plimsoll_decide::spared_machines;
+use std::collections::BTreeSet;
+
+use plimsoll_decide::{ClusterStatus, Commitments, GroupView, spared_machines};
 use plimsoll_event::WaitReason;
 use plimsoll_model::{Placement, Price, PriceBasis, Span, Timestamp};
-use plimsoll_state::{GroupState, Link, State, Unbound};
+use plimsoll_state::{Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
 const NAMES_MAX: usize = 10;
@@ -86,15 +88,43 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
     unread
         .chain(stalled)
         .chain(drains)
-        .chain(state.cloud.groups.values().flat_map(|group| group_warnings(state, group)))
         .chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into()))
         .collect()
 }
 
-fn group_warnings(state: &State, group: &GroupState) -> impl Iterator<Item = String> + use<> {
-    let id = &group.group.id;
-    let refusal = group.group.removal_refused.as_ref();
-    let refusal = refusal.map(|why| format!("Group {id} cannot shrink: {why}"));
+/// What `status` leads with: those, and what is amiss with single groups and commitments.
+pub(super) fn all_warnings(status: &ClusterStatus<'_>) -> Vec<String> {
+    let state = status.state;
+    let mut all = warnings(state);
+    let mut unmatched: BTreeSet<_> = (0..state.settings.prices.commitments.len()).collect();
+    for group in &status.groups {
+        let refusal = group.state.group.removal_refused.as_ref();
+        all.extend(refusal.map(|why| format!("Group {} cannot shrink: {why}", group.id)));
+        all.extend(group_warnings(state, group));
+        for (index, _) in Commitments::new(state).of_group(group.state) {
+            unmatched.remove(&index);
+        }
+    }
+    if !status.groups.is_empty() {
+        let words = |n| format!("The entry prices.commitments[{n}] applies to no on-demand group.");
+        all.extend(unmatched.into_iter().map(words));
+    }
+    all
+}
+
+pub(super) fn group_warnings(
+    state: &State,
+    view: &GroupView<'_>,
+) -> impl Iterator<Item = String> + use<> {
+    let (id, group) = (view.id, view.state);
+    let failed = group.members().filter(|(_, machine)| machine.has_failed()).count();
+    let is_held = group.target <= view.min && !state.settings.force_delete_unregistered_nodes;
+    let failed = (failed > 0 && is_held).then(|| {
+        format!(
+            "Group {id} is at its minimum, so it keeps {}. To have such machines removed, set force_delete_unregistered_nodes.",
+            count(failed, "failed machine")
+        )
+    });
     let spared = spared_machines(group).count();
     let spared = (spared > 0).then(|| {
         format!(
@@ -106,7 +136,7 @@ fn group_warnings(state: &State, group: &GroupState) -> impl Iterator<Item = Str
     let undone =
         group.orders.undone.filter(|last| last.is_habit() && state.now < last.at + remembered);
     let undone = undone.map(|last| format!("At {}, {}.", last.at, group.describe_undone(&last)));
-    [refusal, spared, undone].into_iter().flatten()
+    [failed, spared, undone].into_iter().flatten()
 }
 
 /// Why a pod has no node, when no room is set aside for it.

@@ -152,7 +152,7 @@ impl Status {
         Self {
             seq: state.seq,
             at: state.now,
-            warnings: phrase::warnings(state),
+            warnings: phrase::all_warnings(&status),
             cost: status.hourly_cost(),
             cost_basis: cost_basis(state),
             node_count: status.nodes.len(),

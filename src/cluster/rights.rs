@@ -41,14 +41,14 @@ async fn allowed(client: &Client, request: &Value) -> Result<bool, ApiError> {
     Ok(answer["status"]["allowed"] == true)
 }
 
-pub fn log(rights: Rights) {
-    if rights.bind_pods {
-        tracing::info!("pods may be bound, so the pod pinner is available");
-    } else {
-        tracing::warn!(
+pub fn log(rights: Rights, before: Option<Rights>) {
+    match rights.bind_pods {
+        same if before.is_some_and(|before| before.bind_pods == same) => {}
+        true => tracing::info!("pods may be bound, so the pod pinner is available"),
+        false => tracing::warn!(
             "the pod pinner is off: it needs create on pods/binding, \
              and list on csinodes and namespaces"
-        );
+        ),
     }
     if let Some(obstacle) = rights.drain_obstacle(true) {
         tracing::warn!("{obstacle}");

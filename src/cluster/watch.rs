@@ -392,9 +392,10 @@ impl Watcher {
                 false => rights::review(&self.client).await,
             };
             let rights = reviewed.ok().or(known).unwrap_or_default();
-            if known.replace(rights) != Some(rights) {
+            let before = known.replace(rights);
+            if before != Some(rights) {
                 if !self.dry_run {
-                    rights::log(rights);
+                    rights::log(rights, before);
                 }
                 self.send(vec![Event::RightsSeen { rights }]).await;
             }

@@ -274,8 +274,7 @@ pub struct Prices {
 }
 
 /// So many on-demand machines, or cores, that are paid for in advance.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Commitment {
     /// Group ids, pool names or instance types. A `*` at the end stands for any rest.

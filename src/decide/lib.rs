@@ -34,7 +34,7 @@ use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
 pub use status::{
     ClusterStatus, Condition, GroupView, NodeView,
-    commitments::group_costs,
+    commitments::{Commitments, commitments_saving, group_costs},
     price::{group_price, price_basis},
     taints::is_transient,
     template_node::{next_node, room_on_next_node},

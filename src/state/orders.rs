@@ -1,10 +1,15 @@
 //! What becomes of our resizes: which machines answer them, and whether someone undoes them.
 
 use plimsoll_event::Action;
-use plimsoll_model::{Failure, FailureClass, MachineId, Timestamp};
+use plimsoll_model::{Failure, FailureClass, MachineId, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{GroupState, MachineRecord};
+
+/// GitOps tools sync at least hourly. A later change is someone's own plan, such as a nightly one.
+const UNDONE_WITHIN: Span = Span::minutes(70);
+/// Longer than the longest wait between two attempts is by default, which is a day.
+const HABIT_LASTS: Span = Span::minutes(48 * 60);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,6 +34,7 @@ struct Vacancy {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Resize {
+    at: Timestamp,
     from: u32,
     to: u32,
 }
@@ -66,7 +72,7 @@ impl GroupState {
         format!("{who} set the size of {} back from {ours} to {theirs}{advice}", self.group.id)
     }
 
-    pub(crate) fn note_resize(&mut self, action: &Action) {
+    pub(crate) fn note_resize(&mut self, action: &Action, at: Timestamp) {
         let (from, to) = match action {
             Action::Grow { from, to, .. } | Action::Cancel { from, to, .. } => (*from, *to),
             Action::Remove { machines, .. } => {
@@ -77,7 +83,7 @@ impl GroupState {
             _ => return,
         };
         self.orders.owed = self.orders.owed.saturating_add(to.saturating_sub(from));
-        self.orders.left_at = Some(Resize { from, to });
+        self.orders.left_at = Some(Resize { at, from, to });
     }
 
     /// After a write that did not happen.
@@ -94,11 +100,12 @@ impl GroupState {
             self.unnamed_timed_out = false;
         }
         let is_left = |last: &mut Resize| before == last.to && target != before;
-        let Resize { from, to } = self.orders.left_at.take_if(is_left)?;
-        if (target < to) != (from < to) {
+        let Resize { at, from, to } = self.orders.left_at.take_if(is_left)?;
+        if (target < to) != (from < to) || at + UNDONE_WITHIN < now {
             return None;
         }
-        let earlier = self.orders.undone.filter(|last| last.theirs == target);
+        let earlier =
+            self.orders.undone.filter(|last| last.theirs == target && now < last.at + HABIT_LASTS);
         let count = earlier.map_or(1, |last| last.count.saturating_add(1));
         let undone = Undone { at: now, ours: to, theirs: target, count, is_announced: false };
         self.orders.undone = Some(undone);

@@ -54,7 +54,7 @@ impl State {
         if let Some(group) = self.cloud.group_mut(id) {
             group.write =
                 Some(Write { intent, action: action.clone(), answer: None, confirmed: false });
-            group.note_resize(action);
+            group.note_resize(action, self.now);
         }
         match action {
             Action::Grow { from, to, .. } => {

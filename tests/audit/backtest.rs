@@ -1,4 +1,4 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -15,6 +15,8 @@ spec:
         - {name: web, resources: {requests: {cpu: 2, memory: 1Gi}}}
 ";
 const PRICES: &str = "prices: {machines: {m: 1}}\n";
+const RESERVED: &str =
+    "prices: {machines: {m: 1}, commitments: [{applies_to: [m], machines: 3, price: 0.5}]}";
 /// Two machines' worth for five hours, and then four for five more.
 const RISE: &str = "\
 time,namespace,workload,replicas,revision
@@ -28,6 +30,7 @@ fn backtest(history: &str, flags: &str) -> Ran {
     dir.write("shop.yaml", SHOP);
     dir.write("history.csv", history);
     dir.write("plain.yaml", PRICES);
+    dir.write("reserved.yaml", RESERVED);
     dir.write("keep.yaml", format!("{PRICES}scale_down_enabled: false"));
     let input = "-f shop.yaml --group m:cpu=4,memory=16Gi --history history.csv";
     dir.run(&format!("backtest --v=1 {input} --config plain.yaml {flags}"))
@@ -70,7 +73,27 @@ fn each_file_is_a_policy_with_a_line_of_its_own() {
 
 #[test]
 fn pods_that_never_get_a_node_are_pointed_out() {
-    backtest(RISE, "--nodes=0:2:m").says(&["4 pods had long had no node", "bound of 2 machines"]);
+    let passing = RISE.replace("10:00:00Z,shop,web,8", "10:00:00Z,shop,web,4");
+    let words = ["With plain.yaml, 4 pods had long had no node", "bound of 2 machines"];
+    backtest(&format!("{passing}2026-01-05T11:00:00Z,shop,web,4,1"), "--nodes=0:2:m").says(&words);
+}
+
+#[test]
+fn commitments_lower_the_cost_and_the_floor() {
+    let result = backtest(RISE, "--config reserved.yaml -o json").json();
+    let bill = 5.0 * (2.0 * 0.5) + 5.0 * (3.0 * 0.5 + 1.0);
+    near(&result["policies"][1], "floor", bill, 1e-6);
+    near(&result["policies"][1], "cost", bill, 0.02);
+}
+
+#[test]
+fn a_deployment_that_only_prometheus_remembers_is_left_out() {
+    let series = ["web", "old"].map(|name| {
+        let values = [(1_767_603_600, "2"), (1_767_607_200, "2")];
+        json!({"metric": {"namespace": "shop", "deployment": name}, "values": values})
+    });
+    let history = json!({"data": {"result": series}}).to_string();
+    backtest(&history, "").says(&["with 2 pods on average", "describes them: shop/old."]);
 }
 
 #[test]

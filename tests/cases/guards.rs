@@ -37,12 +37,25 @@ fn another_clusters_machines_stay_and_are_warned_of_once() {
 }
 
 #[test]
+fn a_group_that_may_be_another_clusters_is_the_last_resort() {
+    let mut case = Case::new(cheap_and_dear(Supply::NeverJoins));
+    case.resize("cheap", 2);
+    case.run_minutes(24 * 60);
+    case.add(Workload::deployment("web", 1));
+    case.run_minutes(5);
+    assert_eq!((case.bought("cheap"), case.pending()), (0, 0));
+}
+
+#[test]
 fn of_a_group_that_never_had_a_node_only_what_we_ordered_is_removed() {
     let mut case = Case::new(cheap_and_dear(Supply::NeverJoins));
+    case.world.cloud.set_supply("dear", Supply::Fails(FailureClass::NoCapacity));
     case.resize("cheap", 2);
     let theirs: Vec<_> = case.world.cloud.machines("cheap").map(|m| m.id.clone()).collect();
     case.run_minutes(120);
     case.add(Workload::deployment("web", 1));
+    case.run_minutes(5);
+    case.world.cloud.set_supply("dear", Supply::Plenty);
     case.run_minutes(60);
     let left: Vec<_> = case.world.cloud.machines("cheap").map(|m| m.id.clone()).collect();
     assert_eq!((case.bought("cheap"), left, case.pending()), (1, theirs, 0));
@@ -127,6 +140,17 @@ fn our_own_removals_and_others_growth_undo_nothing() {
         case.run_minutes(40);
     }
     assert_eq!((case.size("w"), backoffs(&case).len()), (0, 0));
+    assert!(!case.events().any(|event| matches!(event, Event::ResizeUndone { .. })));
+}
+
+#[test]
+fn a_nightly_resize_undoes_nothing() {
+    let mut case = Case::new([SimGroup::new("w", 0..=10)]);
+    for _ in 0..3 {
+        case.add_nodes("w", 1);
+        case.run_minutes(24 * 60);
+        assert_eq!(case.size("w"), 0);
+    }
     assert!(!case.events().any(|event| matches!(event, Event::ResizeUndone { .. })));
 }
 

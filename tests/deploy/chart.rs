@@ -111,7 +111,7 @@ fn upstream_values_give_upstream_flags() {
             "--node-group-auto-discovery=clusterapi:clusterName=c,color=green",
         ),
         (
-            "{cloudProvider: gce, autoscalingGroupsnamePrefix: [{name: p, minSize: 0, maxSize: 3}]}",
+            "{cloudProvider: gce, cloudConfigSecret: s, autoscalingGroupsnamePrefix: [{name: p, minSize: 0, maxSize: 3}]}",
             "--node-group-auto-discovery=mig:namePrefix=p,min=0,max=3",
         ),
         ("autoscalingGroups: [{name: 'a: #b', minSize: 0, maxSize: 3}]", "--nodes=0:3:a: #b"),

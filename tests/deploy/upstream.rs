@@ -35,6 +35,27 @@ fn its_whole_values_file_gives_its_names_and_flags_that_load() {
 }
 
 #[test]
+fn short_values_files_give_a_pod_that_can_start() {
+    if !require(&["helm"]) {
+        return;
+    }
+    let container = |values| Rendered::new(values).pod()["spec"]["containers"][0].clone();
+    let ours = concat!("plimsoll:", env!("CARGO_PKG_VERSION"));
+    for (values, image) in [
+        ("image: {tag: v1.32.1}", ours),
+        ("image: {repository: example.com/cluster-autoscaler, tag: v1.32.1}", ours),
+        ("image: {repository: a/cluster-autoscaler, tag: 0.1.0}", "a/cluster-autoscaler:0.1.0"),
+    ] {
+        assert_eq!(container(values)["image"], image);
+    }
+    let limited = container("resources: {limits: {cpu: 100m, memory: 100Mi}}");
+    assert_eq!(limited["resources"]["requests"], json!({"cpu": "50m", "memory": "100Mi"}));
+    let prefix = "autoscalingGroupsnamePrefix: [{name: a, minSize: 0, maxSize: 1}]";
+    assert_refused(&format!("{{cloudProvider: gce, {prefix}}}"), "needs cloudConfig");
+    assert_refused("policy: {node_downscaler: {steering: {idle_after: soon}}}", "idle_after");
+}
+
+#[test]
 fn every_key_may_be_null() {
     if !require(&["helm"]) {
         return;

@@ -168,11 +168,17 @@ async fn a_group_names_who_last_set_its_replicas(api: &Api) {
 }
 
 async fn the_annotation_outranks_an_error_in_current_releases(api: &Api) {
-    for (version, is_refused) in [(CLUSTER_API_1, true), (CLUSTER_API_2, false)] {
+    let failed = json!({"phase": "Failed", "failureMessage": "gone"});
+    let unhealthy = json!({"conditions": [{"type": "NodeHealthy", "status": "Unknown"}]});
+    for (version, status, is_refused) in [
+        (CLUSTER_API_1, &failed, true),
+        (CLUSTER_API_1, &unhealthy, true),
+        (CLUSTER_API_2, &failed, false),
+        (CLUSTER_API_2, &unhealthy, false),
+    ] {
         let site = Site::with_group(api, version, 2).await;
         let nodes = site.settle().await.nodes;
-        let failed = json!({"status": {"phase": "Failed", "failureMessage": "gone"}});
-        api.patch(&site.machine_path(&nodes[0].name), failed).await;
+        api.patch(&site.machine_path(&nodes[0].name), json!({"status": status})).await;
         let result = site.connect().await.remove(&site.group(), &[victim(&nodes[1])]).await;
         assert_eq!(result.is_err(), is_refused, "{version}");
         assert_eq!(site.settle().await.nodes, nodes[..1 + usize::from(is_refused)]);

@@ -65,11 +65,17 @@ pub struct Figures {
 /// `progress` is told which share of the work is done.
 pub fn backtest(options: BacktestOptions, progress: &dyn Fn(f64)) -> Result<Backtest> {
     let BacktestOptions { policies, files, groups, history, boot } = options;
-    let rows = history::read(&history)?;
+    let history = history::read(&history)?;
+    let rows = &history.rows;
     let (from, to) = (rows[0].at, rows[rows.len() - 1].at);
     let manifests = plan::read_files(&files)?;
-    let mut result =
-        Backtest { from, to, first: Figures::default(), policies: vec![], notes: vec![] };
+    let mut result = Backtest {
+        from,
+        to,
+        first: Figures::default(),
+        policies: vec![],
+        notes: history.notes.clone(),
+    };
     let count = policies.len() as f64;
     for (number, (name, config)) in policies.into_iter().enumerate() {
         // A backtest shows what would have been done, and its nodes are none of the real ones.
@@ -77,7 +83,8 @@ pub fn backtest(options: BacktestOptions, progress: &dyn Fn(f64)) -> Result<Back
         let input = PlanOptions { config, files: files.clone(), groups: groups.clone(), now: from };
         let mut scene = Scene::of(plan::look(&input, &manifests)?)?;
         let report = |share| progress((number as f64 + share) / count);
-        let figures = stage::play(&mut scene, settings, &rows, boot, &report)?;
+        let (figures, stranded) = stage::play(&mut scene, settings, &history, boot, &report)?;
+        scene.notes.extend(stranded.map(|stranded| format!("With {name}, {stranded}.")));
         scene.notes.retain(|note| !result.notes.contains(note));
         result.notes.extend(scene.notes);
         result.policies.push(PolicyResult { name, figures });

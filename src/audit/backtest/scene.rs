@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_decide::{ClusterStatus, price_basis, room_on_next_node};
+use plimsoll_config::Commitment;
+use plimsoll_decide::{ClusterStatus, Commitments, price_basis, room_on_next_node};
 use plimsoll_model::*;
 use plimsoll_sim::{Availability, Controller, SimGroup, Workload};
 use plimsoll_state::{Input, State};
@@ -14,6 +15,7 @@ pub struct Scene {
     pub groups: Vec<SimGroup>,
     pub cloud: Observation,
     pub offers: Vec<Offer>,
+    pub commitments: Vec<Commitment>,
     /// By the name of their Deployment or other controller, with the replicas that they have now.
     pub workloads: BTreeMap<ObjectKey, Workload>,
     pub daemon_sets: Vec<Workload>,
@@ -34,26 +36,32 @@ impl Scene {
         let basis = status.groups.iter().map(|group| price_basis(&state, group.state)).max();
         notes.extend(basis.and_then(phrase::caveat).map(String::from));
         let offers = status.groups.iter().filter_map(|group| {
-            Some((group.price, room_on_next_node(&status, group).filter(|_| group.max > 0)?))
+            let room = room_on_next_node(&status, group).filter(|_| group.max > 0)?;
+            let committed = Commitments::new(&state).of_group(group.state);
+            Some(Offer { price: group.price, room, committed })
         });
         let mut offers: Vec<_> = offers.collect();
         if state.settings.policy.cluster_autoscaling.enabled {
             let catalog = cloud.catalog.iter();
-            offers.extend(catalog.filter_map(|o| Some((o.price?, o.template.allocatable.clone()))));
+            offers.extend(catalog.filter_map(|o| {
+                Some(Offer {
+                    price: o.price?,
+                    room: o.template.allocatable.clone(),
+                    committed: vec![],
+                })
+            }));
         }
 
-        let mut workloads = BTreeMap::new();
-        for (key, pod) in &templates {
-            workloads.insert(key.clone(), Workload::like(&key.to_string(), pod));
-        }
-        let is_ours = |pod: &Pod| {
-            let node = pod.node().and_then(|node| status.node(node));
-            !pod.is_node_local() && pod.deleting.is_none() && node.is_none_or(|n| n.group.is_some())
-        };
-        for pod in state.cluster.pods.values().filter(|pod| is_ours(pod)) {
-            let key = pod.key.sibling(&name_of_workload(&state, pod));
-            let name = key.to_string();
-            workloads.entry(key).or_insert_with(|| Workload::like(&name, pod)).replicas += 1;
+        let workloads = workloads(&status, &templates);
+        let jobs = workloads
+            .values()
+            .filter(|one| matches!(one.controller, Controller::Job { .. }))
+            .count();
+        if jobs > 0 {
+            notes.push(format!(
+                "The pods of {} run for the whole time.",
+                phrase::count(jobs, "Job")
+            ));
         }
         let with_volumes = workloads.values().filter(|workload| workload.has_volume).count();
         if with_volumes > 0 {
@@ -65,12 +73,44 @@ impl Scene {
             groups,
             cloud,
             offers,
+            commitments: state.settings.prices.commitments.clone(),
             workloads,
             daemon_sets: daemon_sets(&state),
             budgets,
             notes,
         })
     }
+}
+
+fn workloads(
+    status: &ClusterStatus<'_>,
+    templates: &[(ObjectKey, Pod)],
+) -> BTreeMap<ObjectKey, Workload> {
+    // Deployments come first, so that they keep a name that another kind has too.
+    let id = |key, pod: &Pod| {
+        let kind = pod.owner.as_ref().map(|owner| owner.kind);
+        (kind != Some(OwnerKind::ReplicaSet), key, kind)
+    };
+    let mut found: BTreeMap<_, _> =
+        templates.iter().map(|(key, pod)| (id(key.clone(), pod), (pod, 0))).collect();
+    let is_ours = |pod: &Pod| {
+        let node = pod.node().and_then(|node| status.node(node));
+        !pod.is_node_local() && pod.deleting.is_none() && node.is_none_or(|n| n.group.is_some())
+    };
+    for pod in status.state.cluster.pods.values().filter(|pod| is_ours(pod)) {
+        let key = pod.key.sibling(&name_of_workload(status.state, pod));
+        found.entry(id(key, pod)).or_insert((pod, 0)).1 += 1;
+    }
+    let mut workloads = BTreeMap::new();
+    for ((_, mut key, kind), (pod, replicas)) in found {
+        if workloads.contains_key(&key) {
+            let kind = kind.map_or_else(|| "Pod".into(), |kind| kind.to_string());
+            key.name = format!("{}.{kind}", key.name).into();
+        }
+        let workload = Workload { replicas, ..Workload::like(&key.to_string(), pod) };
+        workloads.insert(key, workload);
+    }
+    workloads
 }
 
 /// A dump may lack the ReplicaSet, whose name is the Deployment's and the pod's template hash.

@@ -3,11 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_config::Settings;
+use plimsoll_decide::commitments_saving;
 use plimsoll_event::Action;
 use plimsoll_model::*;
 use plimsoll_sim::{Controller, Sim, SimGroup};
 
-use super::{Figures, floor, history::Row, scene::Scene};
+use super::{
+    Figures, floor,
+    history::{History, Row},
+    scene::Scene,
+};
 use crate::{Error, Result, phrase};
 
 /// How long the first replicas get to be running before the clock starts, besides a few boots.
@@ -15,19 +20,18 @@ const WARM_UP: Span = Span::minutes(10);
 const SAMPLE_INTERVAL: Span = Span::minutes(1);
 const PODS_MAX: u32 = 150_000;
 
+/// Also returns a word on pods that waited for long. They cost nothing, so a policy that strands
+/// them would look cheap.
 pub fn play(
     scene: &mut Scene,
     settings: Settings,
-    rows: &[Row],
+    history: &History,
     boot: Span,
     progress: &dyn Fn(f64),
-) -> Result<Figures> {
+) -> Result<(Figures, Option<String>)> {
+    let rows = &history.rows;
     let (from, to) = (rows[0].at, rows[rows.len() - 1].at);
-    cast(scene, rows)?;
-    if !settings.prices.commitments.is_empty() {
-        let note = "Commitments steer the decisions, but cost and floor are at list prices.";
-        scene.notes.push(note.into());
-    }
+    cast(scene, history)?;
     let lead = (WARM_UP.0 + boot.times(3).0).as_millis() as i64;
     let mut sim = Sim::starting_at(Timestamp(from.0 - lead), settings, 0);
     sim.hurry();
@@ -35,7 +39,7 @@ pub fn play(
     sim.run_to(from);
     let before = sim.totals();
 
-    let mut meter = Meter::default();
+    let mut meter = Meter { patience: Span(boot.0 + WARM_UP.0), ..Meter::default() };
     let mut revisions = BTreeMap::new();
     for moment in rows.chunk_by(|one, next| one.at == next.at) {
         meter.run_to(&mut sim, scene, moment[0].at);
@@ -64,7 +68,6 @@ pub fn play(
     if !sim.is_running() {
         return Err(Error::Failed("the deciders did not come to rest".into()));
     }
-    note_stranded(&sim, boot, &mut scene.notes);
 
     let after = sim.totals();
     let seconds = to.since(from).0.as_secs_f64();
@@ -74,17 +77,19 @@ pub fn play(
         Action::Grow { from: size, to: more, .. } if from <= at => Some(more - size),
         _ => None,
     });
-    Ok(Figures {
-        cost: after.cost - before.cost,
+    let figures = Figures {
+        cost: after.cost - before.cost - meter.saved_by_commitments,
         floor: meter.floor,
         evictions,
         evictions_per_pod_day: ratio(f64::from(evictions) * 86_400.0, meter.pod_seconds),
         mean_pods: meter.pod_seconds / seconds,
         waiting_seconds,
-        waiting_percent: ratio(100.0 * waiting_seconds, meter.pod_seconds),
+        // A rollout's surge pods wait too, and are not counted among the replicas.
+        waiting_percent: ratio(100.0 * waiting_seconds, meter.pod_seconds).min(100.0),
         single_node_share: meter.single_node_seconds / seconds,
         machines_bought: orders.sum(),
-    })
+    };
+    Ok((figures, meter.stranded.map(|(_, words)| words)))
 }
 
 fn ratio(part: f64, whole: f64) -> f64 {
@@ -92,19 +97,24 @@ fn ratio(part: f64, whole: f64) -> f64 {
 }
 
 /// Gives each workload its first replicas. One whose first row comes later starts as its manifest says.
-fn cast(scene: &mut Scene, rows: &[Row]) -> Result<()> {
-    for row in rows {
-        let Some(workload) = scene.workloads.get_mut(&row.workload) else {
-            let known = phrase::some(scene.workloads.keys().map(ToString::to_string)).join(", ");
-            let Row { place, workload, .. } = row;
+fn cast(scene: &mut Scene, history: &History) -> Result<()> {
+    let rows = &history.rows;
+    let (named, unknown): (BTreeSet<_>, BTreeSet<_>) =
+        rows.iter().map(|row| &row.workload).partition(|key| scene.workloads.contains_key(key));
+    if let Some(Row { place, workload, .. }) =
+        rows.iter().find(|row| unknown.contains(&row.workload))
+    {
+        if !history.lists_whole_cluster || named.is_empty() {
+            let known = phrase::some(scene.workloads.keys()).join(", ");
             let cause = format!("{place}: no manifest describes {workload}; there are: {known}");
             return Err(Error::Invalid(cause));
-        };
-        if row.at == rows[0].at {
-            workload.replicas = row.replicas;
         }
+        let names = phrase::some(&unknown).join(", ");
+        scene.notes.push(format!("Left out, as no pod or manifest describes them: {names}."));
     }
-    let named: BTreeSet<_> = rows.iter().map(|row| &row.workload).collect();
+    for row in rows.iter().take_while(|row| row.at == rows[0].at) {
+        scene.workloads.entry(row.workload.clone()).and_modify(|one| one.replicas = row.replicas);
+    }
     let steady = scene.workloads.len() - named.len();
     if steady > 0 {
         let count = phrase::count(steady, "workload");
@@ -133,16 +143,6 @@ fn set_scene(sim: &mut Sim, scene: &Scene, boot: Span) {
     }
 }
 
-/// Pods that wait cost nothing, so a policy that strands them would look cheap.
-fn note_stranded(sim: &Sim, boot: Span, notes: &mut Vec<String>) {
-    let is_overdue = |pod: &Pod| !pod.is_node_local() && pod.created + boot + WARM_UP < sim.now();
-    let stranded: Vec<_> = sim.world.cluster.pending().filter(|pod| is_overdue(pod)).collect();
-    let Some(first) = stranded.first() else { return };
-    let count = phrase::count(stranded.len(), "pod");
-    let why = sim.state().cluster.unbound.get(&first.key).map(phrase::waiting).unwrap_or_default();
-    notes.push(format!("At the end, {count} had long had no node. Of {}: {why}.", first.key));
-}
-
 /// Sums over time.
 #[derive(Default)]
 struct Meter {
@@ -151,6 +151,11 @@ struct Meter {
     floor: f64,
     pod_seconds: f64,
     single_node_seconds: f64,
+    saved_by_commitments: f64,
+    /// How long a pod may wait before it counts as stranded.
+    patience: Span,
+    /// The most pods that were stranded at once, and words for it.
+    stranded: Option<(usize, String)>,
 }
 
 impl Meter {
@@ -165,6 +170,20 @@ impl Meter {
             sim.run_to(end.min(start + SAMPLE_INTERVAL));
             let passed = sim.now().since(start).0.as_secs_f64();
             self.single_node_seconds += sim.world.cluster.single_node_share() * passed;
+            self.saved_by_commitments += commitments_saving(sim.state()) * passed / 3600.0;
+            self.note_stranded(sim);
+        }
+    }
+
+    fn note_stranded(&mut self, sim: &Sim) {
+        let is_overdue =
+            |pod: &Pod| !pod.is_node_local() && pod.created + self.patience < sim.now();
+        let stranded: Vec<_> = sim.world.cluster.pending().filter(|pod| is_overdue(pod)).collect();
+        if stranded.len() > self.stranded.as_ref().map_or(0, |(most, _)| *most) {
+            let (count, key) = (phrase::count(stranded.len(), "pod"), &stranded[0].key);
+            let why = sim.state().cluster.unbound.get(key).map(phrase::waiting).unwrap_or_default();
+            let words = format!("{count} had long had no node at {}. Of {key}: {why}", sim.now());
+            self.stranded = Some((stranded.len(), words));
         }
     }
 }
@@ -173,9 +192,9 @@ impl Meter {
 fn floor_rate(scene: &Scene) -> f64 {
     let mut requested = Resources::default();
     for workload in scene.workloads.values() {
-        if scene.offers.iter().any(|(_, room)| room.holds(&workload.spec.requests)) {
+        if scene.offers.iter().any(|offer| offer.room.holds(&workload.spec.requests)) {
             requested.add_times(&workload.spec.requests, workload.replicas.into());
         }
     }
-    floor::hourly(&scene.offers, &requested)
+    floor::hourly(&scene.offers, &scene.commitments, &requested)
 }

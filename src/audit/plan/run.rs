@@ -8,7 +8,7 @@ use plimsoll_sim::{Conditions, Driver, Environment};
 use plimsoll_state::{Input, State};
 
 use super::{Addition, PlanInput, PlanResult, Relocation, Removal, world::PlanWorld};
-use crate::{Detail, Status, phrase, status::cost_basis};
+use crate::{Detail, Status, status::cost_basis};
 
 /// Some timers never end, such as those of a budget's window. So a plan is over once nothing has
 /// been done for this long, and then for so many more timers.
@@ -116,9 +116,8 @@ fn result(
             to: to.clone(),
         })
     });
-    let unpriced = after.cloud.groups.values().filter(|group| group.group.price.is_none()).count();
-    if unpriced > 0 {
-        notes.push(format!("The prices setting prices {}.", phrase::count(unpriced, "group")));
+    if !after.settings.prices.commitments.is_empty() {
+        notes.push("The totals count commitments, and each node's own price does not.".into());
     }
     notes.dedup();
     let status = Status::of(&after, Detail::Nodes);

@@ -42,6 +42,8 @@ impl Inquiry<'_> {
         };
         let mut findings = vec![size(&status, group)];
         findings.extend(warnings(&state));
+        let own = phrase::group_warnings(&state, group);
+        findings.extend(own.map(|text| Finding::new("warning", text, json!(null))));
         findings.extend(obstacles(&status, group));
         findings.extend(pods_ruled_out(&state, id));
         findings.extend(nodes_kept(&status, group));

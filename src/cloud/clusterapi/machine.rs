@@ -61,6 +61,16 @@ pub fn has_joined(machine: &DynamicObject) -> bool {
     machine.text("/status/nodeRef/name").is_some()
 }
 
+/// By the conditions that Cluster API ranks a Machine for deletion by.
+pub fn has_unhealthy_node(machine: &DynamicObject) -> bool {
+    has_joined(machine)
+        && machine.conditions().any(|condition| match condition["type"].as_str() {
+            Some("NodeHealthy") => condition["status"] != "True",
+            Some("HealthCheckSucceeded") => condition["status"] == "False",
+            _ => false,
+        })
+}
+
 /// The error that the machine controller has recorded, which moves it up the line for deletion.
 pub fn error(machine: &DynamicObject) -> Option<String> {
     let fields = [

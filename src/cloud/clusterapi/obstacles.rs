@@ -7,7 +7,7 @@ use super::{
     ClusterApi,
     family::Kind,
     inventory::{Object, ObjectExt, Scalable},
-    machine::{NodeIndex, deletion_mark, error, failure},
+    machine::{NodeIndex, deletion_mark, error, failure, has_unhealthy_node},
 };
 
 /// The value of the deletion annotations that we set, which tells them from a person's.
@@ -43,6 +43,11 @@ impl ClusterApi {
         let mark = deletion_mark(&self.family, machine);
         let (class, why) = if error(machine).is_some() && self.errors_tie_with_marks(group) {
             (FailureClass::Throttled, "has an error: it must go first, or be mended")
+        } else if has_unhealthy_node(machine)
+            && !self.family.is_openshift()
+            && self.errors_tie_with_marks(group)
+        {
+            (FailureClass::Throttled, "has an unhealthy node: it must go first, or be mended")
         } else if mark.is_some_and(|mark| mark != OUR_MARK) {
             (FailureClass::Misconfigured, "has a delete-machine annotation: take it off")
         } else {

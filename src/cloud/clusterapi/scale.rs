@@ -15,7 +15,7 @@ use super::{
     error::is_forbidden,
     family::Kind,
     inventory::{Object, Scalable},
-    machine::{deletion_mark, failure, has_joined, is_victim},
+    machine::{deletion_mark, failure, has_joined, has_unhealthy_node, is_victim},
     obstacles::{self, OUR_MARK},
 };
 use crate::{CloudError, Victim, check_resize, common::size_without};
@@ -122,10 +122,13 @@ impl ClusterApi {
     ) -> Result<(), CloudError> {
         // Among Machines that will never be nodes, it does not matter which goes.
         let are_nodeless = victims.iter().all(|victim| !has_joined(victim));
+        // Two unhealthy nodes would otherwise keep each other for good.
+        let are_unhealthy = victims.iter().all(|victim| has_unhealthy_node(victim));
         for machine in others {
-            let is_as_good = are_nodeless
-                && !has_joined(machine)
-                && failure(&self.family, machine, None).is_some();
+            let is_as_good = (are_unhealthy && has_unhealthy_node(machine))
+                || (are_nodeless
+                    && !has_joined(machine)
+                    && failure(&self.family, machine, None).is_some());
             if let Some(why) = self.rivalry(group, machine).filter(|_| !is_as_good) {
                 return Err(CloudError::Refused(why));
             }

@@ -78,6 +78,15 @@ pub fn group_costs(state: &State) -> Vec<Price> {
         .collect()
 }
 
+/// How much less an hour costs than it would without commitments.
+pub fn commitments_saving(state: &State) -> f64 {
+    if state.settings.prices.commitments.is_empty() {
+        return 0.0;
+    }
+    let listed = state.cloud.groups.values().map(|g| group_price(state, g).times(g.billed()));
+    listed.sum::<Price>().per_hour() - group_costs(state).into_iter().sum::<Price>().per_hour()
+}
+
 /// Gives the commitments to the nodes that are likeliest to stay, so that removing any other saves
 /// its full price.
 pub(super) fn assign(status: &mut ClusterStatus<'_>) {

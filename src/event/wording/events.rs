@@ -250,11 +250,10 @@ impl Display for Event {
                 write!(f, "{who} set the size of group {group} back from {from} to {to}")
             }
             Self::ScaleUpTimedOut { group, machines, unnamed } => {
-                write!(
-                    f,
-                    "{} machines of group {group} were not ready in time",
-                    machines.len() + *unnamed as usize
-                )
+                match machines.len() + *unnamed as usize {
+                    1 => write!(f, "a machine of group {group} was not ready in time"),
+                    count => write!(f, "{count} machines of group {group} were not ready in time"),
+                }
             }
             Self::Halted { unready, nodes, percentage_max } => {
                 let names: Vec<&str> = unready.iter().map(|node| &**node).collect();

@@ -91,8 +91,10 @@ impl State {
                 machine.timed_out = true;
             }
         }
-        let count = machines.len() + unnamed as usize;
-        let message = format!("{count} machines were not ready in time");
+        let message = match machines.len() + unnamed as usize {
+            1 => "a machine was not ready in time".into(),
+            count => format!("{count} machines were not ready in time"),
+        };
         self.fail(id, Failure::new(FailureClass::Timeout, message));
     }
 

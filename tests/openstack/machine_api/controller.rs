@@ -78,7 +78,9 @@ impl Controller {
             let is_marked = annotations.any(|(key, _)| key.ends_with("/delete-machine"));
             // From release 1.9, Cluster API has no such tie.
             let outranks = is_marked && self.api_version == CLUSTER_API_2;
-            (!outranks, machine["status"]["phase"] != "Failed", !is_marked)
+            let health = &machine["status"]["conditions"][0];
+            let is_unhealthy = health["type"] == "NodeHealthy" && health["status"] != "True";
+            (!outranks, machine["status"]["phase"] != "Failed" && !is_unhealthy, !is_marked)
         });
         for machine in &machines[..machines.len().saturating_sub(replicas)] {
             self.cloud.lock().unwrap().servers.retain(|_, server| server.name != name(machine));

@@ -34,6 +34,9 @@ kwokConfigMapName: [kwok-provider-config]
 {{- fail (printf "%s is for a provider that Plimsoll does not have: remove it. %s" $key $advice) -}}
 {{- end -}}
 {{- end -}}
+{{- if and $v.autoscalingGroupsnamePrefix (not (or $v.cloudConfig $v.cloudConfigSecret $v.cloudConfigPath (contains "cloud-config" (toJson (list $v.extraArgs $v.customArgs))))) -}}
+{{- fail "autoscalingGroupsnamePrefix needs cloudConfig, with project-id and location under [global]: see docs/providers/gke.md" -}}
+{{- end -}}
 {{- if $v.rbac.pspEnabled -}}
 {{- fail "rbac.pspEnabled cannot be true: Kubernetes 1.25 removed PodSecurityPolicy, and the pod meets the restricted standard" -}}
 {{- end -}}
@@ -51,9 +54,13 @@ kwokConfigMapName: [kwok-provider-config]
 {{- end -}}
 {{- end -}}
 
-{{/* Not empty if the repository is the one in which Cluster Autoscaler is published. */}}
+{{/* Not empty for Cluster Autoscaler's repository, and for one of its versions, alone or in a mirror. */}}
 {{- define "plimsoll.isUpstreamImage" -}}
-{{- regexFind "(k8s\\.io|gcr\\.io)/(.*/)?cluster-autoscaler$" (.Values.image.repository | default "") -}}
+{{- $repository := .Values.image.repository | default .Chart.Name -}}
+{{- regexFind "(k8s\\.io|gcr\\.io)/(.*/)?cluster-autoscaler$" $repository -}}
+{{- if or (eq $repository .Chart.Name) (hasSuffix "cluster-autoscaler" $repository) -}}
+{{- regexFind "^v1\\.[0-9]{2}\\." (toString .Values.image.tag) -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "plimsoll.upstreamName" -}}

@@ -23,6 +23,13 @@
 {{- end -}}
 {{- end -}}
 
+{{- /* The API server refuses a request above its limit, so a default gives way to a small limit. */ -}}
+{{- $requests := dig "requests" dict ($v.resources | default dict) | default dict -}}
+{{- range $name, $limit := dig "limits" dict ($v.resources | default dict) -}}
+{{- $small := get (dict "cpu50m" "^[1-4]?[0-9]m$" "memory128Mi" "^([0-9]{2}|1[0-2][0-9])Mi?$") (print $name (get $requests $name)) -}}
+{{- if and $small (regexMatch $small (toString $limit)) }}{{ $_ := set $requests $name $limit }}{{ end -}}
+{{- end -}}
+
 {{- include "plimsoll.checkUpstream" . -}}
 {{- $_ := set $v "naming" ($v.naming | default (include "plimsoll.detectNaming" .)) -}}
 

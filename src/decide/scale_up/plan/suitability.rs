@@ -24,6 +24,8 @@ use crate::{
 /// Lower is better, and outranks price.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// Its machines may join another cluster, and would be removed there when they time out here.
+    may_be_foreign: bool,
     /// The group failed while these pods waited, so every other group gets its turn first.
     failed_them: bool,
     not_the_spot_wanted: bool,
@@ -177,6 +179,9 @@ fn judge(
     }
     let backoff = state.backoffs.get(&Scope::Group(option.id.clone()));
     Ok(Rank {
+        may_be_foreign: option.group().is_some_and(|group| {
+            group.long_unregistered > 0 && crate::spared_machines(group.state).next().is_some()
+        }),
         failed_them: backoff.is_some_and(|backoff| {
             backoff.failed_at >= history.waiting_since
                 && backoff.failure.class != FailureClass::Throttled
