@@ -1,6 +1,10 @@
 //! Asks one decider, again and again, about the newest state.
 
-use std::{future, sync::Arc, time::Instant};
+use std::{
+    future,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use futures::FutureExt;
@@ -20,6 +24,23 @@ use super::{
 
 /// Keeps a decider whose time has already come from filling the journal with ticks.
 const OVERDUE_WAKE: Span = Span::millis(100);
+
+/// An idle decider may skip pauses that add up to this, so that the few quick steps from a pod to
+/// its order are not held up. Under steady churn it keeps its pace.
+const PAUSES_SKIPPED: Duration = Duration::from_millis(60);
+
+/// The pauses that a decider has skipped, less the time that it has been idle since.
+#[derive(Default)]
+pub(super) struct PauseDebt(Duration);
+
+impl PauseDebt {
+    /// How long to pause after a look that followed `idle` without one.
+    pub fn pause(&mut self, idle: Duration, pace: Duration) -> Duration {
+        let owed = self.0.saturating_sub(idle) + pace;
+        self.0 = owed.min(PAUSES_SKIPPED);
+        owed - self.0
+    }
+}
 
 pub(super) type DecideFn = fn(Decider, &View) -> Decision;
 
@@ -93,6 +114,7 @@ impl DeciderRunner {
         // bus. Deciding on a state without it would make the same decision twice.
         let journalled = self.context.journal.flush().await?;
         self.await_record(journalled, None).await?;
+        let (mut debt, mut idle) = (PauseDebt::default(), Duration::ZERO);
         loop {
             let view = self.views.borrow_and_update().clone();
             let state = view.state();
@@ -110,11 +132,14 @@ impl DeciderRunner {
                 let input = Input::Decided(Basis { decider: self.decider, read }, events);
                 awaited = awaited.max(self.context.journal.commit(input).await?);
             }
-            if pause > Span::ZERO {
-                sleep(pause.0).await;
+            let pause = debt.pause(idle, pause.0);
+            if !pause.is_zero() {
+                sleep(pause).await;
             }
             let wake = wake.map(|wake| if wake > now { wake } else { now + OVERDUE_WAKE });
+            let idle_since = Instant::now();
             self.await_record(awaited, wake).await?;
+            idle = idle_since.elapsed();
         }
     }
 
