@@ -177,7 +177,7 @@ impl Sim {
     /// Moves the daemon's clock, and nobody else's.
     pub fn shift_clock(&mut self, millis: i64) {
         self.driver.skew += millis;
-        self.checker.note_clock_jump(self.now());
+        self.checker.note_clock_jump(&self.world);
     }
 
     /// Someone else sets a group's size.

@@ -2,7 +2,7 @@ use plimsoll::{
     config::Settings,
     event::{Action, Event},
     model::*,
-    sim::{Sim, SimGroup, Workload},
+    sim::{Sim, SimGroup, Supply, Workload},
 };
 use serde_json::{Value, json};
 
@@ -174,4 +174,39 @@ fn a_node_that_is_not_compacted_gets_the_pod_and_the_setting_that_would_move_it(
     let why = daemon.ask(&format!("why node/{node} -o json")).json();
     let reason = json!({"blocked": {"pod": pod, "blocker": {"needs_aggressive_mode": {}}}});
     assert_eq!(finding(&why, "passed_over"), json!({"method": "compaction", "reason": reason}));
+}
+
+fn warnings_of(sim: &Sim) -> Value {
+    Stopped::with(sim.records()).ask("status -o json").json()["warnings"].clone()
+}
+
+#[test]
+fn status_names_a_commitment_that_applies_to_no_group() {
+    let commitment = |name: &str| plimsoll::config::Commitment {
+        applies_to: vec![name.into()],
+        machines: Some(1),
+        cores: None,
+        price: 0.1,
+    };
+    let mut settings = Settings::default();
+    settings.prices.commitments = vec![commitment("m5.large"), commitment("m5.lrage")];
+    let mut sim = Sim::new(settings);
+    sim.add_group(SimGroup::new("small", 0..=3).label(INSTANCE_TYPE_LABEL, "m5.large"));
+    sim.run_to(minute(1));
+    let expected = "The entry prices.commitments[1] applies to no on-demand group.";
+    assert_eq!(warnings_of(&sim), json!([expected]));
+}
+
+#[test]
+fn status_says_why_a_failed_machine_stays_at_the_minimum() {
+    let mut sim = Sim::new(Settings::default());
+    sim.add_group(SimGroup::new("small", 2..=3));
+    sim.add_nodes("small", 1);
+    sim.run_to(minute(1));
+    assert_eq!(warnings_of(&sim), json!([]));
+    sim.world.cloud.set_supply("small", Supply::Fails(FailureClass::NoCapacity));
+    sim.resize("small", 2);
+    sim.run_to(minute(30));
+    let warnings = warnings_of(&sim).to_string();
+    assert!(warnings.contains("is at its minimum, so it keeps 1 failed machine"), "{warnings}");
 }

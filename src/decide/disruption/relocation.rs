@@ -6,7 +6,7 @@ use plimsoll_event::{
     Disruption, DisruptionReason, FilterFailure, GivenUp, KeepReason, Pinning, Terms, Transfer,
 };
 use plimsoll_fit::{NodeIndex, PodClassId, admits};
-use plimsoll_model::{Pod, Resources};
+use plimsoll_model::{Pod, PodSpec, Resources};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{candidate::Candidate, cooldown, round::Space, spare_room::SpareRoom};
@@ -244,13 +244,12 @@ pub fn unsteered<'a>(sources: &[&Candidate<'a>], terms: Terms) -> Vec<&'a Pod> {
 /// held, the scheduler would have to send it there, however little it likes that.
 fn could_be_misled(
     simulation: &SchedulingSimulation<'_>,
-    sources: &[&Candidate<'_>],
+    involved: &BTreeSet<NodeIndex>,
     placed: &[Placed],
 ) -> bool {
     let choosy = placed.iter().map(|to| &to.pod.spec).filter(|spec| !spec.preferences.is_empty());
     let specs: FxHashSet<_> = choosy.collect();
-    let involved = placed.iter().map(|to| to.host).chain(sources.iter().map(|source| source.host));
-    let involved: BTreeSet<_> = involved.collect();
+
     let snapshot = &simulation.snapshot;
     let others = || {
         simulation
@@ -265,6 +264,36 @@ fn could_be_misled(
     })
 }
 
+/// Whether a pod could take the place of others of lower priority. While its planned node is held it
+/// may fit nowhere, and the scheduler would then preempt them.
+fn could_preempt(
+    simulation: &SchedulingSimulation<'_>,
+    involved: &BTreeSet<NodeIndex>,
+    placed: &[Placed],
+) -> bool {
+    let state = simulation.status.state;
+    let snapshot = &simulation.snapshot;
+    let real = placed.iter().filter(|to| to.source == Source::Pods);
+    let specs: FxHashSet<_> = real.map(|to| &to.pod.spec).collect();
+    let Some(highest) = specs.iter().map(|spec| spec.priority).max() else { return false };
+    let mut others = snapshot.hosts().zip(&simulation.status.nodes);
+    others.any(|(host, view)| {
+        let pods = state.cluster.pods_on(&view.node.name);
+        let below = |priority| pods.iter().filter(move |pod| pod.spec.priority < priority);
+        let takes = |spec: &PodSpec| {
+            let mut room = view.node.allocatable.clone();
+            room -= &view.state.requested;
+            below(spec.priority).for_each(|pod| room += &pod.spec.requests);
+            below(spec.priority).any(|pod| !state.settings.is_expendable(pod))
+                && room.holds(&spec.requests)
+                && admits(snapshot.node(host), spec)
+        };
+        below(highest).next().is_some()
+            && !involved.contains(&host)
+            && specs.iter().any(|spec| takes(spec))
+    })
+}
+
 /// A removal of the sources, with their pods on the existing nodes that they were placed on.
 pub fn disruption(
     reason: DisruptionReason,
@@ -273,8 +302,11 @@ pub fn disruption(
     sources: &[&Candidate<'_>],
     placed: &[Placed],
 ) -> Disruption {
-    let is_best_left =
-        terms.pinning == Pinning::All && could_be_misled(simulation, sources, placed);
+    let involved = placed.iter().map(|to| to.host).chain(sources.iter().map(|source| source.host));
+    let involved: BTreeSet<_> = involved.collect();
+    let is_best_left = terms.pinning == Pinning::All
+        && (could_be_misled(simulation, &involved, placed)
+            || could_preempt(simulation, &involved, placed));
     let terms = if is_best_left { Terms { pinning: Pinning::None, ..terms } } else { terms };
     let mut transfers = vec![];
     for (host, placed) in by_host(placed) {

@@ -132,7 +132,7 @@ impl Replacement {
         }
 
         let placed = plan.placed.clone();
-        if self.saving_min.is_some() && round.space().spare_room.is_wanted() {
+        if self.is_for_savings() && round.space().spare_room.is_wanted() {
             check_spare_room(&mut plan, &placed, sources, round)?;
         }
         let mut planned =
@@ -188,14 +188,14 @@ impl Replacement {
             source.movers.iter().for_each(|pod| simulation.put(pod, source.host, -1));
         }
         // A saving is real only if the spare room does not have to be bought back.
-        let spare_room = match self.saving_min {
-            Some(_) => {
-                let mut spare_room = round.space().spare_room.clone();
-                spare_room.recount(&simulation, sources.iter().map(|source| source.host));
-                spare_room.needed(&simulation, &unsteered(sources, self.terms))
-            }
-            None => vec![],
-        };
+        let mut spare_room = vec![];
+        if self.is_for_savings() {
+            let mut present = round.space().spare_room.clone();
+            present.recount(&simulation, sources.iter().map(|source| source.host));
+            spare_room = present.needed(&simulation, &unsteered(sources, self.terms));
+            // A return to spot gains nothing if an on-demand machine takes the old one's place.
+            spare_room.retain(|(_, room)| room.spot || !self.onto_spot);
+        }
         let movers = sources.iter().flat_map(|source| source.movers.iter().copied());
         let mut pod_groups = simulation.pod_groups(movers);
         for pod_group in &mut pod_groups {
@@ -213,6 +213,10 @@ impl Replacement {
             option.lot() == 1 && cooldown::check(state, &group, self.terms.class, out).is_ok()
         });
         (ScaleUpPlan::new(simulation, expansion, pod_groups), spare_room)
+    }
+
+    fn is_for_savings(&self) -> bool {
+        self.saving_min.is_some() || self.onto_spot
     }
 
     fn check_saving(&self, price: Price, sources: &[&Candidate<'_>]) -> Result<(), KeepReason> {

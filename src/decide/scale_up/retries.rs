@@ -1,7 +1,7 @@
 //! Keeps a group from being ruled out for good by what was learned from its nodes.
 
 use plimsoll_event::{Event, NewNode, Purpose};
-use plimsoll_model::{Span, Template, Timestamp};
+use plimsoll_model::{Span, Timestamp};
 use plimsoll_state::State;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     GroupView, Output,
     simulation::{PodGroup, real_pods},
-    status::{template::declared, template_node::TemplateNode},
+    status::{template::hoped_for, template_node::TemplateNode},
 };
 
 /// The wait that follows so many failures in a row.
@@ -76,24 +76,6 @@ pub fn is_open_for_room(state: &State) -> bool {
         let last = group.and_then(|group| group.retried).map(|(at, _)| at);
         last.is_some_and(|at| reservation.progressed < at + state.settings.max_node_provision_time)
     })
-}
-
-/// The group's template with the provider's word taken wherever that rules less out. `None` if that
-/// changes nothing.
-fn hoped_for(state: &State, group: &GroupView<'_>) -> Option<Template> {
-    let known = group.template.as_deref()?;
-    let declared = declared(state, group).unwrap_or_default();
-    let mut hoped = known.clone();
-
-    let promised =
-        declared.labels.filtered(|key| known.labels.get(key).is_none() || group.samples < 2);
-    hoped.labels = known.labels.with(promised.owned());
-    // Providers often know nothing of taints and overstate sizes, so several nodes settle those.
-    if group.samples < 2 {
-        hoped.taints.retain(|taint| declared.taints.contains(taint));
-        hoped.allocatable.raise_to(&declared.allocatable);
-    }
-    (hoped != *known).then_some(hoped)
 }
 
 /// When the next try is due, and its number.

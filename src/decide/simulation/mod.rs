@@ -23,7 +23,7 @@ use crate::{
     status::{
         condition::is_awaited,
         taints::is_transient,
-        template::may_be_lifted,
+        template::{hoped_for, may_be_lifted},
         template_node::{TemplateNode, reserve_daemons},
     },
 };
@@ -108,13 +108,21 @@ impl<'a> SchedulingSimulation<'a> {
         for (group, hosts) in
             status.groups.iter().zip(&mut upcoming).filter(|(group, _)| group.upcoming > 0)
         {
-            if let Some(template_node) = TemplateNode::of_group(status, group) {
-                let add_node = |_| self.add_node(&template_node, group.state.group.spot);
-                *hosts = (0..group.upcoming.min(UPCOMING_MAX))
-                    .map(add_node)
-                    .collect::<Vec<_>>()
-                    .into_iter();
-            }
+            let Some(known) = TemplateNode::of_group(status, group) else { continue };
+            // An order that the journal has lost may rest on better facts than we have now. So its
+            // machine gets the benefit of the doubt until it registers.
+            let hoped = hoped_for(status.state, group)
+                .map(|template| TemplateNode::in_group(status, group, &template));
+            let reservations = status.state.work.reservations.values();
+            let awaited =
+                reservations.filter(|r| r.node.is_none() && r.group.as_ref() == Some(group.id));
+            let known_count = if hoped.is_some() { awaited.count() } else { 0 };
+            let add_node = |index| {
+                let hoped = hoped.as_ref().filter(|_| index as usize >= known_count);
+                self.add_node(hoped.unwrap_or(&known), group.state.group.spot)
+            };
+            *hosts =
+                (0..group.upcoming.min(UPCOMING_MAX)).map(add_node).collect::<Vec<_>>().into_iter();
         }
         for (&id, reservation) in &status.state.work.reservations {
             let host = match (&reservation.node, &reservation.group) {

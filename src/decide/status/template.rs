@@ -205,3 +205,21 @@ pub fn daemon_set_of(pod: &Pod) -> Option<ObjectKey> {
         .filter(|owner| owner.kind == OwnerKind::DaemonSet)
         .map(|owner| pod.key.sibling(&owner.name))
 }
+
+/// The group's template with the provider's word taken wherever that rules less out. `None` if that
+/// changes nothing.
+pub fn hoped_for(state: &State, group: &GroupView<'_>) -> Option<Template> {
+    let known = group.template.as_deref()?;
+    let declared = declared(state, group).unwrap_or_default();
+    let mut hoped = known.clone();
+
+    let promised =
+        declared.labels.filtered(|key| known.labels.get(key).is_none() || group.samples < 2);
+    hoped.labels = known.labels.with(promised.owned());
+    // Providers often know nothing of taints and overstate sizes, so several nodes settle those.
+    if group.samples < 2 {
+        hoped.taints.retain(|taint| declared.taints.contains(taint));
+        hoped.allocatable.raise_to(&declared.allocatable);
+    }
+    (hoped != *known).then_some(hoped)
+}

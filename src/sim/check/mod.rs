@@ -99,10 +99,10 @@ impl Checker {
         self.orders.clear();
     }
 
-    pub fn note_clock_jump(&mut self, now: Timestamp) {
-        self.last_clock_jump = Some(now);
+    pub fn note_clock_jump(&mut self, world: &World) {
+        self.last_clock_jump = Some(world.now());
         self.clock_jumps += 1;
-        self.orders.clear();
+        self.orders.note_clock_jump(world);
     }
 
     pub fn replay(&mut self, records: &[Record]) {
@@ -174,8 +174,7 @@ impl Checker {
                 }
             };
             if effect.clock_jumps != self.clock_jumps {
-                // By the daemon's clock, it may be overdue already.
-                self.orders.clear();
+                self.orders.note_clock_jump(world);
             }
             if self.blind_until <= now {
                 let fault = limit.map(|detail| (Invariant::Limits, detail));

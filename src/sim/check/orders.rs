@@ -51,7 +51,11 @@ fn last_change_read(plan: Seq, records: &[Record]) -> Option<Seq> {
 }
 
 #[derive(Default)]
-pub(super) struct Orders(Vec<Order>);
+pub(super) struct Orders {
+    open: Vec<Order>,
+    /// The machines that were ordered before the clock jumped. By the daemon's, they may be overdue.
+    overdue: BTreeSet<MachineId>,
+}
 
 struct Order {
     intent: Seq,
@@ -66,11 +70,17 @@ struct Order {
 
 impl Orders {
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.open.clear();
+    }
+
+    pub fn note_clock_jump(&mut self, world: &World) {
+        self.clear();
+        let machines = world.cloud.groups().flat_map(|g| world.cloud.machines(&g.group.id));
+        self.overdue = machines.map(|machine| machine.id.clone()).collect();
     }
 
     pub fn forget(&mut self, group: &GroupId) {
-        self.0.retain(|order| order.group != *group);
+        self.open.retain(|order| order.group != *group);
     }
 
     /// Notes an order that has just taken effect, and says why it was not needed.
@@ -83,7 +93,7 @@ impl Orders {
     ) -> Option<String> {
         let is_booting =
             |id: &MachineId| world.cloud.machine(id).is_some_and(|m| m.life == Life::Booting);
-        self.0.retain(|order| order.machines.iter().all(is_booting));
+        self.open.retain(|order| order.machines.iter().all(is_booting));
         let fault = (self.repeats_pods(effect, world))
             .or_else(|| self.repeats_headroom(effect))
             .or_else(|| passes_minimum(effect, (group, size_before), world, settings));
@@ -91,8 +101,8 @@ impl Orders {
         let is_awaited = |id: &MachineId| world.cluster.host_of(id).is_none_or(|h| !h.node.ready);
         let members = world.cloud.machines(group).filter(|machine| machine.is_member());
         let machines: Vec<_> = members.map(|m| m.id.clone()).filter(is_awaited).collect();
-        if machines.iter().all(is_booting) {
-            self.0.push(Order {
+        if machines.iter().all(|id| is_booting(id) && !self.overdue.contains(id)) {
+            self.open.push(Order {
                 intent: effect.intent,
                 history: effect.history,
                 group: group.clone(),
@@ -110,9 +120,9 @@ impl Orders {
             return Some("it holds two machines for one pod".into());
         }
         let shares_a_pod = |order: &&Order| order.stated.pods.iter().any(|pod| pods.contains(pod));
-        let order = self.0.iter().find(shares_a_pod)?;
+        let order = self.open.iter().find(shares_a_pod)?;
         // Without the journal the packing is not known, so only buying all of it again is a fault.
-        let covered: BTreeSet<_> = self.0.iter().flat_map(|order| &order.stated.pods).collect();
+        let covered: BTreeSet<_> = self.open.iter().flat_map(|order| &order.stated.pods).collect();
         let is_all_again = covered == pods && world.cluster.pending().len() == pods.len();
         (order.history == effect.history || is_all_again)
             .then(|| format!("its pods already have machines on their way, from #{}", order.intent))
@@ -120,7 +130,7 @@ impl Orders {
 
     fn repeats_headroom(&self, effect: &Effect) -> Option<String> {
         let cluster = Some((effect.history, effect.stated.headroom?));
-        let order = self.0.iter().find(|order| {
+        let order = self.open.iter().find(|order| {
             order.fills_headroom && order.stated.headroom.map(|seq| (order.history, seq)) == cluster
         })?;
         Some(format!("the headroom already has machines on their way, from #{}", order.intent))

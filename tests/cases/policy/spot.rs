@@ -130,3 +130,20 @@ fn an_interrupted_node_whose_drain_fails_is_tried_again_without_another_purchase
     case.run_minutes(10);
     assert_eq!((case.moves("interruption"), case.bought("spot"), case.pending()), (2, 1, 0));
 }
+
+#[test]
+fn a_backup_that_the_headroom_needs_does_not_return_to_spot() {
+    let [demand, spot_group, _] = groups();
+    let out = spot_group.supply(Supply::Refused(FailureClass::NoCapacity));
+    let mut case = Case::with([demand, out], |settings| {
+        spot("enabled: true, spot_backups: {enabled: true}")(settings);
+        headroom(20)(settings);
+    });
+    let busy = Workload::deployment("web", 0).cpu(4000).with(|this| this.protected = true);
+    case.add(Workload::deployment("batch", 2).cpu(500).tolerate(SPOT));
+    case.run_minutes(3);
+    case.fill("demand", 1, 1, &busy);
+    case.world.cloud.set_supply("spot", Supply::Plenty);
+    case.run_minutes(3 * 60);
+    assert_eq!((case.size("demand"), case.size("spot"), case.totals().evictions), (2, 0, 0));
+}

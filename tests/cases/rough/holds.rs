@@ -126,3 +126,18 @@ fn a_node_that_another_has_cordoned_gets_no_pod_and_keeps_its_cordon() {
     case.run_minutes(5);
     assert_eq!((is_cordoned(&case, &database), binds(&case), case.ready("web")), (true, 1, 4));
 }
+
+#[test]
+fn a_hold_never_makes_a_successor_preempt() {
+    let mut case = Case::with(one_group(), |settings| {
+        eager_evictor(settings);
+        allow_single_node(settings);
+    });
+    case.fill("w", 2, 1, &Workload::deployment("urgent", 0).cpu(1500).priority(1000));
+    let batch = Workload::deployment("batch", 0).cpu(3000).with(|this| this.protected = true);
+    let node = case.fill("w", 1, 1, &batch).remove(0);
+    let pods = |case: &Case| case.world.cluster.host(&node).unwrap().pods[0].uid.clone();
+    let before = pods(&case);
+    case.run_minutes(30);
+    assert_eq!((case.size("w"), case.bought("w"), pods(&case)), (2, 0, before));
+}

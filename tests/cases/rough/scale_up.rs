@@ -362,3 +362,17 @@ fn an_old_node_whose_gpus_come_through_a_dra_driver_is_ready() {
     case.run_minutes(3);
     assert_eq!((case.state().halted, case.pending()), (false, 0));
 }
+
+#[test]
+fn a_machine_whose_order_was_lost_is_not_ruled_out_by_a_sibling_under_maintenance() {
+    let mut case = Case::new([SimGroup::new("w", 0..=5), SimGroup::new("dear", 0..=5).price(2.0)]);
+    let node = case.fill("w", 1, 1, &Workload::deployment("web", 0).cpu(3000)).remove(0);
+    case.scale("web", 2);
+    case.run_for(Span::secs(10));
+    let taint = Taint::no_schedule("example.com/maintenance", "");
+    case.world.cluster.edit_node(&node, |node| node.taints.push(taint));
+    case.crash(Recovery::Empty);
+    case.start();
+    case.run_minutes(5);
+    assert_eq!((case.size("w"), case.size("dear"), case.pending()), (2, 0, 0));
+}
