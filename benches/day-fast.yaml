@@ -14,7 +14,7 @@ policy:
     evictor:
       enabled: true
       replace_nodes: true
-      eviction_cost: 28s
+      eviction_cost: 4s
       min_saving_percentage: 0
       payback_period: 1m
       cycle_interval: 1s

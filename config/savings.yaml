@@ -13,7 +13,7 @@ policy:
     evictor:
       enabled: true
       replace_nodes: true
-      # Lower saves more money, and higher evicts less.
-      eviction_cost: 28m
+      # Higher evicts less, and costs more.
+      eviction_cost: 4m
       # The price of evictions already rules out savings that are too small.
       min_saving_percentage: 0

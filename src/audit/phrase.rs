@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_decide::{ClusterStatus, Commitments, GroupView, spared_machines};
+use plimsoll_decide::{ClusterStatus, Commitments, GroupView, marked_pods, spared_machines};
 use plimsoll_event::WaitReason;
 use plimsoll_model::{Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{Link, State, Unbound};
@@ -73,6 +73,10 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
             state.settings.policy.node_downscaler.steering.pod_deletion_cost
                 && !(state.cluster.rights.patch_pods || state.settings.dry_run),
             "Scale-in is not steered: pod_deletion_cost needs the right to patch pods.",
+        ),
+        (
+            !(state.cluster.rights.patch_pods || state.settings.dry_run) && marked_pods(state) > 0,
+            "Some pods keep Plimsoll's deletion cost until they are replaced: removing it needs the right to patch pods.",
         ),
         (state.halted, "Scaling has halted: too many nodes are unready."),
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),

@@ -47,7 +47,9 @@ pub fn load(arguments: &[String], variables: &[(String, String)]) -> Result<Load
     let node = variables.iter().find(|(name, value)| name == NODE_VARIABLE && !value.is_empty());
     base.settings.own_node = node.map(|(_, value)| value.clone());
     let config = base.with(&layers, file.as_deref())?;
-    Ok(Loaded { config, file, notes: flags.notes().chain(environment.notes()).collect() })
+    let overruled = crate::validate::notes::without_effect(&config.settings);
+    let notes = flags.notes().chain(environment.notes()).chain(overruled).collect();
+    Ok(Loaded { config, file, notes })
 }
 
 impl Config {

@@ -80,7 +80,7 @@ block!(UnschedulablePods {
     node_constraints: NodeConstraints,
     /// Binding pods to the nodes that were bought for them.
     pod_pinner: PodPinner,
-    /// Follow the trend of the pods' requests over this long. While they rise, machines are sized for what is coming, and room is not given up lightly.
+    /// Follow the trend of the pods' requests over this long. While they rise, machines are sized for what is coming, and room is not given up lightly: pods wait and move less, for a slightly higher bill.
     trend_window: Option<Span>,
     /// How long the room of a pod that is stopping is waited for, before a machine is bought instead.
     wait_for_stopping_pods: Span = Span::minutes(2),
@@ -226,7 +226,7 @@ block!(Evictor {
     replace_nodes: bool,
     /// A swap must save more than this percentage of the price of the nodes that it removes.
     min_saving_percentage: u32 = 5,
-    /// What one eviction is worth: as much as running the average pod for this long. Lower saves more money and evicts more. Left out, evictions are not priced.
+    /// What one eviction is worth: as much as running the average pod for this long. Higher evicts less and costs more. Left out, evictions are not priced. With it, `scale_down_delay_after_add` does not apply.
     eviction_cost: Option<Span>,
     /// With `eviction_cost`: how soon a move must have paid for itself while workloads are being rescaled.
     payback_period: Span = Span::minutes(60),
@@ -408,4 +408,11 @@ block!(NodePool {
 pub enum LocationPolicy {
     Balanced,
     Any,
+}
+
+impl Evictor {
+    /// Whether the price of evictions governs what is really removed, and not only what is suggested.
+    pub fn prices_real_moves(&self) -> bool {
+        self.enabled && !self.dry_run && self.eviction_cost.is_some()
+    }
 }

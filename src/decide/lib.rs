@@ -5,7 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `status` | How each node and group stands, with templates, limits and prices. |
-//! | `trend` | How fast the pods' requests have been rising. |
+//! | `trend` | How the pods' requests have been moving. |
 //! | `demand` | What capacity is wanted, and by whom. |
 //! | `simulation` | The cluster as it will be, in which pods can be tried. |
 //! | `scale_up` | The estimator. |
@@ -25,7 +25,7 @@ mod status;
 mod trend;
 mod view;
 
-pub use disruption::{motive, removal_due, scale_down_delay};
+pub use disruption::{marked_pods, motive, removal_due, scale_down_delay};
 pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};
 pub use output::Decision;
 use output::Output;
@@ -66,7 +66,7 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
     out.finish()
 }
 
-/// The least time that a caller should leave between two looks by one decider.
+/// The time that a caller should leave between two looks by one decider, on average.
 ///
 /// It grows with the work of a look, so that a large cluster's churn cannot fill a core.
 pub fn pace(decider: Decider, state: &State) -> Span {

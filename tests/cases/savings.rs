@@ -35,8 +35,8 @@ fn five_and_one(change: impl Fn(&mut Settings)) -> (Case, NodeName) {
 
 #[test]
 fn a_small_saving_waits_until_it_is_likely_to_last() {
-    // Swapping a node saves 0.1 an hour. Its 4 pods cost 0.25 an hour each, so 30 minutes are 0.5.
-    let groups = || [SimGroup::new("dear", 0..=9), SimGroup::new("cheap", 0..=9).price(0.9)];
+    // Swapping a node saves 0.5 an hour. Its 4 pods cost 1 an hour, and repacking counts as 24 minutes.
+    let groups = || [SimGroup::new("dear", 0..=9), SimGroup::new("cheap", 0..=9).price(0.5)];
     for (minutes, in_first_hour, in_the_end) in [(1, 0, 0), (30, 2, 0), (24 * 60, 2, 2)] {
         let mut case = Case::with(groups(), priced(Span::minutes(minutes)));
         let nodes = case.fill("dear", 2, 4, &Workload::deployment("web", 0));
@@ -63,7 +63,7 @@ fn nodes_that_cannot_be_replaced_do_not_hide_one_that_can() {
         &Workload::deployment("picky", 0).cpu(4000).select("special", "yes"),
     );
     case.fill("dear", 2, 2, &Workload::deployment("web", 0).cpu(2000));
-    case.run_minutes(50);
+    case.run_minutes(150);
     assert_eq!((case.size("special"), case.size("dear"), case.size("cheap")), (12, 0, 2));
 }
 
@@ -150,4 +150,99 @@ fn a_steady_rise_buys_larger_machines_and_a_single_step_does_not() {
         }
         assert_eq!(case.bought("large") > 0, buys_large, "{window:?}, {steps}");
     }
+}
+
+fn nodes_of(case: &Case, workload: &str) -> usize {
+    let pods = case.world.cluster.pods_of(workload);
+    pods.iter().filter_map(|pod| pod.node()).collect::<std::collections::BTreeSet<_>>().len()
+}
+
+#[test]
+fn soft_taints_leave_a_new_workload_more_than_one_node() {
+    let mut case = Case::with([SimGroup::new("w", 0..=10)], steered);
+    for (name, nodes, cpu) in [("full", 5, 3900), ("most", 1, 3000), ("half", 2, 2300)] {
+        case.fill("w", nodes, 1, &Workload::deployment(name, 0).cpu(cpu));
+    }
+    case.run_minutes(5);
+    case.add(Workload::deployment("new", 3).cpu(200));
+    case.run_minutes(1);
+    assert!(nodes_of(&case, "new") > 1);
+}
+
+#[test]
+fn soft_taints_leave_a_small_pool_a_node_in_each_zone() {
+    let pool = |zone: &str| SimGroup::new(zone, 0..=3).zone(zone).label("pool", "yes");
+    let groups = [SimGroup::new("w", 0..=10).zone("a"), pool("a"), pool("b"), pool("c")];
+    let mut case = Case::with(groups, steered);
+    case.fill("w", 5, 3, &Workload::deployment("web", 0));
+    for zone in ["a", "b", "c"] {
+        case.fill(zone, 1, 1, &Workload::deployment("app", 0).cpu(100).select("pool", "yes"));
+    }
+    case.run_minutes(5);
+    case.roll("app");
+    case.run_minutes(5);
+    let is_tainted = |host: &&Host| host.node.has_taint(CANDIDATE_TAINT);
+    assert_eq!(case.world.cluster.hosts().filter(is_tainted).count(), 0);
+    assert!(nodes_of(&case, "app") > 1);
+}
+
+#[test]
+fn a_busy_node_that_can_never_go_is_not_steered_from() {
+    let (mut case, last) = five_and_one(steered);
+    case.add(Workload::bare("keeper", 0).cpu(100));
+    case.place("keeper", &last);
+    case.run_minutes(5);
+    let host = case.world.cluster.host(&last).unwrap();
+    assert!(!host.node.has_taint(CANDIDATE_TAINT));
+    assert!(host.pods.iter().all(|pod| pod.deletion_cost == DeletionCost::Unset));
+}
+
+#[test]
+fn marks_come_off_after_a_restart_with_no_journal_and_the_key_off() {
+    let (mut case, _) = five_and_one(steered);
+    let marked = |case: &Case| {
+        let pods = case.world.cluster.pods_of("web");
+        pods.iter().filter(|pod| pod.deletion_cost == DeletionCost::Ours).count()
+    };
+    case.run_minutes(5);
+    assert_eq!(marked(&case), 4);
+    case.crash(Recovery::Empty);
+    case.configure(Settings { scale_down_utilization_threshold: 0.0, ..Settings::default() });
+    case.start();
+    case.run_minutes(3);
+    assert_eq!(marked(&case), 0);
+}
+
+#[test]
+fn room_is_kept_through_short_dips_and_given_up_in_long_ones() {
+    for (dip, bought) in [(8, 4 + 4), (40, 6 * 4)] {
+        let mut case = Case::with([SimGroup::new("w", 0..=20)], |settings| {
+            priced(Span::minutes(10))(settings);
+            settings.policy.node_downscaler.empty_nodes.delay_seconds = Some(60);
+        });
+        case.fill("w", 4, 1, &Workload::deployment("web", 0).cpu(4000));
+        case.add(Workload::deployment("batch", 0).cpu(4000));
+        for _ in 0..6 {
+            case.scale("batch", 4);
+            case.run_minutes(5);
+            case.scale("batch", 0);
+            case.run_minutes(dip);
+        }
+        case.run_minutes(30);
+        assert_eq!((case.bought("w"), case.size("w")), (bought, 4), "{dip}");
+    }
+}
+
+#[test]
+fn a_dry_run_of_the_evictor_leaves_the_delay_after_adding() {
+    let mut case = Case::with([SimGroup::new("w", 0..=20)], |settings| {
+        priced(Span::minutes(10))(settings);
+        settings.policy.node_downscaler.evictor.dry_run = true;
+        settings.policy.node_downscaler.empty_nodes.delay_seconds = Some(60);
+    });
+    case.add(Workload::deployment("batch", 1));
+    case.run_minutes(3);
+    case.scale("batch", 0);
+    case.run_minutes(6);
+    assert_eq!(case.size("w"), 1);
 }

@@ -84,6 +84,11 @@ impl Inquiry<'_> {
             None => findings.push(undecided(&state, entry)),
         }
         findings.extend(passed_over(&state, entry));
+        if state.work.steering.avoided.contains(name) && entry.node.has_taint(CANDIDATE_TAINT) {
+            let text =
+                "It is among the most wasteful nodes, so a soft taint steers new pods to others.";
+            findings.push(Finding::new("steered", text, json!({ "taint": CANDIDATE_TAINT })));
+        }
         Ok(findings)
     }
 

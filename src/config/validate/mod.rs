@@ -1,5 +1,6 @@
 //! Rules that a value's type does not express.
 
+pub(super) mod notes;
 mod policy;
 
 use std::{fmt::Display, ops::RangeInclusive};

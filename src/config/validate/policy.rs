@@ -54,6 +54,9 @@ impl Rules {
                 0..=100,
             );
         }
+        if let Some(window) = pods.trend_window {
+            self.at_least(&at("trend_window"), window, Span::secs(1));
+        }
         let size = &pods.node_constraints;
         self.ordered(&at("node_constraints.min_cpu_cores"), size.min_cpu_cores, size.max_cpu_cores);
         self.ordered(&at("node_constraints.min_ram_mib"), size.min_ram_mib, size.max_ram_mib);
@@ -83,6 +86,7 @@ impl Rules {
         // At zero, every drain that moves a pod would be given up.
         self.at_least(&at("successor_timeout"), downscaler.successor_timeout, Span::millis(100));
         self.at_least(&at("rollout_timeout"), downscaler.rollout_timeout, Span::secs(1));
+        self.at_least(&at("steering.idle_after"), downscaler.steering.idle_after, Span::secs(1));
         self.evictor(&downscaler.evictor);
     }
 

@@ -3,8 +3,7 @@
 use plimsoll_config::AutoscalingProfile;
 use plimsoll_model::{Span, Timestamp};
 
-use super::payback::is_priced;
-use crate::{ClusterStatus, Condition, GroupView, NodeView};
+use crate::{ClusterStatus, Condition, GroupView, NodeView, trend};
 
 /// Until when scale-down pauses for a group, and the setting that says so. With no group, the pause
 /// that holds for all.
@@ -14,10 +13,10 @@ pub fn scale_down_delay(
 ) -> Option<(Timestamp, &'static str)> {
     let settings = &status.state.settings;
     let groups = match settings.scale_down_delay_type_local {
-        true => std::slice::from_ref(group?),
+        true => group.map_or(&[][..], std::slice::from_ref),
         false => &status.groups,
     };
-    let waits_after_add = !is_priced(status.state);
+    let waits_after_add = !settings.policy.node_downscaler.evictor.prices_real_moves();
     let pauses = groups.iter().flat_map(|GroupView { state, .. }| {
         [
             (
@@ -37,7 +36,9 @@ pub fn scale_down_delay(
             ),
         ]
     });
-    let longest = pauses.filter_map(|(at, delay, key)| Some((at? + delay, key))).max();
+    let peak = trend::peak_awaited_until(status.state)
+        .map(|until| (until, "policy.node_downscaler.evictor.payback_period"));
+    let longest = pauses.filter_map(|(at, delay, key)| Some((at? + delay, key))).chain(peak).max();
     longest.filter(|(until, _)| status.state.now < *until)
 }
 

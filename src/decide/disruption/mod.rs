@@ -32,6 +32,7 @@ pub use delay::{removal_due, scale_down_delay};
 pub use drain::{INSPECTION_LIFE, abandon, is_vacant};
 use methods::METHODS;
 use plimsoll_event::DisruptionReason;
+pub use steering::marked_pods;
 
 use crate::{ClusterStatus, Output};
 

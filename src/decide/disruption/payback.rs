@@ -10,6 +10,11 @@ use crate::{ClusterStatus, Output, trend};
 /// Where no workload has been rescaled for a payback period, a saving is taken to last so many.
 const STEADY_PERIODS: u32 = 24;
 
+/// Even a free eviction costs money: the room that it squeezes out is soon bought back in small, dear
+/// machines, and scale-in might have removed the pod anyway. In backtests the bill is lowest when that
+/// counts as running the pod for this part of the payback period.
+const REPACKING_COST: f64 = 0.4;
+
 /// A move that must pay for its evictions needs fewer waits to keep it from churning.
 pub fn is_priced(state: &State) -> bool {
     let evictor = &state.settings.policy.node_downscaler.evictor;
@@ -42,7 +47,10 @@ impl Payback {
         let boots = status.groups.iter().filter_map(|group| group.state.last_boot);
         let growth = trend::expected_growth(state, Span(policy.payback_period.0 / 4));
         Self {
-            per_eviction: average_pod * share(cost),
+            per_eviction: average_pod
+                * share(Span(
+                    cost.0.saturating_add(policy.payback_period.0.mul_f64(REPACKING_COST)),
+                )),
             // The new machine boots, and then the old ones are drained and end.
             overlap: boots.min().map_or(0.0, |boot| share(boot.times(2))),
             wanted_soon: growth.map_or(0.0, |growth| state.settings.prices.at_rates(&growth)),

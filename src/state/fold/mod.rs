@@ -15,7 +15,7 @@ use plimsoll_model::{Failure, Group, GroupId};
 
 use crate::{Ban, GroupState, Link, Proposal, State, SteeringPass, drains::Step};
 
-const SAMPLES_MAX: usize = 8;
+const SAMPLES_MAX: usize = 64;
 
 impl State {
     pub fn apply(&mut self, record: &Record) {

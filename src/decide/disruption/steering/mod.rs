@@ -1,6 +1,8 @@
 //! Empties wasteful nodes without evictions: scale-in takes their pods first, and new pods go elsewhere.
 
-use plimsoll_event::{Action, Event, KeepReason};
+mod soft_taints;
+
+use plimsoll_event::{Action, Event, KeepReason, Terms};
 use plimsoll_model::{
     DeletionCost, Kind, NodeName, OwnerKind, Pod, Resources, Timestamp, ZONE_LABEL,
 };
@@ -9,19 +11,19 @@ use rustc_hash::FxHashMap;
 
 use super::{
     candidate::disabled_by,
-    drainability::{as_owner, owner_of},
+    drainability::{as_owner, blocker, owner_of},
 };
 use crate::{ClusterStatus, Condition, NodeView, Output};
 
-/// One in so many nodes gets the soft taint, and one in so many of a ReplicaSet's pods the cost.
-const AVOIDED_ONE_IN: usize = 4;
+/// One in so many of a ReplicaSet's pods gets the cost.
 const RANKED_ONE_IN: usize = 5;
 /// What is marked already counts as this efficient, so that close rivals do not trade places.
 const STICKINESS: f64 = 0.97;
-/// The scheduler ranks a soft taint above spreading, so it must keep this many nodes to spread over.
-const UNTAINTED_MIN: usize = 4;
 /// The most pods whose annotation is changed in one pass.
 const WRITES_MAX: usize = 20;
+
+/// The golden ratio in 64 bits, which spreads evenly spaced record numbers over the whole range.
+const SCATTER: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// For each node that could be emptied, what its pods are worth for each unit of its price.
 type Efficiencies<'a> = FxHashMap<&'a NodeName, f64>;
@@ -34,7 +36,8 @@ pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     let may_mark = state.cluster.rights.patch_pods && !state.settings.dry_run;
     let last = &state.work.steering;
     let is_on = may_steer && (policy.soft_taints || policy.pod_deletion_cost);
-    if !(is_on || last.is_active)
+    // Marks may be left from a journal that is lost.
+    if !(is_on || last.is_active || (may_mark && marked_pods(state) > 0))
         || !out.due_or_requeue(last.at + downscaler.evictor.cycle_interval)
     {
         return;
@@ -44,7 +47,8 @@ pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     let any_lively = owners.filter_map(|(_, entry)| as_owner(entry)).any(|(_, at)| is_lively(at));
     let efficiencies = if any_lively { efficiencies(status) } else { Efficiencies::default() };
 
-    let avoided = if policy.soft_taints { avoided(state, &efficiencies) } else { vec![] };
+    let avoided =
+        if policy.soft_taints { soft_taints::avoided(status, &efficiencies) } else { vec![] };
     let mut writes = vec![];
     for pods in replica_sets(state).iter().filter(|_| may_mark) {
         let is_steered = policy.pod_deletion_cost
@@ -65,7 +69,22 @@ pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     if is_active || last.is_active {
         out.emit(Event::Steered { avoided, is_active });
     }
+    // Each pass starts elsewhere, or pods whose writes are refused could use up every pass.
+    if writes.len() > WRITES_MAX {
+        let first = (state.seq.wrapping_mul(SCATTER) >> 32) % writes.len() as u64;
+        writes.rotate_left(first as usize);
+    }
     writes.into_iter().take(WRITES_MAX).for_each(|write| out.emit(write));
+}
+
+/// How many running pods have our deletion cost.
+pub fn marked_pods(state: &State) -> usize {
+    state.cluster.pods.values().filter(|pod| is_marked(pod) && is_steerable(pod)).count()
+}
+
+fn is_steerable(pod: &Pod) -> bool {
+    let is_owned = pod.owner.as_ref().is_some_and(|owner| owner.kind == OwnerKind::ReplicaSet);
+    is_owned && pod.node().is_some() && pod.deleting.is_none()
 }
 
 fn is_marked(pod: &Pod) -> bool {
@@ -96,6 +115,10 @@ fn efficiencies<'a>(status: &ClusterStatus<'a>) -> Efficiencies<'a> {
         }
         let mut requested = Resources::default();
         for pod in state.cluster.pods_on(&view.node.name) {
+            // A busy node's reason hides such a pod. One of a ReplicaSet can still go by scale-in.
+            if !is_steerable(pod) && blocker(state, pod, Terms::PINNED).is_some() {
+                return None;
+            }
             if !pod.is_node_local() && pod.deleting.is_none() {
                 requested += &pod.spec.requests;
             }
@@ -110,27 +133,12 @@ fn sticky(efficiency: f64, is_marked: bool) -> f64 {
     if is_marked { efficiency * STICKINESS } else { efficiency }
 }
 
-/// The nodes that new pods should keep off.
-fn avoided(state: &State, efficiencies: &Efficiencies<'_>) -> Vec<NodeName> {
-    let before = &state.work.steering.avoided;
-    let ranked = efficiencies
-        .iter()
-        .map(|(&name, &efficiency)| (sticky(efficiency, before.binary_search(name).is_ok()), name));
-    let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(other.1)));
-    let count =
-        ranked.len().div_ceil(AVOIDED_ONE_IN).min(ranked.len().saturating_sub(UNTAINTED_MIN));
-    let mut names: Vec<_> = ranked[..count].iter().map(|(_, name)| (*name).clone()).collect();
-    names.sort();
-    names
-}
-
 /// The running pods of each ReplicaSet.
 fn replica_sets(state: &State) -> Vec<Vec<&Pod>> {
     let mut indexes = FxHashMap::default();
     let mut all = Vec::<Vec<_>>::new();
-    for pod in state.cluster.pods.values().filter(|p| p.node().is_some() && p.deleting.is_none()) {
-        if let Some(owner) = pod.owner.as_ref().filter(|o| o.kind == OwnerKind::ReplicaSet) {
+    for pod in state.cluster.pods.values().filter(|pod| is_steerable(pod)) {
+        if let Some(owner) = &pod.owner {
             let index = *indexes.entry((&pod.key.namespace, &owner.name)).or_insert(all.len());
             all.resize_with(all.len().max(index + 1), Vec::new);
             all[index].push(&**pod);
