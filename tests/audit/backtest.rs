@@ -103,3 +103,14 @@ fn a_bad_row_is_named() {
     backtest(&RISE.replace(",4,", ",four,"), "")
         .fails(2, "history.csv, line 2: replicas is \"four\"");
 }
+
+#[test]
+fn short_flags_may_be_joined_to_their_values() {
+    for flags in ["-ojson", "-o=json"] {
+        let dir = Stopped::empty();
+        dir.write("shop.yaml", SHOP);
+        dir.write("history.csv", RISE);
+        let input = "-f=shop.yaml --group m:cpu=4,memory=16Gi --history history.csv";
+        near(&dir.run(&format!("backtest {flags} {input}")).json(), "mean_pods", 6.0, 1e-6);
+    }
+}

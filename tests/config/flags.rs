@@ -228,3 +228,23 @@ fn variables_of_a_service_are_passed_over_and_misspelt_ones_noted() {
     let error = load_with("", &[("PLIMSOLL_SCAN_INTERVAL", "10")]).unwrap_err();
     assert_says(&error.to_string(), "PLIMSOLL_SCAN_INTERVAL: \"10\" is not a duration");
 }
+
+#[test]
+fn a_setting_that_another_overrules_gets_a_note() {
+    for (keys, flag, key) in [
+        ("steering: {soft_taints: true}", "--max-bulk-soft-taint-count=0", "steering.soft_taints"),
+        ("evictor: {eviction_cost: 5m}", "", "evictor.eviction_cost"),
+        ("evictor: {payback_period: 2h}", "", "evictor.payback_period"),
+        (
+            "evictor: {enabled: true, eviction_cost: 5m}",
+            "--scale-down-delay-after-add=30m",
+            "scale_down_delay_after_add",
+        ),
+    ] {
+        let file = saved(format!("policy: {{node_downscaler: {{{keys}}}}}"));
+        let notes = load(&format!("--config={} {flag}", file.path().display())).unwrap().notes;
+        assert_eq!(notes.len(), 1, "{notes:?}");
+        assert_says(&notes[0], &format!("{key} has no effect"));
+    }
+    assert_eq!(load("--config=config/savings.yaml").unwrap().notes, [""; 0]);
+}

@@ -41,8 +41,13 @@ pub fn reclaim_flags<T: Parser>(rest: &mut Vec<String>) -> T {
     while let Some(word) = words.next() {
         match word.split_once('=') {
             None if is_own(&word) => own.extend([word].into_iter().chain(words.next())),
-            None if ["-h", "--help", "-ojson", "-otext"].contains(&&*word) => own.push(word),
-            Some((flag, _)) if is_own(flag) => own.push(word),
+            None if ["-h", "--help"].contains(&&*word) => own.push(word),
+            // clap would take a short flag that is joined to its value for an unknown one again.
+            None if ["-ojson", "-otext"].contains(&&*word) => {
+                own.push(word.replacen("-o", "--output=", 1))
+            }
+            Some((flag, _)) if is_own(flag) && flag.starts_with("--") => own.push(word),
+            Some((flag, value)) if is_own(flag) => own.extend([flag.into(), value.into()]),
             _ => rest.push(word),
         }
     }
