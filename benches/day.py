@@ -7,11 +7,11 @@ import math
 import random
 import subprocess
 import tempfile
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-MIDNIGHT = datetime(2026, 1, 5, tzinfo=timezone.utc)
+MIDNIGHT = datetime(2026, 1, 5, tzinfo=UTC)
 MINUTES = 24 * 60
 # GiB for each core, and the hourly price of a core: those of AWS's c5, m5 and r5.
 FAMILIES = {"c": (2, 0.0425), "m": (4, 0.048), "r": (8, 0.063)}
