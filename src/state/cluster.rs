@@ -138,6 +138,13 @@ pub struct Unbound {
 }
 
 impl NodeState {
+    /// What its pods leave of the allocatable resources.
+    pub fn free(&self) -> Resources {
+        let mut free = self.node.allocatable.clone();
+        free -= &self.requested;
+        free
+    }
+
     pub fn passed_over_by(&self, method: &DisruptionReason) -> Option<&KeepReason> {
         self.passed_over.iter().find(|(by, _)| by == method).map(|(_, reason)| reason)
     }

@@ -152,11 +152,6 @@ fn a_steady_rise_buys_larger_machines_and_a_single_step_does_not() {
     }
 }
 
-fn nodes_of(case: &Case, workload: &str) -> usize {
-    let pods = case.world.cluster.pods_of(workload);
-    pods.iter().filter_map(|pod| pod.node()).collect::<std::collections::BTreeSet<_>>().len()
-}
-
 #[test]
 fn soft_taints_leave_a_new_workload_more_than_one_node() {
     let mut case = Case::with([SimGroup::new("w", 0..=10)], steered);
@@ -166,7 +161,7 @@ fn soft_taints_leave_a_new_workload_more_than_one_node() {
     case.run_minutes(5);
     case.add(Workload::deployment("new", 3).cpu(200));
     case.run_minutes(1);
-    assert!(nodes_of(&case, "new") > 1);
+    assert!(case.nodes_of("new") > 1);
 }
 
 #[test]
@@ -183,7 +178,7 @@ fn soft_taints_leave_a_small_pool_a_node_in_each_zone() {
     case.run_minutes(5);
     let is_tainted = |host: &&Host| host.node.has_taint(CANDIDATE_TAINT);
     assert_eq!(case.world.cluster.hosts().filter(is_tainted).count(), 0);
-    assert!(nodes_of(&case, "app") > 1);
+    assert!(case.nodes_of("app") > 1);
 }
 
 #[test]

@@ -66,8 +66,7 @@ pub fn unready_predecessor(state: &State, pod: &Pod, workload: &WorkloadId) -> O
 }
 
 fn has_room(entry: &NodeState, pod: &Pod) -> bool {
-    let mut free = entry.node.allocatable.clone();
-    free -= &entry.requested;
+    let free = entry.free();
     free.holds(&pod.spec.requests)
 }
 

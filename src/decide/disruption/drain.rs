@@ -225,8 +225,7 @@ impl<'a> Drainer<'a> {
         for (&id, reservation) in state.work.reservations_of(drain.proposal) {
             let (Some(_), Some(node)) = (&reservation.group, &reservation.node) else { continue };
             let Some(entry) = state.cluster.nodes.get(node) else { continue };
-            let mut free = entry.node.allocatable.clone();
-            free -= &entry.requested;
+            let mut free = entry.free();
             for planned in PlannedPodStatus::all(state, id, reservation) {
                 let pod = planned.pod();
                 if !free.holds(&pod.spec.requests) {

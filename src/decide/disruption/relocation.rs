@@ -281,8 +281,7 @@ fn could_preempt(
         let pods = state.cluster.pods_on(&view.node.name);
         let below = |priority| pods.iter().filter(move |pod| pod.spec.priority < priority);
         let takes = |spec: &PodSpec| {
-            let mut room = view.node.allocatable.clone();
-            room -= &view.state.requested;
+            let mut room = view.state.free();
             below(spec.priority).for_each(|pod| room += &pod.spec.requests);
             below(spec.priority).any(|pod| !state.settings.is_expendable(pod))
                 && room.holds(&spec.requests)

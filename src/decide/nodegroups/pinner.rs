@@ -281,8 +281,7 @@ impl<'a> Pinner<'a> {
     }
 
     fn taint_would_bar_daemons(&self, view: &NodeView<'_>, host: NodeIndex) -> bool {
-        let mut free = view.node.allocatable.clone();
-        free -= &view.state.requested;
+        let free = view.state.free();
         let taint = Taint::no_schedule(HOLD_TAINT, "");
         missing_daemons(self.status.state, self.snapshot.node(host), None)
             .any(|pod| !pod.spec.tolerates(&taint) && free.holds(&pod.spec.requests))

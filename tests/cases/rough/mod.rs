@@ -24,7 +24,7 @@ impl Case {
         hosts.filter_map(|host| host.node.labels.get(key).cloned()).collect()
     }
 
-    fn nodes_of(&self, workload: &str) -> usize {
+    pub(super) fn nodes_of(&self, workload: &str) -> usize {
         self.domains(workload, HOSTNAME_LABEL).len()
     }
 

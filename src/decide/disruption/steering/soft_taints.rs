@@ -24,9 +24,7 @@ struct Host<'a> {
 
 impl<'a> Host<'a> {
     fn of(view: &NodeView<'a>) -> Self {
-        let mut free = view.node.allocatable.clone();
-        free -= &view.state.requested;
-        Self { node: view.node, free }
+        Self { node: view.node, free: view.state.free() }
     }
 
     fn takes(&self, spec: &PodSpec) -> bool {
