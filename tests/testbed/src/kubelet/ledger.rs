@@ -96,6 +96,13 @@ impl Ledger {
         Some(Duty::Start)
     }
 
+    /// The kubelet is about to delete these itself. Pods and nodes have separate watches, so their
+    /// deletion may be seen while the node still seems to be draining.
+    pub fn end_with_machine(&mut self, pods: &[Value]) {
+        let undeleted = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        self.ended.extend(undeleted.map(|pod| text(&pod["metadata"]["uid"]).into()));
+    }
+
     fn note_departure(&mut self, pod: &Value, node: &str) {
         if has_condition(pod, "DisruptionTarget") {
             self.evicted.push(name(pod).into());

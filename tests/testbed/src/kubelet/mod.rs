@@ -133,6 +133,7 @@ impl Kubelet {
             ledger.machines.insert(node.into(), Machine::Off);
             let victims = pods.iter().filter(|pod| is_live(pod) && is_workload(pod));
             ledger.harm.killed.extend(victims.map(|pod| name(pod).to_owned()));
+            ledger.end_with_machine(&pods);
         }
         self.api.delete(&format!("/api/v1/nodes/{node}")).await;
         for pod in pods {
