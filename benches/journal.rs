@@ -2,13 +2,13 @@
 //!
 //! Without `--bench`, as under `cargo test`, everything is a thousandth of its size.
 
-use std::{fs, hint::black_box, sync::Arc, time::Duration};
+use std::{hint::black_box, sync::Arc, time::Duration};
 
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use plimsoll::{
     audit::{self, Export, History, WhyQuery},
     event::{Actor, Event, Record},
-    journal::{Journal, JournalError, Retention, Snapshot},
+    journal::{Checkpointer, Journal, JournalError, Retention, Snapshot},
     model::*,
     state::{Input, State},
 };
@@ -17,7 +17,8 @@ use tempfile::TempDir;
 const PODS_PER_NODE: usize = 30;
 const REPLICAS: usize = 50;
 /// The daemon's default size.
-const RETENTION: Retention = Retention { age: Span::minutes(7 * 24 * 60), bytes: 512 << 20 };
+const RETENTION: Retention =
+    Retention { age: Span::minutes(7 * 24 * 60), bytes: 512 << 20, ..Retention::ALL };
 
 fn scaled(size: usize) -> usize {
     if std::env::args().any(|word| word == "--bench") { size } else { size.div_ceil(1000) }
@@ -135,14 +136,14 @@ fn store(nodes: usize, least: usize) -> (TempDir, Churn) {
     let dir = TempDir::new().unwrap();
     let mut journal = Journal::create(dir.path(), &Snapshot::empty()).unwrap();
     let (mut churn, listed) = Churn::new(nodes);
+    let mut checkpointer = Checkpointer::new(RETENTION);
     listed.chunks(1000).for_each(|commit| drop(journal.append_unsynced(commit).unwrap()));
-    let step = Retention { bytes: scaled(RETENTION.bytes as usize) as u64, ..RETENTION };
     loop {
-        journal.checkpoint(&churn.state).run(Retention { bytes: u64::MAX, ..RETENTION }).unwrap();
-        while !journal.checkpoint_is_due(churn.state.now, step) {
-            journal.append_unsynced(&churn.records(scaled(1000))).unwrap();
-        }
-        if churn.state.seq >= least as u64 {
+        checkpointer.tend(&journal, &churn.state);
+        checkpointer.finish();
+        journal.append_unsynced(&churn.records(scaled(1000))).unwrap();
+        let is_due = journal.checkpoint_is_due(churn.state.now, RETENTION);
+        if churn.state.seq >= least as u64 && (is_due || scaled(1000) < 1000) {
             journal.sync().unwrap();
             return (dir, churn);
         }
@@ -171,15 +172,6 @@ fn fold(criterion: &mut Criterion) {
     group.finish();
 }
 
-/// sled sums its log up only when it opens, so the first to open a daemon's journal reads it all.
-fn forget_opening(dir: &TempDir) {
-    for entry in fs::read_dir(dir.path().join("journal/events")).unwrap().map(Result::unwrap) {
-        if entry.file_name().to_string_lossy().starts_with("snap.") {
-            fs::remove_file(entry.path()).unwrap();
-        }
-    }
-}
-
 fn restart(criterion: &mut Criterion) {
     let (dir, churn) = store(scaled(5_000), 0);
     let pods = churn.state.cluster.pods.len();
@@ -191,7 +183,7 @@ fn restart(criterion: &mut Criterion) {
             assert_eq!(state.cluster.pods.len(), pods);
             (journal, state)
         };
-        bencher.iter_batched(|| forget_opening(&dir), open, BatchSize::PerIteration);
+        bencher.iter_batched(|| (), open, BatchSize::PerIteration);
     });
 }
 
@@ -217,10 +209,7 @@ fn why(criterion: &mut Criterion) {
             bencher.iter(|| ask(&Export::read(&*file).unwrap()));
         });
     }
-    group.bench_function("directory/first_opening", |bencher| {
-        let open = |()| audit::open_directory(dir.path()).unwrap();
-        bencher.iter_batched(|| forget_opening(&dir), open, BatchSize::PerIteration);
-    });
+
     group.finish();
 }
 

@@ -8,11 +8,11 @@ use std::{
 
 use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use futures::FutureExt;
-use plimsoll_decide::{Decision, View, decide, pace};
+use plimsoll_decide::{Decision, View, decide, pace, routine_pace};
 use plimsoll_event::{Basis, Decider};
 use plimsoll_model::{Seq, Span, Timestamp};
 use plimsoll_state::{Input, Link};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Context,
@@ -27,7 +27,7 @@ const OVERDUE_WAKE: Span = Span::millis(100);
 
 /// An idle decider may skip pauses that add up to this, so that the few quick steps from a pod to
 /// its order are not held up. Under steady churn it keeps its pace.
-const PAUSES_SKIPPED: Duration = Duration::from_millis(60);
+const PAUSES_SKIPPED: Duration = Duration::from_millis(250);
 
 /// The pauses that a decider has skipped, less the time that it has been idle since.
 #[derive(Default)]
@@ -124,6 +124,8 @@ impl DeciderRunner {
             let is_read = state.cluster.link == Link::Synced;
             let pause = if is_read { pace(self.decider, state) } else { Span::ZERO };
 
+            let routine = routine_pace(state);
+
             let answer = self.planner.send(Decide(view)).await;
             let Decision { events, wake } = answer.map_err(|_| TaskError::Ended("planner"))??;
 
@@ -139,8 +141,27 @@ impl DeciderRunner {
             let wake = wake.map(|wake| if wake > now { wake } else { now + OVERDUE_WAKE });
             let idle_since = Instant::now();
             self.await_record(awaited, wake).await?;
+            self.await_stir(read, idle_since + routine.0, wake).await?;
             idle = idle_since.elapsed();
         }
+    }
+
+    /// While only routine records follow `read`, waits until `latest` or until the decider's time.
+    async fn await_stir(
+        &mut self,
+        read: Seq,
+        latest: Instant,
+        wake: Option<Timestamp>,
+    ) -> Result<(), TaskError> {
+        let mut wait = latest.saturating_duration_since(Instant::now());
+        if let Some(wake) = wake {
+            wait = wait.min(wake.since(self.context.clock.now()).0);
+        }
+        if !wait.is_zero() {
+            let stirred = self.views.wait_for(|view| view.state().stirred > read);
+            timeout(wait, stirred).await.ok().transpose()?;
+        }
+        Ok(())
     }
 
     /// Waits for a record to be delivered, and journals a tick if `wake` comes first.

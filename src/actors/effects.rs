@@ -20,8 +20,8 @@ use tokio::sync::{
 use super::{
     JournalHandle,
     panics::{Panic, catch_async},
-    poller::Writes,
     supervision::Task,
+    writes::Writes,
 };
 
 /// How many calls one actor makes at once to the API server, and how many to the cloud.
@@ -132,10 +132,11 @@ impl<E: Executor> Caller<E> {
 
         let writes = if dry_run { None } else { self.executor.writes(&action) };
         let changed = matches!(outcome, Outcome::Done {} | Outcome::Unknown { .. });
-        let input = Input::Events(E::ACTOR, vec![Event::Outcome { intent, action, outcome }]);
+        let event = Event::Outcome { intent, action: action.clone(), outcome };
+        let input = Input::Events(E::ACTOR, vec![event]);
         let journalled = self.fence.journal.enqueue(input);
         match writes {
-            Some(writes) => writes.conclude(changed, journalled).await.ok(),
+            Some(writes) => writes.conclude(&action, changed, journalled).await.ok(),
             None => journalled.await.ok(),
         };
     }

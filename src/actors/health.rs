@@ -98,6 +98,10 @@ impl Health {
         self.signs().journal_error = Some(cause);
     }
 
+    pub(super) fn journal_recovered(&self) {
+        self.signs().journal_error = None;
+    }
+
     /// Returns how often the actor has failed lately, this time included.
     pub(super) fn actor_failed(&self, actor: Actor, cause: String) -> usize {
         let mut signs = self.signs();

@@ -21,6 +21,7 @@ mod supervision;
 #[cfg(test)]
 mod tests;
 mod writer;
+mod writes;
 
 use std::sync::Arc;
 

@@ -17,8 +17,9 @@ use super::{
     dispatch::{Delivered, ViewReceiver, ViewSender},
     effects::{Effects, Executor, Fence, within},
     notices::relay_notices,
-    poller::{Poller, Writes},
+    poller::Poller,
     supervision::run_tasks,
+    writes::Writes,
 };
 
 /// Providers have shorter deadlines of their own; this one holds when they fail to. Creating a

@@ -1,15 +1,17 @@
 //! Reads the cloud: briskly while something is expected of it, and seldom otherwise.
 
-use std::{collections::HashSet, future, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    future,
+    sync::Arc,
+    time::Duration,
+};
 
 use plimsoll_event::{Actor, Event};
-use plimsoll_model::MachineId;
+use plimsoll_model::{GroupId, GroupStatus, MachineId, Node, Observation};
 use plimsoll_provider::{CloudError, Provider};
 use plimsoll_state::{Input, Link, State};
-use tokio::{
-    sync::{Mutex, Notify},
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     JournalHandle,
@@ -18,6 +20,7 @@ use super::{
     effects::within,
     supervision::{TaskError, TaskResult},
     writer::Closed,
+    writes::{Writes, Written},
 };
 
 /// Holds when a provider fails to keep its own deadline.
@@ -30,37 +33,8 @@ const EASING: u32 = 10;
 /// Gathers a burst of new nodes, or of watched changes, into one poll.
 const GAP_MIN: Duration = Duration::from_millis(100);
 
-/// Orders the outcomes of cloud writes against observations.
-#[derive(Clone, Default)]
-pub(super) struct Writes {
-    /// How many may have changed the cloud. It is locked while either is put in the journal's queue.
-    count: Arc<Mutex<u64>>,
-    concluded: Arc<Notify>,
-}
-
-impl Writes {
-    /// Journals an outcome, and asks for a poll. If the write may have `changed` the cloud, any
-    /// observation that is under way is void: after the outcome it would seem to undo the write.
-    pub async fn conclude<T>(&self, changed: bool, journalled: impl Future<Output = T>) -> T {
-        let mut count = self.count.lock().await;
-        *count += u64::from(changed);
-        self.concluded.notify_one();
-        journalled.await
-    }
-
-    async fn count(&self) -> u64 {
-        *self.count.lock().await
-    }
-
-    async fn unless_overtaken<T>(
-        &self,
-        seen: u64,
-        journalled: impl Future<Output = T>,
-    ) -> Option<T> {
-        let count = self.count.lock().await;
-        if *count == seen { Some(journalled.await) } else { None }
-    }
-}
+/// How soon a group that was missing from the list is looked for again.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 pub(super) struct Poller {
     provider: Arc<dyn Provider>,
@@ -73,6 +47,10 @@ pub(super) struct Poller {
     expectant: Option<Instant>,
     /// The last poll was refused for coming too often.
     is_throttled: bool,
+    /// When the last look at every group ended. `None` if the next look is to be one.
+    surveyed: Option<Instant>,
+    /// The groups that it did not list, and that are not yet believed to be gone.
+    missed: BTreeSet<GroupId>,
 }
 
 impl Poller {
@@ -83,7 +61,17 @@ impl Poller {
         writes: Writes,
     ) -> Self {
         let machines = HashSet::new();
-        Self { provider, journal, views, writes, machines, expectant: None, is_throttled: false }
+        Self {
+            provider,
+            journal,
+            views,
+            writes,
+            machines,
+            expectant: None,
+            is_throttled: false,
+            surveyed: None,
+            missed: BTreeSet::new(),
+        }
     }
 
     pub async fn run(mut self) -> TaskResult {
@@ -97,21 +85,77 @@ impl Poller {
     }
 
     async fn observe(&mut self) -> Result<(), Closed> {
-        let seen = self.writes.count().await;
-        let known = self.views.borrow().state().cluster.nodes.clone();
-        let nodes: Vec<_> = known.values().map(|entry| entry.node.clone()).collect();
+        let written = self.writes.begin_look().await;
+        let state = self.views.borrow().state().clone();
+        let nodes: Vec<_> = state.cluster.nodes.values().map(|entry| entry.node.clone()).collect();
+        let few = self.groups_that_will_do(&state, written);
+        drop(state);
+        if let Some(groups) = few
+            && let Ok(Some(mut seen)) =
+                timeout(READ_TIMEOUT, self.provider.observe_groups(&groups, &nodes)).await
+        {
+            let written = self.writes.end_look().await;
+            seen.retain(|status| !written.changed.contains(&status.group.id));
+            return self.journal.enqueue(Input::GroupsObserved(seen)).await;
+        }
+        self.observe_all(&nodes).await
+    }
+
+    /// `None` if every group is to be read.
+    fn groups_that_will_do(&self, state: &State, written: Written) -> Option<BTreeSet<GroupId>> {
+        let mut groups = state.awaited_groups()?;
+        groups.extend(written.changed.into_iter().chain(written.refused));
+        let rest_is_known = self.surveyed?.elapsed() < scan_interval(state)
+            && state.cloud.link == Link::Synced
+            && !written.is_reshaped
+            && self.missed.is_empty()
+            && !self.has_stray_node(state);
+        (rest_is_known && !groups.is_empty()).then_some(groups)
+    }
+
+    async fn observe_all(&mut self, nodes: &[Arc<Node>]) -> Result<(), Closed> {
         self.machines = nodes.iter().map(|node| node.machine.clone()).collect();
-        let observed = within(READ_TIMEOUT, self.provider.observe(&nodes)).await;
+        let mut observed = within(READ_TIMEOUT, self.provider.observe(nodes)).await;
         self.is_throttled = observed.as_ref().is_err_and(CloudError::is_throttled);
+        self.surveyed = observed.is_ok().then(Instant::now);
+        if let Ok(seen) = &mut observed {
+            self.doubt_absences(seen);
+        }
+        let written = self.writes.end_look().await;
         let input = match observed {
-            Ok(observation) => Input::Observed(observation),
+            _ if written.is_reshaped => return Ok(()),
+            Ok(mut seen) => {
+                seen.groups.retain(|status| !written.changed.contains(&status.group.id));
+                seen.unreadable.retain(|(id, _)| !written.changed.contains(id));
+                seen.unread.extend(written.changed.iter().cloned());
+                Input::Observed(seen)
+            }
             Err(error) => {
                 let lost = Event::CloudLost { message: error.to_string().into() };
                 Input::Events(Actor::NodegroupManager, vec![lost])
             }
         };
-        let journalled = self.writes.unless_overtaken(seen, self.journal.enqueue(input));
-        journalled.await.unwrap_or(Ok(()))
+        self.journal.enqueue(input).await
+    }
+
+    /// A group that goes takes its template and its clocks with it, so one list is not enough.
+    fn doubt_absences(&mut self, seen: &mut Observation) {
+        let state = self.views.borrow().state().clone();
+        let readable = seen.groups.iter().map(|GroupStatus { group, .. }| &group.id);
+        let listed: HashSet<_> = readable.chain(seen.unreadable.iter().map(|(id, _)| id)).collect();
+        let missed = state.cloud.groups.iter().filter(|(id, group)| {
+            // After a start, a group may be missing because the configuration has changed.
+            let is_expected = state.cloud.link == Link::Unread || group.is_being_deleted();
+            !listed.contains(id) && !is_expected && !self.missed.contains(*id)
+        });
+        self.missed = missed.map(|(id, _)| id.clone()).collect();
+        if let Some(first) = self.missed.first() {
+            let count = self.missed.len();
+            tracing::warn!(
+                "the cloud no longer lists {count} of its groups, such as {first}; looking again"
+            );
+        }
+        seen.unread.extend(self.missed.iter().cloned());
     }
 
     async fn await_next_poll(&mut self, took: Duration) -> Result<(), TaskError> {
@@ -119,6 +163,7 @@ impl Poller {
         loop {
             let state = self.views.borrow_and_update().state().clone();
             let gap = self.gap(&state, ended, took);
+            let seq = state.seq;
             drop(state);
             let due = async {
                 match gap.and_then(|gap| ended.checked_add(gap)) {
@@ -129,21 +174,22 @@ impl Poller {
             let delivered = async {
                 // The pause keeps a busy cluster from having its nodes walked on every commit.
                 sleep(GAP_MIN).await;
-                self.views.changed().await
+                self.views.wait_for(|view| view.state().stirred > seq).await.map(drop)
             };
             tokio::select! {
-                biased;
-                () = self.writes.concluded.notified() => {
-                    self.expectant = Some(Instant::now());
-                    return Ok(());
-                }
-                () = due => return Ok(()),
-                () = self.provider.changed() => {
-                    sleep_until(ended + GAP_MIN).await;
-                    return Ok(());
-                }
-                delivered = delivered => delivered?,
-            }
+                            biased;
+                            () = self.writes.concluded() => {
+                                self.expectant = Some(Instant::now());
+                                return Ok(());
+                            }
+                            () = due => return Ok(()),
+                            () = self.provider.changed() => {
+                                self.surveyed = None;
+            sleep_until(ended + GAP_MIN).await;
+                                return Ok(());
+                            }
+                            delivered = delivered => delivered?,
+                        }
         }
     }
 
@@ -154,15 +200,19 @@ impl Poller {
         let lost = matches!(state.cloud.link, Link::Lost(_));
         let expects = lost || (state.awaits_cloud() && !is_watched);
         self.expectant = expects.then(|| self.expectant.unwrap_or_else(Instant::now));
+        let survey =
+            idle.saturating_sub(ended.saturating_duration_since(self.surveyed.unwrap_or(ended)));
         let wanted = if self.is_throttled {
             Some(idle)
         } else if self.has_stray_node(state) {
             Some(GAP_MIN.max(took).min(idle))
+        } else if !self.missed.is_empty() {
+            Some(SECOND_LOOK.min(idle))
         } else if let Some(since) = self.expectant {
-            Some(brisk_gap(ended.saturating_duration_since(since), took).min(idle))
+            Some(brisk_gap(ended.saturating_duration_since(since), took).min(survey))
         } else {
             let partial = state.cloud.groups.values().any(|group| group.unreadable.is_some());
-            (partial || !is_watched).then_some(idle)
+            (partial || !is_watched).then_some(survey)
         };
         wanted.map(|gap| gap.max(self.provider.poll_gap_min()))
     }
@@ -191,15 +241,5 @@ mod tests {
         {
             assert_eq!(brisk_gap(millis(waited), millis(took)), millis(want));
         }
-    }
-
-    #[tokio::test]
-    async fn an_observation_is_void_once_a_write_may_have_changed_the_cloud() {
-        let writes = Writes::default();
-        let seen = writes.count().await;
-        writes.conclude(false, async {}).await;
-        assert_eq!(writes.unless_overtaken(seen, async { "kept" }).await, Some("kept"));
-        writes.conclude(true, async {}).await;
-        assert_eq!(writes.unless_overtaken(seen, async { "kept" }).await, None);
     }
 }

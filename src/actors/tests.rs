@@ -101,6 +101,7 @@ impl Fixture {
             health: health.clone(),
             telemetry: telemetry.clone(),
             reporter: None,
+            full_disk_patience: None,
         };
         let (journal, committed) = writer.start();
         let (stop, stopping) = watch::channel(false);

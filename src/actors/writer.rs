@@ -1,6 +1,10 @@
 //! The journal's one writer: a thread that folds what is handed in, and commits it in groups.
 
-use std::{sync::Arc, thread, time::Instant};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use plimsoll_bus::StateReceiver;
 use plimsoll_event::{Actor, Record};
@@ -8,24 +12,29 @@ use plimsoll_journal::{Checkpointer, Journal, JournalError};
 use plimsoll_model::Seq;
 use plimsoll_state::{Input, State};
 use plimsoll_telemetry::{Reporter, Telemetry};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use super::{Clock, Health};
 
-/// An input can be a whole page of a list, so few may wait.
-const QUEUE: usize = 16;
+/// How many events may wait. It is they that count, and not inputs, so that a slow disk makes
+/// commits larger however small the watch's frames are.
+const QUEUE_EVENTS: u32 = 4000;
+/// What a page of a list counts as, and so does any larger input.
+const INPUT_EVENTS_MAX: u32 = 250;
+const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 /// A commit takes no further input once it has this many records.
 const COMMIT_RECORDS: usize = 1000;
 
 enum Request {
-    Append(Input, oneshot::Sender<Seq>),
+    Append(Input, oneshot::Sender<Seq>, OwnedSemaphorePermit),
     Close(oneshot::Sender<()>),
 }
 
 /// Hands inputs to the writer, which takes them in order.
 #[derive(Clone)]
 pub struct JournalHandle {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::UnboundedSender<Request>,
+    room: Arc<Semaphore>,
     committed: StateReceiver,
 }
 
@@ -38,7 +47,7 @@ impl JournalHandle {
     /// Returns once the input is on disk, with the journal's last record.
     pub async fn commit(&self, input: Input) -> Result<Seq, Closed> {
         let (done, durable) = oneshot::channel();
-        self.requests.send(Request::Append(input, done)).await.map_err(|_| Closed)?;
+        self.hand_in(input, done).await?;
         durable.await.map_err(|_| Closed)
     }
 
@@ -49,7 +58,18 @@ impl JournalHandle {
 
     /// Returns once the input has its place in the queue.
     pub(super) async fn enqueue(&self, input: Input) -> Result<(), Closed> {
-        self.requests.send(Request::Append(input, oneshot::channel().0)).await.map_err(|_| Closed)
+        self.hand_in(input, oneshot::channel().0).await
+    }
+
+    async fn hand_in(&self, input: Input, done: oneshot::Sender<Seq>) -> Result<(), Closed> {
+        let weight = match &input {
+            Input::Events(_, events) | Input::Decided(_, events) => {
+                events.len().clamp(1, INPUT_EVENTS_MAX as usize) as u32
+            }
+            _ => INPUT_EVENTS_MAX,
+        };
+        let room = self.room.clone().acquire_many_owned(weight).await.map_err(|_| Closed)?;
+        self.requests.send(Request::Append(input, done, room)).map_err(|_| Closed)
     }
 
     /// The last record that is on disk.
@@ -68,7 +88,7 @@ impl JournalHandle {
     /// Commits what is queued, and lets go of the journal.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
-        if self.requests.send(Request::Close(done)).await.is_ok() {
+        if self.requests.send(Request::Close(done)).is_ok() {
             closed.await.ok();
         }
     }
@@ -84,21 +104,24 @@ pub struct Writer {
     pub telemetry: Telemetry,
     /// `None` in a dry run.
     pub reporter: Option<Arc<Reporter>>,
+    /// How long a full volume is waited for before the journal closes. `None` is for ever.
+    pub full_disk_patience: Option<Duration>,
 }
 
 impl Writer {
     /// Also returns the state after the newest durable commit.
     pub fn start(self) -> (JournalHandle, StateReceiver) {
         self.telemetry.observe(&[], &self.state);
-        let (sender, requests) = mpsc::channel(QUEUE);
+        let (sender, requests) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(QUEUE_EVENTS as usize));
         let (committed, states) = watch::channel(Arc::new(self.state.clone()));
         thread::spawn(move || self.serve(requests, &committed));
-        (JournalHandle { requests: sender, committed: states.clone() }, states)
+        (JournalHandle { requests: sender, room, committed: states.clone() }, states)
     }
 
     fn serve(
         mut self,
-        mut requests: mpsc::Receiver<Request>,
+        mut requests: mpsc::UnboundedReceiver<Request>,
         committed: &watch::Sender<Arc<State>>,
     ) {
         let mut closer = None;
@@ -110,7 +133,7 @@ impl Writer {
             let mut next = Some(first);
             while let Some(request) = next.take() {
                 match request {
-                    Request::Append(input, done) => {
+                    Request::Append(input, done, _room) => {
                         records.extend(self.state.accept(input, self.clock.now()));
                         waiting.push(done);
                     }
@@ -135,6 +158,30 @@ impl Writer {
         drop(closer);
     }
 
+    /// The journal has dropped what it can before it says that the volume is full.
+    fn append(&mut self, records: &[Record]) -> Result<(), JournalError> {
+        let mut full_since = None::<Instant>;
+        while let Err(error) = self.journal.append(records) {
+            let waited = full_since.map(|since| since.elapsed());
+            let is_late =
+                waited.zip(self.full_disk_patience).is_some_and(|(waited, most)| waited > most);
+            if !error.is_full() || is_late {
+                return Err(error);
+            }
+            if full_since.is_none() {
+                tracing::error!("taking no action until the volume has room: {error}");
+                self.health.journal_failed(error.to_string());
+                full_since = Some(Instant::now());
+            }
+            thread::sleep(FULL_DISK_PAUSE);
+        }
+        if full_since.is_some() {
+            tracing::info!("the volume has room again");
+            self.health.journal_recovered();
+        }
+        Ok(())
+    }
+
     fn commit(
         &mut self,
         records: &[Record],
@@ -144,7 +191,7 @@ impl Writer {
             return Ok(());
         }
         let began = Instant::now();
-        self.journal.append(records)?;
+        self.append(records)?;
         self.telemetry.committed(began.elapsed());
         self.telemetry.set_journal_bytes(self.journal.bytes());
         // This comes first, because the publisher asks for each record's trace context.

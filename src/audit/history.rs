@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, path::Path, sync::Arc};
 
 use plimsoll_event::{Event, Record, Subject};
-use plimsoll_journal::{Envelope, Head, JournalError, Reader, Snapshot};
+use plimsoll_journal::{Envelope, Hash, Head, JournalError, Reader, Snapshot};
 use plimsoll_model::{Seq, Span, Timestamp};
 use plimsoll_state::State;
 
@@ -28,6 +28,16 @@ pub trait History: Sync {
     /// The parts of a range that may name a subject, other than as the node that a pod is on.
     fn mentions(&self, _: &Subject, range: RangeInclusive<Seq>) -> Vec<RangeInclusive<Seq>> {
         vec![range]
+    }
+
+    /// Every record after this one is kept. Any before it are decisions that outlasted the rest.
+    fn whole_after(&self) -> Seq {
+        0
+    }
+
+    /// The journal that holds it, which may have older decisions too.
+    fn journal(&self) -> Option<&Reader> {
+        None
     }
 
     /// The state after the newest record, if it is at hand.
@@ -60,15 +70,23 @@ impl dyn History + '_ {
     /// A body that makes no sense is a newer version's if its hash is sound, and else is damaged.
     pub fn decode(&self, envelope: &Envelope) -> Result<Record> {
         let record = envelope.record()?;
-        if let Event::Unknown(_) = record.event {
+        if matches!(record.event, Event::Unknown(_))
+            && !envelope.is_lost()
+            && envelope.seq > self.whole_after()
+        {
             let before = envelope.seq - 1;
-            let mut head = self.base().head;
-            if before > head.seq
-                && let Some(previous) = self.envelopes(before..=before).next()
-            {
-                head = previous?.head();
+            let waypoint = self.waypoints().into_iter().find(|point| point.head.seq == before);
+            let head = match waypoint {
+                Some(waypoint) => Some(waypoint.head),
+                None => self
+                    .envelopes(before..=before)
+                    .next()
+                    .transpose()?
+                    .map(|previous| previous.head()),
+            };
+            if let Some(mut head) = head.filter(|head| head.hash != Hash::NONE || head.seq == 0) {
+                head.admit(envelope)?;
             }
-            head.admit(envelope)?;
         }
         Ok(record)
     }
@@ -83,7 +101,14 @@ impl dyn History + '_ {
 
     pub fn snapshot_at(&self, seq: Seq) -> Result<Snapshot> {
         let mut snapshot = self.snapshot(seq)?;
-        snapshot.advance(self.envelopes(snapshot.head.seq + 1..=seq))?;
+        let rest = snapshot.head.seq + 1..=seq;
+        if seq < self.whole_after() {
+            self.records(rest)
+                .try_for_each(|record| record.map(|record| snapshot.state.apply(&record)))?;
+            (snapshot.head.seq, snapshot.state.seq) = (seq, seq);
+        } else {
+            snapshot.advance(self.envelopes(rest))?;
+        }
         Ok(snapshot)
     }
 
@@ -94,8 +119,17 @@ impl dyn History + '_ {
         }
     }
 
+    /// For a record that did not outlast the rest, it is the time of the next that did.
     pub fn time_of(&self, seq: Seq) -> Result<Timestamp> {
-        Ok(self.record(seq)?.map_or_else(|| self.base().at, |record| record.at))
+        let base = self.base();
+        if seq <= base.head.seq {
+            return Ok(base.at);
+        }
+        let whole_after = self.whole_after();
+        Ok(match self.records(seq..=seq.max(whole_after)).next().transpose()? {
+            Some(record) => record.at,
+            None => self.waypoints().iter().find(|point| point.head.seq >= seq).unwrap_or(&base).at,
+        })
     }
 
     /// The present, or the end of a history that is no longer written.
@@ -212,6 +246,10 @@ impl History for Reader {
         let stored = Reader::envelopes(self, *range.start());
         Box::new(range.zip(stored).map(|(_, envelope)| Ok(envelope?)))
     }
+
+    fn journal(&self) -> Option<&Reader> {
+        Some(self)
+    }
 }
 
 /// A running daemon's journal, held still at a state that the daemon has already folded.
@@ -240,6 +278,10 @@ impl History for Live {
 
     fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
         History::envelopes(&self.reader, *range.start()..=self.last().min(*range.end()))
+    }
+
+    fn journal(&self) -> Option<&Reader> {
+        Some(&self.reader)
     }
 
     fn present(&self) -> Option<State> {

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod export;
+mod extended;
 mod history;
 mod lineage;
 mod log;
@@ -20,6 +21,7 @@ mod why;
 
 pub use backtest::{Backtest, BacktestOptions, backtest};
 pub use export::{Export, ExportQuery, export, restore};
+pub use extended::Reach;
 pub use history::{Envelopes, History, Live, Waypoint, open_directory};
 pub use log::{LogEntry, LogPage, LogQuery, log};
 pub use meter::Totals;

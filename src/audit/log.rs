@@ -5,7 +5,7 @@ use plimsoll_model::{Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, History, Moment, Result, Subject, search::Search};
+use super::{Error, History, Moment, Result, Subject, extended::Extended, search::Search};
 
 const ENTRIES_MAX: usize = 10_000;
 const ENTRIES_DEFAULT: usize = 1_000;
@@ -86,6 +86,11 @@ impl LogQuery {
 
 pub fn log(history: &dyn History, query: &LogQuery) -> Result<LogPage> {
     let count = query.count()?;
+    // Only a question that they can answer reaches the old decisions. A plain log has no gaps.
+    let extended = Extended::of(history);
+    let reaches_back =
+        query.decisions || query.object.is_some() || query.since.is_some() || query.until.is_some();
+    let history = if reaches_back { extended.history() } else { history };
     let end = history.up_to(query.until)?;
     let range = history.just_before(query.since)?.max(query.after.min(end)) + 1..=end;
     let name = query.object.as_ref().and_then(Subject::name);

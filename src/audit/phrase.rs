@@ -10,6 +10,9 @@ use plimsoll_state::{Link, State, Unbound};
 /// Enough to recognise a set by. JSON has all of it.
 const NAMES_MAX: usize = 10;
 
+pub(crate) const WITHOUT_PODS: &str =
+    "From that time the journal still has the decisions and the nodes, but not the pods.";
+
 pub fn count<N: TryInto<u64>>(number: N, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -67,7 +70,7 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
     let modes = [
         (
             state.has_gaps,
-            "This may be incomplete: part of the journal can only be read by a newer version.",
+            "This may be incomplete: part of the journal is lost, or can only be read by a newer version.",
         ),
         (
             state.settings.policy.node_downscaler.steering.pod_deletion_cost

@@ -10,6 +10,8 @@ use super::{Error, History, Result};
 
 /// A backward search may stop after each round of this many records a thread.
 const SEGMENT: Seq = 16_384;
+/// The same where only decisions are left.
+const SPARSE_SEGMENT: Seq = 16 * SEGMENT;
 const THREADS_MAX: usize = 4;
 
 pub(super) struct Search<'a> {
@@ -66,10 +68,12 @@ impl<'a> Search<'a> {
         let first = *range.start().max(&1);
         let mut last = *range.end();
         let mut found = Vec::new();
+        let whole_after = self.history.whole_after();
         while first <= last {
             let mut segments = Vec::new();
             while first <= last && segments.len() < threads {
-                let start = last.saturating_sub(SEGMENT - 1).max(first);
+                let length = if last > whole_after { SEGMENT } else { SPARSE_SEGMENT };
+                let start = last.saturating_sub(length - 1).max(first);
                 segments.push(start..=last);
                 last = start - 1;
             }

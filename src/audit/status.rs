@@ -8,7 +8,7 @@ use plimsoll_model::*;
 use plimsoll_state::{Reservation, Stage, State};
 use serde::{Deserialize, Serialize};
 
-use super::{History, Moment, Result, phrase};
+use super::{History, Moment, Reach, Result, extended::Extended, phrase};
 
 const WAITING_MAX: usize = 100;
 const BLOCKERS_MAX: usize = 10;
@@ -64,6 +64,9 @@ pub struct Status {
     pub drains: Vec<DrainRow>,
     pub blockers: Vec<BlockerRow>,
     pub nodes: Vec<NodeRow>,
+    /// How far back the journal goes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<Reach>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -141,7 +144,14 @@ pub struct NodeRow {
 }
 
 pub fn status(history: &dyn History, query: &StatusQuery) -> Result<Status> {
-    Ok(Status::of(&history.state_as_of(history.locate(query.at)?)?, query.detail))
+    let extended = Extended::of(history);
+    let history = extended.history();
+    let mut status = Status::of(&history.state_as_of(history.locate(query.at)?)?, query.detail);
+    if status.seq < history.whole_after() {
+        status.warnings.push(phrase::WITHOUT_PODS.into());
+    }
+    status.history = Some(extended.reach()?);
+    Ok(status)
 }
 
 impl Status {
@@ -181,6 +191,7 @@ impl Status {
                 .collect(),
             blockers: blockers(&status),
             nodes: listed.map(|view| NodeRow::of(&status, view, detail)).collect(),
+            history: None,
         }
     }
 }

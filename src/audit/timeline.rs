@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use plimsoll_event::{Event, Record};
-use plimsoll_model::{Price, Seq, Timestamp};
-use plimsoll_state::Proposal;
+use plimsoll_model::{ObjectKey, Price, Seq, Timestamp};
+use plimsoll_state::{Proposal, State};
 use serde::{Deserialize, Serialize};
 
-use super::{History, Moment, Result, meter::Meter};
+use super::{History, Moment, Result, extended::Extended, meter::Meter};
 
 /// About one for every second pixel of a wide chart.
 const COLUMNS: i64 = 600;
@@ -31,6 +31,8 @@ pub struct Chart {
     /// Each holds until the next.
     points: Vec<Point>,
     marks: Vec<Mark>,
+    /// What the machines cost over this time, in the provider's currency.
+    spent: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -60,6 +62,8 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn chart(&mut self, history: &dyn History, query: &TimelineQuery) -> Result<Chart> {
+        let extended = Extended::of(history);
+        let history = extended.history();
         self.catch_up(history)?;
         let to = history.now()?;
         let oldest = self.points.front().map_or(to, |point| point.at);
@@ -84,7 +88,12 @@ impl Timeline {
             mark.at >= from && taken.insert((mark.kind, column(mark.at, MARK_COLUMNS)))
         });
         let marks = marks.cloned().collect();
-        Ok(Chart { from, to, points: columns.flat_map(condense).collect(), marks })
+        let ends = shown.iter().skip(1).map(|next| next.at).chain([to]);
+        let cost = |(point, end): (&Point, Timestamp)| {
+            point.cost.per_hour() * end.since(point.at).0.as_secs_f64() / 3600.0
+        };
+        let spent = shown.iter().zip(ends).map(cost).sum();
+        Ok(Chart { from, to, points: columns.flat_map(condense).collect(), marks, spent })
     }
 
     fn catch_up(&mut self, history: &dyn History) -> Result<()> {
@@ -101,17 +110,29 @@ impl Timeline {
                 meter
             }
         };
-        for record in history.records(meter.state.seq + 1..=last) {
-            let record = record?;
-            self.mark(&meter, &record);
-            meter.apply(&record);
+        // Decisions alone leave out who was waiting, so the fold starts again where the rest begins.
+        let whole_after = history.whole_after();
+        if meter.state.seq < whole_after {
+            self.follow(&mut meter, history, whole_after)?;
+            meter = Meter::new(history.snapshot(whole_after)?.state);
             self.sample(&meter);
         }
+        self.follow(&mut meter, history, last)?;
         // Sharing the daemon's state frees our copy of it.
         if let Some(state) = history.present().filter(|state| state.seq == last) {
             meter.state = state;
         }
         self.meter = Some(meter);
+        Ok(())
+    }
+
+    fn follow(&mut self, meter: &mut Meter, history: &dyn History, last: Seq) -> Result<()> {
+        for record in history.records(meter.state.seq + 1..=last) {
+            let record = lightened(record?, &meter.state);
+            self.mark(meter, &record);
+            meter.apply(&record);
+            self.sample(meter);
+        }
         Ok(())
     }
 
@@ -151,6 +172,21 @@ impl Timeline {
         text.shrink_to_fit();
         push(&mut self.marks, Mark { seq, at: record.at, kind, text }, MARKS_MAX);
     }
+}
+
+/// The chart needs no object and no pod that has a node. Folding them would copy the cluster.
+fn lightened(record: Record, state: &State) -> Record {
+    let left = |pod: &ObjectKey| match state.cluster.unbound.contains_key(pod) {
+        true => Event::PodGone { pod: pod.clone() },
+        false => Event::Tick {},
+    };
+    let event = match record.event {
+        Event::PodSeen { pod } if pod.node().is_some() => left(&pod.key),
+        Event::PodGone { pod } => left(&pod),
+        Event::ObjectSeen { .. } | Event::ObjectGone { .. } => Event::Tick {},
+        event => event,
+    };
+    Record { event, ..record }
 }
 
 fn push<T>(queue: &mut VecDeque<T>, item: T, most: usize) {

@@ -31,7 +31,11 @@ use super::{
 const WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 1 << 20;
 const CHUNK_BYTES_MAX: usize = 256 << 10;
+const CHUNK_BYTES_MIN: usize = 256;
 const HEADER_BYTES_MAX: usize = 1024;
+/// The stream gets a snapshot for each such share of its limits, or for so many bytes.
+const SNAPSHOT_STEPS: u32 = 8;
+const SNAPSHOT_STEP_BYTES_MAX: u64 = 32 << 20;
 /// How many strangers' messages a new leader looks through for the last of its journal's.
 const LOOK_BACK: u64 = 10_000;
 const RETRY: Duration = Duration::from_millis(250);
@@ -130,7 +134,9 @@ impl Publisher {
         };
         progress.has_sent = true;
         if afresh && self.broker.is_signed() {
-            let snapshot = block_in_place(|| self.reader.snapshot_at(seq))?;
+            let reader = &self.reader;
+            let present = self.committed.borrow().clone();
+            let snapshot = block_in_place(move || present.lend(|| reader.snapshot_at(seq)))?;
             self.send_snapshot(&mut tail, snapshot).await?;
         }
         loop {
@@ -142,7 +148,13 @@ impl Publisher {
             // Only a snapshot needs the state, which a long backlog would keep alive.
             let state = self.wants_snapshot(&tail, &state).then_some(state);
             for envelope in self.reader.envelopes(tail.seq + 1).take((last - tail.seq) as usize) {
-                let mut item = self.broker.wire.event(envelope?)?;
+                let envelope = envelope?;
+                if envelope.is_lost() {
+                    // Standbys get past the gap with the next snapshot, which this makes due.
+                    (tail.seq, tail.snapshot) = (envelope.seq, None);
+                    continue;
+                }
+                let mut item = self.broker.wire.event(envelope)?;
                 item.traceparent = (self.traceparent)(item.head.seq);
                 self.send(&mut tail, &item).await?;
                 tail.seq = item.head.seq;
@@ -231,7 +243,12 @@ impl Publisher {
 
     /// The stream must always hold a snapshot for a new standby to start from.
     fn wants_snapshot(&self, tail: &Tail, state: &State) -> bool {
-        let is_due = |(at, bytes)| self.broker.retention.wants_snapshot(bytes, state.now.since(at));
+        let retention = self.broker.retention;
+        let step = (retention.bytes / u64::from(SNAPSHOT_STEPS)).min(SNAPSHOT_STEP_BYTES_MAX);
+        let is_due = |(at, bytes): (Timestamp, u64)| {
+            bytes > 0
+                && (bytes >= step || state.now.since(at).times(SNAPSHOT_STEPS) >= retention.age)
+        };
         // Records queue behind a snapshot, and they come fastest while the cluster is first listed.
         let is_listing = state.cluster.link == Link::Unread;
         self.broker.is_signed() && tail.snapshot.is_none_or(|last| is_due(last) && !is_listing)
@@ -247,8 +264,14 @@ impl Publisher {
 
     async fn send(&self, tail: &mut Tail, item: &Item) -> Result<(), BusError> {
         let term = self.committed.borrow().started;
-        let room = self.broker.client.max_payload().saturating_sub(HEADER_BYTES_MAX);
-        let chunks = item.payload.chunks(room.clamp(1, CHUNK_BYTES_MAX));
+        let (allowed, needed) =
+            (self.broker.client.max_payload(), HEADER_BYTES_MAX + CHUNK_BYTES_MIN);
+        if allowed < needed {
+            return Err(BusError::broker(format!(
+                "its max_payload is {allowed} bytes, and must be at least {needed}"
+            )));
+        }
+        let chunks = item.payload.chunks((allowed - HEADER_BYTES_MAX).min(CHUNK_BYTES_MAX));
         let count = chunks.len();
         for (index, chunk) in (1..).zip(chunks) {
             if tail.unacknowledged_bytes >= WINDOW_BYTES {

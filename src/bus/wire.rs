@@ -5,7 +5,7 @@ use std::str::FromStr;
 use async_nats::{HeaderMap, Message, header::NATS_MESSAGE_ID};
 use bytes::Bytes;
 use plimsoll_config::{Config, PayloadFormat};
-use plimsoll_journal::{Envelope, FORMAT, Head, JournalError};
+use plimsoll_journal::{Envelope, Head, JournalError, RECORD_FORMAT};
 use plimsoll_model::Timestamp;
 use serde::Deserialize;
 
@@ -111,7 +111,7 @@ impl Wire {
             head,
             payload: payload.into(),
             traceparent: None,
-            format: FORMAT,
+            format: RECORD_FORMAT,
             continues: false,
             content_type: ZSTD,
         }

@@ -294,6 +294,12 @@ impl Watcher {
         let mut was_heard = false;
         loop {
             let Ok(next) = time::timeout(SILENCE_MAX, batches.next()).await else {
+                if kind == Kind::Pod {
+                    let seconds = SILENCE_MAX.as_secs();
+                    tracing::warn!(
+                        "the watch of pods has sent nothing for {seconds} s, not even a bookmark; connecting again"
+                    );
+                }
                 return Ok(false);
             };
             let Some(lines) = next else { return Ok(was_heard) };

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Keys, Origin, Problem, Shape, keys, nearest,
-    problem::folded,
+    problem::{SHOWN_MAX, folded},
     shape::joined,
     tree::{Content, Tree},
     walk,
@@ -96,7 +96,10 @@ impl Layers {
         for (name, entry) in entries {
             let path = joined(path, name);
             let Some(key) = keys.get(name) else {
-                self.refuse(entry, &path, unknown_key(name, keys));
+                // Looking for what was meant is slow, and the rest are only counted.
+                let is_shown = self.problems.len() < SHOWN_MAX;
+                let message = if is_shown { unknown_key(name, keys) } else { "unknown key".into() };
+                self.refuse(entry, &path, message);
                 continue;
             };
             let value = match &entry.content {

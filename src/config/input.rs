@@ -21,11 +21,13 @@ pub enum InputError {
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it Unix line ends.
 pub fn read_text(path: &Path, bytes_max: u64) -> Result<String, InputError> {
+    let unreadable = |source| InputError::Unreadable { path: path.into(), source };
+    let file = File::open(path).map_err(unreadable)?;
+    let stated = file.metadata().map_err(unreadable)?.len();
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(bytes_max + 1).read_to_end(&mut bytes))
-        .map_err(|source| InputError::Unreadable { path: path.into(), source })?;
-    if bytes.len() as u64 > bytes_max {
+    if stated > bytes_max
+        || file.take(bytes_max + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > bytes_max
+    {
         return Err(InputError::TooLarge { path: path.into(), bytes_max });
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);

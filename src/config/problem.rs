@@ -7,7 +7,9 @@ use std::{
 };
 
 /// More than this many are a symptom of the wrong file, and would bury the first.
-const SHOWN_MAX: usize = 20;
+pub(super) const SHOWN_MAX: usize = 20;
+/// A key or a message that quotes more than this is cut in the middle.
+const QUOTED_BYTES_MAX: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -29,7 +31,7 @@ pub struct Problem {
 
 impl Problem {
     pub(super) fn new(origin: &Origin, key: &str, message: impl fmt::Display) -> Self {
-        Self { origin: origin.clone(), key: key.into(), message: message.to_string() }
+        Self { origin: origin.clone(), key: abridged(key), message: abridged(&message.to_string()) }
     }
 
     pub(super) fn general(message: impl fmt::Display) -> Self {
@@ -58,6 +60,15 @@ impl Problem {
             key => format!("{place}{}: {message}", key.escape_debug()),
         }
     }
+}
+
+fn abridged(text: &str) -> String {
+    if text.len() <= QUOTED_BYTES_MAX {
+        return text.into();
+    }
+    let half = QUOTED_BYTES_MAX / 2;
+    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}...{}", &text[..start], &text[end..])
 }
 
 /// Every problem that was found, so that one edit can mend them all.

@@ -60,7 +60,9 @@ pub struct Runtime {
     pub data_dir: Option<PathBuf>,
     /// How long events are kept.
     pub journal_max_age: Span,
-    /// How many MiB of events are kept.
+    /// How long decisions, nodes and prices are kept, once the other events have gone.
+    pub journal_decisions_max_age: Span,
+    /// How many MiB the journal may take.
     pub journal_max_mib: u64,
 
     /// NATS servers, separated by commas. Left out, events stay in the process.
@@ -129,6 +131,7 @@ impl Default for Runtime {
             leader_elect_resource_namespace: None,
             data_dir: None,
             journal_max_age: Span::minutes(7 * 24 * 60),
+            journal_decisions_max_age: Span::minutes(90 * 24 * 60),
             journal_max_mib: 512,
             nats_url: None,
             nats_credentials: None,

@@ -158,7 +158,7 @@ async fn serve_health(daemon: &Daemon) -> Result<(), DaemonError> {
         }
     })?;
     let router = health::router(runtime, daemon.health.clone(), daemon.telemetry.clone());
-    tokio::spawn(axum::serve(listener, router).into_future());
+    tokio::spawn(crate::http::server::serve(listener, router));
     Ok(())
 }
 

@@ -29,6 +29,8 @@ const RELEASE_GRACE: Duration = Duration::from_secs(15);
 /// And then for each of the journal, the broker and the provider.
 const CLOSE_GRACE: Duration = Duration::from_secs(3);
 
+const FULL_DISK_PATIENCE: Duration = Duration::from_secs(15);
+
 pub(super) struct Term<'a> {
     pub daemon: &'a Daemon,
     pub provider: Arc<dyn Provider>,
@@ -63,6 +65,8 @@ impl Term<'_> {
             health: daemon.health.clone(),
             telemetry: daemon.telemetry.clone(),
             reporter: reporter.clone(),
+            // A standby may have a disk with room.
+            full_disk_patience: leadership.as_ref().map(|_| FULL_DISK_PATIENCE),
         }
         .start();
         let (deliveries, received) = self.subscribe(&reader, &committed);

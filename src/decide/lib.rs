@@ -66,6 +66,11 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
     out.finish()
 }
 
+/// How long a caller may put a look off while only routine records come: see [`State::stirred`].
+pub fn routine_pace(state: &State) -> Span {
+    Span::millis(state.cluster.nodes.len() as u64 / 5).min(Span::secs(1))
+}
+
 /// The time that a caller should leave between two looks by one decider, on average.
 ///
 /// It grows with the work of a look, so that a large cluster's churn cannot fill a core.

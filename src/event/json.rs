@@ -14,6 +14,11 @@ pub struct UnknownEvent {
     pub record: Value,
 }
 
+impl UnknownEvent {
+    /// The name of the stand-in for a record that damage has taken.
+    pub const LOST: &str = "lost";
+}
+
 impl Record {
     pub fn to_json(&self) -> Value {
         match &self.event {

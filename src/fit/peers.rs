@@ -1,9 +1,9 @@
 //! Pods as affinity and spread rules see them: a namespace and the labels that some rule reads.
 
 use plimsoll_model::{
-    AffinityTerm, Kind, Labels, Object, ObjectKey, Pod, PodSpec, Selector, Shared, Spread, Text,
+    AffinityTerm, Kind, Labels, Object, ObjectKey, Pod, PodSpec, Shared, Spread, Text,
 };
-use plimsoll_state::Cluster;
+use plimsoll_state::{Cluster, Repellers};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,15 +37,21 @@ impl Identity {
 /// labels, such as a StatefulSet's pod name, can then share a pod class.
 #[derive(Clone, Default)]
 pub struct LabelFilter {
+    has_rules: bool,
     specs: FxHashSet<Shared<PodSpec>>,
     keys: FxHashSet<Text>,
     filtered: FxHashMap<Labels, Labels>,
-    /// Every distinct anti-affinity term, in the order first seen.
+    /// The distinct anti-affinity terms of the specs that it has learned.
     pub anti_affinity_terms: Vec<AffinityTerm>,
     known_anti_affinity_terms: FxHashSet<AffinityTerm>,
 }
 
 impl LabelFilter {
+    pub fn new(bound: &Repellers) -> Self {
+        let keys = bound.label_keys().cloned().collect();
+        Self { has_rules: !bound.is_empty(), keys, ..Self::default() }
+    }
+
     pub fn learn(&mut self, spec: &Shared<PodSpec>) {
         let plain = spec.affinity.is_empty()
             && spec.anti_affinity.is_empty()
@@ -55,10 +61,8 @@ impl LabelFilter {
             return;
         }
         self.specs.insert(spec.clone());
-        let terms = spec.affinity.iter().chain(&spec.anti_affinity).map(|term| &term.selector);
-        let selectors = terms.chain(spec.spread.iter().map(|rule| &rule.selector));
-        let preferred = spec.preferences.iter().filter_map(|wanted| wanted.rule.selector());
-        self.keys.extend(selectors.chain(preferred).flat_map(Selector::keys).cloned());
+        self.has_rules = true;
+        self.keys.extend(spec.label_keys_read().cloned());
         for term in &spec.anti_affinity {
             if self.known_anti_affinity_terms.insert(term.clone()) {
                 self.anti_affinity_terms.push(term.clone());
@@ -67,7 +71,7 @@ impl LabelFilter {
     }
 
     pub fn identity(&mut self, pod: &Pod) -> Identity {
-        if self.specs.is_empty() {
+        if !self.has_rules {
             return Identity::default();
         }
         let labels = self.filtered.get(&pod.labels).cloned().unwrap_or_else(|| {

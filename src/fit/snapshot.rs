@@ -83,13 +83,14 @@ impl<'a> ClusterSnapshot<'a> {
             cluster,
             hosts,
             classes: vec![],
-            label_filter: LabelFilter::default(),
+            label_filter: LabelFilter::new(&cluster.repellers),
             tallies: Tallies::default(),
             class_ids: FxHashMap::default(),
             volumes: Volumes::new(cluster),
         };
-        movers.into_iter().for_each(|pod| snapshot.label_filter.learn(&pod.spec));
-        cluster.repelling.values().for_each(|pod| snapshot.label_filter.learn(&pod.spec));
+        for pod in movers.into_iter().filter(|pod| !cluster.repellers.covers(pod)) {
+            snapshot.label_filter.learn(&pod.spec);
+        }
         for (_, object) in cluster.objects_of(Kind::DaemonSet, None) {
             if let Object::DaemonSet(set) = object {
                 snapshot.label_filter.learn(&set.spec);

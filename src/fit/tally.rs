@@ -1,6 +1,6 @@
 //! Running counts of certain pods in each domain of a topology.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_model::{AffinityTerm, Node, Pod, PodSpec, Shared, Spread, Text};
 use plimsoll_state::Cluster;
@@ -27,6 +27,21 @@ impl Counted {
         let is_passed_over = pod.deleting.is_some() && matches!(self, Self::Spread { .. });
         !is_passed_over && self.includes(identity, &pod.spec, cluster)
     }
+
+    /// The namespaces that hold all the bound pods it counts, where `None` is every one.
+    pub fn namespaces(&self, cluster: &Cluster) -> BTreeSet<Option<Text>> {
+        match self {
+            Self::Selected(terms) => match terms.iter().find(|t| t.namespace_selector.is_none()) {
+                Some(term) => term.namespaces.iter().cloned().map(Some).collect(),
+                None => [None].into(),
+            },
+            Self::Repelling(term) => {
+                cluster.repellers.namespaces_with(term).cloned().map(Some).collect()
+            }
+            Self::Spread { namespace, .. } => [Some(namespace.clone())].into(),
+        }
+    }
+
     pub fn includes(&self, identity: &Identity, spec: &PodSpec, cluster: &Cluster) -> bool {
         match self {
             Self::Selected(terms) => terms.iter().all(|term| identity.is_selected(term, cluster)),

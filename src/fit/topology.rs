@@ -59,7 +59,8 @@ pub(super) struct Tallies {
     topologies: Vec<Topology>,
     all: Vec<Tally>,
     ids: FxHashMap<(Counted, usize), usize>,
-    bound_pods: Option<Rc<[BoundPods]>>,
+    /// By namespace, where `None` is every one.
+    bound_pods: FxHashMap<Option<Text>, Rc<[BoundPods]>>,
 }
 
 impl Tallies {
@@ -114,14 +115,19 @@ impl ClusterSnapshot<'_> {
                 .repelled
                 .push(self.tally(Counted::Selected(vec![term.clone()]), &term.topology_key));
         }
-        let aimed = self
-            .label_filter
-            .anti_affinity_terms
-            .iter()
-            .filter(|term| identity.is_selected(term, self.cluster));
-        for term in aimed.cloned().collect::<Vec<_>>() {
+        let of_bound_pods = self.cluster.repellers.terms_near(&identity.labels);
+        let terms = of_bound_pods.chain(&self.label_filter.anti_affinity_terms);
+        let mut aimed: Vec<_> =
+            terms.filter(|term| identity.is_selected(term, self.cluster)).cloned().collect();
+        // The key that a failure names must not depend on the order in which pods were seen.
+        aimed.sort_by(|one, other| one.topology_key.cmp(&other.topology_key));
+        let own = rules.repelled.len();
+        for term in aimed {
             let key = term.topology_key.clone();
-            rules.repelled.push(self.tally(Counted::Repelling(term), &key));
+            let tally = self.tally(Counted::Repelling(term), &key);
+            if !rules.repelled[own..].contains(&tally) {
+                rules.repelled.push(tally);
+            }
         }
         for (rule, spread) in spec.spread.iter().enumerate() {
             let counted =
@@ -151,9 +157,11 @@ impl ClusterSnapshot<'_> {
             }
         }
         self.tallies.all.push(tally);
-        for alike in self
-            .bound_pods()
+        let namespaces = counted.namespaces(self.cluster).into_iter();
+        let bound: Vec<_> = namespaces.map(|namespace| self.bound_pods(namespace)).collect();
+        for alike in bound
             .iter()
+            .flat_map(|pods| pods.iter())
             .filter(|c| counted.includes(&c.identity, &c.spec, self.cluster))
         {
             for &(host, _) in
@@ -188,29 +196,25 @@ impl ClusterSnapshot<'_> {
         })
     }
 
-    fn bound_pods(&mut self) -> Rc<[BoundPods]> {
-        let gather = || {
-            let mut bound_pods = Vec::<BoundPods>::new();
-            let mut ids = FxHashMap::default();
-            for (host, entry) in self.hosts.iter().enumerate() {
-                for pod in self.cluster.pods_on(&entry.node.name) {
-                    let repels = (!pod.spec.anti_affinity.is_empty()).then_some(&pod.spec);
-                    let id = ids
-                        .entry((self.label_filter.identity(pod), repels))
-                        .or_insert_with_key(|(identity, _)| {
-                            bound_pods.push(BoundPods {
-                                identity: identity.clone(),
-                                spec: pod.spec.clone(),
-                                members: vec![],
-                            });
-                            bound_pods.len() - 1
-                        });
-                    bound_pods[*id].members.push((NodeIndex(host), pod.deleting.is_some()));
-                }
-            }
-            bound_pods.into()
-        };
-        self.tallies.bound_pods.get_or_insert_with(gather).clone()
+    fn bound_pods(&mut self, namespace: Option<Text>) -> Rc<[BoundPods]> {
+        if let Some(known) = self.tallies.bound_pods.get(&namespace) {
+            return known.clone();
+        }
+        let mut bound_pods = Vec::<BoundPods>::new();
+        let mut ids = FxHashMap::default();
+        for pod in self.cluster.pods_in(namespace.as_ref()) {
+            let Some(host) = pod.node().and_then(|node| self.find(node)) else { continue };
+            let repels = (!pod.spec.anti_affinity.is_empty()).then(|| pod.spec.clone());
+            let id = ids.entry((self.label_filter.identity(pod), repels)).or_insert_with_key(
+                |(identity, _)| {
+                    let (identity, spec) = (identity.clone(), pod.spec.clone());
+                    bound_pods.push(BoundPods { identity, spec, members: vec![] });
+                    bound_pods.len() - 1
+                },
+            );
+            bound_pods[*id].members.push((host, pod.deleting.is_some()));
+        }
+        self.tallies.bound_pods.entry(namespace).or_insert(bound_pods.into()).clone()
     }
 
     /// How many pods a tally counts among a host's nominees of equal or higher priority.

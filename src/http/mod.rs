@@ -2,3 +2,4 @@
 
 pub mod api;
 pub(crate) mod health;
+pub(crate) mod server;

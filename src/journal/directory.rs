@@ -1,22 +1,27 @@
-//! The data directory: its lock, its format, and what is set aside in it.
+//! The data directory: its lock, its layout and its format.
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{FORMAT, JournalError, Result, Snapshot, check_format};
+use super::{
+    FORMAT, JournalError, Result, Snapshot,
+    extent::OPEN,
+    files::{remove, replace, sync_directory, unless_absent},
+    format1::LEFTOVERS,
+    mark::{Mark, Reading},
+    shelf::{CLOSED, snapshot_dir},
+};
 
-const JOURNAL: &str = "journal";
+pub(super) const JOURNAL: &str = "journal";
 const FORMAT_FILE: &str = "format";
-pub(super) const SNAPSHOTS: &str = "snapshots";
 
 /// A data directory that no other process can use until the last clone is dropped.
 #[derive(Clone)]
 pub struct DataDir {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     _lock: Arc<Lock>,
 }
 
@@ -32,8 +37,8 @@ impl Drop for Lock {
 impl DataDir {
     /// Creates the directory if it is absent. One in a newer format is refused, untouched.
     pub fn lock(path: &Path) -> Result<Self> {
-        if let Some(format) = stored_format(path)? {
-            check_format(format)?;
+        if let Some(found) = stated_format(path)?.filter(|&found| found > FORMAT) {
+            return Err(JournalError::NewerFormat { found, known: FORMAT });
         }
         fs::create_dir_all(path)?;
         let file = File::open(path)?;
@@ -44,28 +49,12 @@ impl DataDir {
         }
     }
 
-    /// Renames the journal to `REASON-TIME`, so that a new one can start. Returns the new path.
-    pub fn set_aside(&self, reason: &str) -> Result<PathBuf> {
-        let aside = self.new_aside(reason)?;
-        fs::rename(self.journal(), aside.join(JOURNAL))?;
-        sync_directory(&aside)?;
-        sync_directory(&self.path)?;
-        Ok(aside)
-    }
-
     /// Creates nothing, and refuses a directory without a journal.
     pub fn lock_existing(path: &Path) -> Result<Self> {
         if !path.join(JOURNAL).is_dir() {
             return Err(JournalError::Missing { dir: path.into() });
         }
         Self::lock(path)
-    }
-
-    pub(super) fn new_aside(&self, reason: &str) -> Result<PathBuf> {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ");
-        let aside = self.path.join(format!("{reason}-{time}"));
-        fs::create_dir(&aside)?;
-        Ok(aside)
     }
 
     pub(super) fn journal(&self) -> PathBuf {
@@ -76,9 +65,30 @@ impl DataDir {
         Ok(self.journal().try_exists()?)
     }
 
-    pub(super) fn check_format(&self) -> Result<()> {
-        let format = stored_format(&self.path)?;
-        check_format(format.ok_or_else(|| JournalError::damaged("its format file is unreadable"))?)
+    /// The other files have a say, since the format file has no checksum.
+    pub(super) fn is_format_1(&self) -> Result<bool> {
+        let journal = self.journal();
+        let says_so = match stated_format(&self.path)? {
+            Some(stated @ 1..) => stated == 1,
+            _ => !journal.join(CLOSED).exists(),
+        };
+        Ok(says_so
+            && journal.join(OPEN[0]).exists()
+            && !matches!(Mark::read(&journal)?, Reading::Sound(_)))
+    }
+
+    pub(super) fn format_fault(&self) -> Result<Option<String>> {
+        let is_sound = stated_format(&self.path)?.is_some_and(|stated| stated > 0);
+        Ok((!is_sound).then(|| "the file `format` is unreadable".into()))
+    }
+
+    /// States the format, and removes what a migration has left.
+    pub(super) fn tidy(&self) -> Result<()> {
+        let journal = self.journal();
+        if stated_format(&self.path)? != Some(FORMAT) {
+            write_format(&journal)?;
+        }
+        Ok(LEFTOVERS.iter().try_for_each(|name| remove(&journal.join(name)))?)
     }
 
     /// Lays out a journal that starts at a snapshot. After a crash it is there whole or not at all.
@@ -87,28 +97,22 @@ impl DataDir {
             return Err(JournalError::Exists { dir: self.path.clone() });
         }
         let partial = self.path.join("journal.partial");
-        if partial.try_exists()? {
-            fs::remove_dir_all(&partial)?;
-        }
-        fs::create_dir_all(partial.join(SNAPSHOTS))?;
-        start.save(&partial.join(SNAPSHOTS), 0, vec![])?;
-        let mut format = File::create(partial.join(FORMAT_FILE))?;
-        writeln!(format, "{FORMAT}")?;
-        format.sync_all()?;
-        sync_directory(&partial)?;
+        remove(&partial)?;
+        let volume = super::files::free_space(&self.path)?;
+        super::checkpoint::save_within(start, &snapshot_dir(&partial), vec![], volume)?;
+        fs::create_dir(partial.join(CLOSED))?;
+        write_format(&partial)?;
         fs::rename(&partial, self.journal())?;
         Ok(sync_directory(&self.path)?)
     }
 }
 
-fn stored_format(dir: &Path) -> Result<Option<u32>> {
-    match fs::read(dir.join(JOURNAL).join(FORMAT_FILE)) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).trim().parse().ok()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+fn write_format(journal: &Path) -> Result<()> {
+    replace(&journal.join(FORMAT_FILE), format!("{FORMAT}\n").as_bytes())?;
+    Ok(())
 }
 
-pub(super) fn sync_directory(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
+fn stated_format(dir: &Path) -> Result<Option<u32>> {
+    let bytes = unless_absent(fs::read(dir.join(JOURNAL).join(FORMAT_FILE)))?;
+    Ok(bytes.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok()))
 }

@@ -3,14 +3,22 @@
 use std::{fmt, str::FromStr};
 
 use plimsoll_event::{Event, Record};
-use plimsoll_model::{Seq, Text};
+use plimsoll_model::{Seq, Text, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{FORMAT, JournalError, Result, check_format};
+use super::{JournalError, RECORD_FORMAT, Result, check_format};
+
+/// In place of a format: the envelope stands in for a record that damage has taken.
+const LOST: u32 = 0;
 
 /// A BLAKE3 hash: bytes in MessagePack, and hexadecimal in text.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Hash(pub [u8; 32]);
+
+impl Hash {
+    /// Before the first record, and where the hash is not known.
+    pub const NONE: Self = Self([0; 32]);
+}
 
 /// The end of a chain: which history it is, and its last record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,13 +61,13 @@ impl Head {
             assert_eq!(record.seq, self.seq + 1, "records are numbered without gaps");
             let next_basis = records.get(index + 1).and_then(|next| next.basis);
             let mut envelope = Envelope {
-                format: FORMAT,
+                format: RECORD_FORMAT,
                 journal: self.journal.clone(),
                 epoch: self.epoch + u64::from(matches!(record.event, Event::Started { .. })),
                 seq: record.seq,
                 continues: record.basis.is_some() && next_basis == record.basis,
                 hash: Hash::default(),
-                body: plimsoll_codec::encode_record(record, FORMAT),
+                body: plimsoll_codec::encode_record(record, RECORD_FORMAT),
             };
             envelope.hash = envelope.hash_after(self.hash);
             *self = envelope.head();
@@ -72,7 +80,9 @@ impl Head {
     pub fn admit(&mut self, envelope: &Envelope) -> Result<()> {
         check_format(envelope.format)?;
         let seq = self.seq.saturating_add(1);
-        let fault = if envelope.journal != self.journal {
+        let fault = if envelope.is_lost() {
+            "it is lost".into()
+        } else if envelope.journal != self.journal {
             format!("it belongs to journal {}, not {}", envelope.journal, self.journal)
         } else if envelope.seq != seq {
             format!("record {} is in its place", envelope.seq)
@@ -84,9 +94,28 @@ impl Head {
         };
         Err(JournalError::damaged_at(seq, fault))
     }
+
+    /// The same, except that the stand-in for a lost record is taken at its word.
+    pub fn admit_or_skip(&mut self, envelope: &Envelope) -> Result<()> {
+        if envelope.is_lost() && envelope.seq.checked_sub(1) == Some(self.seq) {
+            *self = envelope.head();
+            return Ok(());
+        }
+        self.admit(envelope)
+    }
 }
 
 impl Envelope {
+    pub(super) fn lost(head: Head, at: Timestamp) -> Self {
+        let Head { journal, epoch, seq, hash } = head;
+        let body = plimsoll_codec::encode_lost(seq, at);
+        Self { format: LOST, journal, epoch, seq, continues: false, hash, body }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.format == LOST
+    }
+
     /// A body that makes no sense gives an [`Event::Unknown`]. It is damage only if the chain does
     /// not admit the envelope.
     pub fn record(&self) -> Result<Record> {
@@ -99,7 +128,7 @@ impl Envelope {
         Head { journal: self.journal.clone(), epoch: self.epoch, seq: self.seq, hash: self.hash }
     }
 
-    fn hash_after(&self, previous: Hash) -> Hash {
+    pub(super) fn hash_after(&self, previous: Hash) -> Hash {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&previous.0);
         for number in [self.format.into(), self.epoch, self.seq, self.journal.len() as u64] {

@@ -2,13 +2,25 @@
 //!
 //! One [`Journal`] writes, and any number of [`Reader`]s read beside it. Every call blocks.
 
+mod aside;
+mod block;
 mod checkpoint;
 mod checkpointer;
+mod database;
+mod decisions;
 mod directory;
 mod envelope;
+mod extent;
+mod files;
+mod format1;
+mod frame;
 mod index;
+mod lookup;
+mod mark;
 mod reader;
+mod shelf;
 mod snapshot;
+mod space;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -16,17 +28,20 @@ mod writer;
 
 use std::{fmt, io, path::PathBuf};
 
-pub use checkpoint::{Checkpoint, Retention};
+pub use checkpoint::Checkpoint;
 pub use checkpointer::Checkpointer;
 pub use directory::DataDir;
 pub use envelope::{Envelope, Hash, Head};
 use plimsoll_model::Seq;
 pub use reader::Reader;
 pub use snapshot::{Snapshot, SnapshotInfo};
+pub use space::Retention;
 pub use writer::Journal;
 
-/// The version of everything stored: the directory, envelopes, records and snapshots.
-pub const FORMAT: u32 = 1;
+/// The version of a data directory's layout.
+pub const FORMAT: u32 = 2;
+/// The version of envelopes, records and snapshots, which also travel in exports and through NATS.
+pub const RECORD_FORMAT: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -37,9 +52,9 @@ pub enum JournalError {
     #[error("there is already a journal in {}", dir.display())]
     Exists { dir: PathBuf },
     #[error(
-        "the journal has format {found}, and this version reads up to {FORMAT}: use a newer plimsoll"
+        "the journal has format {found}, and this version reads up to {known}: use a newer plimsoll"
     )]
-    NewerFormat { found: u32 },
+    NewerFormat { found: u32, known: u32 },
     #[error("the journal is damaged{}: {cause}", seq.map(|seq| format!(" at record {seq}")).unwrap_or_default())]
     Damaged { seq: Option<Seq>, cause: String },
     #[error("the snapshot at record {seq} can only be read by another version: {cause}")]
@@ -53,6 +68,12 @@ pub enum JournalError {
 type Result<T, E = JournalError> = std::result::Result<T, E>;
 
 impl JournalError {
+    /// Whether the volume, or a quota on it, has no room for a write.
+    pub fn is_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded))
+    }
+
     fn damaged(cause: impl fmt::Display) -> Self {
         Self::Damaged { seq: None, cause: cause.to_string() }
     }
@@ -83,5 +104,6 @@ impl From<sled::Error> for JournalError {
 }
 
 fn check_format(found: u32) -> Result<()> {
-    if found > FORMAT { Err(JournalError::NewerFormat { found }) } else { Ok(()) }
+    let known = RECORD_FORMAT;
+    if found > known { Err(JournalError::NewerFormat { found, known }) } else { Ok(()) }
 }

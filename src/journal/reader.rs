@@ -1,66 +1,87 @@
-//! Reads a journal, beside its writer or without one.
+//! Reads a journal, beside its writer or without one. Reading changes no file.
 
 use std::{
-    fs, iter,
-    path::{Path, PathBuf},
-    sync::Arc,
+    iter,
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use plimsoll_event::{Event, Record};
+use plimsoll_event::Record;
 use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::State;
+use tempfile::TempDir;
 
 use super::{
-    DataDir, Envelope, Head, JournalError, Result, Snapshot, SnapshotInfo,
-    directory::SNAPSHOTS,
-    snapshot::EXTENSION,
-    store::{Store, stored_bytes},
+    DataDir, Envelope, Hash, Head, JournalError, Result, Snapshot, SnapshotInfo,
+    extent::Extent,
+    format1,
+    lookup::{Cache, Tier, Unpacked},
+    store::Store,
 };
 
 /// Sees whole commits only. It keeps the data directory locked.
 #[derive(Clone)]
 pub struct Reader(pub(super) Arc<Shared>);
 
+/// Locks are taken in the order of the fields.
 pub(super) struct Shared {
-    pub store: Store,
+    /// Held while files are added or removed.
+    pub upkeep: Mutex<()>,
+    pub store: Mutex<Store>,
     extent: Mutex<Extent>,
+    pub cache: Cache,
+    /// The log has said that the volume is too small.
+    pub is_cramped: AtomicBool,
+    _converted: Option<TempDir>,
     /// Dropped last, so that the store is closed before another process may open it.
     pub dir: DataDir,
-}
-
-/// What the journal holds.
-pub(super) struct Extent {
-    pub head: Head,
-    /// Oldest first, and never empty.
-    pub snapshots: Vec<SnapshotInfo>,
 }
 
 impl Reader {
     /// Opens the journal of a stopped daemon, without folding or verifying it.
     pub fn open(dir: &Path) -> Result<Self> {
-        Self::open_in(DataDir::lock_existing(dir)?)
+        let dir = DataDir::lock_existing(dir)?;
+        let converted = dir.is_format_1()?.then(|| format1::convert_copy(&dir)).transpose()?;
+        Ok(Self::open_in(dir, converted)?.0)
     }
 
-    pub(super) fn open_in(dir: DataDir) -> Result<Self> {
-        dir.check_format()?;
-        let snapshots = list_snapshots(&dir.journal().join(SNAPSHOTS))?;
-        let base = snapshots.first().ok_or_else(|| JournalError::damaged("it has no snapshot"))?;
-        let store = Store::open(&dir.journal())?;
-        let head = match store.last() {
-            Ok(Some(last)) if last.seq > base.head.seq => last.head(),
-            // Pruning can stop between the chunks of a record that the base has folded.
-            Err(JournalError::Damaged { seq: Some(seq), .. }) if seq <= base.head.seq => {
-                base.head.clone()
-            }
-            other => other.map(|_| base.head.clone())?,
-        };
-        let reached = snapshots.iter().map(|info| info.head.seq).fold(store.synced(), Seq::max);
-        if head.seq < reached {
-            let cause = format!("the records up to {reached} were written, and are gone");
-            return Err(JournalError::damaged_at(head.seq + 1, cause));
+    /// Also says what is damaged in the files that a writer would replace.
+    pub(super) fn open_in(dir: DataDir, converted: Option<TempDir>) -> Result<(Self, Vec<String>)> {
+        let (extent, damage) = Extent::read(&dir.journal(), converted.as_ref().map(TempDir::path))?;
+        let reader = Self(Arc::new(Shared {
+            upkeep: Mutex::default(),
+            store: Mutex::default(),
+            extent: Mutex::new(extent),
+            cache: Cache::default(),
+            is_cramped: AtomicBool::default(),
+            _converted: converted,
+            dir,
+        }));
+        reader.place_snapshots()?;
+        Ok((reader, damage))
+    }
+
+    /// A snapshot without a header still says where history starts, if the records say the rest.
+    fn place_snapshots(&self) -> Result<()> {
+        let mut snapshots = self.snapshots();
+        if snapshots.is_empty() {
+            let first = self.block_from(Tier::Records, 1)?;
+            let seq = first.map_or(self.head().seq, |block| block.before.seq);
+            snapshots.push(SnapshotInfo::missing(&self.extent().records.snapshot_dir(), seq));
         }
-        Ok(Self(Arc::new(Shared { store, extent: Mutex::new(Extent { head, snapshots }), dir })))
+        for info in snapshots.iter_mut().filter(|info| !info.has_header) {
+            let seq = info.head.seq;
+            let next = self.block_from(Tier::Records, seq + 1)?;
+            let next = next.as_deref();
+            info.head = match next.and_then(|next| next.envelopes.iter().find(|e| e.seq == seq)) {
+                Some(envelope) => envelope.head(),
+                None => self.lost(seq, next).head(),
+            };
+            info.at = self.time_before(next);
+        }
+        self.extent().records.snapshots = snapshots;
+        Ok(())
     }
 
     pub fn head(&self) -> Head {
@@ -69,59 +90,82 @@ impl Reader {
 
     /// Oldest first, and never empty.
     pub fn snapshots(&self) -> Vec<SnapshotInfo> {
-        self.extent().snapshots.clone()
+        self.extent().records.snapshots.clone()
     }
 
     /// The oldest snapshot. Every record after it is kept.
     pub fn base(&self) -> SnapshotInfo {
-        self.extent().snapshots[0].clone()
+        self.extent().records.snapshots[0].clone()
     }
 
     /// The newest readable snapshot at or before `seq`.
     pub fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
-        self.newest_snapshot(seq).map(|(_, snapshot)| snapshot)
+        let snapshot = newest_snapshot(&self.snapshots(), seq)?;
+        // Its file may have been removed while it was looked for.
+        if seq < self.base().head.seq { Err(JournalError::Pruned { seq }) } else { Ok(snapshot) }
     }
 
     /// The state after record `seq`, or after the last record if that is earlier.
     pub fn snapshot_at(&self, seq: Seq) -> Result<Snapshot> {
-        self.fold_to(seq).map(|(snapshot, _)| snapshot)
+        let mut snapshot = self.snapshot(seq)?;
+        let count = usize::try_from(seq - snapshot.head.seq).unwrap_or(usize::MAX);
+        snapshot.advance(self.envelopes(snapshot.head.seq + 1).take(count))?;
+        Ok(snapshot)
     }
 
-    /// The envelopes from `from` to the present head. The chain is not checked. An error ends it.
+    /// The envelopes from `from` to the present head, with a stand-in for each that is lost. The
+    /// chain is not checked. An error ends it.
     pub fn envelopes(&self, from: Seq) -> impl Iterator<Item = Result<Envelope>> + Send + use<> {
         let reader = self.clone();
-        let end = self.head().seq + 1;
-        let mut next = from.max(1);
-        let mut stored = self.0.store.range(next..end);
+        let mut wanted = from.max(1)..=self.head().seq;
+        let mut block: Option<Arc<Unpacked>> = None;
+        let mut has_failed = false;
         iter::from_fn(move || {
-            let seq = Some(next).filter(|&seq| seq < end)?;
-            let error = match stored.next() {
-                Some(Ok(envelope)) if envelope.seq == seq => {
-                    next += 1;
-                    return Some(Ok(envelope));
-                }
-                _ if seq <= reader.base().head.seq => JournalError::Pruned { seq },
-                Some(Err(error)) => error,
-                _ => JournalError::damaged_at(seq, "it is missing"),
-            };
-            next = end;
-            Some(Err(error))
+            let seq = wanted.next().filter(|_| !has_failed)?;
+            let envelope = reader.envelope(seq, &mut block);
+            has_failed = envelope.is_err();
+            Some(envelope)
+        })
+    }
+
+    /// `block` is the one that the last call found.
+    fn envelope(&self, seq: Seq, block: &mut Option<Arc<Unpacked>>) -> Result<Envelope> {
+        let reaches = |block: &Unpacked| block.envelopes.last().is_some_and(|last| last.seq >= seq);
+        if !block.as_deref().is_some_and(reaches) {
+            *block = self.block_from(Tier::Records, seq)?;
+        }
+        let block = block.as_deref();
+        let index = |block: &Unpacked| seq.checked_sub(block.before.seq + 1).map(|n| n as usize);
+        match block.and_then(|block| block.envelopes.get(index(block)?)) {
+            Some(envelope) => Ok(envelope.clone()),
+            None if seq <= self.base().head.seq => Err(JournalError::Pruned { seq }),
+            None => Ok(self.lost(seq, block)),
+        }
+    }
+
+    /// The last stand-in of a gap has the hash that the chain goes on from.
+    fn lost(&self, seq: Seq, next: Option<&Unpacked>) -> Envelope {
+        let end = next.map_or_else(|| self.head(), |next| next.before.clone());
+        let head = if end.seq == seq { end } else { Head { seq, hash: Hash::NONE, ..end } };
+        Envelope::lost(head, self.time_before(next))
+    }
+
+    /// A time for what was lost, which keeps the records in order. `next` is the block after it.
+    fn time_before(&self, next: Option<&Unpacked>) -> Timestamp {
+        let time = |envelope: &Envelope| envelope.record().ok().map(|record| record.at);
+        next.and_then(|next| time(&next.envelopes[0])).unwrap_or_else(|| {
+            let extent = self.extent();
+            let snapshot = extent.records.snapshots.iter().map(|info| info.at).max();
+            let (tail, closed) = (extent.tail.last().cloned(), extent.records.closed_through());
+            drop(extent);
+            let newest = self.block_from(Tier::Records, tail.map_or(closed, |last| last.end.seq));
+            let newest = newest.ok().flatten().and_then(|block| time(block.envelopes.last()?));
+            newest.max(snapshot).unwrap_or_default()
         })
     }
 
     pub fn records(&self, from: Seq) -> impl Iterator<Item = Result<Record>> + Send + use<> {
-        let reader = self.clone();
-        self.envelopes(from).map(move |envelope| {
-            let envelope = envelope?;
-            let record = envelope.record()?;
-            // Only its hash tells a newer version's record from a damaged one.
-            if let Event::Unknown(_) = record.event
-                && let Some(mut head) = reader.head_at(envelope.seq - 1)?
-            {
-                head.admit(&envelope)?;
-            }
-            Ok(record)
-        })
+        self.envelopes(from).map(|envelope| envelope?.record())
     }
 
     /// The chain as it was at `seq`, if the journal reaches that far either way.
@@ -138,81 +182,27 @@ impl Reader {
 
     /// Whether that chain is the start of this one.
     pub fn contains(&self, head: &Head) -> Result<bool> {
-        Ok(self.head_at(head.seq)?.as_ref() == Some(head))
-    }
-
-    /// The last record at or before `time`, or the base if every record is later.
-    pub fn seq_at(&self, time: Timestamp) -> Result<Seq> {
-        let mut low = self.base().head.seq;
-        let mut high = self.head().seq;
-        while low < high {
-            let middle = low + (high - low).div_ceil(2);
-            match self.records(middle).next().transpose()? {
-                Some(record) if record.at <= time => low = middle,
-                _ => high = middle - 1,
-            }
-        }
-        Ok(low)
-    }
-
-    /// Folds and verifies up to `seq`. Also returns how many bytes had been appended by then.
-    pub(super) fn fold_to(&self, seq: Seq) -> Result<(Snapshot, u64)> {
-        let (mut offset, mut snapshot) = self.newest_snapshot(seq)?;
-        let count = usize::try_from(seq - snapshot.head.seq).unwrap_or(usize::MAX);
-        let envelopes = self.envelopes(snapshot.head.seq + 1).take(count);
-        snapshot.advance(
-            envelopes.inspect(|envelope| offset += envelope.as_ref().map_or(0, stored_bytes)),
-        )?;
-        Ok((snapshot, offset))
-    }
-
-    /// Snapshots are a cache: one that cannot be read gives way to an older one.
-    fn newest_snapshot(&self, seq: Seq) -> Result<(u64, Snapshot)> {
-        let mut fallback = Err(JournalError::Pruned { seq });
-        for info in self.snapshots().iter().rev().filter(|info| info.head.seq <= seq) {
-            let error = match info.load() {
-                Ok(snapshot) => return Ok((info.offset, snapshot)),
-                Err(error) => error,
-            };
-            tracing::warn!(file = %info.path.display(), "passing over a snapshot: {error}");
-            match error {
-                // With none older, the records after it are all that is known.
-                JournalError::ForeignSnapshot { .. } => {
-                    let state = State::blank(info.head.seq, info.at);
-                    fallback = Ok((info.offset, Snapshot { head: info.head.clone(), state }));
-                }
-                JournalError::Damaged { .. } => fallback = fallback.or(Err(error)),
-                _ => return Err(error),
-            }
-        }
-        fallback
+        let is_known = head.hash != Hash::NONE || head.seq == 0;
+        Ok(is_known && self.head_at(head.seq)?.as_ref() == Some(head))
     }
 
     pub(super) fn extent(&self) -> MutexGuard<'_, Extent> {
         self.0.extent.lock()
     }
-
-    pub(super) fn snapshot_dir(&self) -> PathBuf {
-        self.0.dir.journal().join(SNAPSHOTS)
-    }
 }
 
-fn list_snapshots(dir: &Path) -> Result<Vec<SnapshotInfo>> {
-    if !dir.try_exists()? {
-        return Ok(Vec::new());
-    }
-    let mut snapshots = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == EXTENSION) {
-            match SnapshotInfo::of(path.clone()) {
-                Err(error @ JournalError::Damaged { .. }) => {
-                    tracing::warn!(file = %path.display(), "passing over a snapshot: {error}");
-                }
-                info => snapshots.push(info?),
+/// Snapshots are a cache: one that cannot be read gives way to an older one. With none older, the
+/// records are all that is known.
+pub(super) fn newest_snapshot(snapshots: &[SnapshotInfo], seq: Seq) -> Result<Snapshot> {
+    let earlier = &snapshots[..snapshots.partition_point(|info| info.head.seq <= seq)];
+    let oldest = earlier.first().ok_or(JournalError::Pruned { seq })?;
+    for info in earlier.iter().rev() {
+        match info.load() {
+            Err(error @ (JournalError::ForeignSnapshot { .. } | JournalError::Damaged { .. })) => {
+                tracing::warn!(file = %info.path.display(), "passing over a snapshot: {error}");
             }
+            result => return result,
         }
     }
-    snapshots.sort_by_key(|info| info.head.seq);
-    Ok(snapshots)
+    Ok(Snapshot { head: oldest.head.clone(), state: State::blank(oldest.head.seq, oldest.at) })
 }

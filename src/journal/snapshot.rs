@@ -1,8 +1,8 @@
-//! A state at its place in a chain: two MessagePack values in one checksummed zstd frame.
+//! A state at its place in a chain: two MessagePack values, each in a checksummed zstd frame.
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     panic,
     path::{Path, PathBuf},
     sync::Arc,
@@ -10,16 +10,19 @@ use std::{
 };
 
 use plimsoll_event::Record;
-use plimsoll_model::Timestamp;
+use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::State;
+use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Envelope, FORMAT, Head, JournalError, Result, check_format, directory::sync_directory,
+    Envelope, Head, JournalError, RECORD_FORMAT, Result, check_format,
+    files::{self, sync_directory, unless_absent},
     index::Stretch,
 };
 
-pub(super) const EXTENSION: &str = "snapshot";
+const EXTENSION: &str = "snapshot";
+const LEVEL: i32 = 3;
 const BUFFER_BYTES: usize = 64 << 10;
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -35,8 +38,8 @@ pub struct Snapshot {
 pub struct SnapshotInfo {
     pub head: Head,
     pub at: Timestamp,
-    /// How many bytes of records had been appended here before it.
-    pub(super) offset: u64,
+    /// If not, the file is damaged, and the records had to tell its head and its time.
+    pub(super) has_header: bool,
     pub(super) file_bytes: u64,
     pub(super) path: PathBuf,
     /// Of the records since the snapshot before.
@@ -48,6 +51,7 @@ struct Header {
     format: u32,
     head: Head,
     at: Timestamp,
+    /// Always 0. A standby of an older version needs it to be there.
     offset: u64,
     #[serde(default)]
     index: Vec<Stretch>,
@@ -70,7 +74,7 @@ impl Snapshot {
         let Self { head, state } = self;
         let admit = |envelope: Result<Envelope, E>| -> Result<Envelope, E> {
             let envelope = envelope?;
-            head.admit(&envelope)?;
+            head.admit_or_skip(&envelope)?;
             Ok(envelope)
         };
         let mut admitted = envelopes.map(admit).fuse();
@@ -85,94 +89,134 @@ impl Snapshot {
             }
             Ok::<_, E>(batch)
         };
+        let mut apply = |mut record: Record| {
+            plimsoll_state::share_with_present(&mut record.event);
+            state.apply(&record);
+        };
         let mut batch = read()?;
         let mut records = Vec::new();
         while !batch.is_empty() {
             let (next, decoded) = thread::scope(|scope| {
                 let decoding =
                     scope.spawn(|| batch.iter().map(Envelope::record).collect::<Result<_>>());
-                records.drain(..).for_each(|record| state.apply(&record));
+                records.drain(..).for_each(&mut apply);
                 (read(), decoding.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
             });
             (records, batch) = (decoded?, next?);
         }
-        records.iter().for_each(|record| state.apply(record));
+        records.into_iter().for_each(apply);
         Ok(())
     }
 
     pub fn write(&self, output: impl Write) -> io::Result<()> {
-        self.encode(output, 0, vec![])
+        self.encode(output, vec![])
     }
 
     pub fn read(input: impl Read) -> Result<Self> {
         let (header, mut rest) = read_header(input)?;
 
-        let mut bytes = vec![];
-        rest.read_to_end(&mut bytes).map_err(JournalError::of_reading)?;
+        let state = plimsoll_codec::decode_state(&mut rest);
+        io::copy(&mut rest, &mut io::sink()).map_err(JournalError::of_reading)?;
         // The frame's checksum has held, so bytes that make no sense are as they were written.
         let seq = header.head.seq;
-        let state = plimsoll_codec::decode_state(&bytes)
-            .map_err(|error| JournalError::ForeignSnapshot { seq, cause: error.to_string() })?;
+        let state = state.map_err(|error| match error {
+            InvalidDataRead(_) | InvalidMarkerRead(_) => unreadable(error),
+            _ => JournalError::ForeignSnapshot { seq, cause: error.to_string() },
+        })?;
         if state.seq != header.head.seq {
             return Err(JournalError::damaged("a snapshot does not match its header"));
         }
         Ok(Self { head: header.head, state })
     }
 
+    pub(super) fn without_pods(&self) -> Self {
+        Self { head: self.head.clone(), state: self.state.without_pods() }
+    }
+
     /// Writes a file that is either whole or absent.
-    pub(super) fn save(
-        &self,
-        dir: &Path,
-        offset: u64,
-        index: Vec<Stretch>,
-    ) -> Result<SnapshotInfo> {
-        let path = dir.join(format!("{:020}.{EXTENSION}", self.head.seq));
+    pub(super) fn save(&self, dir: &Path, index: Vec<Stretch>) -> Result<SnapshotInfo> {
+        fs::create_dir_all(dir)?;
+        let info = SnapshotInfo::missing(dir, self.head.seq);
         let partial = dir.join("partial");
         let file = File::create(&partial)?;
-        if let Err(error) = self.encode(&file, offset, index).and_then(|()| file.sync_all()) {
+        if let Err(error) = self.encode(&file, index).and_then(|()| file.sync_all()) {
             // Remove the partial file: if the disk is full, records need the space.
             fs::remove_file(&partial).ok();
             return Err(error.into());
         }
-        fs::rename(&partial, &path)?;
+        fs::rename(&partial, &info.path)?;
         sync_directory(dir)?;
-        SnapshotInfo::of(path)
+        info.with_header()
     }
 
-    fn encode(&self, output: impl Write, offset: u64, index: Vec<Stretch>) -> io::Result<()> {
-        let mut frame = zstd::Encoder::new(output, 1)?;
-        frame.include_checksum(true)?;
-
-        let header =
-            Header { format: FORMAT, head: self.head.clone(), at: self.state.now, offset, index };
+    fn encode(&self, output: impl Write, index: Vec<Stretch>) -> io::Result<()> {
+        let open = |output| {
+            let mut frame = zstd::Encoder::new(output, LEVEL)?;
+            frame.include_checksum(true).map(|()| frame)
+        };
+        let (head, at) = (self.head.clone(), self.state.now);
+        let header = Header { format: RECORD_FORMAT, head, at, offset: 0, index };
+        let mut frame = open(output)?;
         frame.write_all(&rmp_serde::to_vec_named(&header).map_err(io::Error::other)?)?;
+        let mut frame = open(frame.finish()?)?;
         plimsoll_codec::encode_state(&self.state, &mut frame)?;
         frame.finish()?.flush()
     }
 }
 
 impl SnapshotInfo {
-    pub(super) fn of(path: PathBuf) -> Result<Self> {
-        let file = File::open(&path)?;
+    /// `None` for a file that is not named as a snapshot is.
+    pub(super) fn of(path: PathBuf) -> Result<Option<Self>> {
+        let stem = files::name(&path).strip_suffix(EXTENSION).and_then(|s| s.strip_suffix('.'));
+        let Some(seq) = stem.and_then(|stem| stem.parse().ok()) else { return Ok(None) };
+        Self { path, ..Self::missing(Path::new(""), seq) }.with_header().map(Some)
+    }
+
+    pub(super) fn missing(dir: &Path, seq: Seq) -> Self {
+        Self {
+            head: Head { seq, ..Head::genesis("") },
+            at: Timestamp::default(),
+            has_header: false,
+            file_bytes: 0,
+            path: dir.join(format!("{seq:020}.{EXTENSION}")),
+            index: Arc::default(),
+        }
+    }
+
+    fn with_header(self) -> Result<Self> {
+        let file = File::open(&self.path)?;
         let file_bytes = file.metadata()?.len();
-        let (Header { head, at, offset, index, .. }, _) = read_header(file)?;
-        Ok(Self { head, at, offset, file_bytes, path, index: index.into() })
+        Ok(match read_header(file) {
+            Ok((Header { head, at, index, .. }, _)) if head.seq == self.head.seq => {
+                Self { head, at, has_header: true, file_bytes, index: index.into(), ..self }
+            }
+            Ok(_) | Err(JournalError::Damaged { .. }) => Self { file_bytes, ..self },
+            Err(error) => return Err(error),
+        })
     }
 
     pub(super) fn load(&self) -> Result<Snapshot> {
-        Snapshot::read(File::open(&self.path)?)
+        let file = unless_absent(File::open(&self.path))?.filter(|_| self.has_header);
+        Snapshot::read(file.ok_or_else(|| JournalError::damaged("a snapshot cannot be read"))?)
+    }
+
+    /// Whether its checksums hold.
+    pub(super) fn is_sound(&self) -> bool {
+        let check = |file| zstd::stream::copy_decode(file, io::sink());
+        self.has_header && File::open(&self.path).and_then(check).is_ok()
     }
 }
 
 fn read_header(input: impl Read) -> Result<(Header, impl Read)> {
     let mut rest = BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(input)?);
     let header: Header = rmp_serde::from_read(&mut rest).map_err(unreadable)?;
+    // Reading on is what checks the header's frame.
+    rest.fill_buf().map_err(JournalError::of_reading)?;
     check_format(header.format)?;
     Ok((header, rest))
 }
 
 fn unreadable(error: rmp_serde::decode::Error) -> JournalError {
-    use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
     match error {
         InvalidDataRead(error) | InvalidMarkerRead(error) if error.raw_os_error().is_some() => {
             error.into()

@@ -1,174 +1,109 @@
-//! Envelopes in sled, under big-endian keys: the sequence number, then the index of a chunk.
+//! Commits blocks to the open database, and closes that before it grows large.
+//!
+//! A database is never reopened, and no record is ever removed from one. sled's recovery does not
+//! survive damage, and its removals write many times what they free.
 
-use std::{
-    fs::File,
-    iter::Peekable,
-    ops::Range,
-    os::unix::fs::FileExt,
-    panic,
-    path::Path,
-    thread,
-    time::{Duration, Instant},
+use std::{fs, io};
+
+use super::{
+    Head, Reader, Result,
+    block::{Block, Packer, TIGHT},
+    database::OpenDatabase,
+    extent::OPEN,
+    files::{remove, sync_directory},
+    mark::Mark,
+    shelf::Segment,
 };
 
-use plimsoll_model::Seq;
-
-use super::{Envelope, JournalError, Result, directory::sync_directory};
-
-/// Larger values make pages that sled moves to blob files, which it never syncs.
-const CHUNK_BYTES: usize = 6000;
-const CACHE_BYTES: u64 = 8 << 20;
-/// A batch locks the whole tree, so removals go in steps that a commit can pass between.
-const REMOVAL_STEP: usize = 256;
-const RELEASE_WAIT: Duration = Duration::from_secs(10);
-
+#[derive(Default)]
 pub(super) struct Store {
-    db: sled::Db,
-    /// sled's own data file. Its `flush` writes pages back, but does not make them durable.
-    data: File,
-    /// Holds the last sequence number that was synced. sled answers damage by silently dropping
-    /// the rest of its log, which without this would pass for a crash.
-    mark: File,
+    /// `None` without a writer, and after a write has failed.
+    open: Option<(OpenDatabase, Mark)>,
+    /// The database before, until its records are in a closed one.
+    previous: Option<OpenDatabase>,
 }
 
 impl Store {
-    pub fn open(journal: &Path) -> Result<Self> {
-        let events = journal.join("events");
-        let db = open_sled(&events)?;
-        let mut options = File::options();
-        let mark = options.read(true).write(true).create(true).open(journal.join("synced"))?;
-        // sled writes this once, never syncs it, and cannot open without it.
-        File::open(events.join("conf"))?.sync_all()?;
-        sync_directory(&events)?;
-        sync_directory(journal)?;
-        Ok(Self { db, data: File::open(events.join("db"))?, mark })
+    fn open(&self) -> io::Result<&(OpenDatabase, Mark)> {
+        self.open.as_ref().ok_or_else(|| io::Error::other("no database is open"))
     }
+}
 
-    /// Writes all or nothing, and returns how many bytes that took.
-    pub fn put(&self, envelopes: &[Envelope]) -> Result<u64> {
-        let mut batch = sled::Batch::default();
-        let mut bytes = 0;
-        for envelope in envelopes {
-            let value = rmp_serde::to_vec_named(envelope).expect("every envelope can be encoded");
-            for (index, chunk) in (0..).zip(value.chunks(CHUNK_BYTES)) {
-                batch.insert(&key(envelope.seq, index), chunk);
-            }
-            bytes += stored_bytes(envelope);
+impl Reader {
+    /// Takes the blocks out of the list if they were written.
+    pub(super) fn commit(&self, blocks: &mut Vec<Block>, head: &Head, sync: bool) -> Result<()> {
+        let store = self.0.store.lock();
+        let (database, mark) = store.open()?;
+        database.put(blocks)?;
+        if sync {
+            database.sync()?;
+            mark.set(head)?;
         }
-        self.db.apply_batch(batch)?;
-        Ok(bytes)
-    }
-
-    pub fn sync(&self, last: Seq) -> Result<()> {
-        self.db.flush()?;
-        self.data.sync_data()?;
-        Ok(self.mark.write_all_at(&last.to_be_bytes(), 0)?)
-    }
-
-    /// A sequence number that the store has certainly reached.
-    pub fn synced(&self) -> Seq {
-        let mut bytes = [0; 8];
-        self.mark.read_exact_at(&mut bytes, 0).map_or(0, |()| Seq::from_be_bytes(bytes))
-    }
-
-    pub fn last(&self) -> Result<Option<Envelope>> {
-        let Some((key, _)) = self.db.last()? else { return Ok(None) };
-        self.range(seq_of(&key)?..Seq::MAX).next().transpose()
-    }
-
-    pub fn range(&self, range: Range<Seq>) -> Envelopes {
-        Envelopes(self.db.range(key(range.start, 0)..key(range.end.max(range.start), 0)).peekable())
-    }
-
-    pub fn remove_through(&self, last: Seq) -> Result<()> {
-        let mut keys = self.db.range(..key(last + 1, 0)).keys().peekable();
-        while keys.peek().is_some() {
-            self.remove(keys.by_ref().take(REMOVAL_STEP))?;
-        }
+        let mut extent = self.extent();
+        extent.extend(std::mem::take(blocks));
+        extent.head = head.clone();
         Ok(())
     }
 
-    pub fn remove_after(&self, last: Seq) -> Result<()> {
-        self.sync(last)?;
-        self.mark.sync_data()?;
-        self.remove(self.db.range(key(last + 1, 0)..).keys())?;
-        self.sync(last)
+    pub(super) fn sync(&self) -> Result<()> {
+        let store = self.0.store.lock();
+        let (database, mark) = store.open()?;
+        database.sync()?;
+        Ok(mark.set(&self.head())?)
     }
 
-    fn remove(&self, keys: impl Iterator<Item = sled::Result<sled::IVec>>) -> Result<()> {
-        let mut batch = sled::Batch::default();
-        for key in keys {
-            batch.remove(key?);
+    /// Goes on in a new database, and closes the old one. Commits pass meanwhile.
+    pub(super) fn rotate(&self) -> Result<()> {
+        let journal = self.0.dir.journal();
+        let [current, next] = OPEN.map(|name| journal.join(name));
+        if self.0.store.lock().previous.is_none() {
+            remove(&next)?;
+            let fresh = OpenDatabase::create(&next)?;
+            let store = &mut *self.0.store.lock();
+            let Some((database, _)) = &mut store.open else { return Ok(()) };
+            store.previous = Some(std::mem::replace(database, fresh));
         }
-        Ok(self.db.apply_batch(batch)?)
+        self.close_tail()?;
+        remove(&current)?;
+        fs::rename(next, current)?;
+        let previous = self.0.store.lock().previous.take();
+        previous.map_or(Ok(()), OpenDatabase::discard)?;
+        Ok(sync_directory(&journal)?)
     }
-}
 
-/// What an envelope counts for towards the size limit: its body, its other fields and its key.
-pub(super) fn stored_bytes(envelope: &Envelope) -> u64 {
-    envelope.body.len() as u64 + 110
-}
+    /// Starts a new database in place of any that a crash, damage or a failed write has left.
+    pub(super) fn renew(&self) -> Result<()> {
+        self.close_tail()?;
+        self.discard_open()?;
+        let journal = self.0.dir.journal();
+        let mark = Mark::create(&journal, &self.head())?;
+        self.0.store.lock().open = Some((OpenDatabase::create(&journal.join(OPEN[0]))?, mark));
+        Ok(())
+    }
 
-fn open_sled(path: &Path) -> Result<sled::Db> {
-    let deadline = Instant::now() + RELEASE_WAIT;
-    loop {
-        let opened = panic::catch_unwind(|| {
-            sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()
-        });
-        match opened.map_err(|_| JournalError::damaged("sled cannot recover its log"))? {
-            // We hold the directory's lock, so sled's is held by a store that is still closing.
-            Err(sled::Error::Io(error))
-                if error.to_string().starts_with("could not acquire lock")
-                    && Instant::now() < deadline =>
-            {
-                thread::sleep(Duration::from_millis(10));
-            }
-            result => return Ok(result?),
+    /// Until it is closed, the tail is then in memory alone.
+    pub(super) fn discard_open(&self) -> Result<()> {
+        let Store { open, previous } = std::mem::take(&mut *self.0.store.lock());
+        let databases = open.map(|(database, _)| database).into_iter().chain(previous);
+        databases.into_iter().try_for_each(OpenDatabase::discard)?;
+        Ok(OPEN.iter().try_for_each(|name| remove(&self.0.dir.journal().join(name)))?)
+    }
+
+    /// Most commits are too small to compress, so their records are packed anew.
+    fn close_tail(&self) -> Result<()> {
+        let extent = self.extent();
+        let (tail, dir) = (extent.tail.clone(), extent.records.segment_dir());
+        drop(extent);
+        let Some(first) = tail.first() else { return Ok(()) };
+        let mut packer = Packer::after(first.before.clone(), TIGHT);
+        for block in &tail {
+            packer.skip_to(block.before.clone())?;
+            block.unpack().into_iter().flatten().try_for_each(|one| packer.push(one))?;
         }
-    }
-}
-
-fn key(seq: Seq, chunk: u32) -> [u8; 12] {
-    let mut key = [0; 12];
-    key[..8].copy_from_slice(&seq.to_be_bytes());
-    key[8..].copy_from_slice(&chunk.to_be_bytes());
-    key
-}
-
-fn seq_of(key: &[u8]) -> Result<Seq> {
-    let bytes = key.first_chunk().ok_or_else(|| JournalError::damaged("a key is too short"))?;
-    Ok(Seq::from_be_bytes(*bytes))
-}
-
-pub(super) struct Envelopes(Peekable<sled::Iter>);
-
-impl Envelopes {
-    fn assemble(&mut self, key: &[u8], first: &[u8]) -> Result<Envelope> {
-        let seq = seq_of(key)?;
-        let mut joined = Vec::new();
-        let same = |next: &sled::Result<(sled::IVec, sled::IVec)>| {
-            next.as_ref().map_or(true, |(key, _)| key.starts_with(&seq.to_be_bytes()))
-        };
-        while first.len() == CHUNK_BYTES
-            && let Some(next) = self.0.next_if(same)
-        {
-            if joined.is_empty() {
-                joined.extend_from_slice(first);
-            }
-            joined.extend_from_slice(&next?.1);
-        }
-        rmp_serde::from_slice(if joined.is_empty() { first } else { &joined })
-            .map_err(|error| JournalError::damaged_at(seq, error))
-    }
-}
-
-impl Iterator for Envelopes {
-    type Item = Result<Envelope>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(match self.0.next()? {
-            Ok((key, value)) => self.assemble(&key, &value),
-            Err(error) => Err(error.into()),
-        })
+        let segments = Segment::write(&dir, &packer.finish()?)?;
+        let mut extent = self.extent();
+        extent.records.segments.extend(segments);
+        extent.shorten_tail(tail.len());
+        Ok(())
     }
 }

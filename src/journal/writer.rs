@@ -1,7 +1,7 @@
 //! The one writer.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, BufWriter},
     path::{Path, PathBuf},
 };
@@ -12,14 +12,16 @@ use plimsoll_state::State;
 
 use super::{
     Checkpoint, DataDir, Envelope, Head, JournalError, Reader, Result, Retention, Snapshot,
-    checkpoint::kept_bytes, directory::sync_directory,
+    block::{Packer, QUICK, TIGHT},
+    files::{remove, sync_directory},
+    format1,
+    mark::Mark,
+    shelf::Segment,
 };
 
-/// After an error in a write, nothing more may be appended: what reached the disk is unknown.
+/// After a write has failed, only the same records may be appended: they may be on disk.
 pub struct Journal {
     reader: Reader,
-    /// How many bytes have been appended in this directory.
-    offset: u64,
 }
 
 impl Journal {
@@ -31,14 +33,16 @@ impl Journal {
     pub fn open_in(dir: DataDir) -> Result<(Self, State)> {
         if !dir.has_journal()? {
             dir.lay_out(&Snapshot::empty())?;
+        } else if dir.is_format_1()? {
+            format1::migrate(&dir)?;
         }
-        let reader = Reader::open_in(dir)?;
-        let (snapshot, offset) = reader.fold_to(reader.head().seq)?;
+        let (reader, damage) = Reader::open_in(dir, None)?;
+        let snapshot = reader.snapshot_at(reader.head().seq)?;
         if snapshot.head != reader.head() {
             let cause = "the newest snapshot is of another history";
             return Err(JournalError::damaged_at(snapshot.head.seq, cause));
         }
-        Ok((Self { reader, offset }, snapshot.state))
+        Ok((Self::resume(reader, damage)?, snapshot.state))
     }
 
     /// Starts a journal that goes on from a snapshot.
@@ -48,7 +52,28 @@ impl Journal {
 
     fn create_in(dir: DataDir, start: &Snapshot) -> Result<Self> {
         dir.lay_out(start)?;
-        Ok(Self { reader: Reader::open_in(dir)?, offset: 0 })
+        Self::resume(Reader::open_in(dir, None)?.0, vec![])
+    }
+
+    fn resume(reader: Reader, mut damage: Vec<String>) -> Result<Self> {
+        let dir = &reader.0.dir;
+        damage.extend(dir.format_fault()?);
+        if !damage.is_empty() {
+            reader.making_room(|| dir.preserve_damaged(&damage.join("; ")))?;
+        }
+        reader.making_room(|| dir.tidy())?;
+        let journal = Self { reader };
+        journal.renew()?;
+        Ok(journal)
+    }
+
+    fn renew(&self) -> Result<()> {
+        let reader = &self.reader;
+        let _upkeep = reader.0.upkeep.lock();
+        match reader.making_room(|| reader.renew()) {
+            Err(error) if error.is_full() => reader.discard_open().and_then(|()| reader.renew()),
+            result => result,
+        }
     }
 
     pub fn reader(&self) -> Reader {
@@ -59,12 +84,12 @@ impl Journal {
         self.reader.head()
     }
 
-    /// The size of the records and snapshots that are kept.
+    /// About what it takes on disk.
     pub fn bytes(&self) -> u64 {
-        kept_bytes(&self.reader.extent().snapshots, self.offset)
+        self.reader.extent().bytes()
     }
 
-    /// Commits whole decisions: all or nothing, and on disk before it returns.
+    /// Commits whole decisions, which are on disk before it returns.
     pub fn append(&mut self, records: &[Record]) -> Result<Vec<Envelope>> {
         let envelopes = self.head().seal(records);
         self.commit(&envelopes, true)?;
@@ -78,44 +103,45 @@ impl Journal {
         Ok(envelopes)
     }
 
-    /// Commits envelopes that were sealed elsewhere, if they carry this chain on.
+    /// Commits envelopes that were sealed elsewhere, if they carry this chain on. What was lost
+    /// there is lost here.
     pub fn append_sealed(&mut self, envelopes: &[Envelope]) -> Result<()> {
         let mut head = self.head();
-        envelopes.iter().try_for_each(|envelope| head.admit(envelope))?;
+        envelopes.iter().try_for_each(|envelope| head.admit_or_skip(envelope))?;
         self.commit(envelopes, true)
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.reader.0.store.sync(self.head().seq)
+        self.reader.sync()
     }
 
     fn commit(&mut self, envelopes: &[Envelope], sync: bool) -> Result<()> {
-        let Some(last) = envelopes.last() else { return Ok(()) };
-        let store = &self.reader.0.store;
-        self.offset += store.put(envelopes)?;
-        if sync {
-            store.sync(last.seq)?;
-        }
-        self.reader.extent().head = last.head();
-        Ok(())
+        let Some(head) = envelopes.last().map(Envelope::head) else { return Ok(()) };
+        let mut packer = Packer::after(self.head(), QUICK);
+        envelopes.iter().try_for_each(|envelope| packer.push(envelope.clone()))?;
+        let mut blocks = packer.finish()?;
+        self.reader.commit(&mut blocks, &head, sync).or_else(|error| {
+            // sled takes no write after one has failed, and its files can no longer be trusted.
+            self.renew()?;
+            tracing::warn!("{error}; going on in a new database");
+            self.reader.commit(&mut blocks, &head, sync)
+        })
     }
 
     pub fn checkpoint_is_due(&self, now: Timestamp, retention: Retention) -> bool {
-        self.reader.extent().snapshots.last().is_none_or(|newest| {
-            retention
-                .wants_snapshot(self.offset.saturating_sub(newest.offset), now.since(newest.at))
-        })
+        retention.wants_snapshot(&self.reader.extent(), now)
     }
 
     /// `state` is the fold of everything appended.
     pub fn checkpoint(&self, state: &State) -> Checkpoint {
         let snapshot = Snapshot { head: self.head(), state: state.clone() };
         assert_eq!(snapshot.head.seq, state.seq, "a snapshot is taken at the head");
-        Checkpoint { reader: self.reader(), snapshot, offset: self.offset }
+        Checkpoint { reader: self.reader(), snapshot }
     }
 
     /// Called before this version leads. If a version with different fold logic wrote the last
-    /// records, a replay could not rebuild the state that this one starts from, so it is saved.
+    /// records, or some are lost, a replay could not rebuild the state that this one starts from,
+    /// so it is saved.
     pub fn adopt(&self, state: &mut State, retention: Retention) {
         if state.seq == 0 || state.is_exact() {
             return;
@@ -132,7 +158,7 @@ impl Journal {
     /// Moves the records after `seq` to a file of their own, for another history to take their
     /// place. Returns the state at `seq`, and the file.
     pub fn rewind(&mut self, seq: Seq) -> Result<(State, PathBuf)> {
-        let (snapshot, offset) = self.reader.fold_to(seq)?;
+        let snapshot = self.reader.snapshot_at(seq)?;
         let aside = self.reader.0.dir.new_aside("forked")?;
         let path = aside.join("envelopes.msgpack");
         let mut file = BufWriter::new(File::create(&path)?);
@@ -142,14 +168,39 @@ impl Journal {
         file.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
         sync_directory(&aside)?;
 
-        let mut extent = self.reader.extent();
-        while let Some(forked) = extent.snapshots.pop_if(|info| info.head.seq > seq) {
-            fs::remove_file(forked.path)?;
-        }
-        sync_directory(&self.reader.snapshot_dir())?;
-        self.reader.0.store.remove_after(seq)?;
-        (extent.head, self.offset) = (snapshot.head, offset);
+        self.renew()?;
+        self.cut_after(snapshot.head)?;
+        self.renew()?;
         Ok((snapshot.state, path))
+    }
+
+    /// Works from the newest file back, so that a crash leaves a shorter history and no gap.
+    fn cut_after(&self, head: Head) -> Result<()> {
+        let seq = head.seq;
+        let _upkeep = self.reader.0.upkeep.lock();
+        Mark::create(&self.reader.0.dir.journal(), &head)?;
+        let extent = &mut *self.reader.extent();
+        for shelf in [&mut extent.decisions, &mut extent.records] {
+            while let Some(forked) = shelf.snapshots.pop_if(|info| info.head.seq > seq) {
+                remove(&forked.path)?;
+            }
+            while let Some(forked) = shelf.segments.pop_if(|segment| segment.last > seq) {
+                let mut packer = Packer::after(head.clone(), TIGHT);
+                for block in forked.read()?.iter().filter(|block| block.before.seq < seq) {
+                    packer.skip_to(block.before.clone())?;
+                    let mut kept = block.unpack().into_iter().flatten().filter(|e| e.seq <= seq);
+                    kept.try_for_each(|envelope| packer.push(envelope))?;
+                }
+                let shortened = Segment::write(&shelf.segment_dir(), &packer.finish()?)?;
+                shelf.segments.extend(shortened);
+                remove(&forked.path)?;
+                sync_directory(&shelf.segment_dir())?;
+            }
+        }
+        sync_directory(&extent.records.snapshot_dir())?;
+        extent.head = head;
+        self.reader.0.cache.clear();
+        Ok(())
     }
 
     /// Starts again from a snapshot of another history. This one is set aside, at the path that is
@@ -160,7 +211,7 @@ impl Journal {
         drop(self);
         let aside = dir.set_aside("superseded")?;
         if is_empty {
-            fs::remove_dir_all(&aside)?;
+            remove(&aside)?;
         }
         Ok((Self::create_in(dir, start)?, if is_empty { None } else { Some(aside) }))
     }

@@ -15,6 +15,8 @@ pub struct Observation {
     pub groups: Vec<GroupStatus>,
     /// Groups that exist but could not be read this time. What was known of them is kept.
     pub unreadable: Vec<(GroupId, Text)>,
+    /// Groups of which this look says nothing, not even whether they exist.
+    pub unread: Vec<GroupId>,
     pub cloud: CloudInfo,
     /// What new groups can be made of. Empty where the provider creates none.
     pub catalog: Vec<Offering>,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Shared, Text};
+use super::{Shared, Text, deduplicated};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -60,7 +60,8 @@ impl Labels {
 
 impl From<BTreeMap<Text, Text>> for Labels {
     fn from(sorted: BTreeMap<Text, Text>) -> Self {
-        Self(Shared::new(sorted.into_iter().collect()))
+        let pairs = sorted.into_iter().map(|(key, value)| (deduplicated(key), deduplicated(value)));
+        Self(Shared::new(pairs.collect()))
     }
 }
 
@@ -103,6 +104,7 @@ pub enum Operator {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
+    #[serde(deserialize_with = "crate::text::deserialize_deduplicated")]
     pub key: Text,
     pub operator: Operator,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -12,6 +12,7 @@ mod preference;
 mod provisioning;
 mod quantity;
 mod resources;
+mod text;
 mod time;
 
 pub use failure::*;
@@ -26,10 +27,8 @@ pub use preference::*;
 pub use provisioning::*;
 pub use quantity::*;
 pub use resources::*;
+pub use text::{Text, deduplicated};
 pub use time::*;
-
-/// Immutable text that is cheap to clone.
-pub type Text = smol_str::SmolStr;
 
 /// A value of which equal copies share one allocation. It compares and hashes by address.
 pub type Shared<T> = internment::ArcIntern<T>;

@@ -98,6 +98,7 @@ pub enum Placement {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct OwnerRef {
     pub kind: OwnerKind,
+    #[serde(deserialize_with = "crate::text::deserialize_deduplicated")]
     pub name: Text,
 }
 
@@ -155,6 +156,14 @@ pub struct PodSpec {
 impl PodSpec {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// The keys of other pods' labels that its rules and preferences read.
+    pub fn label_keys_read(&self) -> impl Iterator<Item = &Text> {
+        let terms = self.affinity.iter().chain(&self.anti_affinity).map(|term| &term.selector);
+        let required = terms.chain(self.spread.iter().map(|rule| &rule.selector));
+        let preferred = self.preferences.iter().filter_map(|wanted| wanted.rule.selector());
+        required.chain(preferred).flat_map(Selector::keys)
     }
 
     pub fn grace(&self) -> Span {

@@ -1,11 +1,11 @@
 //! The contract that every cloud meets.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use plimsoll_config::Settings;
 use plimsoll_model::{
-    Failure, FailureClass, GroupId, GroupSpec, MachineId, Node, Notice, Observation,
+    Failure, FailureClass, GroupId, GroupSpec, GroupStatus, MachineId, Node, Notice, Observation,
 };
 
 /// A cloud's node groups.
@@ -20,6 +20,16 @@ pub trait Provider: Send + Sync {
     /// `nodes` are the cluster's. A machine that has one must be reported under exactly that node's
     /// `machine`. Control-plane nodes belong to no group.
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError>;
+
+    /// Reads only these groups, which the last `observe` gave. `None` if that fails, or would save no
+    /// calls: `observe` is then called in its place.
+    async fn observe_groups(
+        &self,
+        _groups: &BTreeSet<GroupId>,
+        _nodes: &[Arc<Node>],
+    ) -> Option<Vec<GroupStatus>> {
+        None
+    }
 
     /// Raises the target from `from` to `to`. Use [`check_resize`] on the fresh target.
     async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError>;

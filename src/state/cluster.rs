@@ -10,7 +10,7 @@ use plimsoll_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Ban, Index, Link};
+use super::{Ban, Index, Link, Repellers};
 
 /// The facts are stored; the indexes are rebuilt when a snapshot is read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,9 +24,11 @@ pub struct Cluster {
     /// A full list has completed before, so a node that is seen for the first time has just joined.
     pub was_read: bool,
     pub rights: Rights,
-    #[serde(with = "pod_list")]
+    #[serde(serialize_with = "crate::sharing::serialize_pods")]
+    #[serde(deserialize_with = "crate::sharing::deserialize_pods")]
     pub pods: OrdMap<ObjectKey, Arc<Pod>>,
     pub nodes: OrdMap<NodeName, Arc<NodeState>>,
+    #[serde(deserialize_with = "crate::sharing::deserialize_objects")]
     pub objects: OrdMap<ObjectRef, ObjectState>,
     /// Pods without a node.
     pub unbound: OrdMap<ObjectKey, Unbound>,
@@ -39,9 +41,8 @@ pub struct Cluster {
     /// When an unschedulable pod last got a node.
     pub relieved: Timestamp,
 
-    /// Bound pods that have anti-affinity terms.
     #[serde(skip)]
-    pub repelling: OrdMap<ObjectKey, Arc<Pod>>,
+    pub repellers: Repellers,
     /// The pods bound to each node, in the order of their keys.
     #[serde(skip)]
     bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
@@ -115,7 +116,7 @@ pub struct NodeState {
     pub group: Option<GroupId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ObjectState {
     pub object: Arc<Object>,
     pub changed: Timestamp,
@@ -178,6 +179,28 @@ impl NodeState {
 impl Cluster {
     pub fn pods_on(&self, node: &NodeName) -> &[Arc<Pod>] {
         self.bound.get(node).map_or(&[], |pods| pods)
+    }
+
+    /// The pods of one namespace, or of all.
+    pub fn pods_in<'a>(
+        &'a self,
+        namespace: Option<&'a Text>,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let first = ObjectKey::new(namespace.cloned().unwrap_or_default(), "");
+        let pods = self.pods.range(first..).map(|(_, pod)| pod);
+        pods.take_while(move |pod| namespace.is_none_or(|name| *name == pod.key.namespace))
+    }
+
+    pub(super) fn without_pods(&self) -> Self {
+        Self {
+            link: self.link.clone(),
+            link_lost: self.link_lost,
+            was_read: self.was_read,
+            rights: self.rights,
+            nodes: self.nodes.clone(),
+            by_machine: self.by_machine.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn node_of(&self, machine: &MachineId) -> Option<&Arc<NodeState>> {
@@ -396,9 +419,7 @@ impl Cluster {
             entry.requested += &pod.spec.requests;
             entry.was_used |= !pod.is_node_local();
         }
-        if !pod.spec.anti_affinity.is_empty() {
-            self.repelling.insert(pod.key.clone(), pod.clone());
-        }
+        self.repellers.add(pod);
     }
 
     fn unindex(&mut self, pod: &Arc<Pod>) {
@@ -422,9 +443,7 @@ impl Cluster {
         if let Some(entry) = self.node_mut(node) {
             entry.requested -= &pod.spec.requests;
         }
-        if !pod.spec.anti_affinity.is_empty() {
-            self.repelling.remove(&pod.key);
-        }
+        self.repellers.remove(pod);
     }
 
     fn note_spread(&mut self, pod: &Pod, node: &NodeName, change: i32) {
@@ -449,9 +468,6 @@ impl Cluster {
         }
         let pods = pod.node().and_then(|node| self.bound.get_mut(node)).map(Arc::make_mut);
         if let Some(place) = pods.into_iter().flatten().find(|other| Arc::ptr_eq(other, old)) {
-            *place = pod.clone();
-        }
-        if let Some(place) = self.repelling.get_mut(&pod.key) {
             *place = pod.clone();
         }
     }
@@ -482,23 +498,5 @@ impl<'de> Deserialize<'de> for Cluster {
         cluster.pods.clone().values().for_each(|pod| cluster.index(pod));
         cluster.nodes.clone().values().for_each(|entry| cluster.link_machine(&entry.node));
         Ok(cluster)
-    }
-}
-
-/// Pods carry their own keys, so a snapshot lists them.
-mod pod_list {
-    use super::*;
-
-    type Pods = OrdMap<ObjectKey, Arc<Pod>>;
-
-    pub fn serialize<S: serde::Serializer>(pods: &Pods, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(pods.values())
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<Pods, D::Error> {
-        let pods = Vec::<Arc<Pod>>::deserialize(deserializer)?;
-        Ok(pods.into_iter().map(|pod| (pod.key.clone(), pod)).collect())
     }
 }

@@ -16,6 +16,8 @@ pub enum Input {
     Listed(Kind, BTreeSet<ObjectKey>),
     /// A complete look at the cloud. Only what differs is journalled.
     Observed(Observation),
+    /// A look at only these groups.
+    GroupsObserved(Vec<GroupStatus>),
     Decided(Basis, Vec<Event>),
 }
 
@@ -26,6 +28,9 @@ impl State {
             Input::Events(actor, events) => (actor, None, events),
             Input::Listed(kind, present) => (Actor::PodWatcher, None, self.absent(kind, &present)),
             Input::Observed(seen) => (Actor::NodegroupManager, None, self.differences(seen)),
+            Input::GroupsObserved(seen) => {
+                (Actor::NodegroupManager, None, self.group_differences(seen))
+            }
             Input::Decided(basis, events) => (basis.decider.actor(), Some(basis), events),
         };
         let has_leapt = self.is_leap(clock);
@@ -122,19 +127,25 @@ impl State {
     fn differences(&self, seen: Observation) -> Vec<Event> {
         let readable = seen.groups.iter().map(|status| &status.group.id);
         let present: BTreeSet<_> =
-            readable.chain(seen.unreadable.iter().map(|(id, _)| id)).collect();
+            readable.chain(seen.unreadable.iter().map(|(id, _)| id)).chain(&seen.unread).collect();
         let gone = self.cloud.groups.keys().filter(|id| !present.contains(id));
         let mut events: Vec<_> = gone.map(|id| Event::GroupGone { group: id.clone() }).collect();
         events.push(Event::CloudSeen { cloud: seen.cloud });
         events.push(Event::CatalogSeen { catalog: seen.catalog.into() });
-        for status in seen.groups {
+        events.extend(self.group_differences(seen.groups));
+        let unreadable = seen.unreadable.into_iter();
+        events.extend(unreadable.map(|(group, message)| Event::GroupUnreadable { group, message }));
+        events.push(Event::CloudSynced {});
+        events
+    }
+
+    fn group_differences(&self, groups: Vec<GroupStatus>) -> Vec<Event> {
+        let mut events = vec![];
+        for status in groups {
             let machines = self.machine_differences(&status);
             events.push(Event::GroupSeen { group: Arc::new(status.group) });
             events.extend(machines);
         }
-        let unreadable = seen.unreadable.into_iter();
-        events.extend(unreadable.map(|(group, message)| Event::GroupUnreadable { group, message }));
-        events.push(Event::CloudSynced {});
         events
     }
 

@@ -10,11 +10,13 @@ mod drains;
 mod fold;
 mod input;
 mod orders;
+mod repellers;
 mod reservations;
+mod sharing;
 mod work;
 mod writes;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use bans::Ban;
 pub use cloud::*;
@@ -27,8 +29,10 @@ pub use orders::{Orders, Undone};
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
+pub use repellers::Repellers;
 pub use reservations::{PlannedPod, Reservation};
 use serde::{Deserialize, Serialize};
+pub use sharing::share_with_present;
 pub use work::*;
 pub use writes::{Answer, FailedRemoval, Rejections, Write};
 
@@ -49,7 +53,8 @@ pub struct State {
     pub version: Text,
     /// [`LOGIC`] while [`Self::is_exact`] holds, and otherwise 0.
     pub logic: u32,
-    /// Since the leader started, something was left out that only a newer version can read.
+    /// Since the leader started, something was left out that is lost, or that only a newer version
+    /// can read.
     pub has_gaps: bool,
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
@@ -60,6 +65,10 @@ pub struct State {
     /// Failures that the backoff tracker has yet to answer, by the record that showed each.
     pub failures: OrdMap<Seq, (GroupId, Failure)>,
     pub halted: bool,
+    /// The last record that was more than the coming and going of pods that need nothing of us. It
+    /// only paces the deciders, and no decision may depend on it.
+    #[serde(skip)]
+    pub stirred: Seq,
 }
 
 impl State {
@@ -80,6 +89,11 @@ impl State {
     /// Stands in for a snapshot that only another version can decode.
     pub fn blank(seq: Seq, now: Timestamp) -> Self {
         Self { seq, now, has_gaps: seq > 0, ..Self::default() }
+    }
+
+    /// What is left without the bulk of a cluster: its pods and their objects.
+    pub fn without_pods(&self) -> Self {
+        Self { logic: 0, cluster: self.cluster.without_pods(), ..self.clone() }
     }
 
     /// Whether cluster and cloud have both been read whole. Nothing is decided otherwise.
@@ -110,13 +124,26 @@ impl State {
 
     /// Whether the cloud is expected to change soon, and so should be polled briskly.
     pub fn awaits_cloud(&self) -> bool {
-        !self.work.creations.is_empty()
-            || self.work.reservations.values().any(|reservation| reservation.node.is_none())
-            || self.cloud.groups.values().any(|group| {
-                let was_lost = |at: Timestamp| self.now < at + self.settings.settling_time;
-                group.write.is_some() || group.node_lost.is_some_and(was_lost)
-            })
-            || self.work.drains.values().any(|drain| drain.stage >= Stage::Drained)
+        self.awaited_groups().is_none_or(|groups| !groups.is_empty())
+    }
+
+    /// The groups that are expected to change soon. `None` if one is to come or go.
+    pub fn awaited_groups(&self) -> Option<BTreeSet<GroupId>> {
+        let mut awaited = BTreeSet::new();
+        for reservation in self.work.reservations.values().filter(|one| one.node.is_none()) {
+            awaited.insert(reservation.group.clone()?);
+        }
+        for (id, group) in &self.cloud.groups {
+            let was_lost = |at: Timestamp| self.now < at + self.settings.settling_time;
+            if group.is_being_deleted() {
+                return None;
+            } else if group.write.is_some() || group.node_lost.is_some_and(was_lost) {
+                awaited.insert(id.clone());
+            }
+        }
+        let drained = self.work.drains.values().filter(|drain| drain.stage >= Stage::Drained);
+        awaited.extend(drained.map(|drain| drain.group.clone()));
+        self.work.creations.is_empty().then_some(awaited)
     }
 }
 

@@ -4,7 +4,7 @@ use plimsoll_event::{AbandonReason, Action, Outcome};
 use plimsoll_model::{Failure, FailureClass, GroupId, MachineId, NodeName, Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{State, drains::Step};
+use crate::{GroupState, State, drains::Step};
 
 /// The one write to a group that is in flight.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +42,12 @@ pub struct FailedRemoval {
     pub message: Text,
     /// How many have failed in a row.
     pub count: u32,
+}
+
+impl GroupState {
+    pub fn is_being_deleted(&self) -> bool {
+        self.write.as_ref().is_some_and(|write| matches!(write.action, Action::DeleteGroup { .. }))
+    }
 }
 
 impl State {

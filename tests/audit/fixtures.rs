@@ -4,7 +4,10 @@
 use std::{
     collections::BTreeMap,
     fs,
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
 };
 
 use plimsoll::{
@@ -44,7 +47,7 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-/// Opening a journal writes to it, so tests use a copy.
+/// A daemon's start writes to a journal, so tests use a copy.
 fn copied(format: u32) -> Stopped {
     let dir = Stopped::empty();
     copy(&fixture(format), &dir.path(""));
@@ -120,6 +123,54 @@ fn format_1_verifies_and_says_that_another_logic_decided() {
         let counts = ["records", "records_unknown", "decisions_of_other_logic"];
         assert_eq!(counts.map(|key| report[key].clone()), [records, 0, decisions], "{source}");
     }
+}
+
+#[test]
+fn reading_format_1_changes_no_file() {
+    let dir = copied(1);
+    dir.ask("replay --verify").text();
+    assert!(files(&dir.path("")) == files(&fixture(1)));
+}
+
+/// Each round kills it a little later, until one finishes first.
+#[test]
+fn a_migration_that_is_killed_at_any_point_loses_nothing() {
+    let dir = copied(1);
+    let is_migrated = || fs::read_to_string(dir.path("data/journal/format")).unwrap() != "1\n";
+    let mut kills_during = 0;
+    for round in 0.. {
+        let mut child = Command::new(std::env::current_exe().unwrap())
+            .args(["--ignored", "--exact", "fixtures::migrate_for_another_test", "--nocapture"])
+            .env(MIGRATE, dir.path("data"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut said = BufReader::new(child.stderr.take().unwrap());
+        said.read_line(&mut String::new()).unwrap();
+        std::thread::sleep(Duration::from_micros(500).mul_f64(1.25_f64.powi(round)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_whole(&audit::open_directory(&dir.path("data")).unwrap());
+        if is_migrated() {
+            break;
+        }
+        kills_during += 1;
+    }
+    assert!(kills_during > 0);
+    drop(Journal::open(&dir.path("data")).unwrap());
+    assert_whole(&audit::open_directory(&dir.path("data")).unwrap());
+    assert_eq!(fs::read_dir(dir.path("data")).unwrap().count(), 1, "nothing is set aside");
+}
+
+const MIGRATE: &str = "TEST_MIGRATE";
+
+#[test]
+#[ignore = "the process that another test kills"]
+fn migrate_for_another_test() {
+    let dir = std::env::var_os(MIGRATE).expect("the other test names a directory");
+    eprintln!("starting");
+    Journal::open(Path::new(&dir)).unwrap();
 }
 
 /// `answers.json` holds what the version that wrote the exports answered to each question.

@@ -12,6 +12,7 @@ mod log;
 mod page;
 mod plan;
 mod progress;
+mod retention;
 mod support;
 mod verify;
 mod whatif;

@@ -20,7 +20,6 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_plimsoll");
-const KEEP_ALL: Retention = Retention { age: Span::minutes(1_000_000), bytes: u64::MAX };
 
 /// - 0 min: `small-1` is busy, `small-2` is under-used, and `small-3` has a pod with local data.
 /// - 10 min: `small-2` is drained.
@@ -71,7 +70,7 @@ pub fn append(journal: &mut Journal, state: &mut State, records: &[Record]) {
     let quarter = |record: &Record| record.at.0 / (15 * 60_000);
     for (index, commit) in records.chunk_by(|a, b| quarter(a) == quarter(b)).enumerate() {
         if index > 0 {
-            journal.checkpoint(state).run(KEEP_ALL).unwrap();
+            journal.checkpoint(state).run(Retention::ALL).unwrap();
         }
         journal.append(commit).unwrap();
         commit.iter().for_each(|record| state.apply(record));

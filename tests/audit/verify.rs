@@ -94,7 +94,7 @@ fn a_snapshot_that_is_not_the_fold_is_found() {
         let (journal, mut state) = Journal::open(&daemon.path("data")).unwrap();
         state.halted = true;
         state.logic = claimed_logic;
-        let retention = Retention { age: Span::minutes(600), bytes: u64::MAX };
+        let retention = Retention { age: Span::minutes(600), ..Retention::ALL };
         journal.checkpoint(&state).run(retention).unwrap();
         drop(journal);
         daemon.ask("replay --verify").fails(1, &format!("the snapshot at record {}", state.seq));

@@ -1,19 +1,72 @@
 //! The journal cannot be written, or is damaged.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     process::Command,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
 };
 
-use testbed::{require, stays, until_async};
+use testbed::{require, skip, stays, until_async};
+use tokio::{runtime::Handle, task::block_in_place};
 
-use crate::{QUIET, demand, expect_scale_up, files_under, small_world};
+use crate::{QUIET, demand, expect_scale_up, small_world};
 
-/// Filling a real disk needs a mount, and so root. A limit of one byte on the size of the daemon's
-/// files makes the same writes fail.
+/// The volume is a tmpfs in a mount namespace of the daemon's own.
 #[tokio::test(flavor = "multi_thread")]
-async fn with_a_full_disk_it_takes_no_action_and_fails_its_health_check() {
+async fn it_outlasts_a_volume_that_something_else_fills() {
+    let can_mount =
+        Command::new("unshare").args(["-rm", "mount", "-t", "tmpfs", "tmpfs", "/mnt"]).status();
+    if !can_mount.is_ok_and(|status| status.success()) {
+        return skip("this user cannot mount a tmpfs in a namespace");
+    }
+    let Some(mut world) = small_world().await else { return };
+    let data_dir = world.daemon.data_dir();
+    fs::create_dir_all(&data_dir).unwrap();
+    let launcher = r#"mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@""#;
+    let data_dir = data_dir.to_str().unwrap();
+    world.daemon.through(&["unshare", "-rm", "sh", "-c", launcher, data_dir]).start();
+    expect_scale_up(&world, "before").await;
+    assert!(world.daemon.log().contains("the volume has room for"), "it says that it is small");
+
+    let filler = format!("/proc/{}/root{data_dir}/filler", world.daemon.pid());
+    let fill = || {
+        let mut file = fs::File::options().create(true).append(true).open(&filler).unwrap();
+        let error = io::copy(&mut io::repeat(0), &mut file).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    };
+    fill();
+    expect_scale_up(&world, "on-the-reserve").await;
+
+    // Now every byte that the journal frees is taken at once.
+    let is_filling = AtomicBool::new(true);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let began = Instant::now();
+            while is_filling.load(Relaxed) && began.elapsed() < FILLING_MAX {
+                fill();
+            }
+        });
+        let fails =
+            until_async("health to fail", async || world.daemon.health().await == Some(500));
+        block_in_place(|| Handle::current().block_on(fails));
+        is_filling.store(false, Relaxed);
+    });
+    fs::remove_file(&filler).unwrap();
+    world.daemon.healthy().await;
+    expect_scale_up(&world, "after").await;
+    assert_eq!(world.cloud.target("general"), 3);
+    world.finish().await;
+}
+
+/// Ends the filling if the test has failed.
+const FILLING_MAX: Duration = Duration::from_secs(120);
+
+/// A limit of one byte on the size of the daemon's files stands for a disk that has failed.
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_broken_disk_it_takes_no_action_and_fails_its_health_check() {
     if !require(&["bash", "prlimit"]) {
         return;
     }
@@ -40,42 +93,28 @@ async fn with_a_full_disk_it_takes_no_action_and_fails_its_health_check() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_damaged_journal_is_set_aside_and_scaling_goes_on() {
-    const SCRIBBLE: &[u8] = b"These bytes were not written by the journal.";
+async fn a_damaged_journal_is_kept_as_it_was_and_scaling_goes_on() {
     let Some(mut world) = small_world().await else { return };
     let data_dir = world.daemon.data_dir();
     world.daemon.start();
     expect_scale_up(&world, "undamaged").await;
+    assert!(world.daemon.terminate().await.success());
 
-    for (count, part) in (1..).zip(["snapshots", "db"]) {
-        assert!(world.daemon.terminate().await.success());
-        let is_part =
-            |path: &PathBuf| path.strip_prefix(&data_dir).unwrap().iter().any(|it| it == part);
-        let victims: Vec<_> =
-            files_under(&data_dir.join("journal")).into_iter().filter(is_part).collect();
-        assert!(!victims.is_empty(), "the journal has no {part}");
-        for path in victims {
-            let mut bytes = fs::read(&path).unwrap();
-            // The store may end in unused space.
-            let middle = bytes.iter().rposition(|&byte| byte != 0).unwrap().min(8192) / 2;
-            bytes[middle..][..SCRIBBLE.len()].copy_from_slice(SCRIBBLE);
-            fs::write(path, bytes).unwrap();
-        }
+    let path = data_dir.join("journal/events/db");
+    let mut bytes = fs::read(&path).unwrap();
+    // sled may hold several copies of a record.
+    let half = bytes.iter().rposition(|&byte| byte != 0).unwrap() / 2;
+    bytes[half..].fill(0x55);
+    fs::write(&path, &bytes).unwrap();
 
-        world.daemon.start();
-        expect_scale_up(&world, part).await;
-        let aside = set_aside(&data_dir);
-        assert_eq!(aside.len(), count, "after damage to {part}");
-        let newest = &aside[count - 1];
-        assert!(world.daemon.log().contains(newest.to_str().unwrap()), "the log says where it is");
-        let is_scribbled =
-            |path| fs::read(path).unwrap().windows(SCRIBBLE.len()).any(|bytes| bytes == SCRIBBLE);
-        assert!(newest.join("journal/events/db").is_file());
-        // While it opens its file, sled blanks the damage and what follows it.
-        assert!(part == "db" || files_under(newest).into_iter().any(is_scribbled));
-    }
-    assert_eq!((world.cloud.target("general"), world.cloud.removed()), (3, vec![]));
-    world.finish().await;
+    world.daemon.start();
+    expect_scale_up(&world, "damaged").await;
+    let [aside] = &set_aside(&data_dir)[..] else { panic!("one directory is set aside") };
+    assert!(world.daemon.log().contains(aside.to_str().unwrap()), "the log says where it is");
+    assert!(fs::read(aside.join("journal/events/db")).unwrap() == bytes);
+    assert_eq!((world.cloud.target("general"), world.cloud.removed()), (2, vec![]));
+    // `finish` would verify the journal, which has a gap.
+    assert!(world.daemon.terminate().await.success());
 }
 
 /// Oldest first.

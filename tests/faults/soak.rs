@@ -18,8 +18,9 @@ async fn memory_and_disk_level_off_under_churn() {
     let length = Duration::from_secs(number_from_env("TESTBED_SOAK_SECONDS").unwrap_or(1800));
     let period = length / PERIODS as u32;
     // Retention has to take hold well within the run.
-    let retention = format!("--journal-max-age={}s", period.as_secs());
-    churn.world.daemon.args([retention]).start().healthy().await;
+    let ages = ["journal", "journal-decisions"]
+        .map(|what| format!("--{what}-max-age={}s", period.as_secs()));
+    churn.world.daemon.args(ages).start().healthy().await;
 
     let mut peaks = [[0; 2]; PERIODS];
     for (number, [memory, disk]) in peaks.iter_mut().enumerate() {

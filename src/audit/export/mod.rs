@@ -1,10 +1,11 @@
 //! The export file: a signature, then snapshots and records as frames, all in one zstd stream.
 
+mod held;
 mod read;
 mod restore;
 mod write;
 
-pub use read::Export;
+pub use held::Export;
 pub use restore::restore;
 pub use write::{ExportQuery, export};
 
@@ -14,10 +15,10 @@ const FORMAT: u32 = 1;
 const SNAPSHOT: u8 = b'S';
 const RECORD: u8 = b'R';
 
-// Limits before compression. An export is read into memory.
-const RECORD_BYTES_MAX: u64 = 256 << 20;
+// Limits before compression.
+const RECORD_BYTES_MAX: u64 = 64 << 20;
 const SNAPSHOT_BYTES_MAX: u64 = 1 << 30;
-const BYTES_MAX: u64 = 4 << 30;
+const BYTES_MAX: u64 = 16 << 30;
 
 const BUFFER_BYTES: usize = 128 << 10;
 

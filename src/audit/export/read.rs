@@ -3,30 +3,45 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    ops::RangeInclusive,
     path::Path,
 };
 
-use plimsoll_journal as journal;
-use plimsoll_journal::{Envelope, Hash, JournalError, Snapshot};
+use plimsoll_journal::RECORD_FORMAT;
 use plimsoll_model::Seq;
-use plimsoll_state::State;
 
-use super::{BUFFER_BYTES, Budget, FORMAT, RECORD, SIGNATURE, SNAPSHOT};
-use crate::{Envelopes, Error, History, Result, Waypoint};
+use super::{
+    BUFFER_BYTES, Budget, Export, FORMAT, RECORD, SIGNATURE, SNAPSHOT,
+    held::{RecordHeader, take},
+};
+use crate::{Error, History, Result, Waypoint};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// Leaves room to count on without overflow.
 const SEQ_MAX: Seq = 1 << 62;
+const WAYPOINT_BYTES_MAX: u64 = 4096;
+const HELD_BYTES_MAX: u64 = 1 << 30;
+/// Hashes and names do not compress, so no history unpacks to anything near this many times its size.
+const RATIO_MAX: u64 = 500;
+const RATIO_FREE_BYTES: u64 = 16 << 20;
 
-/// A history in memory.
-#[derive(Debug)]
-pub struct Export {
-    /// Oldest first, and never empty. A state is decoded when it is needed.
-    snapshots: Vec<(Waypoint, Vec<u8>)>,
-    /// The records' frames, end to end, and where each ends.
-    frames: Vec<u8>,
-    ends: Vec<usize>,
+/// Stops at a stream that grows as no history does.
+struct Unpacker<R> {
+    /// What is left of the `Take` says how much has been read.
+    decoder: zstd::Decoder<'static, io::Take<BufReader<R>>>,
+    unpacked: u64,
+}
+
+impl<R: Read> Read for Unpacker<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.decoder.read(buffer)?;
+        self.unpacked += count as u64;
+        let packed = u64::MAX - self.decoder.get_ref().limit();
+        if self.unpacked > RATIO_FREE_BYTES + packed * RATIO_MAX {
+            let cause = format!("it unpacks to more than the limit of {RATIO_MAX} times its size");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+        }
+        Ok(count)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +65,7 @@ impl From<io::Error> for Unreadable {
         match error.kind() {
             _ if error.raw_os_error().is_some() => Self::Io(error),
             io::ErrorKind::UnexpectedEof => Self::CutShort,
+            io::ErrorKind::FileTooLarge => Self::TooLarge(error.to_string()),
             _ => Self::Damaged(error.to_string()),
         }
     }
@@ -71,13 +87,13 @@ impl Export {
         if !compressed.fill_buf()?.starts_with(&ZSTD_MAGIC) {
             return Err(Unreadable::Foreign);
         }
-        let decoder = zstd::Decoder::with_buffer(compressed)?;
-        let mut input = BufReader::with_capacity(BUFFER_BYTES, decoder);
+        let decoder = zstd::Decoder::with_buffer(compressed.take(u64::MAX))?;
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, Unpacker { decoder, unpacked: 0 });
         if take(&mut input)? != *SIGNATURE {
             return Err(Unreadable::Foreign);
         }
         check_format(u32::from_be_bytes(take(&mut input)?), FORMAT)?;
-        let mut export = Self { snapshots: Vec::new(), frames: Vec::new(), ends: Vec::new() };
+        let mut export = Self::default();
         let mut budget = Budget::default();
         while !input.fill_buf()?.is_empty() {
             let [kind] = take(&mut input)?;
@@ -88,121 +104,52 @@ impl Export {
             budget.spend(kind, length).map_err(Unreadable::TooLarge)?;
             let mut frame = input.by_ref().take(length);
             match kind {
-                RECORD => export.add_record(&mut frame)?,
-                _ => export.add_snapshot(&mut frame)?,
+                RECORD => export.read_record(&mut frame)?,
+                _ => export.read_snapshot(&mut frame)?,
+            }
+            if export.bytes() > HELD_BYTES_MAX {
+                let most = HELD_BYTES_MAX >> 30;
+                return Err(Unreadable::TooLarge(format!(
+                    "it is larger than the limit of {most} GiB compressed"
+                )));
             }
         }
-        if export.snapshots.is_empty() { Err(Unreadable::CutShort) } else { Ok(export) }
+        export.close_chunk()?;
+        export.newest_snapshot().map(|_| export).ok_or(Unreadable::CutShort)
     }
 
-    fn add_record(&mut self, frame: &mut io::Take<impl BufRead>) -> Result<(), Unreadable> {
-        if self.snapshots.is_empty() {
+    fn read_record(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
+        if self.newest_snapshot().is_none() {
             return Err(Unreadable::Damaged("it does not start with a snapshot".into()));
         }
-        let start = self.frames.len();
-        append(frame, &mut self.frames)?;
-        let header = RecordHeader::read(&mut &self.frames[start..])?;
-        check_format(header.format, journal::FORMAT)?;
-        self.ends.push(self.frames.len());
-        Ok(())
+        // Memory grows with the bytes that arrive, not with the length that the frame claims.
+        let mut bytes = vec![];
+        frame.read_to_end(&mut bytes)?;
+        check_ended(frame)?;
+        check_format(RecordHeader::read(&mut &*bytes)?.format, RECORD_FORMAT)?;
+        Ok(self.add_record(&bytes)?)
     }
 
-    fn envelope(&self, seq: Seq) -> Result<Envelope, JournalError> {
-        let index = seq.checked_sub(self.first()).ok_or(JournalError::Pruned { seq })? as usize;
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        let mut frame = &self.frames[start..self.ends[index]];
-        let RecordHeader { format, epoch, continues, hash } = RecordHeader::read(&mut frame)?;
-        let journal = self.snapshots[0].0.head.journal.clone();
-        Ok(Envelope { format, journal, epoch, seq, continues, hash, body: frame.to_vec() })
-    }
-
-    fn add_snapshot(&mut self, frame: &mut io::Take<impl BufRead>) -> Result<(), Unreadable> {
-        let waypoint: Waypoint = rmp_serde::from_read(&mut *frame)
+    fn read_snapshot(&mut self, frame: &mut io::Take<impl Read>) -> Result<(), Unreadable> {
+        let waypoint: Waypoint = rmp_serde::from_read(frame.by_ref().take(WAYPOINT_BYTES_MAX))
             .map_err(|error| Unreadable::Damaged(format!("a snapshot cannot be read: {error}")))?;
         let seq = waypoint.head.seq;
-        let in_place = match self.snapshots.last() {
-            Some((before, _)) => seq == self.last() && seq > before.head.seq,
+        let in_place = match self.newest_snapshot() {
+            Some(before) => seq == self.last() && seq > before,
             None => seq <= SEQ_MAX,
         };
         if !in_place {
             return Err(Unreadable::Damaged(format!("the snapshot at {seq} is out of place")));
         }
-        let mut state = Vec::new();
-        append(frame, &mut state)?;
-        self.snapshots.push((waypoint, state));
-        Ok(())
-    }
-
-    fn first(&self) -> Seq {
-        self.snapshots[0].0.head.seq + 1
+        self.add_snapshot(waypoint, &mut *frame)?;
+        check_ended(frame)
     }
 }
 
-struct RecordHeader {
-    format: u32,
-    epoch: u64,
-    continues: bool,
-    hash: Hash,
-}
-
-impl RecordHeader {
-    fn read(frame: &mut &[u8]) -> io::Result<Self> {
-        Ok(Self {
-            format: u32::from_be_bytes(take(frame)?),
-            epoch: u64::from_be_bytes(take(frame)?),
-            continues: take(frame)? != [0],
-            hash: Hash(take(frame)?),
-        })
-    }
+fn check_ended(frame: &io::Take<impl Read>) -> Result<(), Unreadable> {
+    if frame.limit() > 0 { Err(Unreadable::CutShort) } else { Ok(()) }
 }
 
 fn check_format(found: u32, known: u32) -> Result<u32, Unreadable> {
     if found > known { Err(Unreadable::Newer { found, known }) } else { Ok(found) }
-}
-
-fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    input.read_exact(&mut bytes).map(|()| bytes)
-}
-
-/// Memory grows with the bytes that arrive, not with the length that the frame claims.
-fn append(frame: &mut io::Take<impl BufRead>, bytes: &mut Vec<u8>) -> Result<(), Unreadable> {
-    while frame.limit() > 0 {
-        let part @ [_, ..] = frame.fill_buf()? else { return Err(Unreadable::CutShort) };
-        let length = part.len();
-        bytes.extend_from_slice(part);
-        frame.consume(length);
-    }
-    Ok(())
-}
-
-impl History for Export {
-    fn last(&self) -> Seq {
-        self.first() - 1 + self.ends.len() as Seq
-    }
-
-    fn waypoints(&self) -> Vec<Waypoint> {
-        self.snapshots.iter().map(|(waypoint, _)| waypoint.clone()).collect()
-    }
-
-    fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
-        let earlier =
-            &self.snapshots[..self.snapshots.partition_point(|(at, _)| at.head.seq <= seq)];
-        let (base, _) = earlier.first().ok_or(JournalError::Pruned { seq })?;
-        // Snapshots are a cache: one that only another version can decode gives way to an older one.
-        for (Waypoint { head, .. }, bytes) in earlier.iter().rev() {
-            let Ok(state) = plimsoll_codec::decode_state(bytes) else { continue };
-            if state.seq != head.seq {
-                let cause = "its snapshot is of another record".into();
-                return Err(JournalError::Damaged { seq: Some(head.seq), cause }.into());
-            }
-            return Ok(Snapshot { head: head.clone(), state });
-        }
-        Ok(Snapshot { head: base.head.clone(), state: State::blank(base.head.seq, base.at) })
-    }
-
-    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
-        let kept = *range.start()..=self.last().min(*range.end());
-        Box::new(kept.map(|seq| Ok(self.envelope(seq)?)))
-    }
 }

@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use plimsoll_journal::{Journal, JournalError, Retention, Snapshot};
-use plimsoll_model::{Seq, Span};
+use plimsoll_model::Seq;
 
 use crate::{Error, History, Result};
 
 const BATCH: usize = 2_000;
-/// Nothing is pruned here. The daemon applies its own retention settings later.
-const KEEP_ALL: Retention = Retention { age: Span::secs(u64::MAX), bytes: u64::MAX };
 
 /// The whole history is checked before anything is written, and an existing journal is refused.
 pub fn restore(history: &dyn History, dir: &Path) -> Result<()> {
@@ -17,7 +15,7 @@ pub fn restore(history: &dyn History, dir: &Path) -> Result<()> {
     let mut head = base.head.clone();
     for envelope in history.envelopes(head.seq + 1..=history.last()) {
         let envelope = envelope?;
-        head.admit(&envelope)?;
+        head.admit_or_skip(&envelope)?;
         if envelope.record()?.seq != head.seq {
             let cause = "it holds another number".into();
             return Err(JournalError::Damaged { seq: Some(head.seq), cause }.into());
@@ -52,7 +50,8 @@ fn copy(history: &dyn History, mut journal: Journal, base: Snapshot) -> Result<(
                     state = stored;
                 }
             }
-            journal.checkpoint(&state).run(KEEP_ALL)?;
+            // The daemon applies its own retention settings later.
+            journal.checkpoint(&state).run(Retention::ALL)?;
         }
     }
     Ok(())

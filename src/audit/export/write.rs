@@ -66,6 +66,19 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::Failed(format!("cannot write the export: {error}"))
 }
 
+struct Length(u64);
+
+impl Write for Length {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 struct Frames<W: Write> {
     output: BufWriter<zstd::Encoder<'static, W>>,
     budget: Budget,
@@ -83,26 +96,32 @@ impl<W: Write> Frames<W> {
 
     fn snapshot(&mut self, Snapshot { head, state }: Snapshot) -> Result<()> {
         let waypoint = rmp_serde::to_vec_named(&Waypoint { head, at: state.now });
-        let mut bytes = vec![];
-        plimsoll_codec::encode_state(&state, &mut bytes).map_err(unwritable)?;
-        self.frame(SNAPSHOT, &[&waypoint.map_err(unwritable)?, &bytes])
+        let waypoint = waypoint.map_err(unwritable)?;
+        // Its length comes first, and a large cluster's state is too large to hold as bytes too.
+        let mut length = Length(waypoint.len() as u64);
+        plimsoll_codec::encode_state(&state, &mut length).map_err(unwritable)?;
+        self.begin(SNAPSHOT, length.0)?;
+        self.output.write_all(&waypoint).map_err(unwritable)?;
+        plimsoll_codec::encode_state(&state, &mut self.output).map_err(unwritable)
     }
 
     fn record(&mut self, envelope: &Envelope) -> Result<()> {
         let format = envelope.format.to_be_bytes();
         let epoch = envelope.epoch.to_be_bytes();
         let continues = [envelope.continues.into()];
-        self.frame(RECORD, &[&format, &epoch, &continues, &envelope.hash.0, &envelope.body])
+        let parts: [&[u8]; _] = [&format, &epoch, &continues, &envelope.hash.0, &envelope.body];
+        self.begin(RECORD, parts.iter().map(|part| part.len() as u64).sum())?;
+        parts.iter().try_for_each(|part| self.output.write_all(part)).map_err(unwritable)
     }
 
-    fn frame(&mut self, kind: u8, parts: &[&[u8]]) -> Result<()> {
-        let bytes: u64 = parts.iter().map(|part| part.len() as u64).sum();
+    fn begin(&mut self, kind: u8, bytes: u64) -> Result<()> {
         let spent = self.budget.spend(kind, bytes);
         spent.map_err(|limit| unwritable(format!("{limit}; narrow it with --since or --until")))?;
         let length = u32::try_from(bytes).map_err(unwritable)?.to_be_bytes();
-        let kind = [kind];
-        let mut all = [&kind[..], &length].into_iter().chain(parts.iter().copied());
-        all.try_for_each(|part| self.output.write_all(part)).map_err(unwritable)
+        [&[kind][..], &length]
+            .iter()
+            .try_for_each(|part| self.output.write_all(part))
+            .map_err(unwritable)
     }
 
     fn finish(self) -> io::Result<()> {

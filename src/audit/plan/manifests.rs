@@ -13,11 +13,13 @@ use crate::{Result, lineage, phrase};
 
 /// Twice what Kubernetes supports.
 const PODS_MAX: usize = 300_000;
+const NAME_BYTES_MAX: usize = 253;
 
 pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) -> Result<()> {
     let mut skipped = BTreeMap::<_, usize>::new();
     for manifest in manifests {
         check_spelling(manifest)?;
+        check_bounds(manifest)?;
         let object = normalised(manifest)?;
         match convert(&object).map_err(|error| manifest.invalid(error))? {
             Some(Event::ObjectGone { id }) => {
@@ -77,6 +79,39 @@ fn check_spelling(manifest: &Manifest) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses what the API server would, where that would mislead the plan or exhaust memory.
+fn check_bounds(manifest: &Manifest) -> Result<()> {
+    for field in ["name", "generateName", "namespace"] {
+        if manifest.object["metadata"][field]
+            .as_str()
+            .is_some_and(|name| name.len() > NAME_BYTES_MAX)
+        {
+            return Err(manifest.invalid(format!(
+                "metadata.{field} is longer than the limit of {NAME_BYTES_MAX} characters"
+            )));
+        }
+    }
+    let specs =
+        ["/spec", "/spec/template/spec"].iter().filter_map(|path| manifest.object.pointer(path));
+    let lists = specs.flat_map(|spec| [&spec["containers"], &spec["initContainers"]]);
+    for container in lists.filter_map(Value::as_array).flatten() {
+        let amounts = ["requests", "limits"].map(|kind| container["resources"][kind].as_object());
+        for (name, amount) in amounts.into_iter().flatten().flatten() {
+            let text = amount.as_str().map_or_else(|| amount.to_string(), String::from);
+            if text
+                .trim_start()
+                .strip_prefix('-')
+                .is_some_and(|rest| parse_millis(rest).is_ok_and(|millis| millis > 0))
+            {
+                return Err(
+                    manifest.invalid(format!("{name} is {amount}, and may not be negative"))
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Makes up a name where the server would, and reads the counts that people quote.

@@ -66,6 +66,10 @@ impl Inquiry<'_> {
             }
         });
         findings.extend(drain.and_then(|(drain, _)| drain.pods_moved()));
+        let began = proposal.map_or(end.seq, |(proposal, _)| proposal.seq);
+        if self.lacks_pods(began) && !self.lacks_pods(self.seq) {
+            findings.push(super::without_pods());
+        }
         Ok(findings)
     }
 

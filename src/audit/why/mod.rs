@@ -13,7 +13,7 @@ use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, History, Moment, Result, Subject, phrase};
+use super::{Error, History, Moment, Result, Subject, extended::Extended, phrase};
 
 const STORY_MAX: usize = 15;
 const RELATED_MAX: usize = 12;
@@ -56,14 +56,22 @@ pub struct Step {
 }
 
 pub fn why(history: &dyn History, query: &WhyQuery) -> Result<Explanation> {
+    let extended = Extended::of(history);
+    let history = extended.history();
     let (seq, at) = history.locate(query.at)?;
     let inquiry = Inquiry { history, first: history.base().head.seq + 1, seq, at };
-    let (findings, records) = match &query.subject {
+    let (mut findings, records) = match &query.subject {
+        Subject::Pod(_) if inquiry.lacks_pods(seq) => {
+            return Err(Error::Unknown(phrase::WITHOUT_PODS.into()));
+        }
         Subject::Pod(key) => inquiry.pod(key)?,
         Subject::Node(name) => inquiry.node(name)?,
         Subject::Group(id) => inquiry.group(id)?,
         Subject::Record(seq) => inquiry.record(*seq)?,
     };
+    if inquiry.lacks_pods(seq) {
+        findings.push(without_pods());
+    }
     Ok(Explanation { subject: query.subject.clone(), seq, at, findings, story: story(&records) })
 }
 
@@ -80,6 +88,10 @@ type Answer = Result<(Vec<Finding>, Vec<Record>)>;
 impl Inquiry<'_> {
     fn state(&self) -> Result<State> {
         self.history.state_as_of((self.seq, self.at))
+    }
+
+    fn lacks_pods(&self, seq: Seq) -> bool {
+        seq < self.history.whole_after()
     }
 
     /// Whether a backward search that has reached `seq` has passed an object's creation.
@@ -117,6 +129,10 @@ impl Finding {
         }
         self
     }
+}
+
+fn without_pods() -> Finding {
+    Finding::new("warning", phrase::WITHOUT_PODS, Value::Null)
 }
 
 fn warnings(state: &State) -> impl Iterator<Item = Finding> {

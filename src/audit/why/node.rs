@@ -72,7 +72,12 @@ impl Inquiry<'_> {
         };
         let pods = phrase::count(state.cluster.pods_on(name).len(), "pod");
         let ready = if entry.node.ready { "ready" } else { "not ready" };
-        let mut findings = vec![identity(&state, entry, &format!("is {ready}, with {pods}"), "is")];
+        let standing = if self.lacks_pods(self.seq) {
+            format!("is {ready}")
+        } else {
+            format!("is {ready}, with {pods}")
+        };
+        let mut findings = vec![identity(&state, entry, &standing, "is")];
         findings.extend(warnings(&state));
         findings.extend(self.new_node(entry)?);
         if state.work.drains.contains_key(name) || entry.deleting {

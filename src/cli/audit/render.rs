@@ -22,6 +22,12 @@ pub fn status(screen: &mut Screen, status: &Status) {
     if let Some(caveat) = caveat(status.cost_basis) {
         screen.line(caveat);
     }
+    if let Some(reach) = &status.history {
+        screen.line(format!(
+            "The journal has every record since {}, and decisions since {}.",
+            reach.records_since, reach.decisions_since
+        ));
+    }
     status.warnings.iter().for_each(|warning| screen.line(warning));
     screen.table(
         ["GROUP", "TARGET", "READY", "COMING", "BOUNDS", "EACH", "COST", ""],

@@ -9,7 +9,11 @@ mod observer;
 mod roster;
 mod wire;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use client::Client;
@@ -18,7 +22,7 @@ pub(crate) use error::classify as class_by_words;
 use nodes::Nodes;
 use observer::Observer;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{FailureClass, GroupId, Node, Observation};
+use plimsoll_model::{FailureClass, GroupId, GroupStatus, Node, Observation};
 use roster::Roster;
 
 use super::{CloudError, Provider, SetupError, Victim, check_resize};
@@ -52,6 +56,14 @@ struct ExternalGrpc {
 impl Provider for ExternalGrpc {
     async fn observe(&self, nodes: &[Arc<Node>]) -> Result<Observation, CloudError> {
         Ok(self.observer.observe(nodes).await?)
+    }
+
+    async fn observe_groups(
+        &self,
+        groups: &BTreeSet<GroupId>,
+        nodes: &[Arc<Node>],
+    ) -> Option<Vec<GroupStatus>> {
+        self.observer.observe_groups(groups, nodes).await
     }
 
     async fn grow(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {

@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use backon::{ConstantBuilder, Retryable};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use plimsoll_config::Settings;
 use plimsoll_model::{CloudInfo, Group, GroupId, GroupStatus, MachineId, Node, Observation, Text};
@@ -25,6 +26,10 @@ const GROUPS_AT_ONCE: usize = 16;
 const DETAILS_LIFETIME: Duration = Duration::from_secs(60);
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 
+/// A read that fails before a write would count as the write's failure, and back the group off.
+const REREAD: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(200)).with_max_times(5);
+
 pub struct Observer {
     client: Arc<Client>,
     memory: Mutex<Memory>,
@@ -35,6 +40,7 @@ pub struct Observer {
 struct Memory {
     defaults: wire::Options,
     cloud: Option<CloudInfo>,
+    listed: BTreeMap<GroupId, wire::Group>,
     /// With the time until which they are used.
     details: BTreeMap<GroupId, (Instant, Details)>,
     /// Groups that did not answer. Each look would wait for them again, so they are left out until a
@@ -63,6 +69,7 @@ impl Observer {
             named.map(|group| (group.id.as_str().into(), group)).collect();
         {
             let mut memory = self.memory.lock();
+            memory.listed.clone_from(&listed);
             memory.details.retain(|id, _| listed.contains_key(id));
             memory.stalled.retain(|id, (_, probe)| {
                 listed.contains_key(id) && probe.try_join_next().is_none()
@@ -83,10 +90,26 @@ impl Observer {
         Ok(seen)
     }
 
+    /// With the bounds that were last listed.
+    pub async fn observe_groups(
+        &self,
+        groups: &BTreeSet<GroupId>,
+        nodes: &[Arc<Node>],
+    ) -> Option<Vec<GroupStatus>> {
+        let known = |id: &GroupId| Some((id.clone(), self.memory.lock().listed.get(id)?.clone()));
+        let listed: Vec<_> = groups.iter().map(known).collect::<Option<_>>()?;
+        self.client.refresh().await.ok()?;
+        let read = |(id, group)| async move { self.read_unless_stalled(&id, group, nodes).await };
+        stream::iter(listed).map(read).buffered(GROUPS_AT_ONCE).try_collect().await.ok()
+    }
+
     /// A group as it is now, for a write to start from.
     pub async fn fresh_roster(&self, group: &GroupId) -> Result<Roster, CallError> {
-        self.client.refresh().await?;
-        Ok(self.roster(group).await?.0)
+        let read = || async {
+            self.client.refresh().await?;
+            Ok(self.roster(group).await?.0)
+        };
+        read.retry(REREAD).when(|error: &CallError| error.kind == Kind::Unreachable).await
     }
 
     /// With the number of control-plane machines that it leaves out.

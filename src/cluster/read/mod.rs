@@ -116,7 +116,8 @@ fn stand_in(kind: Kind, key: &ObjectKey, json: &str, error: &Unreadable) -> Even
 }
 
 fn seen(kind: Kind, key: &ObjectKey, object: Object) -> Event {
-    Event::ObjectSeen { id: ObjectRef { kind, key: key.clone() }, object: Arc::new(object) }
+    // A clone has none of the spare capacity that parsing leaves in its lists.
+    Event::ObjectSeen { id: ObjectRef { kind, key: key.clone() }, object: Arc::new(object.clone()) }
 }
 
 /// To Go a null is a missing field. Nulls are rare, so only a failure pays for dropping them.

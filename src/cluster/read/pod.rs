@@ -109,14 +109,20 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Event, Unreadab
         key: key.clone(),
         uid: uid(key, &metadata.uid),
         created: metadata.created(),
-        spec: Shared::new(shared),
+        // A clone has none of the spare capacity that parsing leaves in its lists.
+        spec: Shared::new(shared.clone()),
         owner,
         refusal: (placement == Placement::Unschedulable).then(|| refusal(&status)).flatten(),
         placement,
         ready: is_true(&status.conditions, "Ready"),
         deleting: metadata.deletion_timestamp.map(Into::into),
         protected_until: protected_until(&metadata, &status),
-        claims: spec.volumes.iter().filter_map(|volume| volume.claim(&key.name)).collect(),
+        claims: spec
+            .volumes
+            .iter()
+            .filter_map(|volume| volume.claim(&key.name))
+            .collect::<Box<_>>()
+            .into(),
         deletion_cost: crate::deletion_cost::of(|key| {
             metadata.annotations.get(key).map(Text::as_str)
         }),
@@ -191,7 +197,7 @@ fn owner(reference: &Reference) -> OwnerRef {
         "DaemonSet" => OwnerKind::DaemonSet,
         _ => OwnerKind::Custom,
     };
-    OwnerRef { kind, name: reference.name.clone() }
+    OwnerRef { kind, name: plimsoll_model::deduplicated(reference.name.clone()) }
 }
 
 /// A DaemonSet pins each pod to its node by name, which would give each a spec of its own.

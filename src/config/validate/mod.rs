@@ -175,6 +175,11 @@ impl Rules {
         }
         self.at_least("journal_max_mib", runtime.journal_max_mib, 1);
         self.at_least("journal_max_age", runtime.journal_max_age, Span::secs(1));
+        self.at_least(
+            "journal_decisions_max_age",
+            runtime.journal_decisions_max_age,
+            Span::secs(1),
+        );
         self.at_least("max_inactivity", runtime.max_inactivity, Span::millis(1));
         self.at_least("max_failing_time", runtime.max_failing_time, Span::millis(1));
         self.nats(runtime);

@@ -285,6 +285,9 @@ impl Display for Event {
             Self::GroupCreationLapsed { name } => write!(f, "group {name} was not created in time"),
             Self::Overtaken { cause, reason } => write!(f, "#{cause} has no effect: {reason}"),
             Self::BackoffForgotten { scope } => write!(f, "the failures of {scope} are forgotten"),
+            Self::Unknown(unknown) if unknown.name == crate::UnknownEvent::LOST => {
+                write!(f, "this record is lost: the file that held it is damaged")
+            }
             Self::Unknown(unknown) => {
                 write!(f, "{}, which only a newer version can read", unknown.name)
             }

@@ -94,7 +94,9 @@ impl Listener {
     /// Runs until it is dropped. `live` is the fold of what is durable.
     pub async fn serve(self, reader: Reader, live: watch::Receiver<Arc<State>>) -> io::Result<()> {
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
-        axum::serve(socket, router(routes::routes(reader, live, self.clock), self.token)).await
+        super::server::serve(socket, router(routes::routes(reader, live, self.clock), self.token))
+            .await;
+        Ok(())
     }
 }
 

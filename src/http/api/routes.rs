@@ -76,12 +76,12 @@ pub(super) fn routes(
 }
 
 impl Api {
+    fn present(&self) -> Arc<plimsoll_state::State> {
+        self.live.borrow().clone()
+    }
+
     fn history(&self) -> Live {
-        Live {
-            reader: self.reader.clone(),
-            state: self.live.borrow().clone(),
-            clock: (self.clock)(),
-        }
+        Live { reader: self.reader.clone(), state: self.present(), clock: (self.clock)() }
     }
 }
 
@@ -98,7 +98,8 @@ where
         let (query, turn) = admit(parsed, &api.queries).await?;
         let work = spawn_blocking(move || {
             let _turn = turn;
-            answer(&api, &query).map_or_else(failure, |answer| Json(answer).into_response())
+            let answer = api.present().lend(|| answer(&api, &query));
+            answer.map_or_else(failure, |answer| Json(answer).into_response())
         });
         work.await.map_err(|error| refuse(StatusCode::INTERNAL_SERVER_ERROR, error))
     })
@@ -131,7 +132,8 @@ async fn export(State(api): Shared, parsed: Parsed<ExportQuery>) -> Result<Respo
     let mut pipe = Pipe { sender, runtime: Handle::current() };
     spawn_blocking(move || {
         let _turn = turn;
-        if let Err(error) = audit::export(&api.history(), &query, &mut pipe) {
+        let history = api.history();
+        if let Err(error) = history.state.lend(|| audit::export(&history, &query, &mut pipe)) {
             pipe.send(Err(error)).ok();
         }
     });

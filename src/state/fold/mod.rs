@@ -11,7 +11,7 @@ mod facts;
 use std::sync::Arc;
 
 use plimsoll_event::{CooldownSubject, DisruptionClass, Event, LOGIC, Overtaking, Record};
-use plimsoll_model::{Failure, Group, GroupId};
+use plimsoll_model::{Failure, Group, GroupId, ObjectKey, Placement, Pod};
 
 use crate::{Ban, GroupState, Link, Proposal, State, SteeringPass, drains::Step};
 
@@ -23,6 +23,9 @@ impl State {
         let Record { seq, at: now, .. } = *record;
         self.seq = seq;
         self.now = self.now.max(now);
+        if !self.is_routine(&record.event) {
+            self.stirred = seq;
+        }
         match &record.event {
             Event::Started { version, logic } => {
                 let is_exact = *logic == LOGIC && (is_first || self.is_exact());
@@ -193,6 +196,23 @@ impl State {
                 self.backoffs.insert(scope.clone(), backoff.clone());
             }
             Event::BackoffForgotten { scope } => drop(self.backoffs.remove(scope)),
+        }
+    }
+
+    fn is_routine(&self, event: &Event) -> bool {
+        let is_stuck =
+            |pod: &Pod| matches!(pod.placement, Placement::Unschedulable | Placement::Nominated(_));
+        let was_stuck = |key: &ObjectKey| {
+            self.cluster
+                .unbound
+                .get(key)
+                .is_some_and(|was| was.assumed.is_some() || is_stuck(&was.pod))
+        };
+        match event {
+            Event::PodSeen { pod } => !is_stuck(pod) && !was_stuck(&pod.key),
+            Event::PodGone { pod } => !was_stuck(pod),
+            Event::ObjectSeen { .. } | Event::ObjectGone { .. } => true,
+            _ => false,
         }
     }
 

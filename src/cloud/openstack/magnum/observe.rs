@@ -80,6 +80,7 @@ impl Magnum {
         Ok(Observation {
             groups: scaled.iter().map(|group| self.status(&survey, group, &refusal)).collect(),
             unreadable,
+            unread: vec![],
             cloud: CloudInfo {
                 gpu_label: Some("magnum.openstack.org/gpu".into()),
                 quota: survey.project.quota(awaited),

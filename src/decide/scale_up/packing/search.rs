@@ -44,6 +44,8 @@ struct Search<'a> {
     /// What each item is thought to cost at best.
     fair: Vec<f64>,
     is_large: bool,
+    /// For each bin, the first that would be filled just as it is. Groups often differ only in zone.
+    twins: Vec<usize>,
     rng: fastrand::Rng,
 }
 
@@ -62,6 +64,7 @@ impl<'a> Search<'a> {
             filler: Filler::new(problem),
             fair,
             is_large,
+            twins: if is_large { twins(problem) } else { (0..problem.bins.len()).collect() },
             rng: fastrand::Rng::with_seed(0),
         }
     }
@@ -167,8 +170,13 @@ impl<'a> Search<'a> {
                     Pile { counts: &counts, worth, active: &active },
                     !self.is_large,
                 );
-                values[bin] = worth_of(&items, worth) / bins[bin].cost;
-                fillings[bin] = Some(items);
+                let value = worth_of(&items, worth) / bins[bin].cost;
+                for twin in (0..bins.len()).filter(|&other| self.twins[other] == self.twins[bin]) {
+                    if values[twin] > 0.0 {
+                        values[twin] = value;
+                        fillings[twin] = Some(items.clone());
+                    }
+                }
                 continue;
             };
             let times =
@@ -242,6 +250,16 @@ impl<'a> Search<'a> {
             emptied.into_iter().for_each(|(index, times)| best.patterns[index].times += times);
         }
     }
+}
+
+fn twins(Problem { items, bins, .. }: Problem<'_>) -> Vec<usize> {
+    let are_alike = |one: usize, other: usize| {
+        (bins[one].cost, &bins[one].room) == (bins[other].cost, &bins[other].room)
+            && items.iter().all(|item| item.bins[one] == item.bins[other])
+    };
+    (0..bins.len())
+        .map(|bin| (0..bin).find(|&first| are_alike(first, bin)).unwrap_or(bin))
+        .collect()
 }
 
 fn worth_of(items: &[(usize, u32)], worth: &[f64]) -> f64 {

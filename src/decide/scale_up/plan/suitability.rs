@@ -33,9 +33,15 @@ pub struct Rank {
     sold_whole: bool,
 }
 
+type Verdict = Result<Rank, Exclusion>;
+
+/// How many of the newest verdicts a new one is compared with, to be stored only once.
+const VERDICTS_COMPARED: usize = 8;
+
 pub struct Suitability {
-    /// By pod group, then by expansion option.
-    verdicts: Vec<Vec<Result<Rank, Exclusion>>>,
+    /// Indexes into `verdicts`: by pod group, then by expansion option.
+    table: Vec<Vec<u32>>,
+    verdicts: Vec<Verdict>,
     /// What a new node of each expansion option has free for pods.
     pub room: Vec<Resources>,
 }
@@ -53,16 +59,20 @@ impl Suitability {
         let histories: Vec<_> =
             pod_groups.iter().map(|pod_group| History::of(simulation, pod_group)).collect();
         let mut all = Self {
-            verdicts: vec![Vec::with_capacity(expansion.options.len()); pod_groups.len()],
+            table: vec![vec![0; expansion.options.len()]; pod_groups.len()],
+            verdicts: vec![],
             room: vec![],
         };
-        for option in &expansion.options {
+        for (number, option) in expansion.options.iter().enumerate() {
             let host = option.template_node.add_node(&mut simulation.snapshot);
             all.room.push(simulation.snapshot.free(host).clone());
-            for ((pod_group, history), verdicts) in
-                pod_groups.iter().zip(&histories).zip(&mut all.verdicts)
-            {
-                verdicts.push(judge(simulation, host, option, pod_group, history));
+            let for_all = option_facts(simulation, option);
+            for (index, (pod_group, history)) in pod_groups.iter().zip(&histories).enumerate() {
+                all.set(
+                    index,
+                    number,
+                    judge(simulation, host, option, &for_all, pod_group, history),
+                );
             }
             simulation.snapshot.pop_host();
         }
@@ -72,6 +82,15 @@ impl Suitability {
             }
         }
         all
+    }
+
+    fn set(&mut self, pod_group: usize, option: usize, verdict: Verdict) {
+        let mut newest = self.verdicts.iter().enumerate().rev().take(VERDICTS_COMPARED);
+        let known = newest.find(|(_, known)| **known == verdict).map(|(index, _)| index);
+        self.table[pod_group][option] = known.unwrap_or(self.verdicts.len()) as u32;
+        if known.is_none() {
+            self.verdicts.push(verdict);
+        }
     }
 
     /// Keeps the waiting pods that a pod group has affinity to out of zones that it cannot follow to.
@@ -95,14 +114,14 @@ impl Suitability {
                     usable(anchor).partition(|&option| reachable.contains(&domain(option)));
                 for option in far.into_iter().filter(|_| !near.is_empty()) {
                     let failure = FilterFailure::PodAffinity { topology_key: topology_key.clone() };
-                    self.verdicts[anchor][option] = Err(Exclusion::FilterFailure(failure));
+                    self.set(anchor, option, Err(Exclusion::FilterFailure(failure)));
                 }
             }
         }
     }
 
-    pub fn verdict(&self, pod_group: usize, option: usize) -> &Result<Rank, Exclusion> {
-        &self.verdicts[pod_group][option]
+    pub fn verdict(&self, pod_group: usize, option: usize) -> &Verdict {
+        &self.verdicts[self.table[pod_group][option] as usize]
     }
 
     /// The expansion options that suit a pod group and have not reached a limit.
@@ -111,8 +130,8 @@ impl Suitability {
         pod_group: usize,
         expansion: &ExpansionOptions<'_>,
     ) -> impl Iterator<Item = (usize, Rank)> {
-        let suited = self.verdicts[pod_group]
-            .iter()
+        let verdicts = self.table[pod_group].iter().map(|&index| &self.verdicts[index as usize]);
+        let suited = verdicts
             .enumerate()
             .filter_map(|(option, verdict)| Some((option, *verdict.as_ref().ok()?)));
         suited.filter(|&(option, _)| {
@@ -122,7 +141,7 @@ impl Suitability {
 
     /// How many different ranks there are.
     pub fn ranks(&self) -> usize {
-        self.verdicts.iter().flatten().flatten().collect::<BTreeSet<_>>().len()
+        self.verdicts.iter().flatten().collect::<BTreeSet<_>>().len()
     }
 }
 
@@ -139,13 +158,35 @@ impl History {
     }
 }
 
+/// What is the same for every pod group.
+struct OptionFacts {
+    may_be_foreign: bool,
+    /// When the group last failed, other than by being throttled.
+    failed_at: Option<Timestamp>,
+}
+
+fn option_facts(
+    simulation: &SchedulingSimulation<'_>,
+    option: &ExpansionOption<'_>,
+) -> OptionFacts {
+    let backoff = simulation.status.state.backoffs.get(&Scope::Group(option.id.clone()));
+    let failed = backoff.filter(|backoff| backoff.failure.class != FailureClass::Throttled);
+    OptionFacts {
+        may_be_foreign: option.group().is_some_and(|group| {
+            group.long_unregistered > 0 && crate::spared_machines(group.state).next().is_some()
+        }),
+        failed_at: failed.map(|backoff| backoff.failed_at),
+    }
+}
+
 fn judge(
     simulation: &SchedulingSimulation<'_>,
     host: NodeIndex,
     option: &ExpansionOption<'_>,
+    facts: &OptionFacts,
     pod_group: &PodGroup,
     history: &History,
-) -> Result<Rank, Exclusion> {
+) -> Verdict {
     let status = simulation.status;
     let spec = simulation.snapshot.class(pod_group.class).spec();
     let state = status.state;
@@ -177,15 +218,9 @@ fn judge(
     {
         return by_policy("node_templates");
     }
-    let backoff = state.backoffs.get(&Scope::Group(option.id.clone()));
     Ok(Rank {
-        may_be_foreign: option.group().is_some_and(|group| {
-            group.long_unregistered > 0 && crate::spared_machines(group.state).next().is_some()
-        }),
-        failed_them: backoff.is_some_and(|backoff| {
-            backoff.failed_at >= history.waiting_since
-                && backoff.failure.class != FailureClass::Throttled
-        }),
+        may_be_foreign: facts.may_be_foreign,
+        failed_them: facts.failed_at.is_some_and(|at| at >= history.waiting_since),
         not_the_spot_wanted: !option.spot && spot::wants_spot(state, spec),
         priority: Reverse(option.priority),
         sold_whole: option.lot() > 1,

@@ -1,3 +1,5 @@
+mod damage;
+
 use std::{collections::BTreeMap, fs, path::Path};
 
 use plimsoll_event::{Actor, Basis, Decider, Event, Record, Subject};
@@ -7,7 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-const FOR_EVER: Retention = Retention { age: Span::minutes(u64::MAX), bytes: u64::MAX };
+const FOR_EVER: Retention = Retention::ALL;
 
 struct Writer {
     journal: Journal,
@@ -23,10 +25,11 @@ impl Writer {
     /// Commits one record of about this size, a second after the last.
     fn write(&mut self, bytes: usize) -> Record {
         let version = (0..bytes).map(|_| fastrand::alphanumeric()).collect::<String>().into();
-        let input = Input::Events(
-            Actor::Daemon,
-            vec![Event::Started { version, logic: plimsoll_event::LOGIC }],
-        );
+        self.commit(Event::Started { version, logic: plimsoll_event::LOGIC })
+    }
+
+    fn commit(&mut self, event: Event) -> Record {
+        let input = Input::Events(Actor::Daemon, vec![event]);
         let mut records = self.state.accept(input, self.state.now + Span::secs(1));
         self.journal.append(&records).unwrap();
         records.remove(0)
@@ -149,10 +152,10 @@ fn a_directory_in_use_or_without_a_journal_is_refused() {
 fn a_newer_format_is_refused_untouched() {
     let dir = TempDir::new().unwrap();
     fs::create_dir(dir.path().join("journal")).unwrap();
-    fs::write(dir.path().join("journal/format"), "2\n").unwrap();
+    fs::write(dir.path().join("journal/format"), "3\n").unwrap();
     let before = files(dir.path());
-    assert!(matches!(Journal::open(dir.path()), Err(JournalError::NewerFormat { found: 2 })));
-    assert!(matches!(Reader::open(dir.path()), Err(JournalError::NewerFormat { found: 2 })));
+    assert!(matches!(Journal::open(dir.path()), Err(JournalError::NewerFormat { found: 3, .. })));
+    assert!(matches!(Reader::open(dir.path()), Err(JournalError::NewerFormat { found: 3, .. })));
     assert_eq!(files(dir.path()), before);
 }
 
@@ -172,24 +175,25 @@ fn retention_by_age_keeps_a_snapshot_from_which_the_rest_refolds() {
     assert_eq!(writer.records(31).unwrap().len(), 20);
     assert!(matches!(writer.records(30), Err(JournalError::Pruned { seq: 30 })));
     assert_eq!(reader.snapshot_at(35).unwrap().state.now, Timestamp(35_000));
-    let found = [0, 35_000, 35_999, 99_000].map(|at| reader.seq_at(Timestamp(at)).unwrap());
-    assert_eq!(found, [30, 35, 35, 50]);
 }
 
 #[test]
 fn retention_by_size_holds_across_restarts() {
     let dir = TempDir::new().unwrap();
-    let retention = Retention { bytes: 200_000, ..FOR_EVER };
+    let retention = Retention { bytes: 2 << 20, ..FOR_EVER };
     for _ in 0..3 {
         let mut writer = Writer::open(&dir);
-        for _ in 0..60 {
-            writer.write(5000);
-            if writer.journal.checkpoint_is_due(writer.state.now, retention) {
-                writer.checkpoint(retention);
-            }
+        let mut checkpointer = Checkpointer::new(retention);
+        for _ in 0..300 {
+            let message = (0..10_000).map(|_| fastrand::alphanumeric()).collect::<String>().into();
+            writer.commit(Event::ClusterLost { message });
+            writer.commit(Event::ClusterSynced {});
+            checkpointer.tend(&writer.journal, &writer.state);
+            checkpointer.finish();
         }
-        let kept = writer.records(writer.journal.reader().base().head.seq + 1).unwrap().len();
-        assert!((25..=45).contains(&kept), "{kept} records of 5 kB");
+        let used = crate::files::disk_usage(dir.path()).unwrap();
+        assert!((retention.bytes / 2..retention.bytes * 3 / 2).contains(&used), "{used} bytes");
+        assert!(writer.records(writer.state.seq - 20).is_ok());
     }
 }
 
@@ -213,26 +217,19 @@ fn a_damaged_snapshot_gives_way_to_an_older_one() {
 }
 
 #[test]
-fn lost_records_are_noticed_and_the_journal_can_be_set_aside() {
-    let damages: [fn(&mut Vec<u8>); 3] = [
-        |bytes| bytes.clear(),
-        |bytes| bytes.iter_mut().for_each(|byte| *byte ^= 0x55),
-        |bytes| bytes[2000..4000].fill(0x55),
-    ];
-    for damage in damages {
-        let dir = TempDir::new().unwrap();
-        Writer::open(&dir).write_many(50);
-        let path = dir.path().join("journal/events/db");
-        let mut bytes = fs::read(&path).unwrap();
-        damage(&mut bytes);
-        fs::write(&path, bytes).unwrap();
-
-        let error = Journal::open(dir.path()).err();
-        assert!(matches!(error, Some(JournalError::Damaged { .. })), "{error:?}");
-        let aside = DataDir::lock(dir.path()).unwrap().set_aside("damaged").unwrap();
-        assert!(aside.join("journal/events/db").exists());
-        assert_eq!(Writer::open(&dir).state.seq, 0);
+fn decisions_go_once_they_are_older_than_their_own_limit() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = Writer::open(&dir);
+    let day = Span::minutes(24 * 60);
+    for _ in 0..10 {
+        writer.state.now = writer.state.now + day;
+        writer.write(10);
+        writer.commit(Event::Tick {});
+        writer.checkpoint(Retention { age: day, decisions_age: day.times(4), ..FOR_EVER });
     }
+    let reader = writer.journal.reader();
+    let kept: Vec<_> = reader.decisions(1..=20).map(|envelope| envelope.unwrap().seq).collect();
+    assert_eq!((reader.base().head.seq, kept), (18, vec![13, 15, 17, 19]));
 }
 
 #[test]
