@@ -65,12 +65,12 @@ impl Bench {
         let cloud = Cloud::start(CloudOptions::default()).await;
         let mut nodes = vec![];
         for number in 0..GROUPS {
-            let group = Group::new(&format!("general-{number}"), CORES.into(), 64, 0.7);
+            let group = Group::new(&format!("general-{number}"), CORES, 64, 0.7);
             let group = Group { max: 10_000, ..group };
             cloud.offer(group.clone());
             for _ in (number..count).step_by(GROUPS) {
                 let name = cloud.add_machine(&group.name).await;
-                let mut node = json!(group.node(&name));
+                let mut node = group.node(&name);
                 node["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z".into();
                 node["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
                 nodes.push((name, node.to_string()));

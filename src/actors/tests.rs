@@ -270,8 +270,8 @@ async fn a_restarted_decider_waits_for_its_last_decision_to_be_delivered() {
 fn a_decider_skips_a_few_pauses_and_then_keeps_its_pace() {
     let millis = Duration::from_millis;
     let mut debt = crate::decider::PauseDebt::default();
-    let mut pauses = |idle| [idle, 0, 0, 0].map(|idle| debt.pause(millis(idle), millis(25)));
-    assert_eq!(pauses(0), [0, 0, 15, 25].map(millis));
-    assert_eq!(pauses(10), [15, 25, 25, 25].map(millis));
-    assert_eq!(pauses(1000), [0, 0, 15, 25].map(millis));
+    let mut pauses = |idle| [idle, 0, 0, 0].map(|idle| debt.pause(millis(idle), millis(100)));
+assert_eq!(pauses(0), [0, 0, 50, 100].map(millis));
+assert_eq!(pauses(10), [90, 100, 100, 100].map(millis));
+assert_eq!(pauses(1000), [0, 0, 50, 100].map(millis));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use plimsoll_event::{Event, Record};
+use plimsoll_event::{Actor, Event, Record};
 use plimsoll_model::{ObjectKey, Price, Seq, Timestamp};
 use plimsoll_state::{Proposal, State};
 use serde::{Deserialize, Serialize};
@@ -103,7 +103,7 @@ impl Timeline {
             Some(meter) => meter,
             None => {
                 *self = Self::default();
-                let meter = Meter::new(history.snapshot(base)?.state);
+                let meter = light_meter(history, base)?;
                 if base > 0 {
                     self.sample(&meter);
                 }
@@ -114,14 +114,11 @@ impl Timeline {
         let whole_after = history.whole_after();
         if meter.state.seq < whole_after {
             self.follow(&mut meter, history, whole_after)?;
-            meter = Meter::new(history.snapshot(whole_after)?.state);
+            meter = light_meter(history, whole_after)?;
             self.sample(&meter);
         }
         self.follow(&mut meter, history, last)?;
-        // Sharing the daemon's state frees our copy of it.
-        if let Some(state) = history.present().filter(|state| state.seq == last) {
-            meter.state = state;
-        }
+        
         self.meter = Some(meter);
         Ok(())
     }
@@ -175,6 +172,17 @@ impl Timeline {
 }
 
 /// The chart needs no object and no pod that has a node. Folding them would copy the cluster.
+fn light_meter(history: &dyn History, seq: Seq) -> Result<Meter> {
+    let whole = history.snapshot(seq)?.state;
+    let mut state = whole.without_pods();
+    for waiting in whole.cluster.unbound.values() {
+        let event = Event::PodSeen { pod: waiting.pod.clone() };
+        state.apply(&Record { seq, at: whole.now, actor: Actor::PodWatcher, basis: None, event });
+    }
+    Ok(Meter::new(state))
+}
+
+/// Keeps such a meter light.
 fn lightened(record: Record, state: &State) -> Record {
     let left = |pod: &ObjectKey| match state.cluster.unbound.contains_key(pod) {
         true => Event::PodGone { pod: pod.clone() },

@@ -31,7 +31,7 @@ fn decisions_their_reasons_and_the_bill_outlast_the_facts() {
     let (whole, aged) = (Stopped::with(&MORNING), aged(Span::minutes(600)));
     for (node, kinds) in [
         ("small-2", ["gone", "chosen", "removed"]),
-        ("small-4", ["bought", "alternatives", "chosen"]),
+        ("small-5", ["bought", "alternatives", "chosen"]),
     ] {
         let [then, now] =
             [&whole, &aged].map(|dir| dir.ask(&format!("why node/{node} -o json")).json());
@@ -41,7 +41,7 @@ fn decisions_their_reasons_and_the_bill_outlast_the_facts() {
     }
     aged.ask("why node/small-2").says(&["not the pods"]);
 
-    let question = format!("status --at={} -o json", minute(25));
+    let question = format!("replay --until={} -o json", minute(25));
     let [then, now] = [&whole, &aged].map(|dir| dir.ask(&question).json());
     assert_eq!((&now["cost"], &now["node_count"]), (&then["cost"], &then["node_count"]));
     assert_eq!(now["history"]["decisions_since"], then["history"]["records_since"]);
@@ -55,7 +55,7 @@ fn decisions_their_reasons_and_the_bill_outlast_the_facts() {
     // Two to six machines at 0.2 an hour, for an hour.
     assert!((0.4..1.2).contains(&then) && (then - now).abs() < 1e-9, "{then}, then {now}");
 
-    let [then, now] = [&whole, &aged].map(|dir| dir.ask("log --decisions node/small-2").text());
+    let [then, now] = [&whole, &aged].map(|dir| dir.ask("log --decisions --object=node/small-2").text());
     assert_eq!(now, then);
     aged.ask("replay --verify").text();
 }
@@ -70,7 +70,7 @@ fn damaged_records_are_named_and_the_rest_is_exported_and_restored() {
     dir.run("restore --from=out.zst --data-dir=restored").text();
     for source in ["--data-dir=data", "--from=out.zst", "--data-dir=restored"] {
         dir.run(&format!("log --until=2 {source}")).says(&["this record is lost"]);
-        dir.run(&format!("why node/small-4 {source}")).says(&["It was bought"]);
+        dir.run(&format!("why node/small-5 {source}")).says(&["It was bought"]);
         let verified = dir.run(&format!("replay --verify {source}"));
         assert_eq!(verified.0.status.code(), Some(1), "{source}");
     }

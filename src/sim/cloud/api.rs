@@ -16,6 +16,7 @@ impl Cloud {
         Observation {
             groups: self.groups().map(|group| self.status(&group.group)).collect(),
             unreadable: vec![],
+            unread: vec![],
             cloud: CloudInfo { gpu_label: self.gpu_label.clone(), quota },
             catalog: self.catalog.clone(),
         }

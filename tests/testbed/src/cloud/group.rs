@@ -84,7 +84,7 @@ impl Group {
         }
     }
 
-    pub(super) fn node(&self, name: &str) -> Value {
+    pub fn node(&self, name: &str) -> Value {
         let labels = json!({
             GROUP_LABEL: self.name,
             "node.kubernetes.io/instance-type": format!("{}c{}g", self.cores, self.memory_gib),
