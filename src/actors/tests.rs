@@ -271,7 +271,7 @@ fn a_decider_skips_a_few_pauses_and_then_keeps_its_pace() {
     let millis = Duration::from_millis;
     let mut debt = crate::decider::PauseDebt::default();
     let mut pauses = |idle| [idle, 0, 0, 0].map(|idle| debt.pause(millis(idle), millis(100)));
-assert_eq!(pauses(0), [0, 0, 50, 100].map(millis));
-assert_eq!(pauses(10), [90, 100, 100, 100].map(millis));
-assert_eq!(pauses(1000), [0, 0, 50, 100].map(millis));
+    assert_eq!(pauses(0), [0, 0, 50, 100].map(millis));
+    assert_eq!(pauses(10), [90, 100, 100, 100].map(millis));
+    assert_eq!(pauses(1000), [0, 0, 50, 100].map(millis));
 }

@@ -118,7 +118,7 @@ impl Timeline {
             self.sample(&meter);
         }
         self.follow(&mut meter, history, last)?;
-        
+
         self.meter = Some(meter);
         Ok(())
     }

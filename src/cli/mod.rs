@@ -54,7 +54,10 @@ impl From<ConfigError> for Error {
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let result = match daemon_arguments(&arguments) {
-        Some(arguments) => unicode(arguments).and_then(setup::run::run),
+        Some(arguments) => {
+            crate::daemon::allocator::restart_with_settings();
+            unicode(arguments).and_then(setup::run::run)
+        }
         None => match Command::from_arg_matches(&command(false).get_matches_from(arguments)) {
             Ok(Command::Setup(command)) => command.run(),
             Ok(Command::Simulation(command)) => command.run(),

@@ -1,5 +1,6 @@
 //! Wiring and shutdown.
 
+pub(crate) mod allocator;
 mod election;
 mod own_node;
 mod reload;

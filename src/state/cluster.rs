@@ -47,10 +47,10 @@ pub struct Cluster {
     #[serde(skip)]
     bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
     #[serde(skip)]
-    replicas: Index<WorkloadId, ReplicaCount>,
+    replicas: OrdMap<WorkloadId, ReplicaCount>,
     /// The nodes that each workload has pods on that are not being deleted, in order, and how many.
     #[serde(skip)]
-    spread: Index<WorkloadId, Arc<Vec<(NodeName, u32)>>>,
+    spread: OrdMap<WorkloadId, Arc<Vec<(NodeName, u32)>>>,
     #[serde(skip)]
     by_machine: Index<MachineId, NodeName>,
 }
@@ -395,8 +395,10 @@ impl Cluster {
     }
 
     pub(super) fn put_object(&mut self, id: &ObjectRef, object: &Arc<Object>, now: Timestamp) {
-        let old =
-            self.objects.insert(id.clone(), ObjectState { object: object.clone(), changed: now });
+        let old = self.objects.insert(
+            id.clone(),
+            ObjectState { object: crate::sharing::deduplicated(object), changed: now },
+        );
         let desired =
             |object: &Object| if let Object::Owner(owner) = object { owner.desired } else { 0 };
         let rose = desired(object) > old.map_or(0, |old| desired(&old.object));

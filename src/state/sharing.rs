@@ -3,20 +3,22 @@
 //! Otherwise each question about the past would hold a second copy of the cluster. serde has no way
 //! to hand a value down to a field, so the present is lent to the thread.
 
-use std::{cell::RefCell, fmt};
+use std::{cell::RefCell, collections::VecDeque, fmt, sync::Arc};
 
 use imbl::OrdMap;
 use plimsoll_event::Event;
-use plimsoll_model::{ObjectKey, ObjectRef, Pod};
+use plimsoll_model::{Object, ObjectKey, ObjectRef, Pod};
 use serde::{
     Deserializer,
     de::{MapAccess, SeqAccess, Visitor},
 };
-use std::sync::Arc;
 
 use crate::{Cluster, ObjectState, State};
 
+const RECENT_MAX: usize = 32;
+
 thread_local! {
+static RECENT: RefCell<VecDeque<Arc<Object>>> = const { RefCell::new(VecDeque::new()) };
     static PRESENT: RefCell<Option<Cluster>> = const { RefCell::new(None) };
 }
 
@@ -50,6 +52,18 @@ pub fn share_with_present(event: &mut Event) {
         }
         _ => {}
     });
+}
+
+/// An equal object that was seen lately, or else this one. Most volumes, CSINodes and owners are
+/// like many others.
+pub(crate) fn deduplicated(object: &Arc<Object>) -> Arc<Object> {
+    RECENT.with_borrow_mut(|recent| {
+        let known = recent.iter().position(|known| known == object);
+        let object = known.and_then(|index| recent.remove(index)).unwrap_or_else(|| object.clone());
+        recent.push_front(object.clone());
+        recent.truncate(RECENT_MAX);
+        object
+    })
 }
 
 /// Changes a map until it holds the entries that `next` gives, in the order of their keys.
@@ -104,7 +118,10 @@ pub(crate) fn deserialize_objects<'de, D: Deserializer<'de>>(from: D) -> Result<
         }
         fn visit_map<A: MapAccess<'de>>(self, mut objects: A) -> Result<Objects, A::Error> {
             let old = PRESENT.with_borrow(|present| Some(present.as_ref()?.objects.clone()));
-            overlay(old, || objects.next_entry())
+            let shared = |(id, entry): (_, ObjectState)| {
+                (id, ObjectState { object: deduplicated(&entry.object), ..entry })
+            };
+            overlay(old, || Ok(objects.next_entry()?.map(shared)))
         }
     }
     from.deserialize_map(Map)

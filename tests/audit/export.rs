@@ -86,17 +86,17 @@ fn a_bad_file_is_refused_with_its_cause() {
     rewrite(&daemon, "good", "newer", |bytes| bytes[11] = 2);
     rewrite(&daemon, "good", "huge", |bytes| bytes.extend(b"R\xff\xff\xff\xff"));
     rewrite(&daemon, "good", "swollen", |bytes| {
-    bytes.extend(b"R\x03\0\0\0");
-    bytes.resize(bytes.len() + (48 << 20), 0);
-});
-rewrite(&daemon, "good", "padded", |bytes| bytes.resize(1 << 24, 0));
+        bytes.extend(b"R\x03\0\0\0");
+        bytes.resize(bytes.len() + (48 << 20), 0);
+    });
+    rewrite(&daemon, "good", "padded", |bytes| bytes.resize(1 << 24, 0));
     for (file, cause) in [
         ("text", "not a Plimsoll export"),
         ("short", "cut short"),
         ("flipped", "damaged"),
         ("newer", "it has format 2, and this version reads up to 1"),
         ("huge", "larger than the limit of 64 MiB"),
-("swollen", "more than the limit of 500 times its size"),
+        ("swollen", "more than the limit of 500 times its size"),
         ("padded", "a frame is of the unknown kind 0"),
         ("absent", "No such file"),
     ] {

@@ -55,7 +55,8 @@ fn decisions_their_reasons_and_the_bill_outlast_the_facts() {
     // Two to six machines at 0.2 an hour, for an hour.
     assert!((0.4..1.2).contains(&then) && (then - now).abs() < 1e-9, "{then}, then {now}");
 
-    let [then, now] = [&whole, &aged].map(|dir| dir.ask("log --decisions --object=node/small-2").text());
+    let [then, now] =
+        [&whole, &aged].map(|dir| dir.ask("log --decisions --object=node/small-2").text());
     assert_eq!(now, then);
     aged.ask("replay --verify").text();
 }

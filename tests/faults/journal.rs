@@ -9,7 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use testbed::{require, skip, stays, until_async};
+use serde_json::json;
+use testbed::{objects::pod, require, skip, stays, until_async};
 use tokio::{runtime::Handle, task::block_in_place};
 
 use crate::{QUIET, demand, expect_scale_up, small_world};
@@ -49,8 +50,17 @@ async fn it_outlasts_a_volume_that_something_else_fills() {
                 fill();
             }
         });
-        let fails =
-            until_async("health to fail", async || world.daemon.health().await == Some(500));
+        let fails = until_async("health to fail", async || {
+            // Labels that do not compress use up what room the open database has.
+            let mut pod = pod(&format!("p{}", fastrand::u64(..)), 1, 1);
+            for number in 0..200 {
+                pod["metadata"]["labels"][format!("l{number}")] =
+                    format!("{:x}", fastrand::u128(..)).into();
+            }
+            pod["spec"]["schedulingGates"] = json!([{"name": "never"}]);
+            world.plane.create(pod).await;
+            world.daemon.health().await == Some(500)
+        });
         block_in_place(|| Handle::current().block_on(fails));
         is_filling.store(false, Relaxed);
     });

@@ -43,10 +43,10 @@ impl History for Counted {
     }
 
     fn journal(&self) -> Option<&plimsoll_journal::Reader> {
-    self.0.journal()
-}
+        self.0.journal()
+    }
 
-fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
+    fn envelopes(&self, range: RangeInclusive<Seq>) -> Envelopes<'_> {
         Box::new(self.0.envelopes(range).inspect(|envelope| {
             if envelope.as_ref().is_ok_and(|envelope| envelope.seq % STEP == 0) {
                 self.1.inc(STEP);

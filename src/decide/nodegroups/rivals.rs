@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_event::WaitReason;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClassId};
-use plimsoll_model::Placement;
+use plimsoll_model::{NOT_READY_TAINT, Placement, Taint};
 use plimsoll_state::Unbound;
 use rustc_hash::FxHashMap;
 
@@ -61,9 +61,14 @@ impl<'a> Rivals<'a> {
         Self(all)
     }
 
-    /// Whether any waiting pod could use the host as it is now.
+    /// Whether any waiting pod could use the host as it is now. A node that is not Ready counts as
+    /// having the taint for that, which may lag behind.
     pub fn any_fits(&self, snapshot: &ClusterSnapshot<'_>, host: NodeIndex) -> bool {
-        self.0.keys().any(|&(class, _)| snapshot.fits(class, host))
+        let not_ready = Taint::no_schedule(NOT_READY_TAINT, "");
+        self.0.keys().any(|&(class, _)| {
+            (snapshot.node(host).ready || snapshot.class(class).spec().tolerates(&not_ready))
+                && snapshot.fits(class, host)
+        })
     }
 
     /// The pods with no open room of their own that fit the host and outrank one of the `planned`.

@@ -76,7 +76,8 @@ impl Store {
         let mut bytes = vec![];
         plimsoll_codec::encode_state(&self.snapshot, &mut bytes)
             .map_err(|error| error.to_string())?;
-        self.state = plimsoll_codec::decode_state(&mut &*bytes).map_err(|error| error.to_string())?;
+        self.state =
+            plimsoll_codec::decode_state(&mut &*bytes).map_err(|error| error.to_string())?;
         after.iter().for_each(|record| self.state.apply(record));
         Ok(())
     }

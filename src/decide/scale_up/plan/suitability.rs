@@ -38,6 +38,9 @@ type Verdict = Result<Rank, Exclusion>;
 /// How many of the newest verdicts a new one is compared with, to be stored only once.
 const VERDICTS_COMPARED: usize = 8;
 
+/// So many stay in the processor's cache while every option is tried for them.
+const POD_GROUPS_AT_ONCE: usize = 256;
+
 pub struct Suitability {
     /// Indexes into `verdicts`: by pod group, then by expansion option.
     table: Vec<Vec<u32>>,
@@ -63,18 +66,23 @@ impl Suitability {
             verdicts: vec![],
             room: vec![],
         };
-        for (number, option) in expansion.options.iter().enumerate() {
-            let host = option.template_node.add_node(&mut simulation.snapshot);
-            all.room.push(simulation.snapshot.free(host).clone());
-            let for_all = option_facts(simulation, option);
-            for (index, (pod_group, history)) in pod_groups.iter().zip(&histories).enumerate() {
-                all.set(
-                    index,
-                    number,
-                    judge(simulation, host, option, &for_all, pod_group, history),
-                );
+        for first in (0..pod_groups.len().max(1)).step_by(POD_GROUPS_AT_ONCE) {
+            for (number, option) in expansion.options.iter().enumerate() {
+                let host = option.template_node.add_node(&mut simulation.snapshot);
+                if first == 0 {
+                    all.room.push(simulation.snapshot.free(host).clone());
+                }
+                let facts = option_facts(simulation, option);
+                for index in (first..pod_groups.len()).take(POD_GROUPS_AT_ONCE) {
+                    let (pod_group, history) = (&pod_groups[index], &histories[index]);
+                    all.set(
+                        index,
+                        number,
+                        judge(simulation, host, option, &facts, pod_group, history),
+                    );
+                }
+                simulation.snapshot.pop_host();
             }
-            simulation.snapshot.pop_host();
         }
         for follower in 0..pod_groups.len() {
             if simulation.snapshot.lacks_peers(pod_groups[follower].class) {
