@@ -241,6 +241,8 @@ spec:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 5
           resources:
+            limits:
+              memory: 1Gi
             requests:
               cpu: 50m
               memory: 128Mi

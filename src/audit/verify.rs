@@ -27,6 +27,8 @@ pub struct Verification {
     pub snapshots: u64,
     /// Snapshots that cannot be compared, since another logic folded them or they cannot be read.
     pub snapshots_skipped: u64,
+    /// Snapshots whose files are damaged.
+    pub snapshots_damaged: u64,
     /// Records that are sound, and that only a newer version can read.
     pub records_unknown: u64,
     /// The versions that wrote it, other than this one.
@@ -120,6 +122,8 @@ pub fn verify(history: &dyn History) -> Result<Verification> {
         expected: BTreeMap::new(),
         report: Verification::default(),
     };
+    replay.report.snapshots_damaged =
+        history.journal().map_or(0, |journal| journal.count_damaged_snapshots() as u64);
     let last = history.last();
     let chain = replay.check_chain(head, last);
     let sound = match &chain {

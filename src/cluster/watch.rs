@@ -10,7 +10,7 @@ use kube::Client;
 use plimsoll_config::{Config, Expander};
 use plimsoll_event::{Actor, Event};
 use plimsoll_model::{Kind, ObjectKey, Rights};
-use plimsoll_state::Input;
+use plimsoll_state::{Input, Listing};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use strum::IntoEnumIterator;
@@ -119,13 +119,13 @@ struct Progress {
 
 /// Where to go on from, so that a failure costs one request and not the whole list.
 enum Position {
-    Listing { present: BTreeSet<ObjectKey>, next: String },
+    Listing { present: Listing, next: String },
     Watching { version: String },
 }
 
 impl Default for Position {
     fn default() -> Self {
-        Self::Listing { present: BTreeSet::new(), next: String::new() }
+        Self::Listing { present: Listing::default(), next: String::new() }
     }
 }
 
@@ -258,12 +258,12 @@ impl Watcher {
         &self,
         kind: Kind,
         items: Vec<&RawValue>,
-        present: &mut BTreeSet<ObjectKey>,
+        present: &mut Listing,
     ) -> Result<(), ApiError> {
         let mut events = Vec::new();
         for item in items {
             let (key, event) = self.fact(kind, item)?;
-            present.insert(key);
+            present.insert(&key);
             events.push(event);
         }
         self.send(events).await;
@@ -361,7 +361,7 @@ impl Watcher {
 
     async fn do_without(&self, kind: Kind) {
         if self.missing.lock().await.contains(&kind) {
-            let _ = self.inputs.send(Input::Listed(kind, BTreeSet::new())).await;
+            let _ = self.inputs.send(Input::Listed(kind, Listing::default())).await;
             self.have(kind, false).await;
         }
     }

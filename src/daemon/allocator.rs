@@ -1,19 +1,25 @@
-//! Has the allocator return freed memory at once.
+//! Has the allocators return freed memory at once.
 //!
-//! By default mimalloc waits, and then returns it only when more is freed, so an idle daemon would
-//! keep the peak of its last list or query. It reads its settings from the environment, before `main`.
+//! Otherwise an idle daemon would keep the peak of its last list or query. They read their settings
+//! from the environment, before `main`.
 
 use std::{env, os::unix::process::CommandExt, process::Command};
 
-const PURGE_DELAY: &str = "MIMALLOC_PURGE_DELAY";
+const SETTINGS: [(&str, &str); 2] = [
+    ("MIMALLOC_PURGE_DELAY", "0"),
+    // zstd's buffers come from glibc, which would keep them in each thread's arena.
+    ("MALLOC_MMAP_THRESHOLD_", "131072"),
+];
 
-/// Starts this program again in the same process, unless the delay is set already.
+/// Starts this program again in the same process, with the settings that are not set already.
 pub fn restart_with_settings() {
+    let unset: Vec<_> =
+        SETTINGS.into_iter().filter(|(name, _)| env::var_os(name).is_none()).collect();
     let mut arguments = env::args_os();
-    if env::var_os(PURGE_DELAY).is_none()
+    if !unset.is_empty()
         && let (Ok(program), Some(name)) = (env::current_exe(), arguments.next())
     {
-        let error = Command::new(program).arg0(name).args(arguments).env(PURGE_DELAY, "0").exec();
-        eprintln!("plimsoll: cannot set {PURGE_DELAY}, so freed memory is kept longer: {error}");
+        let error = Command::new(program).arg0(name).args(arguments).envs(unset).exec();
+        eprintln!("plimsoll: cannot tune the allocator, so freed memory is kept longer: {error}");
     }
 }

@@ -25,7 +25,9 @@ pub(super) struct Aside {
 impl DataDir {
     /// Renames the journal, so that a new one can start. Returns the new path.
     pub fn set_aside(&self, reason: &str) -> Result<PathBuf> {
-        remove(&self.journal().join(RESERVE))?;
+        if let Ok(reserve) = fs::File::options().write(true).open(self.journal().join(RESERVE)) {
+            reserve.set_len(0)?;
+        }
         let aside = self.new_aside(reason)?;
         fs::rename(self.journal(), aside.join(JOURNAL))?;
         sync_directory(&aside)?;
@@ -37,12 +39,12 @@ impl DataDir {
     /// writer has found is written to again, so hard links will do, and they take no space.
     pub(super) fn preserve_damaged(&self, damage: &str) -> Result<()> {
         let aside = self.new_aside("damaged")?;
-        let mut found = walk(&self.journal())?;
-        found.retain(|(path, _)| files::name(path) != RESERVE);
-        let linked = found.iter().try_for_each(|(path, metadata)| {
+        let linked = walk(&self.journal())?.iter().try_for_each(|(path, metadata)| {
             let twin = aside.join(self.within(path));
             match metadata.is_dir() {
                 true => fs::create_dir(twin),
+                // A link would keep its space from ever being freed.
+                false if files::name(path) == RESERVE => fs::write(twin, []),
                 // Some network file systems have no links.
                 false => fs::hard_link(path, &twin).or_else(|_| fs::copy(path, &twin).map(drop)),
             }

@@ -31,6 +31,7 @@ impl Checkpointer {
     /// come faster than they can be put away, as in the first list onto a small volume.
     pub fn tend(&mut self, journal: &Journal, state: &State) {
         let reader = journal.reader();
+        reader.0.cache.drop_idle();
         let tail = || reader.extent().tail_bytes;
         let is_overgrown = self.fitted.is_none_or(|fit| tail() > OVERGROWTH * fit.tail_bytes());
         if !is_overgrown && self.running.as_ref().is_some_and(|running| !running.is_finished()) {

@@ -1,6 +1,11 @@
 //! Finds the block that holds a record, in the tail or in a closed database.
 
-use std::{collections::VecDeque, path::PathBuf, sync::Arc};
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use plimsoll_model::Seq;
@@ -9,6 +14,9 @@ use super::{Envelope, Head, Reader, Result, block::Block, shelf::Segment};
 
 /// One for each thread of a search, and for the bus.
 const CACHED: usize = 6;
+const IDLE_MAX: Duration = Duration::from_secs(2);
+
+type Blocks = Arc<[Arc<Block>]>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tier {
@@ -24,7 +32,8 @@ pub(super) struct Unpacked {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    segments: Mutex<VecDeque<(PathBuf, Arc<[Arc<Block>]>)>>,
+    /// Each with when it was last used.
+    segments: Mutex<VecDeque<(PathBuf, Blocks, Instant)>>,
     blocks: Mutex<VecDeque<(Arc<Block>, Arc<Unpacked>)>>,
     /// The damaged databases that the log has named.
     reported: Mutex<Vec<PathBuf>>,
@@ -35,9 +44,17 @@ impl Cache {
         self.segments.lock().clear();
     }
 
-    fn segment(&self, segment: &Segment) -> Result<Arc<[Arc<Block>]>> {
+    pub fn drop_idle(&self) {
+        self.segments.lock().retain(|(.., used)| used.elapsed() < IDLE_MAX);
+    }
+
+    fn segment(&self, segment: &Segment) -> Result<Blocks> {
+        self.drop_idle();
         let path = &segment.path;
-        if let Some((_, blocks)) = self.segments.lock().iter().find(|(known, _)| known == path) {
+        if let Some((_, blocks, used)) =
+            self.segments.lock().iter_mut().find(|(known, ..)| known == path)
+        {
+            *used = Instant::now();
             return Ok(blocks.clone());
         }
         let blocks = segment.read()?;
@@ -46,7 +63,7 @@ impl Cache {
             tracing::warn!("{} is damaged, and some of its records are lost", path.display());
         }
         let blocks: Arc<[_]> = blocks.into_iter().map(Arc::new).collect();
-        remember(&self.segments, (path.clone(), blocks.clone()));
+        remember(&self.segments, (path.clone(), blocks.clone(), Instant::now()));
         Ok(blocks)
     }
 

@@ -93,6 +93,11 @@ impl Reader {
         self.extent().records.snapshots.clone()
     }
 
+    /// How many snapshots fail their checksums. It reads them all.
+    pub fn count_damaged_snapshots(&self) -> usize {
+        self.snapshots().iter().filter(|info| !info.is_sound()).count()
+    }
+
     /// The oldest snapshot. Every record after it is kept.
     pub fn base(&self) -> SnapshotInfo {
         self.extent().records.snapshots[0].clone()

@@ -1,6 +1,10 @@
 //! Turns what the actors hand in into numbered records, leaving out what changes nothing.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    hash::BuildHasher,
+    sync::Arc,
+};
 
 use plimsoll_event::{Actor, Basis, Event, Record};
 use plimsoll_model::{GroupStatus, Kind, Machine, ObjectKey, ObjectRef, Observation, Timestamp};
@@ -13,12 +17,34 @@ pub enum Input {
     /// Facts and outcomes. Facts that the state already holds are dropped.
     Events(Actor, Vec<Event>),
     /// A list has ended, and objects of this kind that it did not name are gone.
-    Listed(Kind, BTreeSet<ObjectKey>),
+    Listed(Kind, Listing),
     /// A complete look at the cloud. Only what differs is journalled.
     Observed(Observation),
     /// A look at only these groups.
     GroupsObserved(Vec<GroupStatus>),
     Decided(Basis, Vec<Event>),
+}
+
+/// The objects that a list has named. Their keys would take ten times the memory of these hashes.
+#[derive(Clone, Debug, Default)]
+pub struct Listing(HashSet<u64>);
+
+impl Listing {
+    pub fn insert(&mut self, key: &ObjectKey) {
+        self.0.insert(self.0.hasher().hash_one(key));
+    }
+
+    fn contains(&self, key: &ObjectKey) -> bool {
+        self.0.contains(&self.0.hasher().hash_one(key))
+    }
+}
+
+impl FromIterator<ObjectKey> for Listing {
+    fn from_iter<I: IntoIterator<Item = ObjectKey>>(keys: I) -> Self {
+        let mut listing = Self::default();
+        keys.into_iter().for_each(|key| listing.insert(&key));
+        listing
+    }
 }
 
 impl State {
@@ -104,7 +130,7 @@ impl State {
         }
     }
 
-    fn absent(&self, kind: Kind, present: &BTreeSet<ObjectKey>) -> Vec<Event> {
+    fn absent(&self, kind: Kind, present: &Listing) -> Vec<Event> {
         let cluster = &self.cluster;
         let gone = |key: &&ObjectKey| !present.contains(key);
         match kind {

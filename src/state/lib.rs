@@ -24,7 +24,7 @@ pub use cluster::*;
 pub use cooldowns::Cooldowns;
 pub use drains::{Drain, Eviction, EvictionStatus, Found, Inspection, Stage};
 use imbl::OrdMap;
-pub use input::Input;
+pub use input::{Input, Listing};
 pub use orders::{Orders, Undone};
 use plimsoll_config::Settings;
 use plimsoll_event::*;

@@ -175,6 +175,8 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
         (SHOP.replace("10", "2.5"), "replicas is 2.5, not a whole number"),
         (SHOP.replace("10", "ten"), "object 1: replicas is \"ten\", not a whole number"),
         (SHOP.replace("10", "2000000000"), "limit of 300000 pods"),
+        (SHOP.replace("cpu: 1,", "cpu: '-4',"), "cpu is \"-4\", and may not be negative"),
+        (SHOP.replace("name: web, n", &format!("name: {}, n", "w".repeat(254))), "limit of 253"),
         ("[".repeat(100_000), "in.yaml: "),
         (format!("a0: &a0 [x]\n{}", aliases.collect::<String>()), "in.yaml: "),
     ] {

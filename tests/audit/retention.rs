@@ -62,6 +62,16 @@ fn decisions_their_reasons_and_the_bill_outlast_the_facts() {
 }
 
 #[test]
+fn verify_tells_a_damaged_snapshot_from_another_versions() {
+    let dir = Stopped::with(&MORNING);
+    let snapshots = fs::read_dir(dir.path("data/journal/snapshots")).unwrap();
+    let newest = snapshots.map(|entry| entry.unwrap().path()).max().unwrap();
+    let bytes = fs::read(&newest).unwrap();
+    fs::write(newest, &bytes[..bytes.len() - 1]).unwrap();
+    dir.ask("replay --verify").says(&["Damaged on disk, and passed over: 1 snapshot."]);
+}
+
+#[test]
 fn damaged_records_are_named_and_the_rest_is_exported_and_restored() {
     let dir = Stopped::with(&MORNING);
     let closed = fs::read_dir(dir.path("data/journal/closed")).unwrap();

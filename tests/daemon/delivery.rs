@@ -115,6 +115,17 @@ async fn either_payload_comes_through_nats_in_chunks_signed_or_not() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_broker_whose_messages_are_too_small_gets_none() {
+    let Some(nats) = Nats::with_config("max_payload: 1024").await else { return };
+    let (mut daemon, _cloud) = lone_daemon().await;
+    daemon.args([format!("--nats-url={}", nats.url())]).start();
+    crate::support::logged(&daemon, "max_payload is 1024 bytes, and must be at least 1280").await;
+    daemon.finish().await;
+    let client = async_nats::connect(nats.url()).await.unwrap();
+    assert_eq!(messages(&client, "plimsoll_default").await.len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn scaling_goes_on_from_the_journal_and_returns_to_nats() {
     let Some(mut nats) = Nats::start().await else { return };
     let Some(mut world) = World::start(Parts::Scheduler, crate::PLIMSOLL).await else { return };

@@ -50,6 +50,13 @@ fn short_values_files_give_a_pod_that_can_start() {
     }
     let limited = container("resources: {limits: {cpu: 100m, memory: 100Mi}}");
     assert_eq!(limited["resources"]["requests"], json!({"cpu": "50m", "memory": "100Mi"}));
+    for (values, limits) in [
+        ("{}", json!({"memory": "1Gi"})),
+        ("resources: {limits: {cpu: 1}}", json!({"cpu": 1, "memory": "1Gi"})),
+        ("resources: {requests: {memory: 2Gi}}", json!(null)),
+    ] {
+        assert_eq!(container(values)["resources"]["limits"], limits, "{values}");
+    }
     let prefix = "autoscalingGroupsnamePrefix: [{name: a, minSize: 0, maxSize: 1}]";
     assert_refused(&format!("{{cloudProvider: gce, {prefix}}}"), "needs cloudConfig");
     assert_refused("policy: {node_downscaler: {steering: {idle_after: soon}}}", "idle_after");

@@ -2,6 +2,7 @@
 
 mod operation;
 mod pinner;
+mod polling;
 mod provider;
 mod recovery;
 mod rough;

@@ -195,3 +195,13 @@ async fn a_control_plane_node_is_neither_shown_nor_removed() {
     provider.grow(&status.group.id, 0, 1).await.unwrap();
     assert_eq!((cloud.target("small"), cloud.removed()), (2, vec![]));
 }
+
+#[tokio::test]
+async fn a_read_that_fails_before_a_write_is_made_again() {
+    let (cloud, provider) = start(CloudOptions::default()).await;
+    for method in ["Refresh", "NodeGroupTargetSize"] {
+        cloud.fail(method, Fault::LostReply);
+    }
+    provider.grow(&"small".into(), 0, 1).await.unwrap();
+    assert_eq!(cloud.orders(), [("small".into(), 1)]);
+}

@@ -218,6 +218,8 @@ containerSecurityContext:
   readOnlyRootFilesystem: true
   capabilities: { drop: [ALL] }
 
+# Enough for 1,000 nodes; docs/deployment.md has larger sizes. With this memory request and no `vpa`,
+# the memory limit is 1Gi unless you give one.
 resources:
   requests: { cpu: 50m, memory: 128Mi }
 

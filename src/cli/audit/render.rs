@@ -139,7 +139,12 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
             "decision",
             "Not recomputed, as another version's logic decided",
         ),
-        (report.snapshots_skipped, "snapshot", "Not compared, as another version's logic folded"),
+        (
+            report.snapshots_skipped,
+            "snapshot",
+            "Not compared, being unreadable or of another version's logic",
+        ),
+        (report.snapshots_damaged, "snapshot", "Damaged on disk, and passed over"),
         (report.records_unknown, "record", "Sound, but only a newer version can read"),
     ] {
         if number > 0 {

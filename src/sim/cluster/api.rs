@@ -53,7 +53,13 @@ impl Cluster {
                     .map(|(id, object)| (id.key.clone(), Event::ObjectSeen { id, object }))
                     .unzip(),
             };
-            (kind, [Input::Events(Actor::PodWatcher, facts), Input::Listed(kind, keys)])
+            (
+                kind,
+                [
+                    Input::Events(Actor::PodWatcher, facts),
+                    Input::Listed(kind, keys.into_iter().collect()),
+                ],
+            )
         })
     }
 

@@ -30,6 +30,12 @@
 {{- if and $small (regexMatch $small (toString $limit)) }}{{ $_ := set $requests $name $limit }}{{ end -}}
 {{- end -}}
 
+{{- /* Whoever sizes the memory themselves, or has a VerticalPodAutoscaler do it, gets no limit from us. */ -}}
+{{- $limits := dig "limits" dict ($v.resources | default dict) | default dict -}}
+{{- if and (eq (get $requests "memory" | toString) "128Mi") (not (hasKey $limits "memory")) (not $v.vpa.enabled) -}}
+{{- $_ := set $v.resources "limits" (set $limits "memory" "1Gi") -}}
+{{- end -}}
+
 {{- include "plimsoll.checkUpstream" . -}}
 {{- $_ := set $v "naming" ($v.naming | default (include "plimsoll.detectNaming" .)) -}}
 

@@ -14,6 +14,9 @@ pub struct Filler<'a> {
     problem: Problem<'a>,
     /// Each item looked at is a step.
     pub steps: u64,
+    /// The items' sizes, end to end, and their caps. Reading them from the items misses the cache.
+    sizes: Vec<f64>,
+    caps: Vec<u32>,
     room: Vec<f64>,
     scarcity: Vec<f64>,
     taken: Vec<u32>,
@@ -40,6 +43,8 @@ impl<'a> Filler<'a> {
         Self {
             problem,
             steps: 0,
+            sizes: problem.items.iter().flat_map(|item| &item.size).copied().collect(),
+            caps: problem.items.iter().map(|item| item.cap).collect(),
             room: vec![],
             scarcity: vec![],
             taken: zeros.clone(),
@@ -111,16 +116,17 @@ impl<'a> Filler<'a> {
         self.scarcity.clear();
         self.scarcity.extend(self.room.iter().map(|room| 1.0 / room.max(0.5)));
         let mut best = (None, f64::MIN);
+        let dimensions = self.room.len();
         self.open.retain(|&item| {
-            let entry = &self.problem.items[item];
+            let size = &self.sizes[item * dimensions..][..dimensions];
             let mut largest = f64::MIN_POSITIVE;
             let mut fits = true;
-            for ((size, room), scarcity) in entry.size.iter().zip(&self.room).zip(&self.scarcity) {
+            for ((size, room), scarcity) in size.iter().zip(&self.room).zip(&self.scarcity) {
                 fits &= size <= room;
                 largest = if size * scarcity > largest { size * scarcity } else { largest };
             }
             if !fits
-                || self.taken[item] >= entry.cap.min(pile.counts[item])
+                || self.taken[item] >= self.caps[item].min(pile.counts[item])
                 || self.blocked[item] > 0
                 || except == Some(item)
             {

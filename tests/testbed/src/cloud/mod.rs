@@ -46,6 +46,8 @@ pub enum Fault {
     Malformed,
     /// The call takes effect, and the answer is not protobuf.
     Garbled,
+    /// The call has no effect, and the answer is an empty message.
+    Blank,
 }
 
 #[derive(Clone)]
@@ -124,6 +126,10 @@ impl Cloud {
 
     pub fn offer(&self, group: Group) {
         self.fleet.inventory().groups.insert(group.name.clone(), group);
+    }
+
+    pub fn withdraw(&self, group: &str) {
+        self.fleet.inventory().groups.remove(group);
     }
 
     /// Machines that were ordered earlier are not affected.

@@ -73,6 +73,7 @@ impl Call {
         match fault {
             None => act(),
             Some(Fault::LostReply) => act().and(Err(Status::unavailable("connection reset"))),
+            Some(Fault::Blank) => Ok(Message(vec![])),
             Some(Fault::Malformed) => Ok(Message(vec![0xff; 16])),
             Some(Fault::Garbled) => act().map(|_| Message(vec![0xff; 16])),
             Some(Fault::Throttled) => Err(Status::resource_exhausted("rate limit exceeded")),
