@@ -79,13 +79,35 @@ impl Poller {
         self.views.wait_for(|view| view.state().cluster.link == Link::Synced).await?;
         loop {
             let began = Instant::now();
-            self.observe().await?;
+            self.observe_patiently().await?;
             self.await_next_poll(began.elapsed()).await?;
         }
     }
 
-    async fn observe(&mut self) -> Result<(), Closed> {
+    /// A write that no look has had the chance to show must not count as one that the cloud dropped.
+    async fn observe_patiently(&mut self) -> Result<(), Closed> {
         let written = self.writes.begin_look().await;
+        let (writes, journal, before) =
+            (self.writes.clone(), self.journal.clone(), written.changed.clone());
+        let step = self.views.borrow().state().settings.settling_step().0;
+        let excuse = async move {
+            loop {
+                sleep(step).await;
+                let groups: Vec<_> =
+                    writes.since_look().await.changed.union(&before).cloned().collect();
+                if !groups.is_empty() {
+                    let overdue = vec![Event::LookOverdue { groups }];
+                    journal.enqueue(Input::Events(Actor::NodegroupManager, overdue)).await?;
+                }
+            }
+        };
+        tokio::select! {
+            observed = self.observe(written) => observed,
+            closed = excuse => closed,
+        }
+    }
+
+    async fn observe(&mut self, written: Written) -> Result<(), Closed> {
         let state = self.views.borrow().state().clone();
         let nodes: Vec<_> = state.cluster.nodes.values().map(|entry| entry.node.clone()).collect();
         let few = self.groups_that_will_do(&state, written);
@@ -94,7 +116,7 @@ impl Poller {
             && let Ok(Some(mut seen)) =
                 timeout(READ_TIMEOUT, self.provider.observe_groups(&groups, &nodes)).await
         {
-            let written = self.writes.end_look().await;
+            let written = self.writes.since_look().await;
             seen.retain(|status| !written.changed.contains(&status.group.id));
             return self.journal.enqueue(Input::GroupsObserved(seen)).await;
         }
@@ -121,7 +143,7 @@ impl Poller {
         if let Ok(seen) = &mut observed {
             self.doubt_absences(seen);
         }
-        let written = self.writes.end_look().await;
+        let written = self.writes.since_look().await;
         let input = match observed {
             _ if written.is_reshaped => return Ok(()),
             Ok(mut seen) => {

@@ -55,7 +55,7 @@ impl Writes {
     }
 
     /// Hold it until the look is in the journal's queue.
-    pub async fn end_look(&self) -> MutexGuard<'_, Written> {
+    pub async fn since_look(&self) -> MutexGuard<'_, Written> {
         self.written.lock().await
     }
 }
@@ -73,6 +73,6 @@ mod tests {
         writes.conclude(&grow("refused"), false, async {}).await;
         writes.conclude(&grow("during"), true, async {}).await;
         let (changed, refused) = (["during".into()].into(), ["refused".into()].into());
-        assert_eq!(*writes.end_look().await, Written { changed, refused, is_reshaped: false });
+        assert_eq!(*writes.since_look().await, Written { changed, refused, is_reshaped: false });
     }
 }

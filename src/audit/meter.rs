@@ -6,7 +6,7 @@ use plimsoll_model::Price;
 use plimsoll_state::State;
 use serde::Serialize;
 
-const MILLIS_PER_HOUR: f64 = 3_600_000.0;
+pub(super) const MILLIS_PER_HOUR: f64 = 3_600_000.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Totals {

@@ -7,7 +7,11 @@ use plimsoll_model::{ObjectKey, Price, Seq, Timestamp};
 use plimsoll_state::{Proposal, State};
 use serde::{Deserialize, Serialize};
 
-use super::{History, Moment, Result, extended::Extended, meter::Meter};
+use super::{
+    History, Moment, Result,
+    extended::Extended,
+    meter::{MILLIS_PER_HOUR, Meter},
+};
 
 /// About one for every second pixel of a wide chart.
 const COLUMNS: i64 = 600;
@@ -35,12 +39,25 @@ pub struct Chart {
     spent: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 struct Point {
     at: Timestamp,
     nodes: u32,
     waiting: u32,
     cost: Price,
+    /// All that was spent up to `at`, as if the second's last cost had held from its start.
+    #[serde(skip)]
+    spent: f64,
+}
+
+impl Point {
+    fn spent_by(&self, time: Timestamp) -> f64 {
+        self.spent + self.cost.per_hour() * (time.0 - self.at.0) as f64 / MILLIS_PER_HOUR
+    }
+
+    fn moved_to(self, at: Timestamp) -> Self {
+        Self { at, spent: self.spent_by(at), ..self }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -55,6 +72,8 @@ struct Mark {
 #[derive(Default)]
 pub struct Timeline {
     meter: Option<Meter>,
+    /// The meter has missed something since it was last set from a snapshot.
+    has_gaps: bool,
     /// At most one a second.
     points: VecDeque<Point>,
     marks: VecDeque<Mark>,
@@ -79,20 +98,18 @@ impl Timeline {
                 * columns as f64) as i64
         };
         let start = self.points.partition_point(|point| point.at <= from).saturating_sub(1);
-        let shown: Vec<_> = (self.points.range(start..))
-            .map(|point| Point { at: point.at.max(from), ..*point })
-            .collect();
+        let shown: Vec<_> =
+            (self.points.range(start..)).map(|point| point.moved_to(point.at.max(from))).collect();
         let columns = shown.chunk_by(|a, b| column(a.at, COLUMNS) == column(b.at, COLUMNS));
         let mut taken = BTreeSet::new();
         let marks = self.marks.iter().filter(|mark| {
             mark.at >= from && taken.insert((mark.kind, column(mark.at, MARK_COLUMNS)))
         });
         let marks = marks.cloned().collect();
-        let ends = shown.iter().skip(1).map(|next| next.at).chain([to]);
-        let cost = |(point, end): (&Point, Timestamp)| {
-            point.cost.per_hour() * end.since(point.at).0.as_secs_f64() / 3600.0
-        };
-        let spent = shown.iter().zip(ends).map(cost).sum();
+        let spent = shown
+            .first()
+            .zip(shown.last())
+            .map_or(0.0, |(first, last)| last.spent_by(to) - first.spent);
         Ok(Chart { from, to, points: columns.flat_map(condense).collect(), marks, spent })
     }
 
@@ -110,12 +127,21 @@ impl Timeline {
                 meter
             }
         };
-        // Decisions alone leave out who was waiting, so the fold starts again where the rest begins.
-        let whole_after = history.whole_after();
-        if meter.state.seq < whole_after {
-            self.follow(&mut meter, history, whole_after)?;
-            meter = light_meter(history, whole_after)?;
-            self.sample(&meter);
+        // After only decisions, or after a gap, a snapshot knows more than the fold.
+        for seq in history.waypoints().iter().map(|waypoint| waypoint.head.seq) {
+            if seq <= meter.state.seq || seq > last {
+                continue;
+            }
+            self.follow(&mut meter, history, seq)?;
+            if seq == history.whole_after() || self.has_gaps {
+                let mut next = light_meter(history, seq)?;
+                if next.state.seq == seq {
+                    meter.pass_to(next.state.now);
+                    next.totals = meter.totals;
+                    (meter, self.has_gaps) = (next, false);
+                    self.sample(&meter);
+                }
+            }
         }
         self.follow(&mut meter, history, last)?;
 
@@ -126,6 +152,7 @@ impl Timeline {
     fn follow(&mut self, meter: &mut Meter, history: &dyn History, last: Seq) -> Result<()> {
         for record in history.records(meter.state.seq + 1..=last) {
             let record = lightened(record?, &meter.state);
+            self.has_gaps |= meter.state.has_gaps;
             self.mark(meter, &record);
             meter.apply(&record);
             self.sample(meter);
@@ -133,14 +160,14 @@ impl Timeline {
         Ok(())
     }
 
-    fn sample(&mut self, Meter { state, rate, .. }: &Meter) {
+    fn sample(&mut self, Meter { state, rate, totals, .. }: &Meter) {
         let nodes = state.cluster.nodes.len() as u32;
         let waiting = state.cluster.unbound.len() as u32;
-        let point = Point { at: state.now, nodes, waiting, cost: *rate };
+        let point = Point { at: state.now, nodes, waiting, cost: *rate, spent: totals.cost };
         match self.points.back_mut() {
-            Some(last) if *last == (Point { at: last.at, ..point }) => {}
+            Some(last) if (last.nodes, last.waiting, last.cost) == (nodes, waiting, *rate) => {}
             Some(last) if last.at.0 / 1000 == point.at.0 / 1000 => {
-                *last = Point { at: last.at, ..point };
+                *last = point.moved_to(last.at);
             }
             _ => push(&mut self.points, point, POINTS_MAX),
         }
@@ -174,7 +201,7 @@ impl Timeline {
 /// The chart needs no object and no pod that has a node. Folding them would copy the cluster.
 fn light_meter(history: &dyn History, seq: Seq) -> Result<Meter> {
     let whole = history.snapshot(seq)?.state;
-    let mut state = whole.without_pods();
+    let (seq, mut state) = (whole.seq, whole.without_pods());
     for waiting in whole.cluster.unbound.values() {
         let event = Event::PodSeen { pod: waiting.pod.clone() };
         state.apply(&Record { seq, at: whole.now, actor: Actor::PodWatcher, basis: None, event });
@@ -207,10 +234,10 @@ fn push<T>(queue: &mut VecDeque<T>, item: T, most: usize) {
 /// A column's peaks, so that no burst is hidden, and then the values that it ends on.
 fn condense(column: &[Point]) -> Vec<Point> {
     let peak = column.iter().copied().reduce(|peak, point| Point {
-        at: peak.at,
         nodes: peak.nodes.max(point.nodes),
         waiting: peak.waiting.max(point.waiting),
         cost: peak.cost.max(point.cost),
+        ..peak
     });
     let last = if column.len() > 1 { column.last().copied() } else { None };
     peak.into_iter().chain(last).collect()

@@ -29,6 +29,8 @@ pub struct Verification {
     pub snapshots_skipped: u64,
     /// Snapshots whose files are damaged.
     pub snapshots_damaged: u64,
+    /// Damaged files among those that keep the older decisions.
+    pub decision_files_damaged: u64,
     /// Records that are sound, and that only a newer version can read.
     pub records_unknown: u64,
     /// The versions that wrote it, other than this one.
@@ -122,8 +124,10 @@ pub fn verify(history: &dyn History) -> Result<Verification> {
         expected: BTreeMap::new(),
         report: Verification::default(),
     };
-    replay.report.snapshots_damaged =
-        history.journal().map_or(0, |journal| journal.count_damaged_snapshots() as u64);
+    if let Some(journal) = history.journal() {
+        replay.report.snapshots_damaged = journal.count_damaged_snapshots() as u64;
+        replay.report.decision_files_damaged = journal.count_damaged_decision_files() as u64;
+    }
     let last = history.last();
     let chain = replay.check_chain(head, last);
     let sound = match &chain {

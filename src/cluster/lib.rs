@@ -13,6 +13,7 @@ mod restart;
 mod rights;
 mod watch;
 
+pub use api::get as get_object;
 pub use connect::{ConnectError, check, connect};
 pub use lease::{Leadership, LeaseError, lead};
 pub use perform::perform;

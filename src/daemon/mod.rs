@@ -98,7 +98,7 @@ async fn serve(launch: Launch) -> Result<(), DaemonError> {
     let cluster = cluster::connect(&config.runtime).await.map_err(DaemonError::invalid)?;
     let broker = Broker::connect(&config).await.map_err(DaemonError::invalid)?;
     let telemetry = Telemetry::start(&config.runtime).map_err(DaemonError::invalid)?;
-    let (journal, state, _scratch) = storage::open(&mut config.runtime)?;
+    let (journal, state, _scratch) = storage::open(&mut config.runtime, || *stopping.borrow())?;
     // Not before: sled may panic on a damaged journal, which is no reason to stop.
     exit_on_unsupervised_panic();
 

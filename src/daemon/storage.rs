@@ -3,6 +3,8 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use plimsoll_config::Runtime;
@@ -16,10 +18,12 @@ const SCRATCH_PREFIX: &str = "plimsoll-journal-";
 /// Where a container with a read-only root can still write. It is memory, and often only 64 MiB.
 const SHARED_MEMORY: &str = "/dev/shm";
 const SCRATCH_MIB_MAX: u64 = 8;
+const FULL_PAUSE: Duration = Duration::from_secs(2);
 
 /// Without a data directory it makes one, which goes when dropped, and lowers the size limit.
 pub(super) fn open(
     runtime: &mut Runtime,
+    is_stopping: impl Fn() -> bool,
 ) -> Result<(Journal, State, Option<TempDir>), DaemonError> {
     let (path, scratch) = match &runtime.data_dir {
         Some(path) => (path.clone(), None),
@@ -34,7 +38,17 @@ pub(super) fn open(
             (scratch.path().to_owned(), Some(scratch))
         }
     };
-    let (journal, state) = recover(&path).map_err(|error| match error {
+    let mut opened = recover(&path);
+    let is_full =
+        |opened: &Result<_, JournalError>| opened.as_ref().is_err_and(JournalError::is_full);
+    if is_full(&opened) {
+        tracing::error!("taking no action until the volume of {} has room", path.display());
+    }
+    while is_full(&opened) && !is_stopping() {
+        thread::sleep(FULL_PAUSE);
+        opened = recover(&path);
+    }
+    let (journal, state) = opened.map_err(|error| match error {
         JournalError::InUse { .. } => DaemonError::failed(error),
         _ => DaemonError::Failed(format!("{}: {error}", path.display())),
     })?;

@@ -347,6 +347,10 @@ pub enum Event {
         group: GroupId,
         machines: Vec<MachineId>,
     },
+    /// These groups have not been read since they were written, so the writes get their settling time anew.
+    LookOverdue {
+        groups: Vec<GroupId>,
+    },
     /// The cloud took a request to create the group, and has not shown it in time.
     GroupCreationLapsed {
         name: Text,

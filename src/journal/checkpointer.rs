@@ -57,8 +57,7 @@ impl Checkpointer {
         reader: Reader,
         work: impl FnOnce(&Reader) -> Result<Retention> + Send + 'static,
     ) {
-        let retention = self.retention;
-        let work = move || work(&reader).inspect(|_| reader.keep_reserve(retention));
+        let work = move || work(&reader).inspect(|&fitted| reader.keep_reserve(fitted));
         self.running = Some(thread::spawn(work));
     }
 

@@ -8,15 +8,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::io::Errno;
+
 use super::{
     JournalError, Result,
     block::Block,
-    files::{remove, sync_directory, walk},
+    files::{free_space, read_sound, remove, sync_directory, walk},
     frame,
 };
 
 /// Larger values make pages that sled moves to blob files, which it never syncs.
 const VALUE_BYTES: usize = 6000;
+/// More than a closed database takes beside its blocks.
+const OVERHEAD_BYTES: u64 = 64 << 10;
 const CACHE_BYTES: u64 = 1 << 20;
 const RELEASE_WAIT: Duration = Duration::from_secs(10);
 
@@ -59,6 +63,11 @@ impl OpenDatabase {
 pub(super) fn write_closed(path: &Path, blocks: &[Block]) -> Result<()> {
     let partial = path.with_file_name("database.partial");
     remove(&partial)?;
+    // sled copes badly with a full volume, so it is not let find out.
+    let bytes = blocks.iter().map(Block::bytes).sum::<u64>() + OVERHEAD_BYTES;
+    if path.parent().map_or(Ok(u64::MAX), free_space)? < bytes {
+        return Err(io::Error::from(Errno::NOSPC).into());
+    }
     let written = fill(&partial, blocks).and_then(|()| Ok(fs::rename(&partial, path)?));
     // If the disk is full, records need the space.
     written.inspect_err(|_| drop(remove(&partial)))?;
@@ -73,7 +82,11 @@ fn fill(path: &Path, blocks: &[Block]) -> Result<()> {
         for block in blocks {
             value.extend(frame::cut(block.end.seq, &block.encode(), 1 << 30).flatten());
         }
-        db.insert(key(last.end.seq, 0), value)?;
+        if let Err(error) = db.insert(key(last.end.seq, 0), value) {
+            // Dropping it would wait for ever for the write that failed.
+            std::mem::forget(db);
+            return Err(error.into());
+        }
     }
     db.flush()?;
     drop(db);
@@ -85,7 +98,7 @@ pub(super) fn read(databases: &[&Path]) -> Result<Vec<Block>> {
     let mut files = vec![];
     for database in databases {
         for (path, _) in walk(database)?.iter().filter(|(_, metadata)| metadata.is_file()) {
-            files.push(fs::read(path)?);
+            files.push(read_sound(path)?);
         }
     }
     Ok(frame::gather(&files).filter_map(|bytes| Block::decode(&bytes)).collect())

@@ -6,6 +6,7 @@ use std::{iter, ops::RangeInclusive};
 
 use plimsoll_event::{Action, Event, Subject};
 use plimsoll_model::{Seq, Span};
+use plimsoll_state::State;
 
 use super::{
     Envelope, Hash, Head, Reader, Result, Snapshot, SnapshotInfo,
@@ -44,7 +45,38 @@ impl Reader {
 
     /// The newest of them at or before `seq` that can be read.
     pub fn decision_snapshot(&self, seq: Seq) -> Result<Snapshot> {
-        newest_snapshot(&self.decision_snapshots(), seq)
+        let snapshots = self.decision_snapshots();
+        newest_snapshot(&snapshots, seq).map(|found| found.unwrap_or_else(|| snapshots[0].blank()))
+    }
+
+    /// The state after a record as the decisions give it, without pods.
+    pub(super) fn state_from_decisions(&self, seq: Seq) -> Result<State> {
+        let Snapshot { head, mut state } = self.decision_snapshot(seq)?;
+        for envelope in self.decisions(head.seq + 1..=seq) {
+            state.apply(&envelope?.record()?);
+        }
+        state.seq = seq;
+        Ok(state)
+    }
+
+    /// Gives a time to those whose header is damaged, so that their decisions expire when they should.
+    pub(super) fn date_decision_snapshots(&self) -> Result<()> {
+        let mut snapshots = self.decision_snapshots();
+        for info in snapshots.iter_mut().filter(|info| !info.has_header) {
+            info.at = match self.decisions(info.head.seq + 1..=Seq::MAX).next() {
+                Some(next) => next?.record()?.at,
+                None => self.base().at,
+            };
+        }
+        self.extent().decisions.snapshots = snapshots;
+        Ok(())
+    }
+
+    /// How many of their databases and snapshots fail their checksums. It reads them all.
+    pub fn count_damaged_decision_files(&self) -> usize {
+        let shelf = self.extent().decisions.clone();
+        let segments = shelf.segments.iter().filter(|segment| !segment.is_sound());
+        segments.count() + shelf.snapshots.iter().filter(|info| !info.is_sound()).count()
     }
 
     /// An error ends it.

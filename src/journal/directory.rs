@@ -9,7 +9,7 @@ use std::{
 use super::{
     FORMAT, JournalError, Result, Snapshot,
     extent::OPEN,
-    files::{remove, replace, sync_directory, unless_absent},
+    files::{read_sound, remove, replace, sync_directory, unless_absent},
     format1::LEFTOVERS,
     mark::{Mark, Reading},
     shelf::{CLOSED, snapshot_dir},
@@ -113,6 +113,6 @@ fn write_format(journal: &Path) -> Result<()> {
 }
 
 fn stated_format(dir: &Path) -> Result<Option<u32>> {
-    let bytes = unless_absent(fs::read(dir.join(JOURNAL).join(FORMAT_FILE)))?;
+    let bytes = unless_absent(read_sound(&dir.join(JOURNAL).join(FORMAT_FILE)))?;
     Ok(bytes.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok()))
 }

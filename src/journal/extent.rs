@@ -78,8 +78,7 @@ impl Extent {
         damage.extend((head.seq > reached).then(|| lost(reached, head.seq)));
         records.snapshots.retain(|info| info.head.seq <= head.seq);
 
-        let mut decisions = Shelf::read(journal.join(DECISIONS))?;
-        decisions.snapshots.retain(|info| info.has_header);
+        let decisions = Shelf::read(journal.join(DECISIONS))?;
         let mut extent = Self { head, records, tail: vec![], tail_bytes: 0, decisions };
         extent.extend(tail);
         Ok((extent, damage))

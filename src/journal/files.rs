@@ -2,10 +2,12 @@
 
 use std::{
     fs::{self, File, Metadata},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
+
+use rustix::io::Errno;
 
 pub(super) fn sync_directory(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
@@ -15,6 +17,20 @@ pub(super) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
+    }
+}
+
+/// How a bad sector shows, or a checksum of the file system's own that fails.
+pub(super) fn is_bad_medium(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG))
+}
+
+/// A file's bytes, up to any that the medium has lost.
+pub(super) fn read_sound(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![];
+    match File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)) {
+        Err(error) if !is_bad_medium(&error) => Err(error),
+        _ => Ok(bytes),
     }
 }
 

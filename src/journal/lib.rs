@@ -85,8 +85,8 @@ impl JournalError {
     /// Tells a failure of the system, which may pass, from bytes that make no sense.
     fn of_reading(error: io::Error) -> Self {
         match error.raw_os_error() {
-            Some(_) => Self::Io(error),
-            None => Self::damaged(error),
+            Some(_) if !files::is_bad_medium(&error) => Self::Io(error),
+            _ => Self::damaged(error),
         }
     }
 }

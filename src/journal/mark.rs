@@ -1,16 +1,11 @@
 //! The file that says how far the records had been synced. Without it, the loss of the last ones
 //! would pass for a crash.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
 use super::{
     Head,
-    files::{replace, unless_absent},
+    files::{read_sound, replace, unless_absent},
     frame,
 };
 
@@ -28,7 +23,7 @@ pub(super) struct Mark(File);
 
 impl Mark {
     pub fn read(journal: &Path) -> io::Result<Reading> {
-        let Some(bytes) = unless_absent(fs::read(journal.join(FILE)))? else {
+        let Some(bytes) = unless_absent(read_sound(&journal.join(FILE)))? else {
             return Ok(Reading::Absent);
         };
         if let Ok(number) = bytes[..].try_into() {

@@ -59,6 +59,7 @@ impl Reader {
             dir,
         }));
         reader.place_snapshots()?;
+        reader.date_decision_snapshots()?;
         Ok((reader, damage))
     }
 
@@ -105,9 +106,34 @@ impl Reader {
 
     /// The newest readable snapshot at or before `seq`.
     pub fn snapshot(&self, seq: Seq) -> Result<Snapshot> {
-        let snapshot = newest_snapshot(&self.snapshots(), seq)?;
+        let snapshot = match newest_snapshot(&self.snapshots(), seq)? {
+            Some(snapshot) => snapshot,
+            None => self.base_without_its_file(),
+        };
         // Its file may have been removed while it was looked for.
         if seq < self.base().head.seq { Err(JournalError::Pruned { seq }) } else { Ok(snapshot) }
+    }
+
+    /// The decisions still know the nodes, the backoffs and the orders.
+    fn base_without_its_file(&self) -> Snapshot {
+        let mut base = self.base().blank();
+        if base.head.seq > 0
+            && let Ok(state) = self.state_from_decisions(base.head.seq)
+        {
+            base.state =
+                State { logic: 0, has_gaps: true, now: state.now.max(base.state.now), ..state };
+        }
+        base
+    }
+
+    /// What is damaged in the closed databases that a start folds.
+    pub(super) fn damage_since_snapshot(&self) -> Vec<String> {
+        let shelf = self.extent().records.clone();
+        let seq = shelf.snapshots.last().map_or(0, |newest| newest.head.seq);
+        let damaged = shelf.segments.iter().filter(|one| one.last > seq && !one.is_sound());
+        damaged
+            .map(|one| format!("some of records {} to {} are lost", one.first, one.last))
+            .collect()
     }
 
     /// The state after record `seq`, or after the last record if that is earlier.
@@ -196,18 +222,19 @@ impl Reader {
     }
 }
 
-/// Snapshots are a cache: one that cannot be read gives way to an older one. With none older, the
-/// records are all that is known.
-pub(super) fn newest_snapshot(snapshots: &[SnapshotInfo], seq: Seq) -> Result<Snapshot> {
+/// Snapshots are a cache: one that cannot be read gives way to an older one, if there is one.
+pub(super) fn newest_snapshot(snapshots: &[SnapshotInfo], seq: Seq) -> Result<Option<Snapshot>> {
     let earlier = &snapshots[..snapshots.partition_point(|info| info.head.seq <= seq)];
-    let oldest = earlier.first().ok_or(JournalError::Pruned { seq })?;
+    if earlier.is_empty() {
+        return Err(JournalError::Pruned { seq });
+    }
     for info in earlier.iter().rev() {
         match info.load() {
             Err(error @ (JournalError::ForeignSnapshot { .. } | JournalError::Damaged { .. })) => {
                 tracing::warn!(file = %info.path.display(), "passing over a snapshot: {error}");
             }
-            result => return result,
+            result => return result.map(Some),
         }
     }
-    Ok(Snapshot { head: oldest.head.clone(), state: State::blank(oldest.head.seq, oldest.at) })
+    Ok(None)
 }

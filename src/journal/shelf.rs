@@ -68,6 +68,10 @@ impl Segment {
         database::read(&[&self.path])
     }
 
+    pub fn is_sound(&self) -> bool {
+        self.read().is_ok_and(|blocks| self.is_whole(&blocks))
+    }
+
     pub fn is_whole(&self, blocks: &[Block]) -> bool {
         let ends = blocks.iter().map(|block| block.end.seq);
         let starts = blocks.iter().map(|block| block.before.seq);

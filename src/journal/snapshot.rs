@@ -195,6 +195,11 @@ impl SnapshotInfo {
         })
     }
 
+    /// Stands in for it where nothing is known.
+    pub(super) fn blank(&self) -> Snapshot {
+        Snapshot { head: self.head.clone(), state: State::blank(self.head.seq, self.at) }
+    }
+
     pub(super) fn load(&self) -> Result<Snapshot> {
         let file = unless_absent(File::open(&self.path))?.filter(|_| self.has_header);
         Snapshot::read(file.ok_or_else(|| JournalError::damaged("a snapshot cannot be read"))?)
@@ -219,7 +224,7 @@ fn read_header(input: impl Read) -> Result<(Header, impl Read)> {
 fn unreadable(error: rmp_serde::decode::Error) -> JournalError {
     match error {
         InvalidDataRead(error) | InvalidMarkerRead(error) if error.raw_os_error().is_some() => {
-            error.into()
+            JournalError::of_reading(error)
         }
         other => JournalError::damaged(format_args!("a snapshot cannot be read: {other}")),
     }

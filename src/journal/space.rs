@@ -1,6 +1,10 @@
 //! Keeps the journal within its limits and its volume, by dropping the oldest history.
 
-use std::{fs::File, path::Path, sync::atomic::Ordering};
+use std::{
+    fs::{self, File},
+    path::Path,
+    sync::atomic::Ordering,
+};
 
 use plimsoll_config::Runtime;
 use plimsoll_model::{Span, Timestamp};
@@ -9,7 +13,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::{
     Reader, Result,
     extent::Extent,
-    files::{disk_usage, free_space, remove},
+    files::{disk_usage, free_space, remove, unless_absent},
     shelf::{Expired, SEGMENT_BYTES},
 };
 
@@ -110,13 +114,20 @@ impl Reader {
     fn remove_expired(&self, expired: &Expired) -> Result<()> {
         let retire = |path: &Path, is_sound: bool| {
             let is_kept = !is_sound && path.exists() && self.0.dir.retire_damaged(path).is_ok();
-            if is_kept { Ok(()) } else { remove(path) }
+            if is_kept {
+                return Ok(());
+            }
+            // Half a database would pass for a damaged one, if the process were killed meanwhile.
+            let doomed = path.with_file_name("expired.partial");
+            remove(&doomed)?;
+            unless_absent(fs::rename(path, &doomed))?;
+            remove(&doomed)
         };
         for info in &expired.snapshots {
             retire(&info.path, info.is_sound())?;
         }
         for segment in &expired.segments {
-            retire(&segment.path, segment.read().is_ok_and(|blocks| segment.is_whole(&blocks)))?;
+            retire(&segment.path, segment.is_sound())?;
         }
         Ok(())
     }
@@ -150,7 +161,7 @@ impl Reader {
     pub(super) fn keep_reserve(&self, retention: Retention) {
         let path = self.0.dir.journal().join(RESERVE);
         let bytes = RESERVE_BYTES.min(retention.bytes / u64::from(STEPS));
-        let has_room = free_space(&self.0.dir.path).is_ok_and(|free| free > 4 * bytes);
+        let has_room = free_space(&self.0.dir.path).is_ok_and(|free| free > 2 * bytes);
         if has_room
             && disk_usage(&path).is_ok_and(|held| held == 0)
             && let Ok(file) = File::create(&path)

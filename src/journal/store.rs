@@ -81,8 +81,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Until it is closed, the tail is then in memory alone.
-    pub(super) fn discard_open(&self) -> Result<()> {
+    fn discard_open(&self) -> Result<()> {
         let Store { open, previous } = std::mem::take(&mut *self.0.store.lock());
         let databases = open.map(|(database, _)| database).into_iter().chain(previous);
         databases.into_iter().try_for_each(OpenDatabase::discard)?;

@@ -31,12 +31,17 @@ impl Journal {
     }
 
     pub fn open_in(dir: DataDir) -> Result<(Self, State)> {
+        let mut is_preserved = false;
         if !dir.has_journal()? {
             dir.lay_out(&Snapshot::empty())?;
         } else if dir.is_format_1()? {
-            format1::migrate(&dir)?;
+            is_preserved = format1::migrate(&dir)?;
         }
-        let (reader, damage) = Reader::open_in(dir, None)?;
+        let (reader, mut damage) = Reader::open_in(dir, None)?;
+        damage.extend(reader.damage_since_snapshot());
+        if is_preserved {
+            damage.clear();
+        }
         let snapshot = reader.snapshot_at(reader.head().seq)?;
         if snapshot.head != reader.head() {
             let cause = "the newest snapshot is of another history";
@@ -70,10 +75,7 @@ impl Journal {
     fn renew(&self) -> Result<()> {
         let reader = &self.reader;
         let _upkeep = reader.0.upkeep.lock();
-        match reader.making_room(|| reader.renew()) {
-            Err(error) if error.is_full() => reader.discard_open().and_then(|()| reader.renew()),
-            result => result,
-        }
+        reader.making_room(|| reader.renew())
     }
 
     pub fn reader(&self) -> Reader {

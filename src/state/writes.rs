@@ -133,6 +133,13 @@ impl State {
         }
     }
 
+    pub(crate) fn restamp_write(&mut self, id: &GroupId) {
+        let write = self.cloud.group_mut(id).and_then(|group| group.write.as_mut());
+        if let Some((_, at)) = write.and_then(|write| write.answer.as_mut()) {
+            *at = self.now;
+        }
+    }
+
     pub(crate) fn settle_write(&mut self, intent: Seq, id: &GroupId, confirmed: bool) {
         let now = self.now;
         let Some(group) = self.cloud.group_mut(id) else { return };

@@ -132,6 +132,15 @@ fn reading_format_1_changes_no_file() {
     assert!(files(&dir.path("")) == files(&fixture(1)));
 }
 
+#[test]
+fn format_1_keeps_its_records_when_sleds_own_files_are_damaged() {
+    let dir = copied(1);
+    dir.write("data/journal/events/conf", "segment_size: nonsense");
+    drop(Journal::open(&dir.path("data")).unwrap());
+    assert_whole(&audit::open_directory(&dir.path("data")).unwrap());
+    assert_eq!(fs::read_dir(dir.path("data")).unwrap().count(), 2, "it is set aside once");
+}
+
 /// Each round kills it a little later, until one finishes first.
 #[test]
 fn a_migration_that_is_killed_at_any_point_loses_nothing() {

@@ -10,29 +10,59 @@ use std::{
 };
 
 use serde_json::json;
-use testbed::{objects::pod, require, skip, stays, until_async};
+use testbed::{World, objects::pod, require, skip, stays, until_async};
 use tokio::{runtime::Handle, task::block_in_place};
 
 use crate::{QUIET, demand, expect_scale_up, small_world};
 
-/// The volume is a tmpfs in a mount namespace of the daemon's own.
-#[tokio::test(flavor = "multi_thread")]
-async fn it_outlasts_a_volume_that_something_else_fills() {
+/// Starts a daemon whose data directory is a tmpfs, in a mount namespace of its own. `prepare` is
+/// run in that directory first. Also returns the directory as the test can reach it.
+async fn on_a_small_volume(prepare: &str) -> Option<(World, PathBuf)> {
     let can_mount =
         Command::new("unshare").args(["-rm", "mount", "-t", "tmpfs", "tmpfs", "/mnt"]).status();
     if !can_mount.is_ok_and(|status| status.success()) {
-        return skip("this user cannot mount a tmpfs in a namespace");
+        skip("this user cannot mount a tmpfs in a namespace");
+        return None;
     }
-    let Some(mut world) = small_world().await else { return };
+    let mut world = small_world().await?;
     let data_dir = world.daemon.data_dir();
     fs::create_dir_all(&data_dir).unwrap();
-    let launcher = r#"mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@""#;
+    let launcher =
+        format!(r#"mount -t tmpfs -o size=24m tmpfs "$0" && cd "$0" && {prepare}; exec "$@""#);
     let data_dir = data_dir.to_str().unwrap();
-    world.daemon.through(&["unshare", "-rm", "sh", "-c", launcher, data_dir]).start();
+    world.daemon.through(&["unshare", "-rm", "sh", "-c", &launcher, data_dir]).start();
+    let inside = format!("/proc/{}/root{data_dir}", world.daemon.pid());
+    Some((world, inside.into()))
+}
+
+/// The volume goes with the daemon, so its journal is verified first.
+async fn verify_and_stop(mut world: World) {
+    let server = format!("--server={}", world.daemon.api_url());
+    let verified = world.daemon.command(["replay", "--verify", &server]).await;
+    assert!(verified.status.success(), "{}", String::from_utf8_lossy(&verified.stderr));
+    assert!(world.daemon.terminate().await.success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn format_1_that_has_filled_its_volume_migrates_whole() {
+    let old = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data/journal");
+    let prepare = format!("cp -r --sparse=never '{old}' . && cat /dev/zero >filler");
+    let Some((world, inside)) = on_a_small_volume(&prepare).await else { return };
+    world.daemon.until("the conversion", || world.daemon.log().contains("is at record 240")).await;
+    fs::remove_file(inside.join("filler")).unwrap();
+    world.daemon.healthy().await;
+    world.daemon.until("the API", || world.daemon.log().contains("the page is at")).await;
+    assert!(!world.daemon.log().contains("lost"), "{}", world.daemon.log());
+    verify_and_stop(world).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_a_volume_that_something_else_fills() {
+    let Some((world, inside)) = on_a_small_volume("true").await else { return };
     expect_scale_up(&world, "before").await;
     assert!(world.daemon.log().contains("the volume has room for"), "it says that it is small");
 
-    let filler = format!("/proc/{}/root{data_dir}/filler", world.daemon.pid());
+    let filler = inside.join("filler");
     let fill = || {
         let mut file = fs::File::options().create(true).append(true).open(&filler).unwrap();
         let error = io::copy(&mut io::repeat(0), &mut file).unwrap_err();
@@ -68,7 +98,7 @@ async fn it_outlasts_a_volume_that_something_else_fills() {
     world.daemon.healthy().await;
     expect_scale_up(&world, "after").await;
     assert_eq!(world.cloud.target("general"), 3);
-    world.finish().await;
+    verify_and_stop(world).await;
 }
 
 /// Ends the filling if the test has failed.

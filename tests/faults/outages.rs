@@ -36,6 +36,10 @@ async fn a_provider_that_hangs_or_restarts_stalls_nothing_else() {
     assert_eq!(waiting, Some(1.0), "the cluster is still being watched");
     world.cloud.heal();
     world.running("during", 1).await;
+    assert!(
+        !world.daemon.log().contains("never showed"),
+        "a look that hangs is not the write's fault"
+    );
 
     world.cloud.restart().await;
     world.cloud.fail("NodeGroupIncreaseSize", Fault::Silent);

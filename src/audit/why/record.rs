@@ -15,6 +15,12 @@ const REFERENCES: [&str; 3] = ["claim", "intent", "cause"];
 impl Inquiry<'_> {
     pub(super) fn record(&self, seq: Seq) -> Answer {
         let Some(record) = self.history.record(seq)? else {
+            if (self.first..=self.history.whole_after()).contains(&seq) {
+                return Err(Error::Unknown(format!(
+                    "record {seq} is no longer kept. {}",
+                    phrase::WITHOUT_PODS
+                )));
+            }
             let extent = self.history.extent()?;
             return Err(Error::Unknown(format!(
                 "there is no record {seq}: the journal has {extent}"

@@ -145,6 +145,7 @@ pub fn verification(screen: &mut Screen, report: &Verification) {
             "Not compared, being unreadable or of another version's logic",
         ),
         (report.snapshots_damaged, "snapshot", "Damaged on disk, and passed over"),
+        (report.decision_files_damaged, "file", "Damaged, so that older decisions may be missing"),
         (report.records_unknown, "record", "Sound, but only a newer version can read"),
     ] {
         if number > 0 {

@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::api::core::v1::Node as NodeObject;
-use kube::Api;
+use kube::Client;
 use plimsoll_config::Runtime;
 use plimsoll_model::{FailureClass, Machine, MachineState, Node};
 
@@ -12,15 +11,15 @@ use crate::CloudError;
 
 /// Tells the server why a machine has no node. Some look at it before they delete one.
 const NO_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reads annotations, which servers find a node's group by and which the journal must not hold.
-pub struct Nodes(Option<Api<NodeObject>>);
+pub struct Nodes(Option<Client>);
 
 impl Nodes {
     /// Makes no request. There is no cluster when a plan is made from files.
     pub async fn connect(runtime: &Runtime) -> Self {
-        Self(plimsoll_cluster::connect(runtime).await.ok().map(Api::all))
+        Self(plimsoll_cluster::connect(runtime).await.ok())
     }
 
     pub async fn for_deletion(
@@ -43,13 +42,15 @@ impl Nodes {
 
     /// A deletion waits for these: without them, a server may answer success and delete nothing.
     async fn annotations(&self, node: &Node) -> Result<BTreeMap<String, String>, CloudError> {
-        let Some(api) = &self.0 else { return Ok(BTreeMap::new()) };
-        let cause = match tokio::time::timeout(READ_TIMEOUT, api.get_opt(&node.name)).await {
-            Ok(Ok(read)) => {
-                return Ok(read.and_then(|read| read.metadata.annotations).unwrap_or_default());
+        let Some(client) = &self.0 else { return Ok(BTreeMap::new()) };
+        let path = format!("/api/v1/nodes/{}", node.name);
+        let read = tokio::time::timeout(READ_TIMEOUT, plimsoll_cluster::get_object(client, &path));
+        let cause = match read.await.map(|read| read.map_err(|error| error.code())) {
+            Ok(Ok(object)) => {
+                let annotations = object.unwrap_or_default()["metadata"]["annotations"].take();
+                return Ok(serde_json::from_value(annotations).unwrap_or_default());
             }
-            Ok(Err(kube::Error::Api(status))) => format!("answered {}", status.code),
-            // Other errors can quote the output of a credential plug-in.
+            Ok(Err(Some(code))) => format!("answered {code}"),
             _ => "did not answer".into(),
         };
         let message = format!("cannot read node {}: the API server {cause}", node.name);

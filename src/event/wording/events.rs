@@ -264,6 +264,13 @@ impl Display for Event {
                     names.join(", ")
                 )
             }
+            Self::LookOverdue { groups } => {
+                write!(
+                    f,
+                    "the cloud is slow to show its groups, and {} written ones wait",
+                    groups.len()
+                )
+            }
             Self::TimeLeapt {} => write!(f, "time passed in one leap"),
             Self::NodesPassedOver { method, nodes, reason } => {
                 let nodes = match nodes.as_slice() {

@@ -33,7 +33,7 @@ const QUERIES_MAX: usize = 2;
 const EXPORTS_MAX: usize = 1;
 const TURN_WAIT: Duration = Duration::from_secs(30);
 /// A client that stops reading an export is dropped after this long.
-const SEND_WAIT: Duration = Duration::from_secs(60);
+const SEND_WAIT: Duration = Duration::from_secs(20);
 
 struct Api {
     reader: Reader,
@@ -131,10 +131,12 @@ async fn export(State(api): Shared, parsed: Parsed<ExportQuery>) -> Result<Respo
     let (sender, mut receiver) = mpsc::channel(4);
     let mut pipe = Pipe { sender, runtime: Handle::current() };
     spawn_blocking(move || {
-        let _turn = turn;
         let history = api.history();
-        if let Err(error) = history.state.lend(|| audit::export(&history, &query, &mut pipe)) {
-            pipe.send(Err(error)).ok();
+        let exported = history.state.lend(|| audit::export(&history, &query, &mut pipe));
+        drop((turn, history));
+        if let Err(error) = exported {
+            // This waits as long as the connection lasts. Without it, the body would seem to end well.
+            pipe.sender.blocking_send(Err(error)).ok();
         }
     });
     let first = receiver.recv().await.transpose().map_err(failure)?;

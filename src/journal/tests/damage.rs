@@ -120,6 +120,36 @@ fn old_damage_is_kept_when_retention_reaches_it() {
 }
 
 #[test]
+fn with_every_snapshot_lost_the_decisions_say_what_was_known() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = Writer::open(&dir);
+    writer.commit(Event::CloudLost { message: "before the base".into() });
+    for _ in 0..3 {
+        writer.commit(Event::Tick {});
+        writer.checkpoint(Retention { age: Span::millis(1), ..FOR_EVER });
+    }
+    let (known, snapshots) = (writer.state.cloud.link.clone(), writer.journal.reader().snapshots());
+    assert!(snapshots[0].head.seq > 1);
+    drop(writer);
+    snapshots.iter().for_each(|info| fs::write(&info.path, "").unwrap());
+    assert_eq!(Writer::open(&dir).state.cloud.link, known);
+}
+
+#[test]
+fn decisions_outlive_damage_to_their_own_snapshots() {
+    let (dir, _) = stopped();
+    let victims = files(&dir.path().join("journal/decisions/snapshots"));
+for path in victims.keys() {
+        fs::write(path, "").unwrap();
+    }
+    let writer = Writer::open(&dir);
+    writer.checkpoint(Retention { age: Span::secs(1), ..FOR_EVER });
+    let reader = writer.journal.reader();
+    assert_eq!(reader.decisions(1..=90).count(), RECORDS);
+    assert_eq!(reader.count_damaged_decision_files(), victims.len());
+}
+
+#[test]
 fn directories_that_were_set_aside_count_towards_the_limit() {
     let dir = TempDir::new().unwrap();
     let mut set_aside = vec![];

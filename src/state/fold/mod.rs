@@ -181,6 +181,7 @@ impl State {
                 }
             }
             Event::RemovalLapsed { group, machines } => self.lapse_removal(group, machines),
+            Event::LookOverdue { groups } => groups.iter().for_each(|id| self.restamp_write(id)),
             Event::GroupCreationLapsed { name } => drop(self.work.creations.remove(name)),
             Event::Overtaken { cause, .. } => drop(self.work.overtaken.remove(cause)),
             Event::Halted { .. } => self.halt(),
