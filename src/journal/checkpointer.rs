@@ -1,6 +1,7 @@
 //! Closes databases and takes checkpoints as they fall due, off the commit path.
 
 use std::{
+    sync::atomic::Ordering,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -32,6 +33,11 @@ impl Checkpointer {
     pub fn tend(&mut self, journal: &Journal, state: &State) {
         let reader = journal.reader();
         reader.0.cache.drop_idle();
+        if reader.0.was_full.swap(false, Ordering::Relaxed) {
+            // Something else has taken space, so the limits that fitted no longer do.
+            self.finish();
+            (self.fitted, self.failed) = (None, None);
+        }
         let tail = || reader.extent().tail_bytes;
         let is_overgrown = self.fitted.is_none_or(|fit| tail() > OVERGROWTH * fit.tail_bytes());
         if !is_overgrown && self.running.as_ref().is_some_and(|running| !running.is_finished()) {

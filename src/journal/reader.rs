@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub cache: Cache,
     /// The log has said that the volume is too small.
     pub is_cramped: AtomicBool,
+    /// A write has found it full since it was last measured.
+    pub was_full: AtomicBool,
     _converted: Option<TempDir>,
     /// Dropped last, so that the store is closed before another process may open it.
     pub dir: DataDir,
@@ -55,6 +57,7 @@ impl Reader {
             extent: Mutex::new(extent),
             cache: Cache::default(),
             is_cramped: AtomicBool::default(),
+            was_full: AtomicBool::default(),
             _converted: converted,
             dir,
         }));

@@ -139,6 +139,7 @@ impl Reader {
             if !result.as_ref().is_err_and(super::JournalError::is_full) {
                 break;
             }
+            self.0.was_full.store(true, Ordering::Relaxed);
             let before = self.extent().bytes();
             remove(&self.0.dir.journal().join(RESERVE))?;
             if quarters < 4 {

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufWriter},
     path::{Path, PathBuf},
+    sync::atomic::Ordering,
 };
 
 use plimsoll_event::Record;
@@ -124,6 +125,7 @@ impl Journal {
         let mut blocks = packer.finish()?;
         self.reader.commit(&mut blocks, &head, sync).or_else(|error| {
             // sled takes no write after one has failed, and its files can no longer be trusted.
+            self.reader.0.was_full.fetch_or(error.is_full(), Ordering::Relaxed);
             self.renew()?;
             tracing::warn!("{error}; going on in a new database");
             self.reader.commit(&mut blocks, &head, sync)

@@ -139,7 +139,7 @@ fn with_every_snapshot_lost_the_decisions_say_what_was_known() {
 fn decisions_outlive_damage_to_their_own_snapshots() {
     let (dir, _) = stopped();
     let victims = files(&dir.path().join("journal/decisions/snapshots"));
-for path in victims.keys() {
+    for path in victims.keys() {
         fs::write(path, "").unwrap();
     }
     let writer = Writer::open(&dir);
