@@ -1,6 +1,6 @@
 //! A stand-in API server that lists and watches. A real one would take both cores at this size.
 
-use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -10,9 +10,13 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures::stream;
-use tokio::{net::TcpListener, sync::broadcast};
+use tokio::{net::TcpListener, sync::broadcast, time::timeout};
 
 use crate::cluster::Cluster;
+
+const BOOKMARK: &str =
+    "{\"type\":\"BOOKMARK\",\"object\":{\"metadata\":{\"resourceVersion\":\"1\"}}}\n";
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Api {
     pub cluster: Cluster,
@@ -64,11 +68,15 @@ async fn answer(
         body.into_response()
     } else if query.contains_key("watch") {
         let changes = (resource == "pods").then(|| api.pod_changes.subscribe());
-        let lines = stream::unfold(changes, async |changes| match changes {
-            Some(mut changes) => {
-                Some((Ok::<_, Infallible>(changes.recv().await.ok()?), Some(changes)))
-            }
-            None => std::future::pending().await,
+        let lines = stream::unfold(changes, async |mut changes| {
+            let change = async {
+                match &mut changes {
+                    Some(changes) => changes.recv().await.expect("the daemon keeps up"),
+                    None => std::future::pending().await,
+                }
+            };
+            let line = timeout(BOOKMARK_INTERVAL, change).await.unwrap_or_else(|_| BOOKMARK.into());
+            Some((Ok::<_, Infallible>(line), changes))
         });
         Body::from_stream(lines).into_response()
     } else if let Some(limit) = number("limit") {

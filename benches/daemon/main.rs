@@ -91,12 +91,16 @@ impl Bench {
 
     async fn start(&mut self, what: &str) {
         let began = Instant::now();
+        let reads = |daemon: &Daemon| daemon.log().matches("the cloud has been read").count();
+        let before = reads(&self.daemon);
         self.daemon.start();
-        while self.daemon.health().await.is_none()
-            || self.daemon.metric("plimsoll_synced").await != Some(1.0)
-        {
-            assert!(self.daemon.is_running(), "{}", self.daemon.log());
-            sleep(Duration::from_millis(200)).await;
+        while reads(&self.daemon) == before {
+            assert!(
+                self.daemon.is_running() && began.elapsed() < 2 * PHASE,
+                "{}",
+                self.daemon.log()
+            );
+            sleep(Duration::from_millis(50)).await;
         }
         let (seconds, cpu) = (began.elapsed().as_secs_f64(), self.cpu_seconds());
         println!("{what}: {seconds:.1} s, {cpu:.1} CPU s, {}", self.memory());
@@ -116,8 +120,11 @@ impl Bench {
         }
         sleep_until((began + PHASE).into()).await;
         let cores = (self.cpu_seconds() - cpu) / PHASE.as_secs_f64();
-        let written = self.written_mib() - written;
-        println!("{what}: {cores:.3} cores, {written:.1} MiB written, {}", self.memory());
+        let [written, dirtied] = [0, 1].map(|index| self.written_mib()[index] - written[index]);
+        let memory = self.memory();
+        println!(
+            "{what}: {cores:.3} cores, {written:.1} MiB written in {dirtied:.1} MiB of pages, {memory}"
+        );
     }
 
     /// Each pod needs a whole machine.
@@ -167,8 +174,9 @@ impl Bench {
         fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
     }
 
-    fn written_mib(&self) -> f64 {
-        self.field("io", "write_bytes:") / MIB
+    /// What it handed to the kernel, and the size of the pages that this made dirty.
+    fn written_mib(&self) -> [f64; 2] {
+        ["wchar:", "write_bytes:"].map(|name| self.field("io", name) / MIB)
     }
 
     fn memory(&self) -> String {
