@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -35,16 +36,17 @@ async fn on_a_small_volume(prepare: &str) -> Option<(World, PathBuf)> {
     Some((world, inside.into()))
 }
 
-/// The volume goes with the daemon, so its journal is verified first.
-async fn verify_and_stop(mut world: World) {
-    let server = format!("--server={}", world.daemon.api_url());
-    let verified = world.daemon.command(["replay", "--verify", &server]).await;
-    assert!(verified.status.success(), "{}", String::from_utf8_lossy(&verified.stderr));
+/// The volume would go with the daemon, but for a descriptor that is open on it.
+async fn stop_and_verify(mut world: World, inside: &Path) {
+    let volume = fs::File::open(inside).unwrap();
     assert!(world.daemon.terminate().await.success());
+    let data_dir = format!("--data-dir=/proc/{}/fd/{}", std::process::id(), volume.as_raw_fd());
+    let verified = world.daemon.command(["replay", "--verify", &data_dir]).await;
+    assert!(verified.status.success(), "{}", String::from_utf8_lossy(&verified.stderr));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn format_1_that_has_filled_its_volume_migrates_whole() {
+async fn format_1_that_has_filled_its_volume_migrates_with_its_newest_records() {
     let old = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data/journal");
     let prepare = format!("cp -r --sparse=never '{old}' . && cat /dev/zero >filler");
     let Some((world, inside)) = on_a_small_volume(&prepare).await else { return };
@@ -53,7 +55,7 @@ async fn format_1_that_has_filled_its_volume_migrates_whole() {
     world.daemon.healthy().await;
     world.daemon.until("the API", || world.daemon.log().contains("the page is at")).await;
     assert!(!world.daemon.log().contains("lost"), "{}", world.daemon.log());
-    verify_and_stop(world).await;
+    stop_and_verify(world, &inside).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,7 +100,7 @@ async fn it_outlasts_a_volume_that_something_else_fills() {
     world.daemon.healthy().await;
     expect_scale_up(&world, "after").await;
     assert_eq!(world.cloud.target("general"), 3);
-    verify_and_stop(world).await;
+    stop_and_verify(world, &inside).await;
 }
 
 /// Ends the filling if the test has failed.
