@@ -199,19 +199,19 @@ impl Poller {
                 self.views.wait_for(|view| view.state().stirred > seq).await.map(drop)
             };
             tokio::select! {
-                            biased;
-                            () = self.writes.concluded() => {
-                                self.expectant = Some(Instant::now());
-                                return Ok(());
-                            }
-                            () = due => return Ok(()),
-                            () = self.provider.changed() => {
-                                self.surveyed = None;
-            sleep_until(ended + GAP_MIN).await;
-                                return Ok(());
-                            }
-                            delivered = delivered => delivered?,
-                        }
+                biased;
+                () = self.writes.concluded() => {
+                    self.expectant = Some(Instant::now());
+                    return Ok(());
+                }
+                () = due => return Ok(()),
+                () = self.provider.changed() => {
+                    self.surveyed = None;
+                    sleep_until(ended + GAP_MIN).await;
+                    return Ok(());
+                }
+                delivered = delivered => delivered?,
+            }
         }
     }
 

@@ -80,7 +80,7 @@ pub(super) struct Packer {
     level: i32,
     waiting: Vec<Envelope>,
     waiting_bytes: usize,
-    pub blocks: Vec<Block>,
+    blocks: Vec<Block>,
 }
 
 impl Packer {

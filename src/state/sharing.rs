@@ -18,7 +18,7 @@ use crate::{Cluster, ObjectState, State};
 const RECENT_MAX: usize = 32;
 
 thread_local! {
-static RECENT: RefCell<VecDeque<Arc<Object>>> = const { RefCell::new(VecDeque::new()) };
+    static RECENT: RefCell<VecDeque<Arc<Object>>> = const { RefCell::new(VecDeque::new()) };
     static PRESENT: RefCell<Option<Cluster>> = const { RefCell::new(None) };
 }
 
