@@ -95,7 +95,7 @@ fn a_bad_file_is_refused_with_its_cause() {
         ("short", "cut short"),
         ("flipped", "damaged"),
         ("newer", "it has format 2, and this version reads up to 1"),
-        ("huge", "larger than the limit of 64 MiB"),
+        ("huge", "larger than the limit of 256 MiB"),
         ("swollen", "more than the limit of 500 times its size"),
         ("padded", "a frame is of the unknown kind 0"),
         ("absent", "No such file"),

@@ -16,7 +16,7 @@ const SNAPSHOT: u8 = b'S';
 const RECORD: u8 = b'R';
 
 // Limits before compression.
-const RECORD_BYTES_MAX: u64 = 64 << 20;
+const RECORD_BYTES_MAX: u64 = 256 << 20;
 const SNAPSHOT_BYTES_MAX: u64 = 1 << 30;
 const BYTES_MAX: u64 = 16 << 30;
 
