@@ -34,10 +34,8 @@ struct Churn {
 impl Churn {
     fn new(nodes: usize) -> (Self, Vec<Record>) {
         let mut churn = Self { state: State::default(), nodes, replaced: 0 };
-        let machine = |index| Machine {
-            id: node_name(index).0.as_str().into(),
-            state: MachineState::Running,
-        };
+        let machine =
+            |index| Machine::new(node_name(index).0.as_str().into(), MachineState::Running);
         let group = GroupStatus {
             group: Group { id: "workers".into(), max: 10_000, ..Group::default() },
             target: nodes as u32,

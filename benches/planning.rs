@@ -157,9 +157,7 @@ fn running(nodes: usize, cpu_max: i64) -> State {
     let name = |index: usize| format!("ip-10-0-{index:05}.eu-west-1.compute.internal");
     for index in 0..nodes {
         let machine = MachineId::from(format!("aws:///eu-west-1a/i-{index:017x}"));
-        world.groups[0]
-            .machines
-            .push(Machine { id: machine.clone(), state: MachineState::Running });
+        world.groups[0].machines.push(Machine::new(machine.clone(), MachineState::Running));
         world.groups[0].target += 1;
         let node = Node {
             name: name(index).into(),

@@ -1,5 +1,7 @@
 //! Settings and policy, and the flags and files that map onto them.
 
+#[macro_use]
+mod block;
 mod conform;
 mod flags;
 mod import;
@@ -13,6 +15,7 @@ mod settings;
 mod shape;
 mod tree;
 mod validate;
+mod window;
 mod yaml;
 
 pub use flags::*;
@@ -27,6 +30,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use settings::*;
 pub use shape::*;
+pub use window::*;
 pub use yaml::*;
 
 /// Everything that flags, variables and the file say, with defaults filled in.

@@ -8,25 +8,7 @@ use plimsoll_model::{Span, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Declares a block whose every key is optional and has the given default.
-macro_rules! block {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $key:ident: $kind:ty $(= $default:expr)?,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-        // The file loader refuses unknown keys. A journal may have those of a newer version.
-        #[serde(default)]
-        #[schemars(deny_unknown_fields)]
-        pub struct $name { $($(#[$about])* pub $key: $kind,)* }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($key: block!(@default $($default)?),)* }
-            }
-        }
-    };
-    (@default $default:expr) => { $default };
-    (@default) => { Default::default() };
-}
+use crate::{Weekday, Window};
 
 block!(Policy {
     /// The master switch. Off, nothing is added or removed.
@@ -41,7 +23,7 @@ block!(Policy {
     unschedulable_pods: UnschedulablePods,
     /// Keeping replicas apart, and what preferences are worth.
     availability: Availability,
-/// Spot machines, for pods that opt in.
+    /// Spot machines, for pods that opt in.
     spot_instances: SpotInstances,
     /// Removing nodes.
     node_downscaler: NodeDownscaler,
@@ -241,23 +223,13 @@ block!(DisruptionBudget {
     nodes: String = "10%".into(),
     /// The days on which the window opens, `mon` to `sun`. Empty is every day.
     days: Vec<Weekday>,
-    /// When the window opens, as `HH:MM` in UTC. Left out, midnight.
+    /// When the window opens, as `HH:MM`. Left out, midnight.
     start: Option<String>,
     /// How long the window stays open. Left out, 24h.
     duration: Option<Span>,
+    /// The IANA time zone of `days` and `start`, such as `Europe/Berlin`. Left out, UTC.
+    time_zone: Option<String>,
 });
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Weekday {
-    Mon,
-    Tue,
-    Wed,
-    Thu,
-    Fri,
-    Sat,
-    Sun,
-}
 
 impl DisruptionBudget {
     /// The cap in a cluster of `total` nodes, or `None` if `nodes` is malformed.
@@ -271,11 +243,13 @@ impl DisruptionBudget {
         }
     }
 
-    /// How long after midnight the window opens, or `None` if `start` is malformed.
-    pub fn opens_after(&self) -> Option<Span> {
-        let (hours, minutes) = self.start.as_deref().unwrap_or("0:0").split_once(':')?;
-        let (hours, minutes): (u64, u64) = (hours.parse().ok()?, minutes.parse().ok()?);
-        (hours < 24 && minutes < 60).then(|| Span::minutes(hours * 60 + minutes))
+    pub fn window(&self) -> Window<'_> {
+        Window {
+            days: &self.days,
+            start: self.start.as_deref(),
+            duration: self.duration,
+            time_zone: self.time_zone.as_deref(),
+        }
     }
 }
 

@@ -46,6 +46,12 @@ pub struct Group {
     pub template: Option<Template>,
     /// Changes whenever new machines would differ from earlier ones.
     pub revision: Text,
+    /// Each [`Machine::revision`] that a new machine could have. Empty if the provider cannot tell.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<Text>,
+    /// What the platform is itself doing to replace the group's machines, such as an instance refresh.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_by: Option<Text>,
     /// Of one machine.
     pub price: Option<Price>,
     /// Meaningless without `price`.
@@ -64,6 +70,15 @@ pub struct Group {
     pub created_as: Option<Text>,
     #[serde(skip_serializing_if = "is_default")]
     pub options: GroupOptions,
+}
+
+impl Group {
+    /// Whether the machine is known to differ from what the group would launch now.
+    pub fn is_drifted(&self, machine: &Machine) -> bool {
+        !machine.revision.is_empty()
+            && !self.launches.is_empty()
+            && !self.launches.contains(&machine.revision)
+    }
 }
 
 /// Groups that share a name, and perhaps bounds on their total size.
@@ -118,6 +133,15 @@ pub struct NodeLocalPod {
 pub struct Machine {
     pub id: MachineId,
     pub state: MachineState,
+    /// What it was launched from, in the terms of [`Group::launches`]. Empty if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Text,
+}
+
+impl Machine {
+    pub fn new(id: MachineId, state: MachineState) -> Self {
+        Self { id, state, revision: Text::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -160,10 +160,8 @@ async fn a_pool_shrinks_only_where_the_named_machine_goes(api: &Api) {
         pool.unwrap()["spec"]["replicas"].clone()
     };
     for (status, nodes) in seen.groups.iter().zip(&nodes) {
-        let running = |node: &std::sync::Arc<Node>| Machine {
-            id: node.machine.clone(),
-            state: MachineState::Running,
-        };
+        let running =
+            |node: &std::sync::Arc<Node>| Machine::new(node.machine.clone(), MachineState::Running);
         assert_eq!(status.machines, nodes.iter().map(running).collect::<Vec<_>>());
     }
 

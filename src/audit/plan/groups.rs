@@ -108,8 +108,7 @@ pub(super) fn of_nodes(
             let market = (*spot && parts.keys().any(|other| !other.2)).then_some("spot");
             let name: Vec<_> =
                 [Some(pool.as_str()), kind, place, market].into_iter().flatten().collect();
-            let machine =
-                |node: &&Node| Machine { id: node.machine.clone(), state: MachineState::Running };
+            let machine = |node: &&Node| Machine::new(node.machine.clone(), MachineState::Running);
             let group = bounded(name.join("/").into(), &specs);
             groups.push(GroupStatus {
                 group: Group { spot: *spot, zones: zone.iter().cloned().collect(), ..group },

@@ -92,7 +92,7 @@ impl PlanWorld {
         let Some((blank, pods)) = next_node(status, group) else { return };
         let Some(listed) = self.group_mut(group.id) else { return };
         listed.machines.retain(|other| other.id != machine);
-        listed.machines.push(Machine { id: machine.clone(), state: MachineState::Running });
+        listed.machines.push(Machine::new(machine.clone(), MachineState::Running));
         let name = NodeName(machine.0.clone());
         let labels = blank.labels.with([(HOSTNAME_LABEL, name.0.clone())]);
         let node = Node { name: name.clone(), machine, labels, created: self.now, ..blank };

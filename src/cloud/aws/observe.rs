@@ -63,9 +63,11 @@ impl Aws {
         let launch = self.optional(asg, "what it launches", self.launch(asg).await)?;
         let launch = self.last_launches.or_last(name, launch);
         let shortfall = self.optional(asg, "why launches fail", self.shortfall(asg).await)?;
-        let machines = asg.members.iter().map(|member| Machine {
-            id: member.machine(),
-            state: if member.is_held { MachineState::Running } else { member.state.clone() },
+        let machines = asg.members.iter().map(|member| {
+            Machine::new(
+                member.machine(),
+                if member.is_held { MachineState::Running } else { member.state.clone() },
+            )
         });
         Ok(GroupStatus {
             group: self.group(asg, launch, witnesses).await,

@@ -155,11 +155,11 @@ impl ClusterApi {
             } else {
                 MachineState::Creating
             };
-            Machine { id: nodes.id_of(machine), state }
+            Machine::new(nodes.id_of(machine), state)
         });
         let instances = group.bare_instances().map(|id| match nodes.with_id(id) {
-            Some(node) => Machine { id: node.machine.clone(), state: MachineState::Running },
-            None => Machine { id: id.into(), state: MachineState::Creating },
+            Some(node) => Machine::new(node.machine.clone(), MachineState::Running),
+            None => Machine::new(id.into(), MachineState::Creating),
         });
         let machines: Vec<_> = machines.chain(instances).collect();
         let template = match self.template(group, projects) {

@@ -110,9 +110,8 @@ async fn machines(client: &Client, group: &GroupId) -> Result<Vec<Machine>, Call
     listed.retain(|instance| !instance.id.is_empty());
     listed.sort_by(|a, b| a.id.cmp(&b.id));
     listed.dedup_by(|a, b| a.id == b.id);
-    let machine = |instance: wire::Instance| Machine {
-        id: instance.id.into(),
-        state: state(instance.status.unwrap_or_default()),
+    let machine = |instance: wire::Instance| {
+        Machine::new(instance.id.into(), state(instance.status.unwrap_or_default()))
     };
     Ok(listed.into_iter().map(machine).collect())
 }
@@ -140,7 +139,7 @@ mod tests {
     use super::*;
 
     fn running(target: u32) -> Roster {
-        let machine = |id: &str| Machine { id: id.into(), state: MachineState::Running };
+        let machine = |id: &str| Machine::new(id.into(), MachineState::Running);
         Roster { target, machines: vec![machine("a"), machine("b")] }
     }
 

@@ -195,7 +195,7 @@ impl MigId {
             let project = project_path(&one.instance).first().copied().unwrap_or(project);
             let id: MachineId = format!("gce://{project}/{zone}/{name}").into();
             members.halted.extend(one.has_halted().then(|| (id.clone(), one.instance.clone())));
-            members.machines.push(Machine { id, state });
+            members.machines.push(Machine::new(id, state));
         }
         members.machines.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(members)

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::Rules;
 use crate::{
     ClusterAutoscaling, Evictor, NodeDownscaler, NodePool, NodeTemplate, Policy, PredictionSource,
-    SpotInstances, UnschedulablePods,
+    SpotInstances, UnschedulablePods, Window,
 };
 
 impl Rules {
@@ -103,12 +103,21 @@ impl Rules {
             let message =
                 format!("{:?} is neither a count nor a percentage up to 100%", budget.nodes);
             self.require(budget.cap(0).is_some(), &at("nodes"), message);
-            let start = budget.start.as_deref().unwrap_or_default();
-            let message = format!("{start:?} is not a time of day in UTC, like 09:30");
-            self.require(budget.opens_after().is_some(), &at("start"), message);
-            if let Some(duration) = budget.duration {
-                self.within(&at("duration"), duration, Span::secs(1)..=Span::minutes(7 * 24 * 60));
-            }
+            self.window(&at(""), budget.window());
+        }
+    }
+
+    /// `prefix` is the path of the block that has the window's keys, with its final dot.
+    pub(super) fn window(&mut self, prefix: &str, window: Window<'_>) {
+        let start = window.start.unwrap_or_default();
+        let message = format!("{start:?} is not a time of day, like 09:30");
+        self.require(window.start_time().is_some(), &format!("{prefix}start"), message);
+        let zone = window.time_zone.unwrap_or_default();
+        let message = format!("{zone:?} is not an IANA time zone, like Europe/Berlin");
+        self.require(window.zone().is_some(), &format!("{prefix}time_zone"), message);
+        if let Some(duration) = window.duration {
+            let range = Span::secs(1)..=Span::minutes(7 * 24 * 60);
+            self.within(&format!("{prefix}duration"), duration, range);
         }
     }
 

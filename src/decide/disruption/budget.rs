@@ -2,15 +2,10 @@
 
 use plimsoll_config::DisruptionBudget;
 use plimsoll_event::KeepReason;
-use plimsoll_model::{Span, Timestamp};
+use plimsoll_model::Timestamp;
 use plimsoll_state::State;
 
 use crate::Output;
-
-const DAY: Span = Span::minutes(24 * 60);
-const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
-/// The Unix epoch was a Thursday.
-const EPOCH_WEEKDAY: i64 = 3;
 
 #[derive(Clone, Copy)]
 pub struct DrainCap {
@@ -41,24 +36,13 @@ pub fn evictor_drains(state: &State) -> usize {
 }
 
 fn is_open(budget: &DisruptionBudget, now: Timestamp, out: &mut Output) -> bool {
-    if budget.days.is_empty() && budget.start.is_none() && budget.duration.is_none() {
+    let window = budget.window();
+    if window.is_always_open() {
         return true;
     }
-    let today = now.0.div_euclid(DAY_MILLIS);
-    for day in today - 7..=today + 7 {
-        let weekday = (day + EPOCH_WEEKDAY).rem_euclid(7);
-        if !budget.days.is_empty() && !budget.days.iter().any(|&listed| listed as i64 == weekday) {
-            continue;
-        }
-        let midnight = Timestamp(day.saturating_mul(DAY_MILLIS));
-        let opens = midnight + budget.opens_after().unwrap_or_default();
-        let closes = opens + budget.duration.unwrap_or(DAY);
-        if now < opens {
-            out.requeue_at(opens);
-        } else if now < closes {
-            out.requeue_at(closes);
-            return true;
-        }
-    }
-    false
+    window.current_or_next(now).is_some_and(|opening| {
+        let is_open = opening.opens <= now;
+        out.requeue_at(if is_open { opening.closes } else { opening.opens });
+        is_open
+    })
 }

@@ -125,14 +125,16 @@ impl Magnum {
         let server_group = in_nova
             .and_then(|found| survey.project.describe(found, |one| servers.contains(&one.id)));
         let failure = |message: &str| classify(message, server_group.as_ref());
-        let machines = members.iter().map(|member| Machine {
-            id: member.id.clone(),
-            state: match &member.phase {
-                _ if member.is_leaving => MachineState::Deleting,
-                Phase::Creating => MachineState::Creating,
-                Phase::Running => MachineState::Running,
-                Phase::Failed(message) => MachineState::Failed(failure(message)),
-            },
+        let machines = members.iter().map(|member| {
+            Machine::new(
+                member.id.clone(),
+                match &member.phase {
+                    _ if member.is_leaving => MachineState::Deleting,
+                    Phase::Creating => MachineState::Creating,
+                    Phase::Running => MachineState::Running,
+                    Phase::Failed(message) => MachineState::Failed(failure(message)),
+                },
+            )
         });
         let flavor = survey.project.flavors.find(&group.flavor_id);
         let Summary { name, role, .. } = &group.summary;
