@@ -33,7 +33,7 @@ impl World {
         };
         let evictor = &mut settings.policy.node_downscaler.evictor;
         (evictor.enabled, evictor.replace_nodes) = (true, true);
-        world.tell(Event::Configured { settings: settings.into() });
+        world.tell(Event::configured(settings.into()));
         world.groups = (0..groups).map(|index| world.group(index)).collect();
         world
     }

@@ -60,6 +60,7 @@ fn the_demo_saves_money_loses_no_pod_and_keeps_its_journal() {
     let scratch = tempfile::tempdir().unwrap();
     let day = json(&["demo", "--data-dir", scratch.path().to_str().unwrap()]);
     assert!(day["cost"].as_f64().unwrap() < day["cost_at_peak_size"].as_f64().unwrap() / 2.0);
+    assert!(day["cost"].as_f64() < day["cost_without_compaction"].as_f64(), "{day}");
     assert_eq!(day["pods_lost"], 0);
 
     let reader = Reader::open(scratch.path()).unwrap();

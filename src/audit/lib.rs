@@ -1,6 +1,7 @@
 //! Explains, replays and second-guesses a journal.
 
 mod backtest;
+mod cost;
 mod export;
 mod extended;
 mod history;
@@ -10,7 +11,9 @@ mod meter;
 mod moment;
 pub mod phrase;
 mod plan;
+mod redact;
 mod search;
+mod shadow;
 mod source;
 mod status;
 
@@ -20,6 +23,7 @@ mod whatif;
 mod why;
 
 pub use backtest::{Backtest, BacktestOptions, backtest};
+pub use cost::{Bill, CostQuery, cost};
 pub use export::{Export, ExportQuery, export, restore};
 pub use extended::Reach;
 pub use history::{Envelopes, History, Live, Waypoint, open_directory};
@@ -27,8 +31,11 @@ pub use log::{LogEntry, LogPage, LogQuery, log};
 pub use meter::Totals;
 pub use moment::Moment;
 pub use plan::{GroupShape, PlanOptions, PlanResult, plan};
+pub use plimsoll_cost::By;
 pub use plimsoll_event::Subject;
 use plimsoll_journal::JournalError;
+pub use redact::{Redaction, export_redacted};
+pub use shadow::{Saving, shadow_saving};
 pub use source::{Client, Source, is_loopback, read_token};
 pub use status::{Detail, Status, StatusQuery, WaitingRow, status};
 pub use timeline::{Timeline, TimelineQuery};

@@ -72,7 +72,7 @@ impl Meter {
     }
 }
 
-fn may_change_rate(event: &Event) -> bool {
+pub(super) fn may_change_rate(event: &Event) -> bool {
     matches!(
         event,
         Event::Configured { .. }
@@ -81,6 +81,7 @@ fn may_change_rate(event: &Event) -> bool {
             | Event::MachinesSeen { .. }
             | Event::TemplateLearned { .. }
             | Event::Outcome { action: Action::Remove { .. }, .. }
+            | Event::RemovalLapsed { .. }
             | Event::ClusterSynced {}
     )
 }

@@ -17,7 +17,7 @@ pub enum Moment {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a moment: write a time with its zone (2026-03-01T09:30:00Z), \
-     how long ago (90m) or a record's number"
+     how long ago (90m, 7d) or a record's number"
 )]
 pub struct MomentError(String);
 
@@ -26,10 +26,17 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, MomentError> {
         (text.strip_prefix('#').unwrap_or(text).parse().ok().map(Self::Record))
-            .or_else(|| text.parse().ok().map(Self::Ago))
+            .or_else(|| span(text).map(Self::Ago))
             .or_else(|| text.parse().ok().map(Self::Time))
             .ok_or_else(|| MomentError(text.into()))
     }
+}
+
+/// A duration, which here may start with whole days.
+fn span(text: &str) -> Option<Span> {
+    let Some((days, rest)) = text.split_once('d') else { return text.parse().ok() };
+    let hours = days.parse::<u32>().ok()?.checked_mul(24)?;
+    format!("{hours}h{rest}").parse().ok()
 }
 
 impl TryFrom<String> for Moment {
@@ -73,6 +80,7 @@ mod tests {
         assert_eq!("90".parse(), Ok(Moment::Record(90)));
         assert_eq!("#90".parse(), Ok(Moment::Record(90)));
         assert_eq!("90s".parse(), Ok(Moment::Ago(Span::secs(90))));
+        assert_eq!("1d12h".parse(), Ok(Moment::Ago(Span::minutes(36 * 60))));
         let time = jiff::Timestamp::from_second(3600).unwrap();
         assert_eq!("1970-01-01 03:00:00+02:00".parse(), Ok(Moment::Time(time)));
     }
@@ -88,7 +96,7 @@ mod tests {
 
         #[test]
         fn whatever_parses_prints_to_the_same_moment(
-            text in "[#0-9hms.]{0,6}|[0-9]{4}-0[0-9]-[0-3]1T[0-2]1:00:[0-6]0(\\.[0-9]{1,9})?Z"
+            text in "[#0-9dhms.]{0,6}|[0-9]{4}-0[0-9]-[0-3]1T[0-2]1:00:[0-6]0(\\.[0-9]{1,9})?Z"
         ) {
             if let Ok(moment) = text.parse::<Moment>() {
                 prop_assert_eq!(moment.to_string().parse(), Ok(moment));

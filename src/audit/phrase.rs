@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_decide::{ClusterStatus, Commitments, GroupView, marked_pods, spared_machines};
+use plimsoll_config::nearest;
+use plimsoll_decide::{
+    ClusterStatus, Commitments, GroupView, marked_pods, spared_machines, unknown_pools,
+};
 use plimsoll_event::WaitReason;
 use plimsoll_model::{Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{Link, State, Unbound};
@@ -103,6 +106,17 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
 pub(super) fn all_warnings(status: &ClusterStatus<'_>) -> Vec<String> {
     let state = status.state;
     let mut all = warnings(state);
+    all.extend(state.rejected_config.as_ref().map(|why| {
+        format!("The configuration file is rejected, and the next start would fail on it: {why}")
+    }));
+    all.extend(unknown_pools(status).into_iter().map(|name| {
+        let groups = status.groups.iter().map(|group| &**group.id);
+        let hint = nearest(name, groups).map(|group| format!(" Did you mean {group}?"));
+        format!(
+            "The entry {name} of policy.node_pools matches no group.{}",
+            hint.unwrap_or_default()
+        )
+    }));
     let mut unmatched: BTreeSet<_> = (0..state.settings.prices.commitments.len()).collect();
     for group in &status.groups {
         let refusal = group.state.group.removal_refused.as_ref();

@@ -18,7 +18,16 @@ pub enum Source {
 
 impl Source {
     pub fn status(&self, query: &StatusQuery) -> Result<Status> {
-        self.ask("status", query, status)
+        let mut status = self.ask("status", query, status)?;
+        // A daemon keeps its own saving current, and sends that.
+        if let (Self::Stored(history), None, true) = (self, query.at, status.dry_run) {
+            status.saving = shadow_saving(&**history)?;
+        }
+        Ok(status)
+    }
+
+    pub fn cost(&self, query: &CostQuery) -> Result<Bill> {
+        self.ask("cost", query, cost)
     }
 
     pub fn why(&self, query: &WhyQuery) -> Result<Explanation> {

@@ -1,17 +1,19 @@
 //! How things stand at one moment.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::BTreeMap;
 
-use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView, price_basis};
+use plimsoll_cost::{BlockedNode, blocked_nodes};
+use plimsoll_decide::{
+    ClusterStatus, Condition, GroupView, NodeView, price_basis, would_have_been_removed,
+};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Reservation, Stage, State};
 use serde::{Deserialize, Serialize};
 
-use super::{History, Moment, Reach, Result, extended::Extended, phrase};
+use super::{History, Moment, Reach, Result, Saving, extended::Extended, phrase};
 
 const WAITING_MAX: usize = 100;
-const BLOCKERS_MAX: usize = 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +50,11 @@ pub enum Detail {
 pub struct Status {
     pub seq: Seq,
     pub at: Timestamp,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// What a dry run would have saved, once that has been worked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving: Option<Saving>,
     pub warnings: Vec<String>,
     pub cost: Price,
     /// The least sure basis of any price in `cost`.
@@ -62,7 +69,7 @@ pub struct Status {
     pub waiting: Vec<WaitingRow>,
     pub backoffs: Vec<BackoffRow>,
     pub drains: Vec<DrainRow>,
-    pub blockers: Vec<BlockerRow>,
+    pub blockers: Vec<BlockedNode>,
     pub nodes: Vec<NodeRow>,
     /// How far back the journal goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -121,16 +128,6 @@ pub struct DrainRow {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct BlockerRow {
-    pub node: NodeName,
-    pub price: Price,
-    #[serde(default)]
-    pub price_basis: PriceBasis,
-    pub reason: KeepReason,
-    pub text: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
 pub struct NodeRow {
     pub node: NodeName,
     pub group: Option<GroupId>,
@@ -162,6 +159,8 @@ impl Status {
         Self {
             seq: state.seq,
             at: state.now,
+            dry_run: state.settings.dry_run,
+            saving: None,
             warnings: phrase::all_warnings(&status),
             cost: status.hourly_cost(),
             cost_basis: cost_basis(state),
@@ -189,7 +188,7 @@ impl Status {
                     stage: drain.stage,
                 })
                 .collect(),
-            blockers: blockers(&status),
+            blockers: blocked_nodes(&status),
             nodes: listed.map(|view| NodeRow::of(&status, view, detail)).collect(),
             history: None,
         }
@@ -235,6 +234,7 @@ impl NodeRow {
         };
         let text = match (view.condition, state.work.drains.get(&node.name), &view.state.kept) {
             (Condition::Leaving, ..) => "leaving".into(),
+            _ if would_have_been_removed(state, view.state) => "would have been removed".into(),
             (_, Some(drain), _) => format!("draining ({})", drain.reason),
             (Condition::Starting, ..) => "starting".into(),
             (Condition::Unready, ..) => "not ready".into(),
@@ -306,34 +306,4 @@ fn waiting(state: &State, most: usize) -> Vec<WaitingRow> {
             ),
         })
         .collect()
-}
-
-/// Nodes that would go but for a mark, a rule or a fault that somebody could lift.
-fn blockers(status: &ClusterStatus<'_>) -> Vec<BlockerRow> {
-    let blocker = |view: &NodeView<'_>| {
-        let reason = view.state.kept.as_ref().filter(|reason| {
-            matches!(
-                reason,
-                KeepReason::Blocked { .. }
-                    | KeepReason::Protected { .. }
-                    | KeepReason::RemovalRefused { .. }
-                    | KeepReason::Unreadable { .. }
-            )
-        })?;
-        let group = status.group_of(view)?;
-        Some(BlockerRow {
-            node: view.node.name.clone(),
-            price: view.committed.unwrap_or(group.price),
-            price_basis: match view.committed {
-                Some(_) => PriceBasis::Setting,
-                None => price_basis(status.state, group.state),
-            },
-            reason: reason.clone(),
-            text: reason.to_string(),
-        })
-    };
-    let mut blockers: Vec<_> = status.nodes.iter().filter_map(blocker).collect();
-    blockers.sort_by_key(|blocker| Reverse(blocker.price));
-    blockers.truncate(BLOCKERS_MAX);
-    blockers
 }

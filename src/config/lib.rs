@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod block;
+mod changes;
 mod conform;
 mod flags;
 mod import;
@@ -18,6 +19,7 @@ mod validate;
 mod window;
 mod yaml;
 
+pub use changes::Change;
 pub use flags::*;
 pub use import::*;
 pub use input::*;

@@ -4,6 +4,7 @@ pub(crate) mod allocator;
 mod election;
 mod own_node;
 mod reload;
+mod shadow;
 mod storage;
 mod systemd;
 mod term;

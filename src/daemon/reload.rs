@@ -15,15 +15,23 @@ use super::{Reload, systemd};
 
 /// The content is compared, not the file's times: a ConfigMap changes by the swap of a link.
 const POLL: Duration = Duration::from_millis(500);
+const REJECTION_BYTES_MAX: usize = 2000;
 
-/// Returns the settings in force.
+#[derive(Clone)]
+pub(super) struct InForce {
+    pub settings: Settings,
+    /// Why they are not those of the file as it is now.
+    pub rejection: Option<String>,
+}
+
 pub(super) fn start(
     config: &Config,
     file: Option<PathBuf>,
     reload: Reload,
-) -> io::Result<watch::Receiver<Settings>> {
+) -> io::Result<watch::Receiver<InForce>> {
     let mut hangups = signal(SignalKind::hangup())?;
-    let (current, settings) = watch::channel(config.settings.clone());
+    let (current, settings) =
+        watch::channel(InForce { settings: config.settings.clone(), rejection: None });
     let read = move || file.as_ref().and_then(|file| read_text(file, CONFIG_BYTES_MAX).ok());
     let launched = config.clone();
     let mut loaded = read();
@@ -43,22 +51,27 @@ pub(super) fn start(
     Ok(settings)
 }
 
-fn apply(launched: &Config, reloaded: Result<Config, String>, current: &watch::Sender<Settings>) {
+fn apply(launched: &Config, reloaded: Result<Config, String>, current: &watch::Sender<InForce>) {
     let reloaded = match reloaded {
         Ok(reloaded) => reloaded,
-        Err(error) => return tracing::error!("keeping the old configuration: {error}"),
+        Err(error) => {
+            tracing::error!("keeping the old configuration: {error}");
+            let start = &error[..error.floor_char_boundary(REJECTION_BYTES_MAX)];
+            let line = start.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+            return current.send_modify(|in_force| in_force.rejection = Some(line));
+        }
     };
     let fixed = changes_that_need_a_restart(launched, &reloaded);
     if !fixed.is_empty() {
         tracing::warn!("a change to these keys needs a restart: {}", fixed.join(", "));
     }
     let settings = Settings { dry_run: launched.settings.dry_run, ..reloaded.settings };
-    if *current.borrow() == settings {
+    if current.borrow().settings == settings {
         tracing::info!("reloaded the configuration: the settings are as before");
     } else {
         tracing::info!("reloaded the configuration");
-        current.send_replace(settings);
     }
+    current.send_replace(InForce { settings, rejection: None });
 }
 
 /// Names only, for a value may be a secret.

@@ -19,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Daemon, DaemonError, election::LeaderState};
+use super::{Daemon, DaemonError, election::LeaderState, reload::InForce, shadow};
 use crate::http::api;
 
 /// How long a clean stop waits for the calls that are under way.
@@ -36,7 +36,7 @@ pub(super) struct Term<'a> {
     pub provider: Arc<dyn Provider>,
     /// For settings that name no node.
     pub own_node: Option<String>,
-    pub settings: watch::Receiver<Settings>,
+    pub settings: watch::Receiver<InForce>,
 }
 
 enum End {
@@ -55,6 +55,7 @@ impl Term<'_> {
         let runtime = &daemon.config.runtime;
         journal.adopt(&mut state, Retention::of(runtime));
         let started = state.seq + 1;
+        let before = (state.seq > 0).then(|| state.settings.clone());
         let reporter = (!daemon.config.settings.dry_run)
             .then(|| Arc::new(Reporter::start(daemon.cluster.clone(), runtime, permit.clone())));
         let (journal, committed) = Writer {
@@ -70,7 +71,9 @@ impl Term<'_> {
         }
         .start();
         let (deliveries, received) = self.subscribe(&reader, &committed);
-        let opening = vec![Event::started(), self.configure()];
+        let (settings, rejection) = self.in_force();
+        let opening =
+            vec![Event::started(), self.configure(before.as_deref(), settings), rejection];
         journal.commit(Input::Events(Actor::Daemon, opening)).await.map_err(DaemonError::failed)?;
 
         let publisher = daemon.broker.as_ref().zip(received).map(|(broker, received)| {
@@ -81,7 +84,7 @@ impl Term<'_> {
         self.start_actors(&journal, clock, permit, deliveries);
         actix::spawn(actors::tick(journal.clone(), committed.clone()));
 
-        let end = self.await_end(&journal, leadership.as_ref()).await;
+        let end = self.await_end(&journal, &committed, leadership.as_ref()).await;
         if matches!(end, End::Stop) {
             self.wind_down(&journal, committed, publisher).await;
             if let Some(reporter) = reporter.and_then(Arc::into_inner) {
@@ -91,20 +94,32 @@ impl Term<'_> {
         self.resign(end, leadership).await
     }
 
-    /// Tells the provider of the settings in force, and returns the event that tells the journal.
-    fn configure(&mut self) -> Event {
-        let mut settings = self.settings.borrow_and_update().clone();
+    /// Also returns the event that says whether the file is rejected. The journal drops it unless
+    /// that is news.
+    fn in_force(&mut self) -> (Settings, Event) {
+        let InForce { mut settings, rejection } = self.settings.borrow_and_update().clone();
         settings.own_node = settings.own_node.or_else(|| self.own_node.clone());
+        (settings, Event::ConfigRejected { message: rejection.map(Into::into) })
+    }
+
+    /// Tells the provider of new settings, and returns the event that tells the journal.
+    fn configure(&self, before: Option<&Settings>, settings: Settings) -> Event {
         self.provider.reconfigure(&settings);
-        Event::Configured { settings: Arc::new(settings) }
+        let changes = before.map(|before| settings.changes_from(before)).unwrap_or_default();
+        Event::Configured { settings: Arc::new(settings), changes }
     }
 
     fn serve_api(&self, reader: Reader, committed: StateReceiver) {
-        let runtime = &self.daemon.config.runtime;
+        let Daemon { config, telemetry, .. } = self.daemon;
+        let runtime = &config.runtime;
+        let saving = match config.settings.dry_run {
+            true => shadow::start(reader.clone(), committed.clone(), telemetry.clone()),
+            false => watch::channel(None).1,
+        };
         match api::bind(&runtime.api_address, runtime.api_token_file.as_deref()) {
             Ok(listener) => {
                 tracing::info!("the page is at http://{}", listener.address());
-                tokio::spawn(listener.serve(reader, committed));
+                tokio::spawn(listener.with_saving(saving).serve(reader, committed));
             }
             Err(error) => tracing::warn!("scaling without the page and its API: {error}"),
         }
@@ -181,7 +196,12 @@ impl Term<'_> {
     }
 
     /// Waits for the term to end, and journals each reload meanwhile.
-    async fn await_end(&mut self, journal: &JournalHandle, leadership: Option<&Leadership>) -> End {
+    async fn await_end(
+        &mut self,
+        journal: &JournalHandle,
+        committed: &StateReceiver,
+        leadership: Option<&Leadership>,
+    ) -> End {
         let daemon = self.daemon;
         let deposed = async {
             match leadership {
@@ -191,7 +211,13 @@ impl Term<'_> {
         };
         let reloads = async {
             while self.settings.changed().await.is_ok() {
-                journal.commit(Input::Events(Actor::Daemon, vec![self.configure()])).await.ok();
+                let before = committed.borrow().settings.clone();
+                let (settings, rejection) = self.in_force();
+                let mut events = vec![rejection];
+                if settings != *before {
+                    events.push(self.configure(Some(&before), settings));
+                }
+                journal.commit(Input::Events(Actor::Daemon, events)).await.ok();
             }
             future::pending().await
         };

@@ -25,6 +25,8 @@ mod status;
 mod trend;
 mod view;
 
+pub use demand::spare_room;
+pub use disruption::cooldown::would_have_been_removed;
 pub use disruption::{marked_pods, motive, removal_due, scale_down_delay};
 pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};
 pub use output::Decision;
@@ -32,9 +34,11 @@ use output::Output;
 use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
+pub use scale_up::provisioning::{creatable_groups, created_name};
 pub use status::{
     ClusterStatus, Condition, GroupView, NodeView,
     commitments::{Commitments, commitments_saving, group_costs},
+    pools::unknown_pools,
     price::{group_price, price_basis},
     taints::is_transient,
     template_node::{next_node, room_on_next_node},

@@ -32,6 +32,9 @@ pub struct Cooldown {
 #[serde(rename_all = "snake_case")]
 pub enum CooldownCause {
     DrainFailed,
+    /// The node would have been drained and removed, were this not a dry run.
+    #[serde(rename = "shadowed")]
+    DryRun,
     /// Evicted pods did not end up where the plan needed them.
     PlanMissed,
     /// The node was bought for a disruption's pods, or took some.

@@ -19,7 +19,7 @@ pub use cooldown::*;
 pub use disruption::*;
 pub use json::UnknownEvent;
 pub use plan::*;
-use plimsoll_config::Settings;
+use plimsoll_config::{Change, Settings};
 use plimsoll_model::*;
 pub use reason::*;
 use serde::{Deserialize, Serialize};
@@ -131,6 +131,13 @@ pub enum Event {
     },
     Configured {
         settings: Arc<Settings>,
+        /// How they differ from the journal's last settings, if it has any.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changes: Vec<Change>,
+    },
+    /// The configuration file has changed and cannot be used. With no message, it is valid again.
+    ConfigRejected {
+        message: Option<Text>,
     },
     /// Only time has passed.
     Tick {},
@@ -404,6 +411,11 @@ impl Event {
     /// This version's start.
     pub fn started() -> Self {
         Self::Started { version: env!("CARGO_PKG_VERSION").into(), logic: LOGIC }
+    }
+
+    /// Settings that follow no others.
+    pub fn configured(settings: Arc<Settings>) -> Self {
+        Self::Configured { settings, changes: vec![] }
     }
 
     /// The last part of its NATS subject.

@@ -143,6 +143,8 @@ reason!(
         Reserved {},
         Busy { threshold_percent: u32 },
         Blocked { pod: ObjectKey, blocker: Blocker },
+        /// The PodDisruptionBudget allows a disruption, and a node that goes first has it.
+        PdbTaken { budget: Text },
         NoRoom { pod: ObjectKey, #[serde(rename = "misfit")] failure: Option<FilterFailure> },
         AtMinimum(Limit),
         Headroom {},

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Price(pub u64);
 
 impl Price {
-    const HOURS_PER_MONTH: f64 = 730.0;
+    pub const HOURS_PER_MONTH: f64 = 730.0;
 
     /// Negative amounts and NaN count as free.
     pub fn hourly(amount: f64) -> Self {

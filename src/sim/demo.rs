@@ -1,6 +1,6 @@
 //! A day in the life of a small shop's cluster.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, panic, thread};
 
 use plimsoll_config::Settings;
 use plimsoll_event::*;
@@ -42,6 +42,8 @@ pub struct Day {
     pub chapters: Vec<Chapter>,
     #[serde(flatten)]
     pub totals: Totals,
+    /// What the same day costs by Cluster Autoscaler's rules for scale-down: with no compaction.
+    pub cost_without_compaction: f64,
     /// What a fixed cluster of the day's highest hourly bill would have cost.
     pub cost_at_peak_size: f64,
     pub records: usize,
@@ -66,20 +68,33 @@ pub struct Step {
 }
 
 pub fn play_a_day() -> (Sim, Day) {
-    let mut sim = shop();
+    let mut settings = Settings { max_drain_parallelism: 3, ..Default::default() };
+    let plain = settings.clone();
+    settings.policy.node_downscaler.evictor.enabled = true;
+    settings.policy.node_downscaler.evictor.replace_nodes = true;
+    let plain = thread::spawn(|| play_under(plain).0.totals().cost);
+    let (sim, chapters) = play_under(settings);
+    let totals = sim.totals();
+    let day = Day {
+        chapters,
+        totals,
+        cost_without_compaction: plain.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
+        cost_at_peak_size: totals.hourly_peak * 24.0,
+        records: sim.records().len(),
+    };
+    (sim, day)
+}
+
+fn play_under(settings: Settings) -> (Sim, Vec<Chapter>) {
+    let mut sim = shop(settings);
     let opening: ScriptStep = (0, "Midnight: 4 web pods, 2 API pods and a database", |_| {});
     let ends = SCRIPT.iter().map(|(minute, ..)| *minute).chain([24 * 60]);
     let steps = [&opening].into_iter().chain(SCRIPT).zip(ends);
     let chapters = steps.map(|(step, end)| play(&mut sim, step, end)).collect();
-    let totals = sim.totals();
-    let records = sim.records().len();
-    (sim, Day { chapters, totals, cost_at_peak_size: totals.hourly_peak * 24.0, records })
+    (sim, chapters)
 }
 
-fn shop() -> Sim {
-    let mut settings = Settings { max_drain_parallelism: 3, ..Default::default() };
-    settings.policy.node_downscaler.evictor.enabled = true;
-    settings.policy.node_downscaler.evictor.replace_nodes = true;
+fn shop(settings: Settings) -> Sim {
     let mut sim = Sim::new(settings);
     for (name, cpus, price) in [("small", 2, 0.10), ("medium", 4, 0.19), ("large", 16, 0.68)] {
         let mut group = SimGroup::new(name, 0..=20).cpus(cpus).memory_gib(cpus * 4).price(price);

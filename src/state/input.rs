@@ -99,6 +99,7 @@ impl State {
         let cluster = &self.cluster;
         let cloud = &self.cloud;
         match event {
+            Event::ConfigRejected { message } => self.rejected_config != *message,
             Event::PodSeen { pod } => cluster.pods.get(&pod.key) != Some(pod),
             Event::PodGone { pod } => cluster.pods.contains_key(pod),
             Event::NodeSeen { node } => {

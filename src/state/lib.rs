@@ -57,6 +57,9 @@ pub struct State {
     /// can read.
     pub has_gaps: bool,
     pub settings: Arc<Settings>,
+    /// Why the configuration file is not the one in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected_config: Option<Text>,
     pub cluster: Cluster,
     pub cloud: Cloud,
     pub work: Work,

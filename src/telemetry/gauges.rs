@@ -10,7 +10,7 @@ use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
 
-use crate::report::NodeCounts;
+use crate::{money, report::NodeCounts};
 
 type Samples = Vec<(Vec<KeyValue>, f64)>;
 type Gauge<From> = (&'static str, &'static str, From);
@@ -25,6 +25,7 @@ pub struct Readings {
     pub leader: bool,
     pub journal_bytes: u64,
     pub bus_lag: u64,
+    pub shadow_saving: Option<f64>,
     /// Unix seconds, by activity.
     activities: BTreeMap<&'static str, f64>,
 }
@@ -48,6 +49,7 @@ const PROCESS: &[Gauge<OfProcess>] = &[
     ("plimsoll_journal_sequence", "The number of the last record.", |own| one(own.state.seq as f64)),
     ("plimsoll_journal_bytes", "The size of the journal.", |own| one(own.journal_bytes as f64)),
     ("plimsoll_bus_lag_records", "Records that NATS has yet to take.", |own| one(own.bus_lag as f64)),
+    ("plimsoll_dry_run_saving_per_month", "What a dry run would have saved.", |own| own.shadow_saving.map(one).unwrap_or_default()),
     ("cluster_autoscaler_last_activity", "When each part last ran, in Unix seconds.", |own| by("activity", own.activities.clone())),
 ];
 
@@ -70,6 +72,9 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("plimsoll_watch_stalled", "1 for each kind whose changes are not arriving, while scaling goes on.", stalled),
 ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
     ("plimsoll_cost_per_hour", "The price of each group's machines.", cost),
+    ("plimsoll_namespace_cost_per_hour", "The bill, split by what each namespace's pods request.", |c| by("pod_namespace", money::namespaces(c))),
+    ("plimsoll_cause_cost_per_hour", "The bill, split into its floor and the causes of the rest.", |c| by("cause", money::causes(c))),
+    ("plimsoll_config_rejected", "Whether the configuration file is invalid, and so not in force.", |c| one(c.state.rejected_config.is_some())),
     ("plimsoll_waiting_pods", "Pending pods that get no machine, by reason.", waiting),
     ("plimsoll_backoffs", "1 for each backoff in force.", backoffs),
 ];

@@ -4,6 +4,7 @@ mod actors;
 mod counters;
 mod gauges;
 mod logs;
+mod money;
 mod otlp;
 mod report;
 mod traces;
@@ -115,6 +116,11 @@ impl Telemetry {
 
     pub fn set_bus_lag(&self, records: u64) {
         self.0.readings.lock().bus_lag = records;
+    }
+
+    /// What a dry run would have saved a month.
+    pub fn set_shadow_saving(&self, monthly: Option<f64>) {
+        self.0.readings.lock().shadow_saving = monthly;
     }
 
     /// A decider took a look, which took this long.

@@ -91,6 +91,7 @@ fn level(event: &Event) -> Level {
     use Event::*;
     match event {
         ClusterLost { .. }
+        | ConfigRejected { message: Some(_) }
         | WatchStalled { message: Some(_), .. }
         | GroupBanned { .. }
         | CloudLost { .. }

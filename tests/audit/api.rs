@@ -44,7 +44,8 @@ async fn without_a_token_only_loopback_names_are_answered() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_a_token_every_route_asks_for_it() {
     let daemon = Served::start(&MORNING, Some("\u{feff}sesame\r\n"));
-    for route in ["head", "status", "why?subject=node/small-1", "log", "timeline", "export"] {
+    for route in ["head", "status", "why?subject=node/small-1", "log", "cost", "timeline", "export"]
+    {
         let path = format!("/api/v1/{route}");
         assert_eq!(code(&daemon, &path, &[]).await, 401, "{route}");
         assert_eq!(
@@ -70,6 +71,7 @@ async fn queries_are_read_only_and_bounded() {
         ("log?limit=0", 400),
         ("log?after=18446744073709551615", 200),
         ("status?colour=red", 400),
+        ("cost?by=colour", 400),
         ("why", 400),
         ("why?subject=node/none", 404),
         ("export?until=999999", 404),

@@ -4,6 +4,7 @@
 mod api;
 mod backtest;
 mod browser;
+mod cost;
 mod export;
 mod fixtures;
 mod growth;
@@ -12,7 +13,9 @@ mod log;
 mod page;
 mod plan;
 mod progress;
+mod redact;
 mod retention;
+mod shadow;
 mod support;
 mod verify;
 mod whatif;

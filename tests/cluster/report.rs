@@ -45,9 +45,10 @@ fn trouble() -> Vec<Event> {
         ceiling: None,
     };
     let mut events = vec![
-        Event::Configured {
-            settings: Arc::new(Settings { scan_interval: Span::secs(1), ..Settings::default() }),
-        },
+        Event::configured(Arc::new(Settings {
+            scan_interval: Span::secs(1),
+            ..Settings::default()
+        })),
         Event::GroupSeen { group: Arc::new(Group { id: "no".into(), max: 5, ..Group::default() }) },
         Event::ClusterSynced {},
         Event::CloudSynced {},

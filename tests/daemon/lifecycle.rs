@@ -55,7 +55,7 @@ async fn a_changed_file_is_journalled_and_a_bad_one_changes_nothing() {
     daemon.finish().await;
 
     let configured = journal(&daemon).into_iter().filter_map(|record| match record.event {
-        Event::Configured { settings } => Some((settings.max_nodes_total, settings.dry_run)),
+        Event::Configured { settings, .. } => Some((settings.max_nodes_total, settings.dry_run)),
         _ => None,
     });
     assert_eq!(configured.collect::<Vec<_>>(), [(1, false), (2, false)]);

@@ -10,6 +10,7 @@ tests:
       - { series: 'plimsoll_synced{job="p",instance="a",source="cloud"}', values: 1x120 }
       - { series: 'plimsoll_synced{job="p",instance="b",source="cloud"}', values: 0x120 }
       - { series: 'plimsoll_halted{job="p",instance="a"}', values: 0x120 }
+      - { series: 'plimsoll_config_rejected{job="p",instance="a"}', values: 0x120 }
       - { series: 'plimsoll_bus_lag_records{job="p",instance="a"}', values: 0x100 9x3 0x17 }
       - { series: 'plimsoll_backoffs{job="p",instance="a",scope="w"}', values: _x100 1x5 stale }
     promql_expr_test:
@@ -22,6 +23,7 @@ tests:
       - { series: 'plimsoll_leader{job="p",instance="a"}', values: 1x120 }
       - { series: 'plimsoll_synced{job="p",instance="a",source="cloud"}', values: 0x120 }
       - { series: 'plimsoll_halted{job="p",instance="a"}', values: 1x120 }
+      - { series: 'plimsoll_config_rejected{job="p",instance="a"}', values: 1x120 }
       - { series: 'plimsoll_waiting_pods{job="p",instance="a"}', values: 3x120 }
       - { series: 'plimsoll_backoffs{job="p",instance="a"}', values: 1x70 stale _x9 1x40 }
       - { series: 'plimsoll_drains_abandoned_total{job="p",instance="a"}', values: 0+1x120 }
@@ -31,4 +33,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
-        exp_samples: [{ value: 9 }]
+        exp_samples: [{ value: 10 }]

@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: Too many nodes are unready, so scaling has stopped. Run `plimsoll status`.
 
+      - alert: PlimsollConfigRejected
+        expr: plimsoll_config_rejected == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The configuration file is invalid, and the next start would fail. Run `plimsoll status`.
+
       - alert: PlimsollPodsGetNoMachine
         expr: plimsoll_waiting_pods > 0
         for: 20m

@@ -1,6 +1,5 @@
 //! `plan` over time: what a history of replica counts would have cost under a policy.
 
-mod floor;
 mod history;
 mod scene;
 mod stage;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use plimsoll_config::Commitment;
+use plimsoll_cost::floor::Offer;
 use plimsoll_decide::{ClusterStatus, Commitments, price_basis, room_on_next_node};
 use plimsoll_model::*;
 use plimsoll_sim::{Availability, Controller, SimGroup, Workload};
 use plimsoll_state::{Input, State};
 
-use super::floor::Offer;
 use crate::{Result, lineage, phrase, plan::Look, whatif::sim_group};
 
 pub struct Scene {

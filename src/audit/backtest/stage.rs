@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_config::Settings;
+use plimsoll_cost::floor;
 use plimsoll_decide::commitments_saving;
 use plimsoll_event::Action;
 use plimsoll_model::*;
 use plimsoll_sim::{Controller, Sim, SimGroup};
 
 use super::{
-    Figures, floor,
+    Figures,
     history::{History, Row},
     scene::Scene,
 };

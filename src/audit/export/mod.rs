@@ -8,6 +8,7 @@ mod write;
 pub use held::Export;
 pub use restore::restore;
 pub use write::{ExportQuery, export};
+pub(crate) use write::{Frames, unwritable, whole_decisions};
 
 const SIGNATURE: &[u8; 8] = b"PLIMSOLL";
 const FORMAT: u32 = 1;

@@ -21,12 +21,7 @@ pub struct ExportQuery {
 /// Nothing is written if the range is wrong. Records are copied unchecked, so that an altered
 /// journal can be exported for a bug report.
 pub fn export(history: &dyn History, query: &ExportQuery, output: impl Write) -> Result<()> {
-    let start = history.just_before(query.since)?;
-    let end = history.up_to(query.until)?;
-    if start > end {
-        return Err(Error::Invalid("the range ends before it starts".into()));
-    }
-    let (start, end) = whole_decisions(history, start, end)?;
+    let (start, end) = whole_decisions(history, query)?;
     let first = history.snapshot_at(start)?;
     let waypoints: Vec<_> = history.waypoints().iter().map(|waypoint| waypoint.head.seq).collect();
 
@@ -46,8 +41,13 @@ pub fn export(history: &dyn History, query: &ExportQuery, output: impl Write) ->
     frames.finish().map_err(unwritable)
 }
 
-/// Widens a range so that neither end cuts a decision.
-fn whole_decisions(history: &dyn History, mut start: Seq, mut end: Seq) -> Result<(Seq, Seq)> {
+/// The record before a range and its last, widened so that neither end cuts a decision.
+pub(crate) fn whole_decisions(history: &dyn History, query: &ExportQuery) -> Result<(Seq, Seq)> {
+    let mut start = history.just_before(query.since)?;
+    let mut end = history.up_to(query.until)?;
+    if start > end {
+        return Err(Error::Invalid("the range ends before it starts".into()));
+    }
     let base = history.base().head.seq;
     let continues = |seq: Seq| -> Result<bool> {
         let envelope = history.envelopes(seq..=seq).next().transpose()?;
@@ -62,7 +62,7 @@ fn whole_decisions(history: &dyn History, mut start: Seq, mut end: Seq) -> Resul
     Ok((start, end))
 }
 
-fn unwritable(error: impl std::fmt::Display) -> Error {
+pub(crate) fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::Failed(format!("cannot write the export: {error}"))
 }
 
@@ -79,13 +79,13 @@ impl Write for Length {
     }
 }
 
-struct Frames<W: Write> {
+pub(crate) struct Frames<W: Write> {
     output: BufWriter<zstd::Encoder<'static, W>>,
     budget: Budget,
 }
 
 impl<W: Write> Frames<W> {
-    fn new(output: W) -> io::Result<Self> {
+    pub(crate) fn new(output: W) -> io::Result<Self> {
         let mut encoder = zstd::Encoder::new(output, LEVEL)?;
         encoder.include_checksum(true)?;
         let mut output = BufWriter::with_capacity(BUFFER_BYTES, encoder);
@@ -94,7 +94,7 @@ impl<W: Write> Frames<W> {
         Ok(Self { output, budget: Budget::default() })
     }
 
-    fn snapshot(&mut self, Snapshot { head, state }: Snapshot) -> Result<()> {
+    pub(crate) fn snapshot(&mut self, Snapshot { head, state }: Snapshot) -> Result<()> {
         let waypoint = rmp_serde::to_vec_named(&Waypoint { head, at: state.now });
         let waypoint = waypoint.map_err(unwritable)?;
         // Its length comes first, and a large cluster's state is too large to hold as bytes too.
@@ -105,7 +105,7 @@ impl<W: Write> Frames<W> {
         plimsoll_codec::encode_state(&state, &mut self.output).map_err(unwritable)
     }
 
-    fn record(&mut self, envelope: &Envelope) -> Result<()> {
+    pub(crate) fn record(&mut self, envelope: &Envelope) -> Result<()> {
         let format = envelope.format.to_be_bytes();
         let epoch = envelope.epoch.to_be_bytes();
         let continues = [envelope.continues.into()];
@@ -124,7 +124,7 @@ impl<W: Write> Frames<W> {
             .map_err(unwritable)
     }
 
-    fn finish(self) -> io::Result<()> {
+    pub(crate) fn finish(self) -> io::Result<()> {
         self.output.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?.flush()
     }
 }

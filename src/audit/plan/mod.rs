@@ -78,6 +78,36 @@ pub fn plan(input: &PlanOptions) -> Result<PlanResult> {
     Ok(run::run(given, cloud))
 }
 
+/// The plan for a daemon's facts, without what its deciders remember of them.
+pub(crate) fn of_state(known: &State) -> PlanResult {
+    let mut given =
+        PlanInput { state: State { now: known.now, ..State::default() }, notes: vec![] };
+    let settings = Settings { dry_run: false, ..Settings::clone(&known.settings) };
+    given.assume([Event::configured(Arc::new(settings))]);
+    let cluster = &known.cluster;
+    let objects = cluster.objects.iter();
+    given.assume(
+        objects.map(|(id, e)| Event::ObjectSeen { id: id.clone(), object: e.object.clone() }),
+    );
+    given.assume(cluster.nodes.values().map(|entry| Event::NodeSeen { node: entry.node.clone() }));
+    given.assume(cluster.pods.values().map(|pod| Event::PodSeen { pod: pod.clone() }));
+    given.assume([Event::ClusterSynced {}]);
+
+    let groups = known.cloud.groups.values().map(|seen| {
+        let template = seen.learned.as_deref().or(seen.group.template.as_ref()).cloned();
+        let machines =
+            seen.machines.iter().map(|(id, m)| Machine::new(id.clone(), m.state.clone()));
+        GroupStatus {
+            group: Group { template, ..Group::clone(&seen.group) },
+            target: seen.target,
+            machines: machines.collect(),
+            shortfall: None,
+        }
+    });
+    let (cloud, catalog) = (known.cloud.info.clone(), known.cloud.catalog.to_vec());
+    run::run(given, Observation { groups: groups.collect(), cloud, catalog, ..Default::default() })
+}
+
 /// The cluster and the cloud that the options describe.
 pub(crate) struct Look<'m> {
     pub given: PlanInput,
@@ -101,7 +131,7 @@ pub(crate) fn look<'m>(input: &PlanOptions, manifests: &'m [Manifest]) -> Result
     let PlanOptions { config, files, groups, now } = input;
     let mut given = PlanInput { state: State { now: *now, ..State::default() }, notes: vec![] };
     let settings = Arc::new(Settings { dry_run: false, ..config.settings.clone() });
-    given.assume([Event::Configured { settings }]);
+    given.assume([Event::configured(settings)]);
 
     let runtime = &config.runtime;
     let is_live = files.is_empty() || runtime.kubeconfig.is_some() || runtime.kubernetes.is_some();

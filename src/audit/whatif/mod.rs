@@ -8,7 +8,8 @@ mod workloads;
 pub(crate) use machines::sim_group;
 
 use plimsoll_config::Settings;
-use plimsoll_model::Timestamp;
+use plimsoll_event::{Actor, Event, Record};
+use plimsoll_model::{Seq, Timestamp};
 use plimsoll_state::State;
 use serde::Serialize;
 
@@ -34,9 +35,30 @@ pub fn what_if(
     change: &dyn Fn(&Settings) -> Result<Settings>,
     progress: &dyn Fn(f64),
 ) -> Result<Comparison> {
-    let mut start = history.snapshot(history.base().head.seq)?.state;
-    let mut records = history.records(start.seq + 1..=history.last());
-    while !start.is_synced() {
+    let start = history.snapshot(history.base().head.seq)?.state;
+    let records = history.records(start.seq + 1..=history.last());
+    compare(start, records, State::is_synced, change, progress)
+}
+
+/// A dry run's own settings, from record `start` until `now`.
+pub(crate) fn of_dry_run(history: &dyn History, start: Seq, now: Timestamp) -> Result<Comparison> {
+    let last = history.last();
+    // A quiet cluster adds no records, and is paid for all the same.
+    let end =
+        Record { seq: last + 1, at: now, actor: Actor::Daemon, basis: None, event: Event::Tick {} };
+    let records = history.records(start + 1..=last).chain([Ok(end)]);
+    let may_start = |state: &State| state.is_synced() && state.settings.dry_run;
+    compare(history.state_at(start)?, records, may_start, &|same| Ok(same.clone()), &|_| {})
+}
+
+fn compare(
+    mut start: State,
+    mut records: impl Iterator<Item = Result<Record>>,
+    may_start: fn(&State) -> bool,
+    change: &dyn Fn(&Settings) -> Result<Settings>,
+    progress: &dyn Fn(f64),
+) -> Result<Comparison> {
+    while !may_start(&start) {
         let never = || Error::Unknown("the journal has no full view of cluster and cloud".into());
         start.apply(&records.next().ok_or_else(never)??);
     }

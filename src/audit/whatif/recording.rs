@@ -72,7 +72,7 @@ impl Recording {
         for record in records {
             let record = record?;
             let step = match &record.event {
-                Event::Configured { settings } => Some(Step::Configure(settings.clone())),
+                Event::Configured { settings, .. } => Some(Step::Configure(settings.clone())),
                 Event::GroupSeen { group } => Some(Step::Define(group.clone())),
                 Event::CatalogSeen { catalog } => Some(Step::Catalog(catalog.clone())),
                 Event::ObjectSeen { id, object: seen } => object(id, seen),

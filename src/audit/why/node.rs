@@ -232,6 +232,7 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
         | KeepReason::Committed {}
         | KeepReason::DisruptionBudget { .. }
         | KeepReason::Consolidating {}
+        | KeepReason::PdbTaken { .. }
         | KeepReason::BetterChoice {}
         | KeepReason::NoReplacement { .. }
         | KeepReason::MachineOnItsWay { .. }

@@ -27,6 +27,9 @@ pub struct Export {
     /// Up to this moment
     #[arg(long, value_name = "MOMENT")]
     until: Option<Moment>,
+    /// Replace every name, label, message and id, so that the file can be published
+    #[arg(long)]
+    redact: bool,
     #[command(flatten)]
     origin: Origin,
 }
@@ -36,7 +39,20 @@ impl Export {
         let file = &self.file;
         let query = ExportQuery { since: self.since, until: self.until };
         let write = |output: &mut dyn Write| {
-            self.origin.ask("exporting", |source| source.export(&query, output))
+            if !self.redact {
+                return self.origin.ask("exporting", |source| source.export(&query, output));
+            }
+            let redaction = self.origin.replay("redacting", |history, _| {
+                audit::export_redacted(history, &query, output)
+            })?;
+            if let Some(seq) = redaction.first_difference {
+                eprintln!(
+                    "Record {seq} is not what its decider makes of the redacted records, so \
+                     replay --verify will stop there. If the original journal verifies, the \
+                     redaction is the cause."
+                );
+            }
+            Ok(())
         };
         let failed =
             |error: io::Error| Error::Failed(format!("cannot write {}: {error}", file.display()));

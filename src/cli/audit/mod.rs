@@ -7,6 +7,7 @@ macro_rules! cells {
 
 mod backtest;
 mod backup;
+mod cost;
 mod log;
 mod origin;
 mod plan;
@@ -40,6 +41,8 @@ pub enum Command {
         #[command(flatten)]
         origin: Origin,
     },
+    /// Split the bill by namespace, workload, group or label, and show why it is not less
+    Cost(Box<cost::Cost>),
     /// Explain a pod, a node, a group or a record, even one that is gone
     Why {
         /// pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER
@@ -108,6 +111,7 @@ impl Command {
             }
             Self::Plan(plan) => plan.run(),
             Self::Backtest(backtest) => backtest.run(),
+            Self::Cost(cost) => cost.run(),
             Self::Log(log) => log.run(),
             Self::Replay(replay) => replay.run(),
             Self::Export(export) => export.run(),

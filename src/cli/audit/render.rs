@@ -9,6 +9,9 @@ use plimsoll_model::Span;
 use super::screen::Screen;
 
 pub fn status(screen: &mut Screen, status: &Status) {
+    if let Some(saving) = &status.saving {
+        [&*saving.text, &saving.detail, ""].into_iter().for_each(|line| screen.line(line));
+    }
     screen.line(format!(
         "At {} (#{}): {}, {} ready; {} waiting; {}, or {}.",
         status.at,

@@ -73,7 +73,7 @@ struct Timeline<'a>(&'a Day);
 
 impl fmt::Display for Timeline<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Day { chapters, totals, cost_at_peak_size, records } = self.0;
+        let Day { chapters, totals, cost_without_compaction, cost_at_peak_size, records } = self.0;
         writeln!(f, "A simulated day of a small shop, with compaction on.\n")?;
         for chapter in chapters {
             writeln!(f, "{}  {}", time_of_day(chapter.at), chapter.title)?;
@@ -85,7 +85,13 @@ impl fmt::Display for Timeline<'_> {
         }
         let cost = totals.cost;
         let peak = cost_at_peak_size;
-        writeln!(f, "Cost       ${cost:.2}, against ${peak:.2} for a cluster sized for the peak")?;
+        let plain = cost_without_compaction;
+        writeln!(f, "Cost       ${cost:.2}")?;
+        writeln!(
+            f,
+            "Against    ${plain:.2} by Cluster Autoscaler's rules for scale-down, simulated"
+        )?;
+        writeln!(f, "           ${peak:.2} for a cluster sized for the peak")?;
         writeln!(f, "Nodes      at most {}", totals.nodes_peak)?;
         writeln!(
             f,

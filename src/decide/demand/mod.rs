@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use plimsoll_config::Settings;
 use plimsoll_event::{KeepReason, Purpose};
-use plimsoll_model::{GroupId, Pod};
+use plimsoll_model::{GroupId, Pod, Resources};
 
 use crate::ClusterStatus;
 
@@ -65,6 +65,17 @@ impl Source {
             Self::Headroom => KeepReason::Headroom {},
         }
     }
+}
+
+/// All the room that is to be kept spare: on on-demand machines, and on spot ones.
+pub fn spare_room(status: &ClusterStatus<'_>) -> [Resources; 2] {
+    let mut spare = <[Resources; 2]>::default();
+    for demand in all(status, vec![]) {
+        if let Want::Room(Room { template, count, spot, .. }) = demand.want {
+            spare[usize::from(spot)].add_times(&template.spec.requests, count as i64);
+        }
+    }
+    spare
 }
 
 /// Whether there may be demand while no pod waits. It spares an idle cluster the planning.

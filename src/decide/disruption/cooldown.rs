@@ -4,6 +4,7 @@
 //! |---|---|---|---|
 //! | `DrainFailed` | node | `unremovable_node_recheck_timeout`, doubling | all but a forced drain |
 //! | `DrainFailed`, of a forced drain | node | 30 s | every drain |
+//! | `DryRun` | node | `unremovable_node_recheck_timeout` | every drain |
 //! | `PlanMissed` | node | `cooldown_after_miss` | moving its pods |
 //! | `PlanMissed` | group bought from | that, times its misses | buying from it to consolidate |
 //! | `ReceivedPods` | node | `cooldown_after_move` | consolidation |
@@ -16,7 +17,7 @@ use plimsoll_event::{
     AbandonReason, Cooldown, CooldownCause, CooldownSubject, DisruptionClass, Event, KeepReason,
 };
 use plimsoll_model::{NodeName, Span, Timestamp};
-use plimsoll_state::{Drain, State};
+use plimsoll_state::{Drain, NodeState, State};
 
 use super::candidate::Candidate;
 use crate::Output;
@@ -66,6 +67,16 @@ pub fn has_missed(candidate: &Candidate<'_>) -> bool {
     miss.is_some_and(|miss| candidate.movers.iter().all(|pod| pod.created <= miss.until))
 }
 
+/// Whether a dry run has chosen the node, and has not found a use for it since.
+pub fn would_have_been_removed(state: &State, entry: &NodeState) -> bool {
+    let chosen = || {
+        let all = state.cooldowns.of(&CooldownSubject::Node(entry.node.name.clone()));
+        all.iter().find(|cooldown| cooldown.cause == CooldownCause::DryRun)
+    };
+    state.settings.dry_run
+        && chosen().is_some_and(|last| state.now < last.until || entry.unneeded_since.is_some())
+}
+
 /// Holds consolidation until then, and returns the reason that it will give.
 pub fn hold_consolidation(
     state: &State,
@@ -95,10 +106,13 @@ pub fn after_abandoning(
     use {CooldownCause::*, DisruptionClass::*};
     let subject = || CooldownSubject::Node(node.clone());
     let after_miss = state.settings.policy.node_downscaler.cooldown_after_miss;
+    let first = state.settings.unremovable_node_recheck_timeout;
+    if *reason == (AbandonReason::DryRun {}) {
+        return set(state, subject(), DryRun, Forced, |_| state.now + first, out);
+    }
     if drain.terms().class == Forced {
         return set(state, subject(), DrainFailed, Forced, |_| state.now + FORCED_RETRY, out);
     }
-    let first = state.settings.unremovable_node_recheck_timeout;
     let doubled = |count: u32| first.times(1 << (count - 1).min(16)).min(after_miss.max(first));
     set(state, subject(), DrainFailed, Cleanup, |count| state.now + doubled(count), out);
 

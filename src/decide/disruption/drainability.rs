@@ -292,7 +292,11 @@ impl<'a> PdbTracker<'a> {
             if (budget.spares_unready && !pod.ready) || surged_by(state, pod, terms).is_some() {
                 continue;
             }
-            let kept = kept.entry(key).or_insert(self.0.get(key).copied().unwrap_or(0));
+            let taken = self.0.get(key).copied().unwrap_or(0);
+            let kept = kept.entry(key).or_insert(taken);
+            if budget.allowed <= *kept && budget.allowed > *kept - taken {
+                return Err(KeepReason::PdbTaken { budget: key.name.clone() });
+            }
             if budget.allowed <= *kept {
                 let blocker = Blocker::NotEnoughPdb { budget: key.name.clone() };
                 return Err(KeepReason::Blocked { pod: pod.key.clone(), blocker });

@@ -48,16 +48,11 @@ pub fn options<'a>(
     if !policy.cluster_autoscaling.enabled || (creations.is_empty() && room(state) == 0) {
         return vec![];
     }
-    let templates = if policy.node_templates.is_empty() {
-        std::slice::from_ref(&*DEFAULT_TEMPLATE)
-    } else {
-        &policy.node_templates
-    };
     let exists = |name: &Text| {
         status.groups.iter().any(|group| group.state.group.created_as.as_ref() == Some(name))
     };
     let mut options = vec![];
-    for template in templates {
+    for template in templates(policy) {
         for offering in
             state.cloud.catalog.iter().filter(|offering| is_allowed(state, template, offering))
         {
@@ -71,6 +66,26 @@ pub fn options<'a>(
     }
     options.retain(|option| option.unavailable.is_none());
     options
+}
+
+fn templates(policy: &Policy) -> &[NodeTemplate] {
+    if policy.node_templates.is_empty() {
+        std::slice::from_ref(&*DEFAULT_TEMPLATE)
+    } else {
+        &policy.node_templates
+    }
+}
+
+/// Every group that the policy could make of the catalogue, before any constraint on its machines.
+pub fn creatable_groups(policy: &Policy, catalog: &[Offering]) -> Vec<GroupSpec> {
+    let mut specs = vec![];
+    for template in templates(policy).iter().filter(|_| policy.cluster_autoscaling.enabled) {
+        for offering in catalog {
+            let roles = roles(policy, &template.constraints, offering);
+            specs.extend(roles.map(|role| spec(policy, template, offering, role)));
+        }
+    }
+    specs
 }
 
 /// Whether a pod asks for a template's nodes. One without labels is for any pod.
@@ -165,11 +180,12 @@ fn spec(policy: &Policy, template: &NodeTemplate, offering: &Offering, role: Rol
         taints,
         max: GROUP_SIZE_MAX,
     };
-    spec.name = name(&spec);
+    spec.name = created_name(&spec);
     spec
 }
 
-fn name(spec: &GroupSpec) -> Text {
+/// It follows from the rest of the spec, so that a group is never created twice.
+pub fn created_name(spec: &GroupSpec) -> Text {
     let mut hasher = blake3::Hasher::new();
     let labels = spec.labels.iter().map(|(key, value)| format!("{key}={value}"));
     let taints =

@@ -3,6 +3,7 @@
 pub mod commitments;
 pub mod condition;
 pub mod limits;
+pub mod pools;
 pub mod price;
 pub mod taints;
 pub mod template;
@@ -317,11 +318,7 @@ impl NodeView<'_> {
 impl<'a> GroupView<'a> {
     fn new(state: &'a GroupState, settings: &'a Settings) -> Self {
         let group = &state.group;
-        let names = |entry: &&NodePool| {
-            entry.name == *group.id
-                || group.pool.as_ref().is_some_and(|pool| pool.name == entry.name)
-        };
-        let policy = settings.policy.node_pools.iter().find(names);
+        let policy = settings.policy.node_pools.iter().find(|entry| pools::is_for(entry, group));
         Self {
             state,
             id: &group.id,

@@ -125,7 +125,17 @@ impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Started { version, .. } => write!(f, "Plimsoll {version} started"),
-            Self::Configured { .. } => write!(f, "settings were loaded"),
+            Self::Configured { changes, .. } if changes.is_empty() => {
+                write!(f, "settings were loaded")
+            }
+            Self::Configured { changes, .. } => {
+                let changes: Vec<_> = changes.iter().map(ToString::to_string).collect();
+                write!(f, "settings changed: {}", changes.join("; "))
+            }
+            Self::ConfigRejected { message: Some(message) } => {
+                write!(f, "the configuration was rejected, so the old one stays: {message}")
+            }
+            Self::ConfigRejected { message: None } => write!(f, "the configuration is valid again"),
             Self::Tick {} => write!(f, "time passed"),
             Self::PodSeen { pod } => match &pod.placement {
                 _ if pod.deleting.is_some() => write!(f, "pod {} is being deleted", pod.key),

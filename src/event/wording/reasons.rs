@@ -215,6 +215,9 @@ impl Display for KeepReason {
                 write!(f, "more than {threshold_percent}% of it is requested")
             }
             Self::Blocked { pod, blocker } => write!(f, "pod {pod} {blocker}"),
+            Self::PdbTaken { budget } => {
+                write!(f, "a node that goes first has taken what budget {budget} allows")
+            }
             Self::NoRoom { pod, failure: None } => {
                 write!(f, "pod {pod} has no other node to go to")
             }
@@ -278,6 +281,7 @@ impl Display for CooldownCause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::DrainFailed => "a drain was given up",
+            Self::DryRun => "it would have been removed, but this is a dry run",
             Self::PlanMissed => "pods did not end up where a move planned them",
             Self::ReceivedPods => "pods were moved to it lately",
             Self::WorkloadChanged => "one of its workloads has just changed",

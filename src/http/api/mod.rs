@@ -43,6 +43,7 @@ pub struct Listener {
     address: SocketAddr,
     token: Option<String>,
     clock: Clock,
+    saving: routes::Savings,
 }
 
 /// Tells the time, if the journal is of the present.
@@ -76,7 +77,8 @@ pub fn bind(address: &str, token_file: Option<&Path>) -> Result<Listener, BindEr
     let bound = TcpListener::bind(&*candidates).and_then(|socket| {
         socket.set_nonblocking(true)?;
         let clock: Clock = || Some(jiff::Timestamp::now().into());
-        Ok(Listener { address: socket.local_addr()?, socket, token, clock })
+        let saving = watch::channel(None).1;
+        Ok(Listener { address: socket.local_addr()?, socket, token, clock, saving })
     });
     bound.map_err(|source| BindError::Unavailable { address: address.into(), source })
 }
@@ -91,11 +93,16 @@ impl Listener {
         Self { clock: || None, ..self }
     }
 
+    /// For a dry run, whose status leads with what it would have saved.
+    pub fn with_saving(self, saving: watch::Receiver<Option<audit::Saving>>) -> Self {
+        Self { saving, ..self }
+    }
+
     /// Runs until it is dropped. `live` is the fold of what is durable.
     pub async fn serve(self, reader: Reader, live: watch::Receiver<Arc<State>>) -> io::Result<()> {
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
-        super::server::serve(socket, router(routes::routes(reader, live, self.clock), self.token))
-            .await;
+        let api = routes::routes(reader, live, self.clock, self.saving);
+        super::server::serve(socket, router(api, self.token)).await;
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use plimsoll_audit as audit;
-use plimsoll_audit::{Error, ExportQuery, History, Live, Timeline};
+use plimsoll_audit::{Error, ExportQuery, History, Live, Saving, StatusQuery, Timeline};
 use plimsoll_journal::{JournalError, Reader};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -39,11 +39,13 @@ struct Api {
     reader: Reader,
     live: watch::Receiver<Arc<plimsoll_state::State>>,
     clock: Clock,
+    saving: Savings,
     timeline: Mutex<Timeline>,
     queries: Arc<Semaphore>,
     exports: Arc<Semaphore>,
 }
 
+pub(super) type Savings = watch::Receiver<Option<Saving>>;
 type Shared = State<Arc<Api>>;
 type Parsed<Q> = Result<Query<Q>, QueryRejection>;
 
@@ -51,11 +53,13 @@ pub(super) fn routes(
     reader: Reader,
     live: watch::Receiver<Arc<plimsoll_state::State>>,
     clock: Clock,
+    saving: Savings,
 ) -> Router {
     let api = Api {
         reader,
         live,
         clock,
+        saving,
         timeline: Mutex::default(),
         queries: Arc::new(Semaphore::new(QUERIES_MAX)),
         exports: Arc::new(Semaphore::new(EXPORTS_MAX)),
@@ -66,7 +70,8 @@ pub(super) fn routes(
     };
     Router::new()
         .route("/head", get(head))
-        .route("/status", query(|api, query| audit::status(&api.history(), query)))
+        .route("/status", query(status))
+        .route("/cost", query(|api, query| audit::cost(&api.history(), query)))
         .route("/why", query(|api, query| audit::why(&api.history(), query)))
         .route("/log", query(|api, query| audit::log(&api.history(), query)))
         .route("/timeline", query(timeline))
@@ -83,6 +88,11 @@ impl Api {
     fn history(&self) -> Live {
         Live { reader: self.reader.clone(), state: self.present(), clock: (self.clock)() }
     }
+}
+
+fn status(api: &Api, query: &StatusQuery) -> audit::Result<audit::Status> {
+    let saving = api.saving.borrow().clone().filter(|_| query.at.is_none());
+    Ok(audit::Status { saving, ..audit::status(&api.history(), query)? })
 }
 
 async fn head(State(api): Shared) -> Json<serde_json::Value> {

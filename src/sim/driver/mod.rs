@@ -125,7 +125,7 @@ impl Driver {
         self.process =
             Some(Process { actors: Decider::iter().map(actor).collect(), ..Default::default() });
         let started = Event::started();
-        let configured = Event::Configured { settings: self.settings.clone() };
+        let configured = Event::configured(self.settings.clone());
         self.fold(Input::Events(Actor::Daemon, vec![started, configured]), now);
         self.set(now, Task::List);
     }
@@ -138,7 +138,7 @@ impl Driver {
 
     pub fn configure(&mut self, settings: Settings, now: Timestamp) {
         self.settings = Arc::new(settings);
-        let configured = Event::Configured { settings: self.settings.clone() };
+        let configured = Event::configured(self.settings.clone());
         self.fold(Input::Events(Actor::Daemon, vec![configured]), now);
     }
 

@@ -14,6 +14,7 @@ impl State {
     /// A new leader has started. It cannot know which of the last leader's calls were made.
     pub(super) fn restart(&mut self) {
         self.started = self.now;
+        self.rejected_config = None;
         let had_gaps = std::mem::take(&mut self.has_gaps);
         self.cluster.link = Link::Unread;
         self.cluster.stalled.clear();

@@ -33,7 +33,8 @@ impl State {
                 self.version = version.clone();
                 self.restart();
             }
-            Event::Configured { settings } => self.settings = settings.clone(),
+            Event::Configured { settings, .. } => self.settings = settings.clone(),
+            Event::ConfigRejected { message } => self.rejected_config.clone_from(message),
             Event::Tick {} => self.cluster.forget_finished_growth(),
             Event::TimeLeapt {} => self.restamp_writes(|write| Some(write.answer?.0)),
             Event::Unknown(_) => {

@@ -3,6 +3,7 @@
 mod notes;
 mod recorder;
 mod status;
+mod summary;
 
 use std::time::Duration;
 
@@ -98,11 +99,14 @@ impl StatusMap {
                 false => STATUS_INTERVAL_MIN,
             };
             let now = jiff::Timestamp::now();
-            let rendering =
-                tokio::task::spawn_blocking(move || (history.render(&state, now), history));
-            let Ok((text, kept)) = rendering.await else { return };
+            let rendering = tokio::task::spawn_blocking(move || {
+                let mut data = vec![("status", history.render(&state, now))];
+                data.extend(summary::render(&state));
+                (data, history)
+            });
+            let Ok((data, kept)) = rendering.await else { return };
             history = kept;
-            let stored = self.store(text, now).await;
+            let stored = self.store(data, now).await;
             match &stored {
                 Ok(stored) => drop(uid.send_replace(stored.clone())),
                 Err(error) if !failing => {
@@ -116,13 +120,17 @@ impl StatusMap {
     }
 
     /// Returns the ConfigMap's uid.
-    async fn store(&self, text: String, now: jiff::Timestamp) -> Result<Text, ApiError> {
+    async fn store(
+        &self,
+        data: Vec<(&str, String)>,
+        now: jiff::Timestamp,
+    ) -> Result<Text, ApiError> {
         let (method, path, mut map) = match api::get(&self.client, &self.path()).await? {
             Some(map) => (Method::PUT, self.path(), map),
             None => (Method::POST, self.collection(), json!({"metadata": {"name": self.key.name}})),
         };
         map["metadata"]["annotations"][LAST_UPDATED] = status::go_time(now).into();
-        map["data"]["status"] = text.into();
+        data.into_iter().for_each(|(key, text)| map["data"][key] = text.into());
         let stored = api::write(&self.client, &self.permit, method, &path, &map).await?;
         Ok(stored["metadata"]["uid"].as_str().unwrap_or_default().into())
     }

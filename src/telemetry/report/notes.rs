@@ -2,6 +2,7 @@
 
 use plimsoll_cluster::PRIORITIES_NAME;
 use plimsoll_config::Expander;
+use plimsoll_decide::{ClusterStatus, unknown_pools};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
@@ -27,6 +28,12 @@ impl Notes {
 
     /// `before` and `state` are the states on either side of the event's batch.
     pub fn take(&self, event: &Event, before: &State, state: &State) {
+        if matches!(
+            event,
+            Event::Configured { .. } | Event::CloudSynced {} | Event::GroupGone { .. }
+        ) {
+            self.check_pools(state);
+        }
         let warn = |reason| self.on_cluster(Warning, reason, &event.to_string());
         match event {
             Event::PodsWaiting { pods, reason } => self.waiting(pods, reason, state),
@@ -46,6 +53,13 @@ impl Notes {
             }
             Event::DrainAbandoned { node, .. } => {
                 self.on_node(node, Warning, "ScaleDownFailed", &event.to_string())
+            }
+            Event::ConfigRejected { message: Some(_) } => warn("ConfigRejected"),
+            Event::ConfigRejected { message: None } => {
+                self.on_cluster(Normal, "ConfigAccepted", &event.to_string());
+            }
+            Event::Configured { changes, .. } if !changes.is_empty() => {
+                self.on_cluster(Normal, "ConfigAccepted", &event.to_string());
             }
             Event::BackedOff { .. } => warn("ScaleUpFailed"),
             Event::ScaleUpTimedOut { .. } => warn("ScaleUpTimedOut"),
@@ -179,6 +193,16 @@ impl Notes {
                 self.on_cluster(Warning, "DeleteUnregisteredFailed", message);
             }
             _ => {}
+        }
+    }
+
+    fn check_pools(&self, state: &State) {
+        if state.settings.policy.node_pools.is_empty() {
+            return;
+        }
+        for name in unknown_pools(&ClusterStatus::of(state)) {
+            let message = format!("the entry {name} of policy.node_pools matches no group");
+            self.on_cluster(Warning, "UnknownNodePool", &message);
         }
     }
 

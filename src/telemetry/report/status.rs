@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView};
+use plimsoll_decide::{ClusterStatus, Condition, GroupView, NodeView, would_have_been_removed};
 use plimsoll_event::Backoff;
 use plimsoll_model::*;
 use plimsoll_state::{Link, State};
@@ -29,8 +29,10 @@ impl NodeCounts {
     pub fn of(status: &ClusterStatus, group: Option<&GroupView>) -> Self {
         let mut counts = Self::default();
         match group {
-            Some(group) => group.nodes.iter().for_each(|&index| counts.add(&status.nodes[index])),
-            None => status.nodes.iter().for_each(|view| counts.add(view)),
+            Some(group) => {
+                group.nodes.iter().for_each(|&index| counts.add(status, &status.nodes[index]))
+            }
+            None => status.nodes.iter().for_each(|view| counts.add(status, view)),
         }
         for group in group.map_or(&status.groups[..], std::slice::from_ref) {
             counts.unregistered += group.unregistered;
@@ -40,7 +42,7 @@ impl NodeCounts {
         counts
     }
 
-    fn add(&mut self, view: &NodeView) {
+    fn add(&mut self, status: &ClusterStatus, view: &NodeView) {
         *match view.condition {
             Condition::Ready => &mut self.ready,
             Condition::Starting => &mut self.not_started,
@@ -50,7 +52,10 @@ impl NodeCounts {
         } += 1;
         self.resource_unready += u32::from(view.condition == Condition::Unready && view.node.ready);
         self.upcoming += u32::from(view.condition == Condition::Starting && view.group.is_some());
-        self.unneeded += u32::from(view.state.unneeded_since.is_some());
+        self.unneeded += u32::from(
+            view.state.unneeded_since.is_some()
+                || would_have_been_removed(status.state, view.state),
+        );
     }
 
     fn to_json(&self) -> Value {
