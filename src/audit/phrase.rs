@@ -96,6 +96,7 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
         .drain_obstacle(true)
         .map(|why| format!("Scale-down is limited: {why}."));
     unread
+        .chain(state.pause().map(|pause| format!("{pause}. `plimsoll resume` ends the pause.")))
         .chain(stalled)
         .chain(drains)
         .chain(modes.into_iter().filter(|(on, _)| *on).map(|(_, text)| text.into()))
@@ -117,6 +118,7 @@ pub(super) fn all_warnings(status: &ClusterStatus<'_>) -> Vec<String> {
             hint.unwrap_or_default()
         )
     }));
+    all.extend(crate::rolls::warnings(status));
     let mut unmatched: BTreeSet<_> = (0..state.settings.prices.commitments.len()).collect();
     for group in &status.groups {
         let refusal = group.state.group.removal_refused.as_ref();

@@ -70,6 +70,10 @@ pub struct Status {
     pub backoffs: Vec<BackoffRow>,
     pub drains: Vec<DrainRow>,
     pub blockers: Vec<BlockedNode>,
+    #[serde(default)]
+    pub rolls: Vec<crate::RollRow>,
+    #[serde(default)]
+    pub pause: Option<Pause>,
     pub nodes: Vec<NodeRow>,
     /// How far back the journal goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,6 +89,9 @@ pub struct GroupRow {
     pub ready: u32,
     /// Machines that are ordered or booting, and nodes that are starting.
     pub coming: u32,
+    /// Nodes that are not what it would launch now.
+    #[serde(default)]
+    pub drifted: usize,
     pub price: Price,
     #[serde(default)]
     pub price_basis: PriceBasis,
@@ -189,6 +196,8 @@ impl Status {
                 })
                 .collect(),
             blockers: blocked_nodes(&status),
+            rolls: crate::rolls::rolls(&status),
+            pause: state.pause().cloned(),
             nodes: listed.map(|view| NodeRow::of(&status, view, detail)).collect(),
             history: None,
         }
@@ -202,12 +211,16 @@ pub(super) fn cost_basis(state: &State) -> PriceBasis {
 
 impl GroupRow {
     pub(super) fn of(status: &ClusterStatus<'_>, group: &GroupView<'_>, cost: Price) -> Self {
+        let drifted =
+            group.nodes.iter().filter(|&&node| status.nodes[node].drifted.is_some()).count();
         let text = match &group.state.unreadable {
             Some(cause) => Some(format!("cannot be read: {cause}")),
             None if !group.is_autoscaled() => Some("not autoscaled".into()),
             None if group.template.is_none() => Some("no template".into()),
             None => (group.size >= group.max).then(|| "at its maximum".into()),
         };
+        let notes = text.into_iter().chain((drifted > 0).then(|| format!("{drifted} drifted")));
+        let text = notes.reduce(|first, next| format!("{first}; {next}"));
         Self {
             id: group.id.clone(),
             min: group.min,
@@ -215,6 +228,7 @@ impl GroupRow {
             target: group.state.target,
             ready: status.count(Some(group), Condition::Ready),
             coming: group.upcoming.saturating_add(status.count(Some(group), Condition::Starting)),
+            drifted,
             price: group.price,
             price_basis: price_basis(status.state, group.state),
             cost,

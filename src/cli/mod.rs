@@ -1,6 +1,7 @@
 //! The commands.
 
 mod audit;
+mod pause;
 mod setup;
 mod simulation;
 
@@ -25,6 +26,8 @@ enum Command {
     Simulation(simulation::Command),
     #[command(flatten)]
     Audit(audit::Command),
+    #[command(flatten)]
+    Pause(pause::Command),
 }
 
 /// Why a command did not succeed, by exit code.
@@ -62,6 +65,7 @@ pub fn main() -> ExitCode {
             Ok(Command::Setup(command)) => command.run(),
             Ok(Command::Simulation(command)) => command.run(),
             Ok(Command::Audit(command)) => command.run(),
+            Ok(Command::Pause(command)) => command.run(),
             Err(error) => error.exit(),
         },
     };

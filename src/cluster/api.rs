@@ -135,7 +135,7 @@ pub fn resource(kind: Kind) -> (&'static str, &'static str) {
         Kind::StatefulSet => ("apps", "statefulsets"),
         Kind::Job => ("batch", "jobs"),
         Kind::PodDisruptionBudget => ("policy", "poddisruptionbudgets"),
-        Kind::Namespace => ("", "namespaces"),
+        Kind::Namespace | Kind::Pause => ("", "namespaces"),
         Kind::PersistentVolumeClaim => ("", "persistentvolumeclaims"),
         Kind::PersistentVolume => ("", "persistentvolumes"),
         Kind::StorageClass => ("storage.k8s.io", "storageclasses"),

@@ -36,6 +36,9 @@ pub async fn perform(client: &Client, action: &Action, permit: &Permit) -> Outco
             api::retrying_conflicts(|| hands.rank(pod, *first)).await
         }
         Action::Inspect { node } => hands.inspect(node).await,
+        Action::Evict { pod, grace_seconds, bypass_pdb: true, .. } => {
+            hands.delete(pod, *grace_seconds).await
+        }
         Action::Evict { pod, grace_seconds, .. } => hands.evict(pod, *grace_seconds).await,
         Action::Restart { pod, deployment, .. } => {
             api::retrying_conflicts(|| hands.restart(pod, deployment)).await
@@ -162,6 +165,17 @@ impl Hands<'_> {
                 Ok(conflict(message))
             }
             error => Err(error),
+        }
+    }
+
+    async fn delete(&self, pod: &PodRef, grace_seconds: u32) -> Result<Outcome, ApiError> {
+        let path = format!("{}/{}", api::in_namespace(&pod.key.namespace, "pods"), pod.key.name);
+        let options =
+            json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}});
+        match api::write_once(self.client, self.permit, Method::DELETE, &path, &options).await {
+            // A conflict means that the name is another pod's by now.
+            Ok(_) | Err(ApiError::Status { code: 404 | 409, .. }) => Ok(Outcome::Done {}),
+            Err(error) => Err(error),
         }
     }
 

@@ -21,6 +21,7 @@ pub async fn review(client: &Client) -> Result<Rights, ApiError> {
     let eviction = json!({"verb": "create", "resource": "pods", "subresource": "eviction"});
     Ok(Rights {
         patch_pods: all_allowed(client, &[json!({"verb": "patch", "resource": "pods"})]).await?,
+        delete_pods: all_allowed(client, &[json!({"verb": "delete", "resource": "pods"})]).await?,
         cannot_taint: !all_allowed(client, &[nodes("get"), nodes("update")]).await?,
         cannot_evict: !all_allowed(client, &[eviction]).await?,
         bind_pods: all_allowed(client, &bind).await?,

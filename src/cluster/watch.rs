@@ -9,7 +9,7 @@ use futures::{
 use kube::Client;
 use plimsoll_config::{Config, Expander};
 use plimsoll_event::{Actor, Event};
-use plimsoll_model::{Kind, ObjectKey, Rights};
+use plimsoll_model::{Kind, ObjectKey, PAUSE_NAMESPACE, Rights};
 use plimsoll_state::{Input, Listing};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
@@ -72,6 +72,7 @@ fn cost_of_lacking(kind: Kind) -> &'static str {
     match kind {
         Kind::DaemonSet => "their pods are known only from existing nodes",
         Kind::Namespace => "pods with a namespace selector buy nothing and keep their nodes",
+        Kind::Pause => "a pause is not seen",
         Kind::PersistentVolumeClaim | Kind::PersistentVolume | Kind::StorageClass => {
             "pods that depend on them buy nothing and keep their nodes"
         }
@@ -153,6 +154,7 @@ impl Watcher {
         }
         let collection = match kind {
             Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
+            Kind::Pause => Collection::everywhere(kind, format!("metadata.name={PAUSE_NAMESPACE}")),
             Kind::Priorities => Collection::named(&self.namespace, "configmaps", PRIORITIES_NAME),
             _ => Collection::everywhere(kind, ""),
         };

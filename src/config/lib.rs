@@ -2,11 +2,14 @@
 
 #[macro_use]
 mod block;
+mod budget;
 mod changes;
 mod conform;
+mod drain_priority;
 mod flags;
 mod import;
 mod input;
+mod lifecycle;
 mod load;
 mod node_spec;
 mod policy;
@@ -19,10 +22,13 @@ mod validate;
 mod window;
 mod yaml;
 
+pub use budget::*;
 pub use changes::Change;
+pub use drain_priority::DrainTier;
 pub use flags::*;
 pub use import::*;
 pub use input::*;
+pub use lifecycle::*;
 pub use load::*;
 pub use node_spec::NodeSpec;
 pub use policy::*;

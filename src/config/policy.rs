@@ -8,7 +8,7 @@ use plimsoll_model::{Span, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Weekday, Window};
+use crate::{DisruptionBudget, NodeLifecycle};
 
 block!(Policy {
     /// The master switch. Off, nothing is added or removed.
@@ -27,6 +27,8 @@ block!(Policy {
     spot_instances: SpotInstances,
     /// Removing nodes.
     node_downscaler: NodeDownscaler,
+    /// Replacing nodes that are old, changed or sick.
+    node_lifecycle: NodeLifecycle,
     /// Creating and deleting node groups.
     cluster_autoscaling: ClusterAutoscaling,
     /// What created groups may be like. With none, any machine type with no extra label or taint.
@@ -214,44 +216,9 @@ block!(Evictor {
     payback_period: Span = Span::minutes(60),
     /// Move a single-replica Deployment by a rolling restart, so that its new pod is ready first.
     surge_single_replicas: bool,
-    /// Caps on the nodes that are drained at once. The lowest that applies wins.
+    /// Caps on the nodes that are drained at once, for any reason but an interruption. All that apply hold, in place of `max_drain_parallelism`.
     disruption_budgets: Vec<DisruptionBudget>,
 });
-
-block!(DisruptionBudget {
-    /// A count such as `3`, or a percentage of all nodes such as `10%`, rounded up.
-    nodes: String = "10%".into(),
-    /// The days on which the window opens, `mon` to `sun`. Empty is every day.
-    days: Vec<Weekday>,
-    /// When the window opens, as `HH:MM`. Left out, midnight.
-    start: Option<String>,
-    /// How long the window stays open. Left out, 24h.
-    duration: Option<Span>,
-    /// The IANA time zone of `days` and `start`, such as `Europe/Berlin`. Left out, UTC.
-    time_zone: Option<String>,
-});
-
-impl DisruptionBudget {
-    /// The cap in a cluster of `total` nodes, or `None` if `nodes` is malformed.
-    pub fn cap(&self, total: u32) -> Option<u32> {
-        match self.nodes.strip_suffix('%') {
-            Some(percent) => {
-                let percent = percent.parse().ok().filter(|&percent: &u32| percent <= 100)?;
-                Some(total.saturating_mul(percent).div_ceil(100))
-            }
-            None => self.nodes.parse().ok(),
-        }
-    }
-
-    pub fn window(&self) -> Window<'_> {
-        Window {
-            days: &self.days,
-            start: self.start.as_deref(),
-            duration: self.duration,
-            time_zone: self.time_zone.as_deref(),
-        }
-    }
-}
 
 block!(ClusterAutoscaling {
     /// Create groups from the cloud's catalogue. Needs `max_cpu_cores` and `max_memory_gb`.

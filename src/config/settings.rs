@@ -125,6 +125,8 @@ pub struct Settings {
     pub max_pod_eviction_time: Span,
     /// The longest grace period that an evicted pod gets, in seconds.
     pub max_graceful_termination_sec: u32,
+    /// In its place, pairs of a priority and a grace period in seconds, such as `10000:20,0:60`. Pods are then evicted from the lowest priority up.
+    pub drain_priority_config: Option<String>,
     /// Evict DaemonSets' pods from empty nodes.
     pub daemonset_eviction_for_empty_nodes: bool,
     /// Evict DaemonSets' pods from nodes that had other pods.
@@ -214,6 +216,7 @@ impl Default for Settings {
             node_deletion_delay_timeout: Span::minutes(2),
             max_pod_eviction_time: Span::minutes(2),
             max_graceful_termination_sec: 600,
+            drain_priority_config: None,
             daemonset_eviction_for_empty_nodes: false,
             daemonset_eviction_for_occupied_nodes: true,
             skip_nodes_with_system_pods: true,

@@ -27,7 +27,9 @@ mod view;
 
 pub use demand::spare_room;
 pub use disruption::cooldown::would_have_been_removed;
-pub use disruption::{marked_pods, motive, removal_due, scale_down_delay};
+pub use disruption::{
+    Progress, Standing, marked_pods, motive, progress, removal_due, scale_down_delay,
+};
 pub use nodegroups::{SCHEDULER_LAG, releases_on_stop, spared_machines};
 pub use output::Decision;
 use output::Output;
@@ -50,6 +52,9 @@ pub use view::View;
 pub fn decide(decider: Decider, view: &View) -> Decision {
     let state = view.state();
     let mut out = Output::new(state.now);
+    if let Some(pause) = state.pause() {
+        out.requeue_at(pause.until);
+    }
     match decider {
         Decider::Backoff => backoff::decide(state, &mut out),
         Decider::Manager if matches!(state.cluster.link, Link::Lost(_)) => {

@@ -57,6 +57,9 @@ pub enum Action {
         node: NodeName,
         pod: PodRef,
         grace_seconds: u32,
+        /// Delete the pod instead, which no PodDisruptionBudget can refuse.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        bypass_pdb: bool,
     },
     /// Roll a Deployment, so that the successor of `pod` is ready before it goes.
     Restart {

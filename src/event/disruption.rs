@@ -85,6 +85,11 @@ pub struct Terms {
     pub node_is_down: bool,
     /// Existing nodes that take its pods get a cooldown, as its new nodes always do.
     pub cools_destinations: bool,
+    /// New pods are kept off the node while its replacement boots. In a busy cluster one would
+    /// otherwise arrive before every drain, and end it.
+    pub holds_source: bool,
+    /// A pod whose PodDisruptionBudget refuses its eviction is deleted.
+    pub bypasses_pdbs: bool,
 }
 
 /// How much of a choice a disruption is. A cooldown on one class also holds the later ones.
@@ -123,11 +128,17 @@ impl Terms {
         evictor_options: false,
         node_is_down: false,
         cools_destinations: false,
+        holds_source: false,
+        bypasses_pdbs: false,
     };
 
     /// A drain in which each pod is steered to its planned place.
     pub const PINNED: Self =
         Self { pinning: Pinning::All, evictor_options: true, ..Self::GRACEFUL };
+
+    /// The replacement of a node for what it is, and not for what it costs. At a minimum, its
+    /// successor is bought first.
+    pub const ROLLING: Self = Self { may_pass_floor: true, holds_source: true, ..Self::PINNED };
 
     /// A drain of a machine that is about to be taken away.
     pub const FORCED: Self = Self {

@@ -277,6 +277,18 @@ pub enum Event {
         /// Another pass follows.
         is_active: bool,
     },
+    /// The clock of the drain deadline starts for a node that is to be replaced, or is cleared.
+    DrainBlocked {
+        node: NodeName,
+        is_blocked: bool,
+    },
+    /// The node has been blocked for longer than the drain deadline.
+    DrainOverdue {
+        node: NodeName,
+        due: Due,
+        reason: KeepReason,
+        since: Timestamp,
+    },
     /// A fresh read found nothing on the node that must not be lost.
     NodeDrained {
         node: NodeName,
@@ -335,6 +347,12 @@ pub enum Event {
         group: GroupId,
         machines: Vec<MachineId>,
         unnamed: u32,
+    },
+    /// The Nodes of these machines were deleted, and are no longer expected back. The group is not
+    /// to blame.
+    MachinesOrphaned {
+        group: GroupId,
+        machines: Vec<MachineId>,
     },
     /// These machines have no node, and stay: we did not order them, and their group has never had
     /// a node in this cluster.

@@ -92,6 +92,7 @@ reason!(
         DaemonSet {},
         OtherScheduler { name: Text },
         TooYoung { delay: Span },
+        Paused { until: Timestamp },
         /// The named setting turns scale-up off for it.
         Disabled { key: Text },
     }
@@ -136,6 +137,7 @@ reason!(
         Protected { mark: Text },
         /// The named setting turns its removal off.
         Disabled { key: Text },
+        Paused { until: Timestamp },
         Unreadable { message: Text },
         RemovalRefused { message: Text },
         Starting {},
@@ -168,6 +170,20 @@ reason!(
         NotWorthEvictions {},
         /// As many nodes are being disrupted as may be at once.
         DisruptionBudget { nodes: u32 },
+        /// It may be disrupted only in a maintenance window, and the next opens then.
+        OutsideWindow { opens: Timestamp },
+        /// Another node is replaced first.
+        Queued {},
+        /// The platform is itself replacing its group's machines.
+        PlatformRolling { by: Text },
+        /// The first machine of its group's new revision is on its way.
+        RevisionOnTrial {},
+        /// A machine of its group's new revision did not become a ready node.
+        RevisionFailed { until: Timestamp },
+        /// It can go only once its own group has one more machine, or no other group will do.
+        GroupCannotGrow { exclusion: Box<Exclusion> },
+        /// So many nodes are sick, in this group or in all, that the cause is unlikely to be theirs.
+        TooManyUnhealthy { group: Option<GroupId>, unhealthy: u32, nodes: u32 },
         /// Consolidation is moving pods, or waits to.
         Consolidating {},
         /// Another disruption saves more, or disturbs less.
@@ -185,6 +201,17 @@ reason!(
         SingleNode { pod: ObjectKey },
         /// The pod's workload would be left in fewer zones than it asks for.
         FewerZones { pod: ObjectKey },
+    }
+);
+
+reason!(
+    /// Why a node is to be replaced.
+    Due {
+        Retired {},
+        Unhealthy { condition: Text, status: Text, since: Timestamp },
+        Drifted { revision: Text },
+        DaemonSet { pod: ObjectKey },
+        Expired { max_age: Span },
     }
 );
 
@@ -208,6 +235,9 @@ reason!(
         CloudLost {},
         CallFailed { message: Text },
         AtMinimum(Limit),
+        Paused {},
+        /// What it was to be replaced for no longer holds.
+        NoLongerDue {},
         /// Scale-down was turned off, or has halted.
         Stopped {},
         #[serde(rename = "shadowed")]

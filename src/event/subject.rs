@@ -167,6 +167,8 @@ impl Named {
             | Event::NodeUnneeded { node }
             | Event::NodeKept { node, .. }
             | Event::NodeDrained { node }
+            | Event::DrainBlocked { node, .. }
+            | Event::DrainOverdue { node, .. }
             | Event::DrainAbandoned { node, .. }
             | Event::ProposalRefused { reason: Refusal::NodeTaken { node }, .. } => {
                 self.nodes([node])
@@ -186,6 +188,7 @@ impl Named {
             | Event::TemplateLearned { group, .. }
             | Event::GroupRetried { group, .. }
             | Event::MachinesSpared { group, .. }
+            | Event::MachinesOrphaned { group, .. }
             | Event::ResizeUndone { group, .. }
             | Event::ScaleUpTimedOut { group, .. }
             | Event::Settled { group, .. }

@@ -75,9 +75,11 @@ pub struct Group {
 impl Group {
     /// Whether the machine is known to differ from what the group would launch now.
     pub fn is_drifted(&self, machine: &Machine) -> bool {
-        !machine.revision.is_empty()
-            && !self.launches.is_empty()
-            && !self.launches.contains(&machine.revision)
+        self.no_longer_launches(&machine.revision)
+    }
+
+    pub fn no_longer_launches(&self, revision: &Text) -> bool {
+        !revision.is_empty() && !self.launches.is_empty() && !self.launches.contains(revision)
     }
 }
 

@@ -12,6 +12,8 @@ pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 pub const ARCH_LABEL: &str = "kubernetes.io/arch";
 pub const OS_LABEL: &str = "kubernetes.io/os";
+/// Names the node template that a node's group was created from.
+pub const NODE_TEMPLATE_LABEL: &str = "scheduling.cast.ai/node-template";
 
 pub fn is_label_value(text: &str) -> bool {
     let punctuation = ['-', '_', '.'];

@@ -10,6 +10,8 @@ pub const DRAIN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 /// Keeps the scheduler off a node while the pod pinner binds pods to it.
 pub const HOLD_TAINT: &str = "plimsoll.dev/hold";
+/// Set to `true` on a node, it asks for the node to be replaced.
+pub const RETIRE_ANNOTATION: &str = "plimsoll.dev/retire";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 /// The taint that mirrors a cordon.
@@ -29,6 +31,9 @@ pub struct Node {
     pub cordoned: bool,
     /// The Ready condition is true, and neither DiskPressure nor NetworkUnavailable is.
     pub ready: bool,
+    /// The status of each condition, less those that [`is_usual_condition`].
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub conditions: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
     /// `status.volumesAttached` or `status.volumesInUse` lists a volume.
@@ -68,6 +73,17 @@ impl Node {
     }
 }
 
+/// Whether every healthy node has this condition, so that it need not be journalled.
+pub fn is_usual_condition(name: &str, status: &str) -> bool {
+    match name {
+        "Ready" => status == "True",
+        "MemoryPressure" | "DiskPressure" | "PIDPressure" | "NetworkUnavailable" => {
+            status == "False"
+        }
+        _ => false,
+    }
+}
+
 /// What a node's annotations and conditions say to an autoscaler.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -78,6 +94,9 @@ pub struct NodeMarks {
     pub delay_deletion: bool,
     /// The condition `Suspended` is true.
     pub suspended: bool,
+    /// It has [`RETIRE_ANNOTATION`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub retire: bool,
     /// Its cordon is a hold of ours.
     pub held: bool,
     /// Its drain taint is ours.

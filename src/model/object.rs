@@ -31,6 +31,8 @@ pub enum Kind {
     Job,
     PodDisruptionBudget,
     Namespace,
+    /// The annotations of [`super::PAUSE_NAMESPACE`].
+    Pause,
     PersistentVolumeClaim,
     PersistentVolume,
     StorageClass,
@@ -63,6 +65,7 @@ pub enum Object {
     Owner(Owner),
     Budget(Budget),
     Namespace(Labels),
+    Pause(super::Pause),
     Claim(Claim),
     Volume(Volume),
     StorageClass(StorageClass),
@@ -187,6 +190,8 @@ pub struct Rights {
     pub bind_pods: bool,
     pub restart_deployments: bool,
     pub patch_pods: bool,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub delete_pods: bool,
     pub cannot_taint: bool,
     pub cannot_evict: bool,
 }

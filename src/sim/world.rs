@@ -45,6 +45,7 @@ impl World {
             bind_pods: true,
             restart_deployments: true,
             patch_pods: true,
+            delete_pods: true,
             ..Rights::default()
         };
         world.advance_to(now);
@@ -90,7 +91,7 @@ impl World {
         totals.nodes_peak = totals.nodes_peak.max(self.cluster.hosts().len() as u32);
     }
 
-    pub(super) fn register(&mut self, id: &MachineId, ready: bool) -> Option<NodeName> {
+    pub fn register(&mut self, id: &MachineId, ready: bool) -> Option<NodeName> {
         let machine = self.cloud.machine(id)?;
         let group = self.cloud.group(&machine.group)?;
         let node = Node { ready, ..group.node_for(id, self.now) };
@@ -133,7 +134,10 @@ impl World {
             Action::Bind { node, pods } => return cluster.bind_pods(node, pods),
             Action::Rank { pod, first, .. } => return cluster.rank(pod, *first),
             Action::Inspect { node } => return cluster.inspect(node),
-            Action::Evict { node, pod, grace_seconds } => {
+            Action::Evict { pod, grace_seconds, bypass_pdb: true, .. } => {
+                return cluster.delete(pod, Span::secs((*grace_seconds).into()));
+            }
+            Action::Evict { node, pod, grace_seconds, .. } => {
                 if cluster
                     .host(node)
                     .and_then(|h| cloud.machine(&h.machine))

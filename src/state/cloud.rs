@@ -5,8 +5,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use plimsoll_event::Action;
 use plimsoll_model::{
-    CloudInfo, Failure, Group, GroupId, Machine, MachineId, MachineState, NoticeKind, Offering,
-    Seq, Span, Template, Text, Timestamp,
+    CloudInfo, Failure, FailureClass, Group, GroupId, Machine, MachineId, MachineState, NoticeKind,
+    Offering, Seq, Span, Template, Text, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,9 @@ pub struct GroupState {
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
     pub last_drain_failed: Option<Timestamp>,
+    /// When a machine of what the group launches now last failed to become a ready node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch_failed: Option<Timestamp>,
     /// When a machine that was not leaving last lost its node.
     pub node_lost: Option<Timestamp>,
     /// When machines joined, and when they were reclaimed, within the last month.
@@ -73,6 +76,8 @@ pub struct GroupState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MachineRecord {
     pub state: MachineState,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub revision: Text,
     /// When it appeared, or last lost its node.
     pub since: Timestamp,
     /// It was there when the cloud was first read, so it may be much older than `since`.
@@ -123,6 +128,17 @@ impl GroupState {
     /// Machines that count towards the target.
     pub fn members(&self) -> impl Iterator<Item = (&MachineId, &MachineRecord)> {
         self.machines.iter().filter(|(_, machine)| !machine.is_leaving())
+    }
+
+    /// Whether the machine is known to be what the group would launch now.
+    pub fn is_current(&self, machine: &MachineId) -> bool {
+        self.machines.get(machine).is_some_and(|own| self.group.launches.contains(&own.revision))
+    }
+
+    pub(crate) fn note_failed_launch(&mut self, machine: &MachineId, now: Timestamp) {
+        if self.is_current(machine) {
+            self.launch_failed = Some(now);
+        }
     }
 
     /// Booting machines are paid for; failed and leaving ones are not.
@@ -212,6 +228,9 @@ impl Cloud {
             known.learned = None;
             known.retried = None;
         }
+        if known.group.launches != group.launches {
+            known.launch_failed = None;
+        }
         known.group = group.clone();
         known.unreadable = None;
     }
@@ -241,6 +260,7 @@ impl Cloud {
         if !group.machines.contains_key(&seen.id) {
             let mut record = MachineRecord {
                 state: MachineState::Creating,
+                revision: Text::default(),
                 since: now,
                 found,
                 joined: false,
@@ -263,10 +283,17 @@ impl Cloud {
             }
         }
         record.state = seen.state.clone();
-        match &seen.state {
-            MachineState::Failed(failure) if is_news => Some(failure.clone()),
-            _ => is_retry.then(launch_failure),
+        record.revision = seen.revision.clone();
+        let failure = match &seen.state {
+            MachineState::Failed(failure) if is_news => failure.clone(),
+            _ => is_retry.then(launch_failure)?,
+        };
+        // A lack of quota or of hosts says nothing about what the machine was to run.
+        if !has_node && matches!(failure.class, FailureClass::Timeout | FailureClass::Misconfigured)
+        {
+            group.note_failed_launch(&seen.id, now);
         }
+        Some(failure)
     }
 
     pub(super) fn drop_machine(&mut self, group: &GroupId, machine: &MachineId) {

@@ -94,6 +94,17 @@ pub struct NodeState {
     /// The keys of the taints that it did not have when it was first seen, and when each came.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub added_taints: Vec<(Text, Timestamp)>,
+    /// When the journal first showed it.
+    watched_since: Timestamp,
+    /// The conditions that have changed since then, and when each last did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changed_conditions: Vec<(Text, Timestamp)>,
+    /// Since when it has been blocked from being replaced, while there is a drain deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_since: Option<Timestamp>,
+    /// When it was reported to have passed that deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overdue_since: Option<Timestamp>,
 
     /// The last taint or cordon change that we asked for, and when. It keeps us from asking again
     /// before the watch can have shown the result.
@@ -160,6 +171,13 @@ impl NodeState {
         self.first_ready.unwrap_or_else(|| self.born())
     }
 
+    /// Since when a condition has had its status, as far as the journal shows. The time that the
+    /// node gives is by another clock, and some reporters never update it.
+    pub fn condition_since(&self, condition: &Text) -> Timestamp {
+        let changed = self.changed_conditions.iter().find(|(name, _)| name == condition);
+        changed.map_or(self.watched_since, |(_, at)| *at)
+    }
+
     /// Notes what is lost when `node` replaces the last version.
     fn note_change(&mut self, node: &Node, has_work: bool, now: Timestamp) {
         self.was_used |= has_work;
@@ -170,6 +188,11 @@ impl NodeState {
         self.added_taints.retain(|(key, _)| node.has_taint(key));
         let added = node.taints.iter().filter(|taint| !self.node.has_taint(&taint.key));
         self.added_taints.extend(added.map(|taint| (taint.key.clone(), now)));
+        let is_unchanged =
+            |name: &Text| node.conditions.get(name) == self.node.conditions.get(name);
+        self.changed_conditions.retain(|(name, _)| is_unchanged(name));
+        let changed = node.conditions.iter().filter(|(name, _)| !is_unchanged(name));
+        self.changed_conditions.extend(changed.map(|(name, _)| (name.clone(), now)));
         if node.is_held() && !self.node.is_held() {
             self.held_late = node.is_open().then_some(now);
         }
@@ -364,6 +387,7 @@ impl Cluster {
                 held_late: (node.is_held() && node.is_open()).then_some(now),
                 seen: seq,
                 appeared,
+                watched_since: now,
                 requested,
                 never_ready: self.was_read,
                 ..Default::default()

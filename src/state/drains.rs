@@ -289,7 +289,7 @@ impl State {
             entry.drain_abandoned = Some(self.now);
             entry.unneeded_since = None;
         }
-        if *reason != (AbandonReason::DryRun {})
+        if !matches!(reason, AbandonReason::DryRun {} | AbandonReason::Paused {})
             && let Some(group) = self.cloud.group_mut(&drain.group)
         {
             group.last_drain_failed = Some(self.now);

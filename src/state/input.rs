@@ -181,8 +181,12 @@ impl State {
         let present: BTreeSet<_> = status.machines.iter().map(|machine| &machine.id).collect();
         let gone: Vec<_> =
             known.machines.keys().filter(|id| !present.contains(id)).cloned().collect();
-        let differs =
-            |seen: &&Machine| known.machines.get(&seen.id).is_none_or(|m| m.state != seen.state);
+        let differs = |seen: &&Machine| {
+            let known = known.machines.get(&seen.id);
+            known.is_none_or(|known| {
+                (&known.state, &known.revision) != (&seen.state, &seen.revision)
+            })
+        };
         let changed: Vec<_> = status.machines.iter().filter(differs).cloned().collect();
         let same = known.target == status.target && known.shortfall == status.shortfall;
         (!same || !gone.is_empty() || !changed.is_empty()).then(|| Event::MachinesSeen {

@@ -104,6 +104,24 @@ impl State {
         self.cluster.link == Link::Synced && self.cloud.link == Link::Synced
     }
 
+    /// The pause that is in force.
+    pub fn pause(&self) -> Option<&Pause> {
+        match self.cluster.objects_of(Kind::Pause, None).next() {
+            Some((_, Object::Pause(pause))) if self.now < pause.until => Some(pause),
+            _ => None,
+        }
+    }
+
+    /// The pause that is in force, if it stops everything.
+    pub fn full_pause(&self) -> Option<&Pause> {
+        self.pause().filter(|pause| pause.scope == PauseScope::All)
+    }
+
+    /// Whether the policy or a pause has turned all scaling off.
+    pub fn is_stopped(&self) -> bool {
+        !self.settings.policy.enabled || self.full_pause().is_some()
+    }
+
     pub fn group_of(&self, node: &Node) -> Option<&Arc<GroupState>> {
         if node.is_control_plane() { None } else { self.cloud.group_of(&node.machine) }
     }

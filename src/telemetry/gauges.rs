@@ -70,7 +70,10 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("cluster_autoscaler_pending_node_deletions", "Nodes that are being drained or removed.", |c| one(c.state.work.drains.len() as f64)),
     ("plimsoll_synced", "Whether the view of each source is whole and current.", synced),
     ("plimsoll_watch_stalled", "1 for each kind whose changes are not arriving, while scaling goes on.", stalled),
-("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
+    ("plimsoll_halted", "Whether too many nodes are unready.", |c| one(c.state.halted)),
+    ("plimsoll_paused", "Whether a pause, or policy.enabled, stops this much.", paused),
+    ("plimsoll_nodes_to_replace", "Nodes that are to be replaced, by reason and by how far that has got.", to_replace),
+    ("plimsoll_drains_overdue", "Nodes that have been blocked past the drain deadline.", |c| one(c.nodes.iter().filter(|view| view.state.overdue_since.is_some()).count() as f64)),
     ("plimsoll_cost_per_hour", "The price of each group's machines.", cost),
     ("plimsoll_namespace_cost_per_hour", "The bill, split by what each namespace's pods request.", |c| by("pod_namespace", money::namespaces(c))),
     ("plimsoll_cause_cost_per_hour", "The bill, split into its floor and the causes of the rest.", |c| by("cause", money::causes(c))),
@@ -233,6 +236,25 @@ fn unremovable(status: &ClusterStatus) -> Samples {
             reason => reason.into(),
         }),
     )
+}
+
+fn paused(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {
+    let all = state.is_stopped();
+    by("scope", [(PauseScope::ScaleDown, all || state.pause().is_some()), (PauseScope::All, all)])
+}
+
+fn to_replace(status: &ClusterStatus) -> Samples {
+    let mut counts = BTreeMap::<(_, &'static str), u32>::new();
+    for progress in status.nodes.iter().filter_map(|view| plimsoll_decide::progress(status, view)) {
+        *counts.entry((progress.method, progress.standing.into())).or_default() += 1;
+    }
+    let sample = |((reason, state), count): ((DisruptionReason, _), u32)| {
+        (
+            vec![KeyValue::new("reason", reason.to_string()), KeyValue::new("state", state)],
+            count.into(),
+        )
+    };
+    counts.into_iter().map(sample).collect()
 }
 
 fn synced(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {

@@ -100,6 +100,8 @@ fn level(event: &Event) -> Level {
         | DrainAbandoned { .. }
         | ScaleUpTimedOut { .. }
         | MachinesSpared { .. }
+        | MachinesOrphaned { .. }
+        | DrainOverdue { .. }
         | ResizeUndone { .. }
         | GroupCreationLapsed { .. }
         | TimeLeapt {}

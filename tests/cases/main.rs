@@ -11,6 +11,7 @@ mod cooldowns;
 mod faults;
 mod guards;
 mod harm;
+mod lifecycle;
 mod money;
 mod passed_over;
 mod policy;

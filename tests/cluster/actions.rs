@@ -136,8 +136,13 @@ impl Bench {
             json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
         self.plane.patch(&format!("{path}/status"), json!({"status": running})).await;
         let evict = async |pod: &PodRef| {
-            self.limited(Action::Evict { node: "n".into(), pod: pod.clone(), grace_seconds: 7 })
-                .await
+            self.limited(Action::Evict {
+                node: "n".into(),
+                pod: pod.clone(),
+                grace_seconds: 7,
+                bypass_pdb: false,
+            })
+            .await
         };
         let grace = async || {
             self.plane.get(&path).await.unwrap()["metadata"]["deletionGracePeriodSeconds"].clone()

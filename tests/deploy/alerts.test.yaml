@@ -11,6 +11,8 @@ tests:
       - { series: 'plimsoll_synced{job="p",instance="b",source="cloud"}', values: 0x120 }
       - { series: 'plimsoll_halted{job="p",instance="a"}', values: 0x120 }
       - { series: 'plimsoll_config_rejected{job="p",instance="a"}', values: 0x120 }
+      - { series: 'plimsoll_drains_overdue{job="p",instance="a"}', values: 0x120 }
+      - { series: 'plimsoll_paused{job="p",instance="a",scope="scale-down"}', values: 1x120 }
       - { series: 'plimsoll_bus_lag_records{job="p",instance="a"}', values: 0x100 9x3 0x17 }
       - { series: 'plimsoll_backoffs{job="p",instance="a",scope="w"}', values: _x100 1x5 stale }
     promql_expr_test:
@@ -34,3 +36,17 @@ tests:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
         exp_samples: [{ value: 10 }]
+        exp_samples: [{ value: 9 }]
+
+  - name: an overdue drain raises its alert at once, and a pause after a day
+    interval: 1m
+    input_series:
+      - { series: 'plimsoll_drains_overdue{job="p",instance="a"}', values: 0x59 1x9 }
+      - { series: 'plimsoll_paused{job="p",instance="a",scope="scale-down"}', values: 1x1500 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing",alertname="PlimsollDrainIsOverdue"})
+        eval_time: 62m
+        exp_samples: [{ value: 1 }]
+      - expr: count(ALERTS{alertstate="firing",alertname="PlimsollIsPaused"})
+        eval_time: 25h
+        exp_samples: [{ value: 1 }]

@@ -3,6 +3,7 @@
 mod cases;
 #[path = "../conformance/contract.rs"]
 mod contract;
+mod drift;
 mod fake;
 mod machine_api;
 mod machine_groups;

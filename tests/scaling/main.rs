@@ -1,5 +1,6 @@
 //! The built binary against a real control plane.
 
+mod lifecycle;
 mod operation;
 mod pinner;
 mod polling;

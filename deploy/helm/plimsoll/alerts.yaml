@@ -59,6 +59,19 @@ groups:
         annotations:
           summary: "Drains keep being given up: {{ $labels.reason }}."
 
+      - alert: PlimsollDrainIsOverdue
+        expr: plimsoll_drains_overdue > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A node that is to be replaced has been blocked past its deadline. Run `plimsoll status`.
+
+      - alert: PlimsollIsPaused
+        expr: plimsoll_paused{scope="scale-down"} == 1
+        for: 24h
+        labels: { severity: warning }
+        annotations:
+          summary: Scaling has been paused for a day. Run `plimsoll status`.
+
       - alert: PlimsollJournalIsSlow
         expr: histogram_quantile(0.99, rate(plimsoll_journal_commit_seconds_bucket[10m])) > 0.5
         for: 15m

@@ -4,7 +4,7 @@ use super::tree::Place;
 
 /// They could also be a user's names, so they keep their place in the order of names.
 const WORDS: &str = "kube-system default-scheduler true amd64 cast.ai type virtual-kubelet fargate \
-    lifecycle cpu memory pods ephemeral-storage";
+    lifecycle cpu memory pods ephemeral-storage True False Unknown";
 
 const KEYS: &str = "kubernetes.io/hostname kubernetes.io/arch kubernetes.io/os \
     topology.kubernetes.io/zone topology.kubernetes.io/region node.kubernetes.io/instance-type \
@@ -20,7 +20,10 @@ const KEYS: &str = "kubernetes.io/hostname kubernetes.io/arch kubernetes.io/os \
     eks.amazonaws.com/compute-type virtual-kubelet.io/provider \
     scheduling.cast.ai/spot scheduling.cast.ai/spot-fallback scheduling.cast.ai/scoped-autoscaler \
     scheduling.cast.ai/node-template provisioner.cast.ai/managed-by \
-    nvidia.com/gpu hugepages-2Mi hugepages-1Gi metadata.name ReadWriteOncePod Suspended";
+    nvidia.com/gpu hugepages-2Mi hugepages-1Gi metadata.name ReadWriteOncePod Suspended \
+    Ready NetworkUnavailable KernelDeadlock ReadonlyFilesystem CorruptDockerOverlay2 \
+    KubeletUnhealthy ContainerRuntimeUnhealthy FrequentKubeletRestart FrequentContainerdRestart \
+    FrequentUnregisterNetDevice";
 
 /// The starts and ends that give a key a meaning, whatever the rest of it is.
 const KEY_STARTS: &str = "startup-taint.cluster-autoscaler.kubernetes.io/ \
@@ -51,7 +54,7 @@ pub fn is_field(Place { parent, field, in_settings, .. }: Place) -> bool {
     match (parent, field) {
         ("" | "started", "version") => true,
         ("disabled" | "scale_down_delay" | "policy", "key") | ("quota", "resource") => true,
-        (_, "start" | "time_zone" | "nodes") => in_settings,
+        (_, "start" | "time_zone" | "nodes" | "reasons" | "drain_priority_config") => in_settings,
         _ => false,
     }
 }

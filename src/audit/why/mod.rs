@@ -6,6 +6,7 @@ mod group;
 mod node;
 mod pod;
 mod record;
+mod replacement;
 
 use plimsoll_event::{Event, Record};
 use plimsoll_model::{Seq, Span, Text, Timestamp};

@@ -29,6 +29,7 @@ fn tells_of(name: &NodeName, event: &Event) -> bool {
         | Event::NodeUnneeded { node }
         | Event::NodeKept { node, .. }
         | Event::NodeDrained { node }
+        | Event::DrainOverdue { node, .. }
         | Event::DrainAbandoned { node, .. } => node == name,
         Event::Outcome { action, outcome, .. } => {
             let routine = matches!(outcome, Outcome::Done {} | Outcome::Inspected { .. });
@@ -80,6 +81,7 @@ impl Inquiry<'_> {
         let mut findings = vec![identity(&state, entry, &standing, "is")];
         findings.extend(warnings(&state));
         findings.extend(self.new_node(entry)?);
+        findings.extend(super::replacement::findings(&state, name));
         if state.work.drains.contains_key(name) || entry.deleting {
             findings.extend(self.departure_under_way(name, &state, records)?);
             return Ok(findings);
@@ -198,6 +200,20 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
         KeepReason::Blocked { blocker, .. } => blocker.remedy(),
         KeepReason::Protected { mark } => format!("Remove {mark} once the node may go."),
         KeepReason::Disabled { key } => format!("Change {key} to let it go."),
+        KeepReason::Paused { .. } => "Run `plimsoll resume` to end the pause.".into(),
+        KeepReason::RevisionFailed { .. } => {
+            "Mend the group's image or template. Any change to it is tried at once.".into()
+        }
+        KeepReason::GroupCannotGrow { .. } => {
+            "A replacement comes first, so leave room for one more machine.".into()
+        }
+        KeepReason::TooManyUnhealthy { .. } => {
+            "Find the common cause, or raise policy.node_lifecycle.max_unhealthy_percentage.".into()
+        }
+        KeepReason::OutsideWindow { .. }
+        | KeepReason::Queued {}
+        | KeepReason::PlatformRolling { .. }
+        | KeepReason::RevisionOnTrial {} => return None,
         KeepReason::NotInGroup {} => {
             "Name its group in --nodes or --node-group-auto-discovery to have it scaled.".into()
         }

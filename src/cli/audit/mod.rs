@@ -13,7 +13,7 @@ mod origin;
 mod plan;
 mod progress;
 mod render;
-mod screen;
+pub mod screen;
 
 use std::path::{Path, PathBuf};
 

@@ -56,9 +56,32 @@ pub fn status(screen: &mut Screen, status: &Status) {
         ["DRAINING", "KIND", "STAGE"],
         status.drains.iter().map(|row| cells![row.node, row.kind, row.stage]),
     );
+    rolls(screen, status);
     blockers(screen, status);
     waiting(screen, status);
     nodes(screen, status);
+}
+
+fn rolls(screen: &mut Screen, status: &Status) {
+    screen.table(
+        ["TO REPLACE", "NODES", "UNDER WAY", "WAITING", "BLOCKED", "OVERDUE"],
+        status.rolls.iter().map(|row| {
+            cells![row.kind, row.nodes, row.under_way, row.waiting, row.blocked, row.overdue]
+        }),
+    );
+    screen.table(
+        ["NOT REPLACED YET", "AS", "WHY"],
+        status.rolls.iter().flat_map(|row| {
+            row.causes.iter().map(|cause| {
+                let more = if cause.nodes > 1 {
+                    format!(" and {} more", cause.nodes - 1)
+                } else {
+                    String::new()
+                };
+                cells![format!("{}{more}", cause.node), row.kind, cause.text]
+            })
+        }),
+    );
 }
 
 fn blockers(screen: &mut Screen, status: &Status) {

@@ -58,6 +58,7 @@ impl Identity {
     pub fn key(&self, kind: Kind) -> ObjectKey {
         use Kind::*;
         let namespace = match kind {
+            Pause => "",
             Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver => "",
             _ if self.namespace.is_empty() => "default",
             _ => &self.namespace,

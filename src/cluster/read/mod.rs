@@ -91,6 +91,13 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
         Kind::Job => Object::Owner(objects::job(parse(json)?)),
         Kind::PodDisruptionBudget => Object::Budget(objects::budget(parse(json)?)),
         Kind::Namespace => Object::Namespace(objects::namespace(key, parse(json)?)),
+        Kind::Pause => {
+            let wire: meta::Wire<meta::Nothing, meta::Nothing> = parse(json)?;
+            match crate::pause::read(&wire.metadata.annotations) {
+                Some(pause) if key.name == PAUSE_NAMESPACE => Object::Pause(pause),
+                _ => return Ok(gone(kind, key.clone())),
+            }
+        }
         Kind::PersistentVolumeClaim => Object::Claim(storage::claim(parse(json)?)?),
         Kind::PersistentVolume => Object::Volume(storage::volume(parse(json)?)?),
         Kind::StorageClass => Object::StorageClass(storage::class(parse(json)?)),

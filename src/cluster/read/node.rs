@@ -51,6 +51,9 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Node, Unreadabl
             .keys()
             .any(|key| key.starts_with(DELAY_DELETION_PREFIX)),
         suspended: holds("Suspended"),
+        retire: metadata
+            .annotation(RETIRE_ANNOTATION)
+            .is_some_and(|v| v.eq_ignore_ascii_case("true")),
         held: metadata.annotations.contains_key(HOLD_ANNOTATION),
         draining: metadata.annotations.contains_key(DRAIN_ANNOTATION),
         unreadable: strange
@@ -69,6 +72,10 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Node, Unreadabl
         taints: taints.collect(),
         cordoned: spec.unschedulable,
         ready: holds("Ready") && !holds("DiskPressure") && !holds("NetworkUnavailable"),
+        conditions: (status.conditions.iter())
+            .filter(|condition| !is_usual_condition(&condition.r#type, &condition.status))
+            .map(|condition| (condition.r#type.clone(), condition.status.clone()))
+            .collect(),
         capacity: resources(&status.capacity)?,
         allocatable: resources(status.allocatable.as_ref().unwrap_or(&status.capacity))?,
         has_volumes: !status.volumes_attached.is_empty() || !status.volumes_in_use.is_empty(),

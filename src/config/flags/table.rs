@@ -227,10 +227,6 @@ const OTHERS: &[(Class, &[Named])] = &[
         refused_unless("false", "creating groups needs limits: use policy.cluster_autoscaling"),
         &[("node-autoprovisioning-enabled", SWITCH)],
     ),
-    (
-        refused_unless("", "pods are not drained by priority: use --max-graceful-termination-sec"),
-        &[("drain-priority-config", TEXT)],
-    ),
     (refused_unless("binpacking", "there is one estimator"), &[("estimator", TEXT)]),
     (
         refused_unless(

@@ -1,5 +1,6 @@
 //! Rules that a value's type does not express.
 
+mod disruption;
 pub(super) mod notes;
 mod policy;
 
@@ -17,6 +18,7 @@ pub(super) fn validate(config: &Config) -> Vec<(String, String)> {
     let mut rules = Rules::default();
     rules.limits(&config.settings);
     rules.rates(&config.settings);
+    rules.drain_priorities(&config.settings);
     rules.provider(&config.runtime);
     rules.process(&config.runtime);
     rules.policy(&config.settings.policy, config.runtime.cloud_provider.as_deref());

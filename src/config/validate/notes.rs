@@ -6,7 +6,19 @@ pub(crate) fn without_effect(settings: &Settings) -> impl Iterator<Item = String
     let defaults = Settings::default();
     let downscaler = &settings.policy.node_downscaler;
     let evictor = &downscaler.evictor;
+    let lifecycle = &settings.policy.node_lifecycle;
     let notes = [
+        (
+            !lifecycle.repairs()
+                && lifecycle.max_unhealthy_percentage
+                    != defaults.policy.node_lifecycle.max_unhealthy_percentage,
+            "node_lifecycle.max_unhealthy_percentage has no effect without repair or repair_defaults",
+        ),
+        (
+            *lifecycle != defaults.policy.node_lifecycle
+                && !(settings.scale_down_enabled && downscaler.enabled),
+            "node_lifecycle replaces no node while scale-down is turned off",
+        ),
         (
             downscaler.steering.soft_taints && settings.max_bulk_soft_taint_count == 0,
             "steering.soft_taints has no effect while max_bulk_soft_taint_count is 0",

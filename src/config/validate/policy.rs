@@ -20,6 +20,7 @@ impl Rules {
         self.within("policy.availability.preference_premium_percentage", premium, 0..=1000);
         self.spot(&policy.spot_instances, provider);
         self.downscaler(&policy.node_downscaler);
+        self.lifecycle(&policy.node_lifecycle);
         self.provisioning(&policy.cluster_autoscaling);
         self.gke_pools(&policy.cluster_autoscaling, provider);
         self.named("policy.node_templates", "name", policy.node_templates.iter().map(|t| &t.name));
@@ -99,11 +100,7 @@ impl Rules {
         self.at_least(&at("payback_period"), evictor.payback_period, Span::secs(1));
         self.within(&at("min_saving_percentage"), evictor.min_saving_percentage, 0..=99);
         for (n, budget) in evictor.disruption_budgets.iter().enumerate() {
-            let at = |key: &str| at(&format!("disruption_budgets[{n}].{key}"));
-            let message =
-                format!("{:?} is neither a count nor a percentage up to 100%", budget.nodes);
-            self.require(budget.cap(0).is_some(), &at("nodes"), message);
-            self.window(&at(""), budget.window());
+            self.budget(&at(&format!("disruption_budgets[{n}].")), budget);
         }
     }
 

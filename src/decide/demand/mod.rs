@@ -3,7 +3,7 @@
 //! A new source of demand is a variant of [`Source`] and a file here.
 
 mod headroom;
-mod minimum;
+pub mod minimum;
 pub mod pods;
 
 use std::sync::Arc;

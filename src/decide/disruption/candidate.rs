@@ -25,16 +25,16 @@ pub struct Candidate<'a> {
     pub budgets: Vec<(&'a Pod, &'a ObjectKey, &'a Budget)>,
 }
 
-/// The setting that turns all removal off.
-pub fn disabled_by(state: &State) -> Option<&'static str> {
+/// Fails while a setting or a pause turns all removal off.
+pub fn check_enabled(state: &State) -> Result<(), KeepReason> {
     let settings = &state.settings;
-    [
+    let switches = [
         (settings.policy.enabled, "policy.enabled"),
         (settings.scale_down_enabled, "scale_down_enabled"),
         (settings.policy.node_downscaler.enabled, "policy.node_downscaler.enabled"),
-    ]
-    .into_iter()
-    .find_map(|(enabled, key)| (!enabled).then_some(key))
+    ];
+    switches.into_iter().filter(|(is_on, _)| !is_on).try_for_each(|(_, key)| disabled(key))?;
+    state.pause().map_or(Ok(()), |pause| Err(KeepReason::Paused { until: pause.until }))
 }
 
 pub fn disabled(key: &'static str) -> Result<(), KeepReason> {

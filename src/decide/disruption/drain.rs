@@ -2,22 +2,27 @@
 
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
-use plimsoll_event::{AbandonReason, Action, Blocker, Event, Marking, Pinning, PodRef};
+use plimsoll_event::{
+    AbandonReason, Action, Blocker, DisruptionClass, Event, Marking, Pinning, PodRef,
+};
 use plimsoll_model::{DRAIN_TAINT, Node, NodeName, Pod, Span};
 use plimsoll_state::{Drain, EvictionStatus, Found, Stage, State};
 
 use super::{
     availability::{nodes_to_guard, warming_workload},
-    budget::DrainCap,
-    candidate::disabled_by,
+    budget::{Budgets, Disrupted},
+    candidate::check_enabled,
     cooldown,
     drainability::{Role, blocker, grace, overdue_at, role},
     eviction::Evictions,
+    priority::Turn,
+    roll,
     successors::{self, siblings},
 };
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
     simulation::planned_pod::{PlannedPodStatus, barred, new_nodes_are_ready},
+    status::limits::ResourceLimits,
 };
 
 /// A machine is removed only on a read of its node that is younger than this.
@@ -46,16 +51,10 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
         return;
     }
     let drains = state.work.drains.iter().filter(|(_, drain)| drain.stage < Stage::Removing);
-    let evicting = drains.clone().filter(|(_, drain)| {
-        needs_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained
-    });
-    let mut drainer = Drainer {
-        state,
-        status,
-        evictions: Evictions::new(state),
-        cap: DrainCap::now(state, out).nodes,
-        evicting: evicting.count(),
-    };
+    let is_evicting =
+        |drain: &Drain| needs_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained;
+    let caps = Budgets::now(status, is_evicting, out);
+    let mut drainer = Drainer { state, status, evictions: Evictions::new(state), caps };
     for (name, drain) in drains {
         let Some(view) = status.node(name) else { continue };
         if let ControlFlow::Break(Some(reason)) = drainer.advance(view, drain, out) {
@@ -72,7 +71,16 @@ pub fn abandon(
     out: &mut Output,
 ) {
     out.emit(Event::DrainAbandoned { node: node.clone(), reason: reason.clone() });
-    cooldown::after_abandoning(state, node, drain, &reason, out);
+    // The drain was not at fault, and may start again as soon as the pause is over.
+    if reason != (AbandonReason::Paused {}) {
+        cooldown::after_abandoning(state, node, drain, &reason, out);
+    }
+}
+
+/// A pause of scale-down spares only the drain of a machine that goes whatever is done.
+pub fn is_paused(state: &State, drain: &Drain) -> bool {
+    let is_forced = drain.terms().class == DisruptionClass::Forced;
+    if is_forced { state.full_pause() } else { state.pause() }.is_some()
 }
 
 /// Whether it must wait until few enough nodes are having their pods evicted.
@@ -104,22 +112,21 @@ struct Drainer<'a> {
     state: &'a State,
     status: &'a ClusterStatus<'a>,
     evictions: Evictions<'a>,
-    /// How many nodes may have their pods evicted at once.
-    cap: usize,
-    /// How many do.
-    evicting: usize,
+    /// With the nodes counted whose pods are being evicted.
+    caps: Budgets<'a>,
 }
 
 impl<'a> Drainer<'a> {
     fn advance(&mut self, view: &'a NodeView<'a>, drain: &'a Drain, out: &mut Output) -> Step {
         let state = self.state;
         let name = &view.node.name;
-        self.check_may_go_on(drain, out)?;
+        self.check_may_go_on(view, drain, out)?;
         check_as_planned(state, drain, view.node, state.cluster.pods_on(name))?;
         if drain.stage == Stage::Waiting {
             self.check_admission(drain, out)?;
             if !drain.terms().replacement_first || new_nodes_are_ready(self.status, drain.proposal)
             {
+                self.check_floors(view, drain)?;
                 let cordon = state.settings.cordon_node_before_terminating;
                 out.mark(state, view.state, Marking::Taint { cordon });
             }
@@ -172,16 +179,23 @@ impl<'a> Drainer<'a> {
         WAIT
     }
 
-    fn check_may_go_on(&self, drain: &Drain, out: &mut Output) -> Step {
+    fn check_may_go_on(&self, view: &NodeView<'_>, drain: &'a Drain, out: &mut Output) -> Step {
         let state = self.state;
         if let Some(failure) = &drain.failure {
             return give_up(failure.clone());
         }
+        if is_paused(state, drain) {
+            return give_up(AbandonReason::Paused {});
+        }
+        let is_shut_out = |node: Disrupted<'_>| !node.is_cleanup && self.caps.cap(node).nodes == 0;
         let is_stopped = state.halted
-            || disabled_by(state).is_some()
-            || (needs_a_turn(drain) && !has_begun(drain) && self.cap == 0);
+            || check_enabled(state).is_err()
+            || (!has_begun(drain) && Disrupted::of(self.status, drain).is_some_and(is_shut_out));
         if !state.settings.policy.enabled || (is_stopped && !drain.terms().urgent) {
             return give_up(AbandonReason::Stopped {});
+        }
+        if !has_begun(drain) && roll::is_called_off(self.status, view, &drain.reason) {
+            return give_up(AbandonReason::NoLongerDue {});
         }
         let patience = state.settings.max_pod_eviction_time.max(INSPECTION_LIFE);
         if let Some(calls) = &drain.unanswered
@@ -196,6 +210,18 @@ impl<'a> Drainer<'a> {
         } else {
             wait_unless(has_begun(drain))
         }
+    }
+
+    /// A node at a minimum was to have a successor bought first. If that did not come, its machine
+    /// could not be removed after the drain.
+    fn check_floors(&self, view: &NodeView<'_>, drain: &Drain) -> Step {
+        let terms = drain.terms();
+        if !(terms.may_pass_floor && terms.replacement_first) {
+            return GO_ON;
+        }
+        let floors = ResourceLimits::floors(self.status, Stage::Tainted);
+        let passed = floors.passed_by_node(self.status, view);
+        passed.map_or(GO_ON, |limit| give_up(AbandonReason::AtMinimum(limit)))
     }
 
     /// A new node gets its start-up time to lose the taints and gain the labels that its pods need.
@@ -237,7 +263,7 @@ impl<'a> Drainer<'a> {
         GO_ON
     }
 
-    fn await_turn(&mut self, drain: &Drain, out: &mut Output) -> Step {
+    fn await_turn(&mut self, drain: &'a Drain, out: &mut Output) -> Step {
         let state = self.state;
         let terms = drain.terms();
         let delay = state.settings.node_delete_delay_after_taint;
@@ -258,9 +284,9 @@ impl<'a> Drainer<'a> {
                     .any(|(_, r)| !r.unpinned && r.node.as_ref().is_some_and(is_being_held)),
             )?;
         }
-        if needs_a_turn(drain) {
-            wait_unless(self.evicting < self.cap)?;
-            self.evicting += 1;
+        if let Some(node) = Disrupted::of(self.status, drain).filter(|_| needs_a_turn(drain)) {
+            wait_unless(self.caps.check(node).is_ok())?;
+            self.caps.spend(node);
         }
         GO_ON
     }
@@ -285,6 +311,7 @@ impl<'a> Drainer<'a> {
             Some(_) => settings.policy.node_downscaler.rollout_timeout,
             None => Span::ZERO,
         };
+        let turn = Turn::of(state, drain, pods.values().map(|&pod| &**pod));
         let mut is_clear = true;
         for pod in pods.into_values() {
             let may_go = blocker(state, pod, drain.terms()).is_none();
@@ -293,12 +320,15 @@ impl<'a> Drainer<'a> {
                 Role::Stays if may_go => continue,
                 Role::Terminating(overdue) => {
                     out.requeue_at(overdue);
-                    Span::secs(u64::from(settings.max_graceful_termination_sec) * 2 + 60)
+                    let longest = settings.drain_tier(pod.spec.priority).grace_seconds;
+                    Span::secs(u64::from(longest) * 2 + 60)
                 }
                 // Its Deployment is being rolled, and the new pod is not ready yet.
                 _ if drain.has_evicted(&pod.uid) => {
                     settings.policy.node_downscaler.rollout_timeout.max(INSPECTION_LIFE)
                 }
+                // A pod of a lower tier is still there, and its own time is running.
+                _ if turn.is_later(state, pod) => continue,
                 _ => {
                     if self.evictions.is_last_ready(pod, drain.terms()) {
                         let blocker = Blocker::LastReadyPod {};
@@ -313,7 +343,7 @@ impl<'a> Drainer<'a> {
                     settings.max_pod_eviction_time.max(INSPECTION_LIFE).max(patience)
                 }
             };
-            if out.due_or_requeue(drain.progressed.max(drain.warmed) + timeout) {
+            if out.due_or_requeue(drain.progressed.max(drain.warmed).max(turn.since) + timeout) {
                 return give_up(reason);
             }
             is_clear = false;
@@ -344,7 +374,12 @@ impl<'a> Drainer<'a> {
                 (None, None) => {
                     let grace_seconds = grace(state, pod).0.as_secs() as u32;
                     let pod = PodRef::from(&**pod);
-                    out.emit(Action::Evict { node: name.clone(), pod, grace_seconds });
+                    out.emit(Action::Evict {
+                        node: name.clone(),
+                        pod,
+                        grace_seconds,
+                        bypass_pdb: false,
+                    });
                     false
                 }
             };

@@ -45,7 +45,9 @@ pub fn role(state: &State, pod: &Pod) -> Role {
 }
 
 pub fn grace(state: &State, pod: &Pod) -> Span {
-    pod.spec.grace().min(Span::secs(state.settings.max_graceful_termination_sec.into()))
+    pod.spec
+        .grace()
+        .min(Span::secs(state.settings.drain_tier(pod.spec.priority).grace_seconds.into()))
 }
 
 /// When a pod that is being deleted counts as stuck. Its deadline is by the API server's clock,
@@ -211,7 +213,7 @@ impl<'a> DrainabilityRules<'a> {
         method: &dyn Method,
         out: &mut Output,
     ) -> Result<(), KeepReason> {
-        let (state, terms) = (self.state, method.terms());
+        let (state, terms) = (self.state, method.terms_for(candidate));
         let blocked = |pod: &Pod, blocker| KeepReason::Blocked { pod: pod.key.clone(), blocker };
         // A rule that will last is named before one that may pass.
         for pod in candidate.pods() {
@@ -220,7 +222,8 @@ impl<'a> DrainabilityRules<'a> {
         for &pod in candidate.expendable.iter().chain(&candidate.movers) {
             let covering = self.covering.entry((&pod.key.namespace, &pod.labels));
             let covering = covering.or_insert_with(|| budgets(state, pod).collect());
-            if covering.len() > 1 && surged_by(state, pod, terms).is_none() {
+            if covering.len() > 1 && !terms.bypasses_pdbs && surged_by(state, pod, terms).is_none()
+            {
                 let budgets = covering.iter().map(|(key, _)| key.name.clone()).collect();
                 return Err(blocked(pod, Blocker::SeveralBudgets { budgets }));
             }
@@ -282,7 +285,7 @@ impl<'a> PdbTracker<'a> {
     pub fn check(&self, candidate: &Candidate<'a>, terms: Terms) -> Result<(), KeepReason> {
         let state = candidate.state;
         let evictor = &state.settings.policy.node_downscaler.evictor;
-        if terms.evictor_options && evictor.ignore_pod_disruption_budgets {
+        if terms.bypasses_pdbs || (terms.evictor_options && evictor.ignore_pod_disruption_budgets) {
             return Ok(());
         }
         // A mover's successor gives its disruption back, so one is enough for any number of them.

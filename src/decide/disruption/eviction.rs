@@ -7,7 +7,8 @@ use plimsoll_model::*;
 use plimsoll_state::{Drain, EvictionStatus, State};
 
 use super::{
-    availability::guarded_workload,
+    availability::{guarded_workload, warming_workload},
+    deadline,
     drainability::{budgets, grace, surged_by},
 };
 use crate::Output;
@@ -58,6 +59,19 @@ impl<'a> Evictions<'a> {
         self.state.cluster.count(&workload).ready <= others + 1
     }
 
+    /// Past a budget, pods go one at a time, each once the successor of the last is Ready.
+    fn may_bypass(&self, drain: &Drain, pod: &Pod, budgets: &[(&ObjectKey, &Budget)]) -> bool {
+        let state = self.state;
+        let mut leaving =
+            pod.workload().and_then(|own| self.leaving.get(&own)).into_iter().flatten();
+        drain.terms().bypasses_pdbs
+            && deadline::bypass_after(state).is_some()
+            && !budgets.is_empty()
+            && budgets.iter().all(|(key, _)| !self.asked.contains_key(key))
+            && leaving.all(|key| **key == pod.key)
+            && warming_workload(state, drain).is_none()
+    }
+
     /// Asks for a pod to go, if it has not been asked to or it is time to ask again.
     pub fn ask(&mut self, node: &NodeName, drain: &Drain, pod: &'a Pod, out: &mut Output) {
         let state = self.state;
@@ -97,13 +111,14 @@ impl<'a> Evictions<'a> {
             Some(last) => last.at + interval.max(RETRY_PROMPT),
         };
         if out.due_or_requeue(due) {
+            let bypass_pdb = (last.is_some() || !allowed) && self.may_bypass(drain, pod, &budgets);
             self.note_leaving(pod);
             self.count(pod);
             let node = node.clone();
             let grace_seconds = grace(state, pod).0.as_secs() as u32;
             out.emit(match surged {
                 Some(deployment) => Action::Restart { node, pod: pod.into(), deployment },
-                None => Action::Evict { node, pod: pod.into(), grace_seconds },
+                None => Action::Evict { node, pod: pod.into(), grace_seconds, bypass_pdb },
             });
         }
     }

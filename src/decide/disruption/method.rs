@@ -14,6 +14,11 @@ pub trait Method: Sync {
 
     fn terms(&self) -> Terms;
 
+    /// The terms for one node, where they can differ.
+    fn terms_for(&self, _: &Candidate<'_>) -> Terms {
+        self.terms()
+    }
+
     fn turn(&self, _: &mut Round<'_>, _: &mut Output) -> Turn {
         Turn::Now
     }

@@ -8,6 +8,7 @@ pub mod availability;
 mod budget;
 mod candidate;
 pub mod cooldown;
+mod deadline;
 mod delay;
 mod drain;
 mod drainability;
@@ -17,8 +18,10 @@ mod methods;
 mod obstacles;
 mod payback;
 mod pipeline;
+mod priority;
 mod relocation;
 mod replacement;
+mod roll;
 mod rollouts;
 mod round;
 mod shortlist;
@@ -29,9 +32,10 @@ mod taints;
 mod unneeded;
 
 pub use delay::{removal_due, scale_down_delay};
-pub use drain::{INSPECTION_LIFE, abandon, is_vacant};
+pub use drain::{INSPECTION_LIFE, abandon, is_paused, is_vacant};
 use methods::METHODS;
 use plimsoll_event::DisruptionReason;
+pub use roll::progress::{Progress, Standing, progress};
 pub use steering::marked_pods;
 
 use crate::{ClusterStatus, Output};
@@ -40,6 +44,7 @@ use crate::{ClusterStatus, Output};
 pub fn plan(status: &ClusterStatus<'_>, out: &mut Output) {
     steering::steer(status, out);
     if !status.state.halted && status.outage().is_none() {
+        deadline::track(status, out);
         pipeline::run(METHODS.iter().filter(|method| !method.terms().urgent), status, out);
     }
 }

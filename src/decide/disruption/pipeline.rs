@@ -9,7 +9,7 @@ use plimsoll_model::Template;
 use plimsoll_state::{Proposal, State};
 
 use super::{
-    candidate::{Candidate, disabled_by},
+    candidate::{Candidate, check_enabled},
     cooldown,
     method::{Method, Turn},
     obstacles,
@@ -96,9 +96,7 @@ fn admit<'a>(
     let mut candidate = Candidate::new(round.status, host)?;
     cooldown::check_node(&candidate, terms.class, out)?;
     if !terms.urgent {
-        if let Some(key) = disabled_by(candidate.state) {
-            return Err(KeepReason::Disabled { key: key.into() });
-        }
+        check_enabled(candidate.state)?;
         let deadline = round.status.startup_deadline(candidate.view);
         let is_starting = candidate.view.condition == Condition::Starting
             || (candidate.state.now < deadline && may_yet_change(&candidate, round));

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
-use plimsoll_model::Price;
+use plimsoll_model::{GroupId, Price};
 
 use super::{
-    budget::{DrainCap, evictor_drains},
+    budget::{Budgets, Disrupted},
     candidate::Candidate,
     cooldown,
     method::Method,
@@ -35,6 +35,10 @@ pub struct Replacement {
     /// than. Without it any price will do.
     pub saving_min: Option<u32>,
     pub payback: Payback,
+    /// Spare room must survive, though saving is not the point.
+    pub keeps_spare_room: bool,
+    /// Nothing is bought from these.
+    pub barred: BTreeSet<GroupId>,
 }
 
 impl Replacement {
@@ -45,6 +49,8 @@ impl Replacement {
             onto_spot: false,
             saving_min: None,
             payback: Payback::default(),
+            keeps_spare_room: false,
+            barred: BTreeSet::new(),
         }
     }
 
@@ -57,8 +63,7 @@ impl Replacement {
         out: &mut Output,
     ) -> Vec<Disruption> {
         let state = round.status.state;
-        let cap = DrainCap::now(state, out);
-        let mut rest = (evictor_drains(state) >= cap.nodes).then(|| cap.reached());
+        let caps = Budgets::now(round.status, |drain| drain.terms().evictor_options, out);
         out.requeue_after_backoffs(state);
         let mut simulation = round.space().simulation.clone();
         simulation.open.retain(|&host| {
@@ -67,15 +72,15 @@ impl Replacement {
         });
         let mut chosen = vec![];
         for candidate in candidates {
-            let planned = match &rest {
-                Some(reason) => Err(reason.clone()),
-                None => self.plan(simulation.clone(), &[candidate], round, out),
+            let planned = match caps.check(Disrupted::new(&self.reason, candidate.group)) {
+                Ok(()) if chosen.is_empty() => {
+                    self.plan(simulation.clone(), &[candidate], round, out)
+                }
+                Ok(()) => Err(KeepReason::BetterChoice {}),
+                Err(spent) => Err(spent),
             };
             match planned {
-                Ok(disruption) => {
-                    chosen.push(disruption);
-                    rest = Some(KeepReason::BetterChoice {});
-                }
+                Ok(disruption) => chosen.push(disruption),
                 Err(reason) => round.pass_over(&self.reason, candidate.host, reason),
             }
         }
@@ -132,7 +137,7 @@ impl Replacement {
         }
 
         let placed = plan.placed.clone();
-        if self.is_for_savings() && round.space().spare_room.is_wanted() {
+        if self.minds_spare_room() && round.space().spare_room.is_wanted() {
             check_spare_room(&mut plan, &placed, sources, round)?;
         }
         let mut planned =
@@ -189,7 +194,7 @@ impl Replacement {
         }
         // A saving is real only if the spare room does not have to be bought back.
         let mut spare_room = vec![];
-        if self.is_for_savings() {
+        if self.minds_spare_room() {
             let mut present = round.space().spare_room.clone();
             present.recount(&simulation, sources.iter().map(|source| source.host));
             spare_room = present.needed(&simulation, &unsteered(sources, self.terms));
@@ -210,13 +215,16 @@ impl Replacement {
         let mut expansion = round.options().clone();
         expansion.options.retain(|option| {
             let group = CooldownSubject::Group(option.id.clone());
-            option.lot() == 1 && cooldown::check(state, &group, self.terms.class, out).is_ok()
+            option.lot() == 1
+                && !self.barred.contains(&option.id)
+                && !option.is_too_small_for_daemons(state)
+                && cooldown::check(state, &group, self.terms.class, out).is_ok()
         });
         (ScaleUpPlan::new(simulation, expansion, pod_groups), spare_room)
     }
 
-    fn is_for_savings(&self) -> bool {
-        self.saving_min.is_some() || self.onto_spot
+    fn minds_spare_room(&self) -> bool {
+        self.keeps_spare_room || self.saving_min.is_some() || self.onto_spot
     }
 
     fn check_saving(&self, price: Price, sources: &[&Candidate<'_>]) -> Result<(), KeepReason> {

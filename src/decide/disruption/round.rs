@@ -11,7 +11,7 @@ use plimsoll_model::{NodeName, Placement};
 use plimsoll_state::Stage;
 
 use super::{
-    candidate::Candidate, drainability::DrainabilityRules, spare_room::SpareRoom,
+    candidate::Candidate, drainability::DrainabilityRules, roll, spare_room::SpareRoom,
     unneeded::Unneeded,
 };
 use crate::{
@@ -99,6 +99,17 @@ impl<'a> Round<'a> {
     /// Whether the node is being drained, or is about to be.
     pub fn is_taken(&self, node: &NodeName) -> bool {
         self.status.state.work.drains.contains_key(node) || self.proposed.contains(node)
+    }
+
+    /// Fails if as many nodes are on their way out as may be, with `chosen` more.
+    pub fn check_parallelism(&self, chosen: usize) -> Result<(), KeepReason> {
+        let state = self.status.state;
+        let active = state.work.drains.values().filter(|drain| drain.stage < Stage::Removing);
+        let nodes = state.settings.max_scale_down_parallelism;
+        if active.count() + self.proposed.len() + chosen >= nodes as usize {
+            return Err(KeepReason::DisruptionBudget { nodes });
+        }
+        Ok(())
     }
 
     /// Whether a commitment pays for the node, while another could go, perhaps by using its room.
@@ -197,15 +208,16 @@ impl<'a> Space<'a> {
     }
 }
 
-/// Unneeded nodes come last, so that nothing is planned onto them while another will do.
+/// Nodes that are to go come last, so that nothing is planned onto them while another will do.
 fn sort_fullest_first(simulation: &mut SchedulingSimulation<'_>) {
     let mut open = std::mem::take(&mut simulation.open);
     open.sort_by_cached_key(|&host| {
         let view = simulation.view(host);
         let is_unneeded = view.is_some_and(|view| view.state.unneeded_since.is_some());
+        let is_due = view.is_some_and(|view| roll::is_due(simulation.status, view));
         let size = bulk(&simulation.snapshot.node(host).allocatable).max(1);
         let free_permille = bulk(simulation.snapshot.free(host)).saturating_mul(1000) / size;
-        (is_unneeded, view.is_none(), free_permille)
+        (is_due, is_unneeded, view.is_none(), free_permille)
     });
     simulation.open = open;
 }

@@ -8,7 +8,7 @@ use plimsoll_model::Timestamp;
 use plimsoll_state::Stage;
 
 use super::{
-    budget::DrainCap,
+    budget::{Budgets, Disrupted},
     candidate::Candidate,
     delay::removal_due,
     drainability::PdbTracker,
@@ -30,8 +30,7 @@ pub struct Unneeded<'a> {
     budgets: PdbTracker<'a>,
     floors: ResourceLimits,
     empty: BTreeSet<NodeIndex>,
-    /// How many of them are proposed in this round, and have pods to evict.
-    drains_proposed: usize,
+    caps: Budgets<'a>,
 }
 
 pub fn plan<'a>(
@@ -45,7 +44,7 @@ pub fn plan<'a>(
         budgets: PdbTracker::default(),
         floors: round.floors().clone(),
         empty: BTreeSet::new(),
-        drains_proposed: 0,
+        caps: Budgets::now(round.status, |drain| drain.stage < Stage::Removing, out),
     });
     // Nodes whose clock is running come first, so that it keeps running.
     candidates.sort_by_cached_key(|candidate| {
@@ -74,9 +73,14 @@ pub fn plan<'a>(
         if !out.due_or_requeue(due) {
             continue;
         }
-        match all.check_limits(candidate, disruptions.len(), round, out) {
+        let reason = method.name();
+        let disrupted = Disrupted {
+            is_cleanup: candidate.is_empty(),
+            ..Disrupted::new(&reason, candidate.group)
+        };
+        match all.check_limits(candidate, disrupted, disruptions.len(), round) {
             Ok(()) => {
-                all.drains_proposed += usize::from(!candidate.is_empty());
+                all.caps.spend(disrupted);
                 let simulation = &round.space().simulation;
                 disruptions.push(disruption(
                     method.name(),
@@ -121,27 +125,15 @@ impl<'a> Unneeded<'a> {
     fn check_limits(
         &self,
         candidate: &Candidate<'_>,
+        disrupted: Disrupted<'_>,
         chosen: usize,
         round: &Round<'_>,
-        out: &mut Output,
     ) -> Result<(), KeepReason> {
-        let state = candidate.state;
-        let active = state.work.drains.values();
-        let active: Vec<_> = active.filter(|drain| drain.stage < Stage::Removing).collect();
-        let nodes = state.settings.max_scale_down_parallelism;
-        if active.len() + round.proposed.len() + chosen >= nodes as usize {
-            return Err(KeepReason::DisruptionBudget { nodes });
+        round.check_parallelism(chosen)?;
+        if let Some(reason) = round.moves_held.as_ref().filter(|_| !candidate.is_empty()) {
+            return Err(reason.clone());
         }
-        if !candidate.is_empty() {
-            if let Some(reason) = &round.moves_held {
-                return Err(reason.clone());
-            }
-            let cap = DrainCap::now(state, out);
-            let evicting = active.iter().filter(|drain| !drain.planned.is_empty()).count();
-            if evicting + self.drains_proposed >= cap.nodes {
-                return Err(cap.reached());
-            }
-        }
+        self.caps.check(disrupted)?;
         if candidate.group.state.group.options.all_or_nothing && !self.is_all_due(candidate) {
             return Err(KeepReason::SoldWhole {});
         }

@@ -44,6 +44,11 @@ pub fn answer_all(status: &ClusterStatus<'_>, stopped: bool, out: &mut Output) {
     };
     for (&proposal, open) in &work.proposals {
         let verdict = match open {
+            Proposal::Disruption(disruption)
+                if !disruption.terms.urgent && state.pause().is_some() =>
+            {
+                Err(Refusal::Stopped {})
+            }
             Proposal::Disruption(disruption) if !stopped || disruption.terms.urgent => {
                 arbiter.admit_disruption(disruption)
             }

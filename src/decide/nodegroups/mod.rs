@@ -19,7 +19,7 @@ pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
         out.emit(Event::Overtaken { cause, reason: reason.clone() });
     }
     let outage = status.outage();
-    let stopped = outage.is_some() || !state.settings.policy.enabled;
+    let stopped = outage.is_some() || state.is_stopped();
     match (outage, state.halted) {
         (Some(unready), false) => out.emit(Event::Halted {
             unready,

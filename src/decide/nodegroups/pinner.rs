@@ -63,6 +63,14 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
             }
         }
     }
+    for (node, drain) in &state.work.drains {
+        if drain.stage == Stage::Waiting
+            && drain.terms().holds_source
+            && awaits_machine(state, drain)
+        {
+            to_hold.insert(node, Marking::HoldByTaint);
+        }
+    }
     if state.settings.dry_run {
         return;
     }
@@ -73,6 +81,10 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
             _ => continue,
         };
     }
+}
+
+fn awaits_machine(state: &State, drain: &Drain) -> bool {
+    state.work.reservations_of(drain.proposal).any(|(_, reservation)| reservation.group.is_some())
 }
 
 /// No pod can be bound on a stale view, so once that has lasted the scheduler gets the nodes back.

@@ -9,7 +9,7 @@ use plimsoll_state::{Answer, Stage, State, Write};
 use super::{dead_machines, reservations};
 use crate::{
     ClusterStatus, GroupView, Output,
-    disruption::{INSPECTION_LIFE, abandon, is_vacant},
+    disruption::{INSPECTION_LIFE, abandon, is_paused, is_vacant},
     scale_up::options::unavailable,
     status::limits::{NodeCapacity, ResourceLimits},
 };
@@ -78,14 +78,17 @@ fn time_out(state: &State, group: &GroupView<'_>, out: &mut Output) {
         out.emit(Event::RemovalLapsed { group: group.id.clone(), machines: lingering });
     }
 
-    let mut machines = vec![];
+    let (mut machines, mut orphans) = (vec![], vec![]);
     if group.unregistered + group.long_unregistered > 0 {
         for (id, machine) in group.state.members() {
             let is_awaited = !machine.is_dead() && !state.cluster.has_node(id);
             if is_awaited && out.due_or_requeue(machine.since + limit) {
-                machines.push(id.clone());
+                if machine.joined { &mut orphans } else { &mut machines }.push(id.clone());
             }
         }
+    }
+    if !orphans.is_empty() {
+        out.emit(Event::MachinesOrphaned { group: group.id.clone(), machines: orphans });
     }
     let mut unnamed = 0;
     if let Some(since) = group.state.unnamed_since
@@ -128,7 +131,7 @@ impl Writer<'_> {
         {
             return None;
         }
-        let may_shrink = state.settings.policy.enabled && group.is_autoscaled();
+        let may_shrink = !state.is_stopped() && group.is_autoscaled();
         if may_shrink
             && let Some(action) = cancel(group)
             && out.due_or_requeue(retry_at(state, rejected.cancel.as_ref()))
@@ -190,6 +193,7 @@ impl Writer<'_> {
         for (name, drain) in &state.work.drains {
             let is_removable = drain.group == *group.id
                 && drain.stage == Stage::Drained
+                && !is_paused(state, drain)
                 && drain
                     .inspection
                     .as_ref()

@@ -51,7 +51,9 @@ pub fn decide(view: &View, out: &mut Output) {
             }
         }
     }
-    if (!asking.is_empty() || demand::may_be_standing(&state.settings))
+    if (!asking.is_empty()
+        || demand::may_be_standing(&state.settings)
+        || demand::minimum::has_orphans(state))
         && let Some(backlog) = batch::close(state, &asking, out)
     {
         asking.extend(backlog.into_iter().filter(lacks_room));
@@ -62,9 +64,12 @@ pub fn decide(view: &View, out: &mut Output) {
 }
 
 fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, out: &mut Output) {
-    if let Some(key) = disabled_by(status) {
+    let paused = status.state.full_pause().map(|pause| WaitReason::Paused { until: pause.until });
+    if let Some(reason) =
+        disabled_by(status).map(|key| WaitReason::Disabled { key: key.into() }).or(paused)
+    {
         let pods = asking.iter().map(|waiting| &*waiting.pod);
-        return answers.give(status.state, pods, WaitReason::Disabled { key: key.into() });
+        return answers.give(status.state, pods, reason);
     }
     if status.outage().is_some() {
         return;

@@ -71,6 +71,12 @@ impl<'a> ExpansionOption<'a> {
         }
     }
 
+    /// Whether its node would have to be replaced at once, for a DaemonSet that does not fit.
+    pub fn is_too_small_for_daemons(&self, state: &State) -> bool {
+        state.settings.policy.node_lifecycle.replace_for_daemonsets
+            && self.template_node.free().iter().any(|(_, amount)| amount < 0)
+    }
+
     /// How many machines must be bought at once.
     pub fn lot(&self) -> u32 {
         let whole = self.group().filter(|group| group.state.group.options.all_or_nothing);

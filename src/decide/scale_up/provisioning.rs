@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use plimsoll_config::{NodeTemplate, Policy, TemplateConstraints};
 use plimsoll_model::{
-    ARCH_LABEL, GroupId, GroupSpec, Offering, PodSpec, Scope, Selector, Taint, Text,
+    ARCH_LABEL, GroupId, GroupSpec, NODE_TEMPLATE_LABEL, Offering, PodSpec, Scope, Selector, Taint,
+    Text,
 };
 use plimsoll_state::State;
 
@@ -17,8 +18,6 @@ use crate::{
     spot::{FALLBACK_LABEL, SPOT_KEY},
     status::{limits::NodeCapacity, price::type_price, template_node::TemplateNode},
 };
-
-const TEMPLATE_KEY: &str = "scheduling.cast.ai/node-template";
 
 const MANAGED_LABEL: (&str, &str) = ("provisioner.cast.ai/managed-by", "cast.ai");
 const GROUP_SIZE_MAX: u32 = 1000;
@@ -95,7 +94,7 @@ pub fn is_picked(policy: &Policy, template: &NodeTemplate, pod: &PodSpec) -> boo
     };
     let selects = |key: &str| selectors().flat_map(Selector::keys).any(|selected| selected == key);
     let mut keys = template.custom_labels.keys();
-    selects(TEMPLATE_KEY)
+    selects(NODE_TEMPLATE_LABEL)
         || keys.clone().all(|key| selects(key))
         || (policy.node_templates_partial_matching_enabled && keys.any(|key| selects(key)))
 }
@@ -155,10 +154,10 @@ fn spec(policy: &Policy, template: &NodeTemplate, offering: &Offering, role: Rol
         template.custom_labels.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
     let mut taints = template.custom_taints.clone();
     if !template.name.is_empty() {
-        labels.push((TEMPLATE_KEY, &template.name));
+        labels.push((NODE_TEMPLATE_LABEL, &template.name));
     }
     if template.should_taint && taints.is_empty() {
-        taints.push(Taint::no_schedule(TEMPLATE_KEY, &template.name));
+        taints.push(Taint::no_schedule(NODE_TEMPLATE_LABEL, &template.name));
     }
     if role != Role::OnDemand {
         labels.push((SPOT_KEY, "true"));

@@ -9,16 +9,17 @@ pub mod taints;
 pub mod template;
 pub mod template_node;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_config::{NodePool, Settings};
 use plimsoll_event::Backoff;
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::{
-    DRAIN_TAINT, GroupId, INSTANCE_TYPE_LABEL, NOT_READY_TAINT, Node, NodeName, NoticeKind, Price,
-    Scope, Span, Taint, Template, Timestamp, ZONE_LABEL,
+    DRAIN_TAINT, GroupId, INSTANCE_TYPE_LABEL, NODE_TEMPLATE_LABEL, NOT_READY_TAINT, Node,
+    NodeName, NoticeKind, Placement, Price, Scope, Span, Taint, Template, Text, Timestamp,
+    ZONE_LABEL,
 };
-use plimsoll_state::{GroupState, MachineRecord, NodeState, State};
+use plimsoll_state::{GroupState, MachineRecord, NodeState, State, Unbound};
 use rustc_hash::FxHashMap;
 
 pub use self::condition::{Condition, is_schedulable};
@@ -32,6 +33,8 @@ pub struct NodeView<'a> {
     pub condition: Condition,
     /// We bought it, and have given up waiting for it to become ready.
     pub startup_timed_out: bool,
+    /// What its machine was launched from, if its group no longer launches that.
+    pub drifted: Option<&'a Text>,
     /// The cloud has said that it is about to take the machine away.
     pub interrupted: bool,
     /// It is ready, and until then may yet get the labels and lose the taints in which it differs
@@ -82,6 +85,8 @@ pub struct ClusterStatus<'a> {
     pub nodes: Vec<NodeView<'a>>,
     /// In the order of their ids.
     pub groups: Vec<GroupView<'a>>,
+    /// With `replace_for_daemonsets`, the DaemonSets' unschedulable pods, by their node's name.
+    pub waiting_daemons: BTreeMap<&'a Text, Vec<&'a Unbound>>,
 }
 
 impl<'a> ClusterStatus<'a> {
@@ -92,15 +97,21 @@ impl<'a> ClusterStatus<'a> {
             state,
             nodes: Vec::with_capacity(state.cluster.nodes.len()),
             groups: groups.collect(),
+            waiting_daemons: waiting_daemons(state),
         };
-        // Only a leaving, failed or interrupted machine affects its node's condition. Collecting
+        // Only a leaving, failed, interrupted or drifted machine affects its node's view. Collecting
         // those few saves a look-up among all machines for every node.
         let mut troubled = FxHashMap::default();
         for group in &mut status.groups {
             for (id, machine) in &group.state.machines {
                 group.members += u32::from(!machine.is_leaving());
                 group.all_joined &= machine.joined;
-                if machine.is_leaving() || machine.is_dead() || machine.notice.is_some() {
+                let is_drifted = group.state.group.no_longer_launches(&machine.revision);
+                if machine.is_leaving()
+                    || machine.is_dead()
+                    || machine.notice.is_some()
+                    || is_drifted
+                {
                     troubled.insert(id, machine);
                 }
             }
@@ -132,7 +143,7 @@ impl<'a> ClusterStatus<'a> {
         status
     }
 
-    fn add_node(&mut self, entry: &'a NodeState, machine: Option<&MachineRecord>) {
+    fn add_node(&mut self, entry: &'a NodeState, machine: Option<&'a MachineRecord>) {
         let state = self.state;
         let node = &entry.node;
         debug_assert_eq!(entry.group.as_ref(), state.group_of(node).map(|group| &group.group.id));
@@ -152,6 +163,8 @@ impl<'a> ClusterStatus<'a> {
             group,
             condition,
             startup_timed_out,
+            drifted: (machine.map(|machine| &machine.revision))
+                .filter(|revision| owner.is_some_and(|own| own.group.no_longer_launches(revision))),
             interrupted,
             settling_until: None,
             committed: None,
@@ -291,6 +304,26 @@ impl<'a> ClusterStatus<'a> {
     }
 }
 
+fn waiting_daemons(state: &State) -> BTreeMap<&Text, Vec<&Unbound>> {
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    if state.settings.policy.node_lifecycle.replace_for_daemonsets {
+        for waiting in state.cluster.unbound.values() {
+            let pod = &waiting.pod;
+            if pod.placement == Placement::Unschedulable
+                && pod.deleting.is_none()
+                && pod.is_daemon()
+            {
+                // The DaemonSet controller names the node in the pod's affinity.
+                let names = pod.spec.node_affinity.iter().flat_map(|term| &term.name);
+                if let Some(node) = names.flat_map(|name| &name.values).next() {
+                    by_node.entry(node).or_default().push(waiting);
+                }
+            }
+        }
+    }
+    by_node
+}
+
 impl NodeView<'_> {
     /// Whether it runs only node-local pods, such as DaemonSet and static pods.
     pub fn is_unused(&self, state: &State) -> bool {
@@ -375,6 +408,13 @@ impl<'a> GroupView<'a> {
     /// Whether only the provider's word is known of its nodes.
     pub fn is_declared(&self) -> bool {
         self.samples == 0 && self.state.learned.is_none()
+    }
+
+    /// Whether this is its id, its pool's name, or that of the node template it was created from.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let pool = self.state.group.pool.as_ref().map(|pool| &pool.name);
+        let template = self.template.as_ref().and_then(|own| own.labels.get(NODE_TEMPLATE_LABEL));
+        [Some(&self.id.0), pool, template].into_iter().flatten().any(|own| own == name)
     }
 
     pub fn is_autoscaled(&self) -> bool {

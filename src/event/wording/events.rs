@@ -36,6 +36,9 @@ impl Display for Action {
             }
             Self::Rank { pod, .. } => write!(f, "take the deletion cost off {}", pod.key),
             Self::Inspect { node } => write!(f, "read {node} afresh"),
+            Self::Evict { node, pod, bypass_pdb: true, .. } => {
+                write!(f, "delete {} from {node}, past its PodDisruptionBudget", pod.key)
+            }
             Self::Evict { node, pod, .. } => write!(f, "evict {} from {node}", pod.key),
             Self::Restart { node, deployment, .. } => {
                 write!(f, "roll deployment {deployment} off {node}")
@@ -156,6 +159,8 @@ impl Display for Event {
                 )
             }
             Self::NodeGone { node } => write!(f, "node {node} is gone"),
+            Self::ObjectSeen { object, .. } if let Object::Pause(pause) = &**object => pause.fmt(f),
+            Self::ObjectGone { id } if id.kind == Kind::Pause => write!(f, "the pause is lifted"),
             Self::ObjectSeen { id, .. } => write!(f, "{} {} changed", id.kind, id.key),
             Self::ObjectGone { id } => write!(f, "{} {} is gone", id.kind, id.key),
             Self::RightsSeen { rights } if rights.bind_pods => write!(f, "pods may be bound"),
@@ -209,6 +214,14 @@ impl Display for Event {
             Self::NodeKept { node, reason } => write!(f, "node {node} stays: {reason}"),
             Self::DisruptionProposed { disruption } => write!(f, "plan: {disruption}"),
             Self::DisruptionSuggested { disruption } => write!(f, "the evictor would {disruption}"),
+            Self::DrainBlocked { node, is_blocked: true } => {
+                write!(f, "node {node} is to be replaced and is blocked, so its deadline runs")
+            }
+            Self::DrainBlocked { node, .. } => write!(f, "node {node}'s deadline no longer runs"),
+            Self::DrainOverdue { node, due, reason, since } => write!(
+                f,
+                "node {node} is to be replaced, as {due}, and has been blocked since {since}: {reason}"
+            ),
             Self::NodeDrained { node } => write!(f, "node {node} is drained"),
             Self::DrainAbandoned { node, reason } => {
                 write!(f, "the drain of {node} is given up: {reason}")
@@ -250,6 +263,11 @@ impl Display for Event {
                 let gib = requested.memory / plimsoll_model::GIB;
                 write!(f, "pods request {} cores and {gib} GiB", requested.cpu / 1000)
             }
+            Self::MachinesOrphaned { group, machines } => write!(
+                f,
+                "group {group} has machines whose Node was deleted and has not come back, so they are to go: {}",
+                machines.iter().map(|id| &**id).collect::<Vec<&str>>().join(", ")
+            ),
             Self::MachinesSpared { group, machines } => write!(
                 f,
                 "group {group} may be another cluster's: it has never had a node here, so the machines that Plimsoll did not order stay: {}",

@@ -110,6 +110,7 @@ impl Display for WaitReason {
             Self::TooYoung { delay } => {
                 write!(f, "it is younger than the scale-up delay of {delay}")
             }
+            Self::Paused { until } => write!(f, "scaling is paused {}", until_resumed(*until)),
             Self::Disabled { key } => write!(f, "{key} turns scale-up off for it"),
         }
     }
@@ -208,6 +209,7 @@ impl Display for KeepReason {
             Self::Protected { mark } => write!(f, "it is marked {mark}"),
             Self::Disabled { key } => write!(f, "{key} turns its removal off"),
             Self::Unreadable { message } => write!(f, "it or its group cannot be read: {message}"),
+            Self::Paused { until } => write!(f, "scale-down is paused {}", until_resumed(*until)),
             Self::RemovalRefused { message } => message.fmt(f),
             Self::Starting {} => write!(f, "it is still starting"),
             Self::Reserved {} => write!(f, "pods are on their way to it"),
@@ -245,6 +247,25 @@ impl Display for KeepReason {
             Self::DisruptionBudget { nodes } => {
                 write!(f, "the limit of {nodes} on nodes disrupted at once is reached")
             }
+            Self::OutsideWindow { opens } => write!(f, "its maintenance window opens at {opens}"),
+            Self::Queued {} => write!(f, "other nodes are replaced first"),
+            Self::PlatformRolling { by } => {
+                write!(f, "the platform is replacing its group's machines itself ({by})")
+            }
+            Self::RevisionOnTrial {} => {
+                write!(f, "the first machine of its group's new revision has yet to be Ready")
+            }
+            Self::RevisionFailed { until } => write!(
+                f,
+                "a machine of its group's new revision did not become Ready, so no other is tried until {until}"
+            ),
+            Self::GroupCannotGrow { exclusion } => {
+                write!(f, "its group cannot add a machine in its place: {exclusion}")
+            }
+            Self::TooManyUnhealthy { group, unhealthy, nodes } => {
+                let whole = group.as_ref().map_or("the cluster".into(), |id| format!("group {id}"));
+                write!(f, "{unhealthy} of the {nodes} nodes of {whole} are sick, so repair stops")
+            }
             Self::Consolidating {} => write!(f, "consolidation goes first"),
             Self::BetterChoice {} => write!(f, "other nodes were the better choice"),
             Self::MachineOnItsWay { pod } => {
@@ -273,6 +294,22 @@ impl Display for KeepReason {
             Self::LikeForLike {} => {
                 write!(f, "it would only be swapped for machines of its own size")
             }
+        }
+    }
+}
+
+impl Display for Due {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Retired {} => write!(f, "it is marked {RETIRE_ANNOTATION}"),
+            Self::Unhealthy { condition, status, since } => {
+                write!(f, "it has had {condition}={status} since {since}")
+            }
+            Self::Drifted { revision } => {
+                write!(f, "it was launched from {revision}, which its group no longer launches")
+            }
+            Self::DaemonSet { pod } => write!(f, "it has no room for the DaemonSet's pod {pod}"),
+            Self::Expired { max_age } => write!(f, "it is older than {max_age}"),
         }
     }
 }
@@ -332,6 +369,8 @@ impl Display for AbandonReason {
             Self::CloudLost {} => write!(f, "the cloud cannot be read"),
             Self::CallFailed { message } => write!(f, "a call failed: {message}"),
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
+            Self::Paused {} => write!(f, "scale-down is paused"),
+            Self::NoLongerDue {} => write!(f, "it is no longer to be replaced"),
             Self::Stopped {} => write!(f, "scale-down has stopped"),
             Self::DryRun {} => write!(f, "this is a dry run"),
         }

@@ -6,7 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::Action;
 use plimsoll_model::*;
 
-use super::Invariant;
+use super::{Invariant, lifecycle};
 use crate::{Host, World};
 
 /// The oldest that a last read may be, and the longest that a removal is then on its way.
@@ -35,8 +35,13 @@ pub(super) fn of(
         }
         Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
             let pod = world.cluster.exactly(pod).filter(|pod| pod.deleting.is_none())?;
-            let is_eviction = matches!(action, Action::Evict { .. });
-            broken_budget(is_eviction.then_some(&**pod).into_iter(), world).or_else(|| {
+            let is_budgeted = match action {
+                Action::Evict { bypass_pdb, node, .. } => {
+                    !(*bypass_pdb && lifecycle::may_bypass(node, world, settings))
+                }
+                _ => false,
+            };
+            broken_budget(is_budgeted.then_some(&**pod).into_iter(), world).or_else(|| {
                 pod.node().and_then(|node| world.cluster.host(node)).filter(is_saveable)?;
                 let why = must_stay(pod, world, settings)?;
                 Some((Invariant::Work, format!("pod {} {why}", pod.key)))

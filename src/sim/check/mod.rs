@@ -4,6 +4,7 @@
 mod availability;
 mod harm;
 mod headroom;
+mod lifecycle;
 mod limits;
 mod orders;
 mod replay;
@@ -14,6 +15,7 @@ mod wiring;
 
 use std::{collections::BTreeMap, fmt};
 
+pub(super) use lifecycle::SICKNESS;
 use plimsoll_config::Settings;
 use plimsoll_event::*;
 use plimsoll_model::*;
@@ -35,7 +37,7 @@ const BLIND_SPELL: Span = Span::secs(90);
 pub enum Invariant {
     /// No machine is removed from under a pod, and no pod is moved that must stay.
     Work = 1,
-    /// No eviction or removal breaks a disruption budget.
+    /// No eviction or removal breaks a disruption budget, and no call a pause.
     Budgets,
     /// No order or removal passes a bound.
     Limits,
@@ -147,6 +149,8 @@ impl Checker {
         let harm = harm::of(action, world, settings, self.last_clock_jump).or_else(|| {
             Some((Invariant::Availability, availability::harm(action, world, settings)?))
         });
+        let harm =
+            harm.or_else(|| Some((Invariant::Budgets, lifecycle::broken_pause(action, world)?)));
         let size = action.group().map(|group| world.cloud.target(group));
         let takes_capacity = limits::takes_capacity(action, world);
         let outcome = (self.wiring.perform)(world, action);

@@ -7,7 +7,7 @@ use plimsoll_event::{Event, Purpose, Record};
 use plimsoll_model::*;
 
 use super::{Effect, headroom, limits};
-use crate::{Life, Store, World};
+use crate::{Life, SimMachine, Store, World};
 
 /// What the daemon says that an order is for. Whether it was needed is judged by the world.
 #[derive(Clone, Default)]
@@ -154,7 +154,15 @@ fn passes_minimum(
     settings: &Settings,
 ) -> Option<String> {
     let group = &world.cloud.group(group)?.group;
-    let short = limits::group_bounds(group, settings).start().saturating_sub(size_before);
+    // A machine whose Node was deleted does not count towards the minimum.
+    let is_orphan = |machine: &&SimMachine| {
+        machine.life == Life::Running
+            && !machine.defective
+            && world.cluster.host_of(&machine.id).is_none()
+    };
+    let orphans = world.cloud.machines(&group.id).filter(is_orphan).count() as u32;
+    let short =
+        (limits::group_bounds(group, settings).start() + orphans).saturating_sub(size_before);
     let bought = effect.stated.minimum;
     // A group that is sold whole is filled up under the same purpose.
     (bought > short && !group.options.all_or_nothing)

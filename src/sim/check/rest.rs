@@ -6,7 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Outcome, Record};
 use plimsoll_model::*;
 
-use super::{headroom, limits, surplus};
+use super::{headroom, lifecycle, limits, surplus};
 use crate::{Host, Life, SPOT_TOLERATION, SimGroup, SimMachine, World};
 
 /// The first thing that the autoscaler has left undone.
@@ -18,6 +18,7 @@ pub(crate) fn unfinished_business(
     leftovers(world, settings, unproven)
         .or_else(|| unmet_demand(world, settings))
         .or_else(|| surplus::node_that_could_go(world, settings))
+        .or_else(|| lifecycle::node_that_could_be_replaced(world, settings))
 }
 
 /// For each group that has had no node in the journal's time, how many more machines it has had
@@ -73,12 +74,13 @@ pub(crate) fn leftovers(world: &World, settings: &Settings, unproven: &Unproven)
             continue;
         }
         let has_failed = |machine: &&SimMachine| matches!(machine.life, Life::Failed(_));
-        let never_joined = cloud.machines(&group.id).filter(|machine| {
-            machine.defective && !has_failed(machine) && cluster.host_of(&machine.id).is_none()
+        let nodeless = cloud.machines(&group.id).filter(|machine| {
+            (machine.defective || machine.life == Life::Running)
+                && !has_failed(machine)
+                && cluster.host_of(&machine.id).is_none()
         });
         let strangers = unproven.get(&group.id).copied().unwrap_or(0) as usize;
-        let mut dead =
-            cloud.machines(&group.id).filter(has_failed).chain(never_joined.skip(strangers));
+        let mut dead = cloud.machines(&group.id).filter(has_failed).chain(nodeless.skip(strangers));
         if let Some(machine) = dead.next() {
             return Some(format!("dead machine {} is still there", machine.id));
         }

@@ -19,10 +19,7 @@ pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<S
     }
     world.cluster.hosts().find_map(|host| {
         let group = world.group_of(host)?;
-        let pods: Vec<&Pod> = (host.pods.iter().map(|pod| &**pod))
-            .filter(|pod| !pod.is_node_local())
-            .filter(|pod| pod.spec.priority >= settings.expendable_pods_priority_cutoff)
-            .collect();
+        let pods = movers(host, settings);
         let why = why_it_is_wanted_gone(host, &pods, world, settings)?;
         let could_go = host.node.marks.protected_by.is_none()
             && settings.own_node.as_deref() != Some(&host.node.name)
@@ -32,6 +29,14 @@ pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<S
             && leaves_the_headroom(host, &pods, world, settings);
         could_go.then(|| format!("node {} stays, though {why}", host.node.name))
     })
+}
+
+/// The pods that would need another node.
+pub(super) fn movers<'a>(host: &'a Host, settings: &Settings) -> Vec<&'a Pod> {
+    (host.pods.iter().map(|pod| &**pod))
+        .filter(|pod| !pod.is_node_local())
+        .filter(|pod| pod.spec.priority >= settings.expendable_pods_priority_cutoff)
+        .collect()
 }
 
 fn why_it_is_wanted_gone(
@@ -71,7 +76,7 @@ fn why_it_is_wanted_gone(
     }
 }
 
-fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
+pub(super) fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
     let evicted = || host.pods.iter().filter(|pod| !pod.is_node_local());
     evicted().all(|pod| {
         // An expendable pod's successor may never run, and so never give its disruption back.
@@ -96,25 +101,35 @@ fn may_be_evicted(host: &Host, world: &World, settings: &Settings) -> bool {
 }
 
 fn have_one_destination(source: &Host, pods: &[&Pod], world: &World, settings: &Settings) -> bool {
-    let takes_all = |destination: &Host| {
-        let is_allowed = |group: &SimGroup| pods.iter().all(|pod| may_use(pod, group, settings));
-        let mut destination = destination.clone();
-        world.group_of(&destination).is_none_or(is_allowed)
-            && pods.iter().all(|pod| stays_spread(pod, source, &destination, world, settings))
-            && pods.iter().all(|&pod| {
-                // A spread rule still counts the source's zone while the node is being drained.
-                let emptied = Host::new(Node::clone(&source.node), &Default::default());
-                let others = world.cluster.hosts().filter(|other| {
-                    ![&source.node.name, &destination.node.name].contains(&&other.node.name)
-                });
-                let hosts = others.chain([&emptied, &destination]);
-                let fits = world.cluster.filter_among(pod, hosts).admits(&destination);
-                destination.put(pod.clone().into());
-                fits
-            })
-    };
     let mut others = world.cluster.hosts().filter(|other| other.node.name != source.node.name);
-    pods.is_empty() || others.any(takes_all)
+    pods.is_empty()
+        || others
+            .any(|other| takes_all(other, world.group_of(other), source, pods, world, settings))
+}
+
+/// `group` is the destination's.
+pub(super) fn takes_all(
+    destination: &Host,
+    group: Option<&SimGroup>,
+    source: &Host,
+    pods: &[&Pod],
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let mut destination = destination.clone();
+    group.is_none_or(|group| pods.iter().all(|pod| may_use(pod, group, settings)))
+        && pods.iter().all(|pod| stays_spread(pod, source, &destination, world, settings))
+        && pods.iter().all(|&pod| {
+            // A spread rule still counts the source's zone while the node is being drained.
+            let emptied = Host::new(Node::clone(&source.node), &Default::default());
+            let others = world.cluster.hosts().filter(|other| {
+                ![&source.node.name, &destination.node.name].contains(&&other.node.name)
+            });
+            let hosts = others.chain([&emptied, &destination]);
+            let fits = world.cluster.filter_among(pod, hosts).admits(&destination);
+            destination.put(pod.clone().into());
+            fits
+        })
 }
 
 /// Whether the pod's workload keeps two nodes, and the zones that it asks for, after such a move.

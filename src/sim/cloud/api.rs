@@ -24,16 +24,15 @@ impl Cloud {
 
     fn status(&self, group: &Group) -> GroupStatus {
         let (named, unnamed): (Vec<_>, Vec<_>) = self.machines(&group.id).partition(|m| m.named);
-        let listed = |machine: &SimMachine| {
-            Machine::new(
-                machine.id.clone(),
-                match &machine.life {
-                    Life::Stuck(_) | Life::Booting => MachineState::Creating,
-                    Life::Running => MachineState::Running,
-                    Life::Deleting => MachineState::Deleting,
-                    Life::Failed(failure) => MachineState::Failed(failure.clone()),
-                },
-            )
+        let listed = |machine: &SimMachine| Machine {
+            id: machine.id.clone(),
+            state: match &machine.life {
+                Life::Stuck(_) | Life::Booting => MachineState::Creating,
+                Life::Running => MachineState::Running,
+                Life::Deleting => MachineState::Deleting,
+                Life::Failed(failure) => MachineState::Failed(failure.clone()),
+            },
+            revision: machine.revision.clone(),
         };
         // A shortfall gives up on every unlisted machine, so none is reported while one is booting.
         let is_booting = unnamed.iter().any(|machine| machine.life == Life::Booting);

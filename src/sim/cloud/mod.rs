@@ -49,6 +49,8 @@ pub struct SimMachine {
     /// Whether the cloud lists it.
     pub named: bool,
     pub price: Price,
+    /// What its group launched when it was ordered.
+    pub revision: Text,
     /// It will never be a ready node.
     pub defective: bool,
     /// Its interruption has been announced.
@@ -128,6 +130,23 @@ impl Cloud {
             group.supply = supply;
         }
         self.retry_the_stuck();
+    }
+
+    /// From now on the group launches machines of a new revision.
+    pub fn revise(&mut self, group: &str) {
+        self.serial += 1;
+        let revision = Text::from(format!("image-{}", self.serial));
+        self.edit_group(group, |group| {
+            group.launches = vec![revision.clone()];
+            group.revision = revision;
+        });
+    }
+
+    pub fn edit_group(&mut self, group: &str, change: impl FnOnce(&mut Group)) {
+        self.version += 1;
+        if let Some(group) = self.groups.get_mut(group) {
+            change(&mut group.group);
+        }
     }
 
     pub fn set_quota(&mut self, quota: Quota) {
@@ -236,6 +255,7 @@ impl Cloud {
             life: Life::Stuck(None),
             named: !group.names_late,
             price: group.price,
+            revision: group.group.launches.first().cloned().unwrap_or_default(),
             defective: false,
             interrupted: false,
         });

@@ -136,6 +136,14 @@ impl Cluster {
         Outcome::Done {}
     }
 
+    pub(crate) fn delete(&mut self, wanted: &PodRef, grace: Span) -> Outcome {
+        if self.exactly(wanted).is_some_and(|pod| pod.deleting.is_none()) {
+            self.evictions += 1;
+            self.terminate(&wanted.key, grace);
+        }
+        Outcome::Done {}
+    }
+
     pub(crate) fn rank(&mut self, wanted: &PodRef, first: bool) -> Outcome {
         match self.exactly(wanted).map(|pod| pod.deletion_cost) {
             None => {}

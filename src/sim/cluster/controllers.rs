@@ -338,7 +338,7 @@ fn pin(spec: &PodSpec, node: &NodeName) -> Shared<PodSpec> {
     Shared::new(PodSpec { node_affinity, ..spec.clone() })
 }
 
-pub(super) fn pinned_to(pod: &Pod) -> Option<&str> {
+pub(crate) fn pinned_to(pod: &Pod) -> Option<&str> {
     if !pod.is_daemon() {
         return None;
     }

@@ -18,6 +18,7 @@ use std::{
 pub use api::marked;
 pub use budgets::Availability;
 use controllers::Managed;
+pub(super) use controllers::pinned_to;
 use plimsoll_event::Event;
 use plimsoll_model::*;
 use startup::Arrival;
@@ -57,6 +58,8 @@ pub struct Cluster {
     timers: Timers<Due>,
     /// What the watches have yet to send.
     pub(super) facts: Vec<Event>,
+    /// The pause, and when it was set.
+    pub(super) paused: Option<(Pause, Timestamp)>,
     pub(super) evictions: u32,
     pub(super) pods_lost: u32,
     pub(super) pods_misplaced: u32,
@@ -173,6 +176,11 @@ impl Cluster {
         for (key, holds) in [(NOT_READY_TAINT, !node.ready), (CORDON_TAINT, node.cordoned)] {
             set_taint(&mut node, Taint::no_schedule(key, ""), holds);
         }
+        if node.ready != host.node.ready || node.name != host.node.name {
+            let status = if host.unready_since.is_some() { "Unknown" } else { "False" };
+            let others = node.conditions.filtered(|name| name != "Ready");
+            node.conditions = others.with((!node.ready).then_some(("Ready", status)));
+        }
         if node != *host.node {
             host.node = Arc::new(node);
             self.facts.push(Event::NodeSeen { node: host.node.clone() });
@@ -254,12 +262,34 @@ impl Cluster {
             self.drop_pod(&pod.key);
         }
         if self.keeps_dead_nodes {
-            return self.break_node(&node.name);
+            self.break_node(&node.name)
+        } else {
+            self.delete_node(&node.name)
         }
-        self.hosts.remove(&node.name);
-        self.facts.push(Event::NodeGone { node: node.name.clone() });
-        self.drop_object(Kind::CsiNode, ObjectKey::global(node.name.0.clone()));
+    }
+
+    /// The Node object goes, and the pods that are bound to it, whatever becomes of its machine.
+    pub fn delete_node(&mut self, name: &NodeName) {
+        for pod in self.host(name).map(|host| host.pods.clone()).unwrap_or_default() {
+            self.note_disturbance(&pod.key);
+            self.drop_pod(&pod.key);
+        }
+        self.hosts.remove(name);
+        self.facts.push(Event::NodeGone { node: name.clone() });
+        self.drop_object(Kind::CsiNode, ObjectKey::global(name.0.clone()));
         self.stir_nodes();
+    }
+
+    /// An operator sets a pause, or with `None` lifts it.
+    pub fn set_pause(&mut self, pause: Option<Pause>) {
+        let key = ObjectKey::global(PAUSE_NAMESPACE);
+        self.paused = pause.as_ref().map(|pause| (pause.clone(), self.now));
+        match pause {
+            Some(pause) => {
+                self.put_object(ObjectRef { kind: Kind::Pause, key }, Object::Pause(pause))
+            }
+            None => self.drop_object(Kind::Pause, key),
+        }
     }
 
     pub(super) fn next(&self) -> Timestamp {

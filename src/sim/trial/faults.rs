@@ -4,7 +4,7 @@ use fastrand::Rng;
 use plimsoll_model::*;
 use serde::Serialize;
 
-use super::{one_of, pick, scenario::FEATURE};
+use super::{lifecycle, one_of, pick, scenario::FEATURE};
 use crate::{Life, Recovery, Sim, Supply, driver::up_to};
 
 #[derive(
@@ -36,6 +36,15 @@ pub enum Fault {
     Maintenance,
     /// One node loses a label that its group's nodes have.
     LabelLost,
+    /// Someone deletes a Node whose machine runs on.
+    NodeDeleted,
+    NodeRetired,
+    /// A node gets a bad condition and stays Ready, or recovers.
+    NodeSick,
+    /// A group gets a new image, or its platform starts or stops rolling it.
+    GroupRevised,
+    DaemonSetAdded,
+    Pause,
 }
 
 const MAINTENANCE_TAINT: &str = "example.com/maintenance";
@@ -75,6 +84,12 @@ impl Fault {
             Self::ClockJump => sim.shift_clock(rng.i64(-5 * 60_000..=20 * 60_000)),
             Self::NodeFailure => return break_or_mend_a_node(sim, rng),
             Self::Maintenance | Self::LabelLost => return self.strike_node(sim, rng),
+            Self::NodeDeleted
+            | Self::NodeRetired
+            | Self::NodeSick
+            | Self::GroupRevised
+            | Self::DaemonSetAdded
+            | Self::Pause => return lifecycle::strike(self, sim, rng),
             Self::SpotReclaim => return reclaim(sim, rng),
             Self::Quota => {
                 let used = sim.world.cloud.all_machines().iter().filter(|m| m.has_server()).count();

@@ -1,6 +1,7 @@
 //! One seed's fault simulation: a random scenario, an hour of faults, then none until it settles.
 
 mod faults;
+mod lifecycle;
 mod scenario;
 
 use std::{
@@ -89,6 +90,7 @@ impl Trial {
     /// Machines that were born defective stay so: it is for the autoscaler to clear them.
     fn end_the_faults(&mut self) {
         *self.sim.conditions() = Conditions::default();
+        lifecycle::calm(&mut self.sim);
         let world = &mut self.sim.world;
         world.cloud.set_quota(Quota::default());
         for group in world.cloud.groups().map(|g| g.group.id.clone()).collect::<Vec<_>>() {

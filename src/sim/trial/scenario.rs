@@ -74,6 +74,7 @@ fn group(id: &str, is_first: bool, rng: &mut Rng) -> SimGroup {
         .price(price)
         .boot(Span::secs(rng.u64(20..=150)))
         .shaped(|node| node.attach_limits = [(VOLUME_DRIVER.into(), 3)].into());
+    group.group.launches = vec!["image-0".into()];
     group.names_late = rng.u8(..3) == 0;
     // All of it within the shortest `max_node_startup_time`, which is the user's word on how long that takes.
     let mut late = || (rng.u8(..5) == 0).then(|| Span::secs(one_of(rng, [5, 40, 75, 200, 270])));
@@ -179,6 +180,7 @@ fn settings(rng: &mut Rng) -> Settings {
     if rng.u8(..3) > 0 {
         choose_policy(&mut settings, rng);
     }
+    super::lifecycle::choose_policy(&mut settings, rng);
     settings
 }
 

@@ -84,9 +84,11 @@ impl State {
     }
 
     pub(super) fn time_out_machines(&mut self, id: &GroupId, machines: &[MachineId], unnamed: u32) {
+        let now = self.now;
         let Some(group) = self.cloud.group_mut(id) else { return };
         group.unnamed_timed_out |= unnamed > 0;
         for machine in machines {
+            group.note_failed_launch(machine, now);
             if let Some(machine) = group.machines.get_mut(machine) {
                 machine.timed_out = true;
             }
@@ -96,6 +98,16 @@ impl State {
             count => format!("{count} machines were not ready in time"),
         };
         self.fail(id, Failure::new(FailureClass::Timeout, message));
+    }
+
+    pub(super) fn orphan_machines(&mut self, id: &GroupId, machines: &[MachineId]) {
+        for machine in machines.iter().filter(|machine| !self.cluster.has_node(machine)) {
+            if let Some(machine) =
+                self.cloud.group_mut(id).and_then(|g| g.machines.get_mut(machine))
+            {
+                machine.timed_out = true;
+            }
+        }
     }
 
     pub(super) fn spare_machines(&mut self, id: &GroupId, machines: &[MachineId]) {

@@ -82,6 +82,14 @@ impl State {
         self.cluster.put_node(node, self.seq, self.now);
         self.note_group(node);
         self.join(&node.machine);
+        // A machine that was given up for its deleted Node is wanted again once that is back.
+        if old.is_none()
+            && self.cloud.machine(&node.machine).is_some_and(|machine| machine.timed_out)
+            && let Some(group) = self.cloud.group_of_mut(&node.machine)
+            && let Some(machine) = group.machines.get_mut(&node.machine)
+        {
+            machine.timed_out = false;
+        }
         if old.is_some_and(|old| admits_otherwise(&old, node)) {
             self.work.note_progress(&node.name, self.now);
         }

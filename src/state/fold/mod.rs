@@ -11,7 +11,7 @@ mod facts;
 use std::sync::Arc;
 
 use plimsoll_event::{CooldownSubject, DisruptionClass, Event, LOGIC, Overtaking, Record};
-use plimsoll_model::{Failure, Group, GroupId, ObjectKey, Placement, Pod};
+use plimsoll_model::{Failure, Group, GroupId, Kind, ObjectKey, Placement, Pod};
 
 use crate::{Ban, GroupState, Link, Proposal, State, SteeringPass, drains::Step};
 
@@ -138,6 +138,17 @@ impl State {
                 let avoided = avoided.as_slice().into();
                 self.work.steering = SteeringPass { at: now, avoided, is_active: *is_active };
             }
+            Event::DrainBlocked { node, is_blocked } => {
+                if let Some(node) = self.cluster.node_mut(node) {
+                    node.blocked_since = is_blocked.then_some(now);
+                    node.overdue_since = None;
+                }
+            }
+            Event::DrainOverdue { node, .. } => {
+                if let Some(node) = self.cluster.node_mut(node) {
+                    node.overdue_since = Some(now);
+                }
+            }
             Event::NodeDrained { node } => self.step_drain(node, Step::Drained),
             Event::DrainAbandoned { node, reason } => self.abandon_drain(node, reason),
 
@@ -173,6 +184,7 @@ impl State {
             Event::ScaleUpTimedOut { group, machines, unnamed } => {
                 self.time_out_machines(group, machines, *unnamed);
             }
+            Event::MachinesOrphaned { group, machines } => self.orphan_machines(group, machines),
             Event::MachinesSpared { group, machines } => self.spare_machines(group, machines),
             Event::ResizeUndone { group, .. } => {
                 if let Some(undone) =
@@ -213,6 +225,9 @@ impl State {
         match event {
             Event::PodSeen { pod } => !is_stuck(pod) && !was_stuck(&pod.key),
             Event::PodGone { pod } => !was_stuck(pod),
+            Event::ObjectSeen { id, .. } | Event::ObjectGone { id } if id.kind == Kind::Pause => {
+                false
+            }
             Event::ObjectSeen { .. } | Event::ObjectGone { .. } => true,
             _ => false,
         }

@@ -61,6 +61,17 @@ impl Notes {
             Event::Configured { changes, .. } if !changes.is_empty() => {
                 self.on_cluster(Normal, "ConfigAccepted", &event.to_string());
             }
+            Event::DrainOverdue { node, .. } => {
+                self.on_node(node, Warning, "DrainOverdue", &event.to_string());
+                warn("DrainOverdue");
+            }
+            Event::MachinesOrphaned { .. } => warn("NodeDeleted"),
+            Event::ObjectSeen { id, .. } if id.kind == Kind::Pause && state.pause().is_some() => {
+                warn("ScalingPaused")
+            }
+            Event::ObjectGone { id } if id.kind == Kind::Pause => {
+                self.on_cluster(Normal, "ScalingResumed", &event.to_string())
+            }
             Event::BackedOff { .. } => warn("ScaleUpFailed"),
             Event::ScaleUpTimedOut { .. } => warn("ScaleUpTimedOut"),
             Event::Halted { .. } => warn("ClusterUnhealthy"),
@@ -88,6 +99,7 @@ impl Notes {
             }
             WaitReason::Unplaceable(_)
             | WaitReason::Disabled { .. }
+            | WaitReason::Paused { .. }
             | WaitReason::SchedulerRefuses { .. } => {}
             _ => return,
         }
@@ -143,6 +155,10 @@ impl Notes {
                     "ClusterAutoscalerCleanup",
                     "marking the node as schedulable",
                 );
+            }
+            Action::Evict { pod, bypass_pdb: true, .. } => {
+                let message = "deleted past its PodDisruptionBudget, by the drain deadline";
+                self.queue.push(subject(pod), Warning, "DisruptionBudgetBypassed", message);
             }
             Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
                 self.queue.push(

@@ -97,6 +97,10 @@ impl History {
                 status.groups.iter().map(|group| self.conditions(&status, Some(group), &stamp));
             document["nodeGroups"] = groups.collect();
         }
+        if let Some(pause) = state.pause() {
+            document["message"] = pause.to_string().into();
+            document["paused"] = json!({"scope": pause.scope, "until": pause.until.to_string()});
+        }
         for (source, link) in [("cloud", &state.cloud.link), ("cluster", &state.cluster.link)] {
             if let Link::Lost(why) = link {
                 document["message"] = format!("the {source} cannot be read: {why}").into();

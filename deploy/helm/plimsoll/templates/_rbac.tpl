@@ -61,6 +61,12 @@ subjects:
   resources: [pods]
   verbs: [patch]
 {{- end }}
+{{- if dig "node_lifecycle" "drain_deadline" "bypass_pod_disruption_budgets_after" "" $policy | toString | regexMatch "[0-9]" }}
+# For bypass_pod_disruption_budgets_after.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+{{- end }}
 {{- if dig "node_downscaler" "evictor" "surge_single_replicas" false $policy | include "plimsoll.isOn" }}
 # For surge_single_replicas.
 - apiGroups: [apps]

@@ -16,7 +16,7 @@ use plimsoll_state::State;
 use crate::{
     ClusterStatus, Condition, GroupView, NodeView, Output,
     disruption::{
-        budget::{DrainCap, evictor_drains},
+        budget::{Budgets, Disrupted, DrainCap, evictor_drains},
         candidate::{Candidate, disabled, is_empty},
         cooldown,
         delay::scale_down_delay,
@@ -63,7 +63,7 @@ impl Method for Consolidation {
         if !policy(state).enabled {
             return Turn::Off;
         }
-        let cap = DrainCap::now(state, out);
+        let cap = Budgets::now(status, |_| true, out).widest(&[COMPACTION, REPLACEMENT]);
         let held = if free_drains(state, cap) == 0 {
             Err(cap.reached())
         } else {
@@ -152,11 +152,11 @@ impl Method for Consolidation {
         ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
         let worst_first: Vec<_> = ranked.into_iter().map(|(_, candidate)| candidate).collect();
 
-        let cap = DrainCap::now(state, out);
+        let caps = Budgets::now(round.status, |_| true, out);
         let payback = Payback::new(round.status, out);
-        let mut best = compact(&worst_first, cap, payback, round);
+        let mut best = compact(&worst_first, caps.clone(), payback, round);
         if policy(state).replace_nodes
-            && let Some(swap) = replace(&worst_first, free_drains(state, cap), payback, round, out)
+            && let Some(swap) = replace(&worst_first, &caps, payback, round, out)
             && best.as_ref().is_none_or(|best| payback.net_of(&swap) > payback.net_of(best))
         {
             best = Some(swap);
@@ -290,12 +290,13 @@ fn cost_efficiency(candidate: &Candidate<'_>) -> f64 {
 /// Empties as many nodes onto the others as it may.
 fn compact<'a>(
     worst_first: &[&Candidate<'a>],
-    cap: DrainCap,
+    mut caps: Budgets<'a>,
     payback: Payback,
     round: &mut Round<'a>,
 ) -> Option<Disruption> {
     let status = round.status;
     let reason = DisruptionReason::new(COMPACTION);
+    let cap = caps.widest(&[COMPACTION]);
     let most = free_drains(status.state, cap).min(cap.nodes * BATCHES_MAX);
     let mut floors = round.floors().clone();
     let mut relocator = Relocator::new(round.space());
@@ -304,8 +305,13 @@ fn compact<'a>(
     let mut placed = vec![];
     let mut next_in_line = BTreeSet::new();
     for &candidate in worst_first {
-        let relocated = if sources.len() >= most {
+        let disrupted = Disrupted::new(&reason, candidate.group);
+        let relocated = if sources.len() >= most && !sources.is_empty() {
             Err(KeepReason::BetterChoice {})
+        } else if let Err(spent) = caps.check_stated(disrupted) {
+            Err(spent)
+        } else if most == 0 {
+            Err(cap.reached())
         } else if let Some(limit) = floors.passed_by_node(status, candidate.view) {
             Err(KeepReason::AtMinimum(limit))
         } else {
@@ -319,6 +325,7 @@ fn compact<'a>(
                 drop(floors.take_node(status, candidate.view));
                 // The nodes are drained in turn, so only expendable pods use a budget up for good.
                 budgets.spend(status.state, &candidate.expendable);
+                caps.spend(disrupted);
                 sources.push(candidate);
                 placed.extend(more);
                 // It stands only if a replacement saves more.
@@ -342,7 +349,7 @@ fn compact<'a>(
 /// Tries replacing sets of the most wasteful nodes, and returns the best.
 fn replace<'a>(
     worst_first: &[&Candidate<'a>],
-    most: usize,
+    caps: &Budgets<'a>,
     payback: Payback,
     round: &mut Round<'a>,
     out: &mut Output,
@@ -350,9 +357,16 @@ fn replace<'a>(
     let replacement = Replacement {
         reason: DisruptionReason::new(REPLACEMENT),
         terms: Terms { cools_destinations: true, ..TERMS },
-        onto_spot: false,
         saving_min: Some(policy(round.status.state).min_saving_percentage),
         payback,
+        ..Replacement::for_method(&Consolidation)
+    };
+    let most = free_drains(round.status.state, caps.widest(&[REPLACEMENT]));
+    let check_caps = |sources: &[&Candidate<'a>]| {
+        let mut caps = caps.clone();
+        let mut all =
+            sources.iter().map(|source| Disrupted::new(&replacement.reason, source.group));
+        all.try_for_each(|node| caps.check_stated(node).map(|()| caps.spend(node)))
     };
     let mut floors = round.floors().clone();
     let mut budgets = PdbTracker::default();
@@ -360,7 +374,8 @@ fn replace<'a>(
     for &candidate in worst_first {
         let mut why_not = KeepReason::BetterChoice {};
         if worst.len() < REPLACED_MAX {
-            let taken = budgets.check(candidate, TERMS).and_then(|()| {
+            let allowed = check_caps(&[candidate]).and_then(|()| budgets.check(candidate, TERMS));
+            let taken = allowed.and_then(|()| {
                 floors.take_node(round.status, candidate.view).map_err(KeepReason::AtMinimum)
             });
             match taken {
@@ -393,7 +408,8 @@ fn replace<'a>(
         if is_priced && options.len() >= PLANS_COMPARED {
             break;
         }
-        match replacement.plan(round.space().simulation.clone(), sources, round, out) {
+        let plan = |()| replacement.plan(round.space().simulation.clone(), sources, round, out);
+        match check_caps(sources).and_then(plan) {
             Ok(planned) => {
                 // Of two savings that are nearly equal, the one that disturbs less wins.
                 let price: Price = sources.iter().map(|source| source.group.price).sum();

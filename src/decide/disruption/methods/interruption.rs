@@ -32,6 +32,9 @@ impl Method for Interruption {
     }
 
     fn check_node(&self, candidate: &Candidate<'_>, _: &mut Output) -> Result<(), KeepReason> {
+        if let Some(pause) = candidate.state.full_pause() {
+            return Err(KeepReason::Paused { until: pause.until });
+        }
         if candidate.state.settings.policy.enabled { Ok(()) } else { disabled("policy.enabled") }
     }
 

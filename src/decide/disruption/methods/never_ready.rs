@@ -5,7 +5,7 @@ use plimsoll_event::{Disruption, DisruptionClass, KeepReason, Terms};
 use crate::{
     ClusterStatus, NodeView, Output,
     disruption::{
-        candidate::{Candidate, disabled, disabled_by, is_empty},
+        candidate::{Candidate, check_enabled, is_empty},
         method::{Method, Motive},
         round::Round,
     },
@@ -27,7 +27,7 @@ impl Method for NeverReady {
     }
 
     fn check_node(&self, candidate: &Candidate<'_>, _: &mut Output) -> Result<(), KeepReason> {
-        disabled_by(candidate.state).map_or(Ok(()), disabled)
+        check_enabled(candidate.state)
     }
 
     fn plan<'a>(

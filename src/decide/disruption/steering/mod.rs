@@ -10,7 +10,7 @@ use plimsoll_state::State;
 use rustc_hash::FxHashMap;
 
 use super::{
-    candidate::disabled_by,
+    candidate::check_enabled,
     drainability::{as_owner, blocker, owner_of},
 };
 use crate::{ClusterStatus, Condition, NodeView, Output};
@@ -32,7 +32,7 @@ pub fn steer(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
     let downscaler = &state.settings.policy.node_downscaler;
     let policy = &downscaler.steering;
-    let may_steer = disabled_by(state).is_none() && !state.settings.dry_run;
+    let may_steer = check_enabled(state).is_ok() && !state.settings.dry_run;
     let may_mark = state.cluster.rights.patch_pods && !state.settings.dry_run;
     let last = &state.work.steering;
     let is_on = may_steer && (policy.soft_taints || policy.pod_deletion_cost);

@@ -1,0 +1,154 @@
+//! Finds the room for the pods of one node that is to be replaced.
+
+use std::collections::BTreeSet;
+
+use plimsoll_event::{Disruption, Exclusion, KeepReason, Purpose};
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::GroupId;
+
+use super::{Roll, is_due, revision};
+use crate::{
+    Output,
+    disruption::{
+        candidate::Candidate, cooldown, method::Method, methods::sickness,
+        replacement::Replacement, round::Round,
+    },
+    scale_up::options::ExpansionOption,
+    spot,
+};
+
+/// Whether [`plan`] gives this reason.
+pub fn is_its_verdict(reason: &KeepReason) -> bool {
+    use KeepReason::*;
+    matches!(
+        reason,
+        NoReplacement { .. }
+            | GroupCannotGrow { .. }
+            | MachineOnItsWay { .. }
+            | MissedBefore {}
+            | SingleNode { .. }
+            | FewerZones { .. }
+    )
+}
+
+pub fn plan<'a>(
+    roll: &Roll,
+    source: &Candidate<'a>,
+    round: &Round<'a>,
+    out: &mut Output,
+) -> Result<Disruption, KeepReason> {
+    let status = round.status;
+    let unproven =
+        status.groups.iter().filter(|group| revision::check(status, group, out).is_err());
+    let unproven: BTreeSet<_> = unproven.map(|group| group.id.clone()).collect();
+    let own = own_option(source, round, out);
+    let is_at_floor = round.floors().passed_by_node(status, source.view).is_some();
+    let successor = if is_at_floor { Some(own.clone()?) } else { None };
+
+    let mut failure = None;
+    for attempt in attempts(source, round, is_at_floor) {
+        let mut barred = unproven.clone();
+        if attempt.own_group_only {
+            barred.extend(other_groups(source));
+        }
+        let replacement = Replacement {
+            terms: roll.terms_for(source),
+            keeps_spare_room: attempt.keeps_spare_room,
+            barred,
+            ..Replacement::for_method(roll)
+        };
+        let mut simulation = round.space().simulation.clone();
+        simulation.open.retain(|&host| attempt.hosts.admit(source, host));
+        match replacement.plan(simulation, &[source], round, out) {
+            Ok(planned) => return Ok(with_successor(planned, successor, source)),
+            Err(why) => failure = Some(why),
+        }
+    }
+    // What stops its own group is what the operator can mend.
+    Err(match (failure, own) {
+        (Some(KeepReason::NoReplacement { .. }), Err(why)) => why,
+        (failure, _) => failure.unwrap_or(KeepReason::Queued {}),
+    })
+}
+
+struct Attempt {
+    hosts: Hosts,
+    keeps_spare_room: bool,
+    own_group_only: bool,
+}
+
+/// The existing nodes that may take the pods.
+#[derive(Clone, Copy)]
+enum Hosts {
+    /// Those that are not to be replaced themselves, so that no pod moves twice.
+    Lasting,
+    /// In a group that is at its maximum, this frees the place for the first new machine.
+    Any,
+    /// After a miss, one new node that takes all the pods is the sure way.
+    None,
+}
+
+impl Hosts {
+    fn admit(self, source: &Candidate<'_>, host: NodeIndex) -> bool {
+        let status = source.status;
+        let view = &status.nodes[host.0];
+        match self {
+            Self::Lasting => !is_due(status, view) && !spot::is_node_at_risk(status, view),
+            Self::Any => sickness(status.state, view).is_none(),
+            Self::None => false,
+        }
+    }
+}
+
+/// The best first.
+fn attempts(source: &Candidate<'_>, round: &Round<'_>, is_at_floor: bool) -> Vec<Attempt> {
+    let choices =
+        |is_worth_trying: bool| [true, false].into_iter().skip(usize::from(!is_worth_trying));
+    let sure = cooldown::has_missed(source).then_some(Hosts::None);
+    let mut attempts = vec![];
+    for hosts in [Hosts::Lasting].into_iter().chain(sure).chain([Hosts::Any]) {
+        for keeps_spare_room in choices(round.space().spare_room.is_wanted()) {
+            // A machine of its own group is bought anyway, so another group's would be extra.
+            for own_group_only in choices(is_at_floor) {
+                attempts.push(Attempt { hosts, keeps_spare_room, own_group_only });
+            }
+        }
+    }
+    attempts
+}
+
+fn other_groups<'a>(source: &'a Candidate<'_>) -> impl Iterator<Item = GroupId> + 'a {
+    let groups = source.status.groups.iter().map(|group| group.id);
+    groups.filter(|id| *id != source.group.id).cloned()
+}
+
+/// One more machine of the node's own group, or why there is none to be had.
+fn own_option<'r, 'a>(
+    source: &Candidate<'a>,
+    round: &'r Round<'a>,
+    out: &mut Output,
+) -> Result<&'r ExpansionOption<'a>, KeepReason> {
+    let cannot = |exclusion| KeepReason::GroupCannotGrow { exclusion: Box::new(exclusion) };
+    revision::check(source.status, source.group, out)?;
+    let mut options = round.options().options.iter();
+    let own = options.find(|option| option.id == *source.group.id && option.is_group_itself());
+    let own = own.ok_or_else(|| cannot(Exclusion::NoTemplate {}))?;
+    if own.is_too_small_for_daemons(source.state) {
+        let key = "node_lifecycle.replace_for_daemonsets".into();
+        return Err(cannot(Exclusion::Policy { key }));
+    }
+    own.unavailable.clone().map_or(Ok(own), |exclusion| Err(cannot(exclusion)))
+}
+
+/// Adds the machine that keeps a minimum, unless the plan has one of that group.
+fn with_successor(
+    mut planned: Disruption,
+    successor: Option<&ExpansionOption<'_>>,
+    source: &Candidate<'_>,
+) -> Disruption {
+    if let Some(own) = successor.filter(|own| planned.new_nodes.iter().all(|n| n.group != own.id)) {
+        planned.new_nodes.push(own.new_node(source.state, Purpose::Replacement, &[]));
+        planned.saving = planned.saving.saturating_sub(own.price);
+    }
+    planned
+}

@@ -1,0 +1,280 @@
+use plimsoll::config::{ConditionStatus, RepairRule};
+
+use super::*;
+
+fn sicken(case: &mut Case, node: &NodeName, condition: &str) {
+    case.world.cluster.edit_node(node, |node| {
+        node.conditions = node.conditions.with([(condition, "True")]);
+    });
+}
+
+#[test]
+fn a_retired_node_is_replaced_by_the_cheapest_machine_before_its_first_eviction() {
+    let mut case = Case::new([group("dear", 0..=5), group("cheap", 0..=5).price(0.5)]);
+    let nodes = case.fill("dear", 2, 3, &web());
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes[..1]);
+    assert_eq!((case.size("dear"), case.size("cheap")), (1, 1));
+    assert!(case.ready_times("cheap")[0] < case.first_eviction().unwrap());
+    assert!(!case.bought_late());
+}
+
+#[test]
+fn a_group_at_its_minimum_is_rolled_and_never_goes_below_it() {
+    for pods_each in [0, 3] {
+        let mut case =
+            Case::with([group("a", 3..=4), group("cheap", 0..=5).price(0.1)], rolling(vec![]));
+        let nodes = case.fill("a", 3, pods_each, &web());
+        case.world.cloud.revise("a");
+        case.roll_off(&nodes);
+        assert_eq!((case.size("a"), case.bought("a"), case.bought("cheap")), (3, 3, 0));
+    }
+}
+
+#[test]
+fn a_group_that_cannot_grow_says_so_and_evicts_nothing() {
+    let mut case = Case::new([group("a", 0..=2)]);
+    let nodes = case.fill("a", 2, 3, &web());
+    case.retire(&nodes[0]);
+    case.run_minutes(30);
+    let exclusion = Box::new(Exclusion::Limit(Limit::GroupSize { size: 2 }));
+    assert_eq!(case.why_not("retired", &nodes[0]), KeepReason::GroupCannotGrow { exclusion });
+    assert_eq!(case.first_eviction(), None);
+}
+
+#[test]
+fn a_successor_for_a_minimum_that_never_comes_costs_no_eviction() {
+    let mut case = Case::with([group("a", 2..=4).supply(Supply::NeverJoins)], allow_single_node);
+    let nodes = case.fill("a", 2, 1, &web());
+    case.retire(&nodes[0]);
+    case.run_minutes(40);
+    assert!(case.bought("a") > 0);
+    assert_eq!(case.first_eviction(), None);
+}
+
+#[test]
+fn a_bad_image_stops_the_roll_at_one_machine_and_a_mended_one_resumes_it() {
+    for supply in [Supply::NeverReady, Supply::NeverJoins] {
+        let groups = [group("a", 0..=12), group("dear", 0..=12).price(3.0)];
+        let mut case = Case::with(groups, rolling(vec![budget("3")]));
+        let nodes = case.fill("a", 6, 3, &web());
+        case.world.cloud.revise("a");
+        case.world.cloud.set_supply("a", supply);
+        case.run_minutes(12 * 60);
+        assert_eq!((case.bought("a"), case.bought("dear"), case.size("a")), (1, 0, 6));
+        assert_eq!(case.first_eviction(), None);
+        assert!(matches!(case.why_not("drifted", &nodes[5]), KeepReason::RevisionFailed { .. }));
+
+        case.world.cloud.revise("a");
+        case.world.cloud.set_supply("a", Supply::Plenty);
+        assert_eq!(case.roll_off(&nodes), 3);
+    }
+}
+
+#[test]
+fn a_roll_stands_back_while_the_platform_rolls_and_survives_a_lost_journal() {
+    let mut case = Case::with([group("a", 0..=9)], rolling(vec![]));
+    let nodes = case.fill("a", 4, 3, &web());
+    case.world.cloud.revise("a");
+    case.world.cloud.edit_group("a", |group| group.rolled_by = Some("a refresh".into()));
+    case.run_minutes(30);
+    assert_eq!(
+        case.why_not("drifted", &nodes[0]),
+        KeepReason::PlatformRolling { by: "a refresh".into() }
+    );
+    assert_eq!(case.orders(), []);
+
+    case.world.cloud.edit_group("a", |group| group.rolled_by = None);
+    assert!(case.run_until(Span::minutes(30), |sim| sim.world.cluster.host(&nodes[0]).is_none()));
+    case.crash(Recovery::Empty);
+    case.start();
+    case.roll_off(&nodes);
+    case.run_minutes(60);
+    assert_eq!(case.size("a"), 4);
+}
+
+#[test]
+fn nothing_but_retirement_is_on_by_default() {
+    let mut case = Case::new([group("a", 0..=9)]);
+    let nodes = case.fill("a", 5, 3, &web());
+    case.world.cloud.revise("a");
+    sicken(&mut case, &nodes[0], "KernelDeadlock");
+    case.add(Workload::daemon_set("kube-system/logs").cpu(1000));
+    case.run_minutes(48 * 60);
+    assert_eq!((case.left_of(&nodes), case.orders()), (5, vec![]));
+}
+
+#[test]
+fn nodes_that_were_bought_together_expire_apart_and_never_early() {
+    let day = Span::minutes(24 * 60);
+    let mut case = Case::with([group("a", 0..=20)], |settings| {
+        lifecycle(settings).max_node_age = Some(day);
+        settings.policy.node_downscaler.evictor.disruption_budgets = vec![budget("100%")];
+    });
+    let nodes = case.fill("a", 8, 3, &web());
+    case.run_for(day);
+    assert_eq!(case.orders(), []);
+    case.run_minutes(3 * 60);
+    assert_eq!((case.left_of(&nodes), case.moves("expired")), (0, 8));
+    let orders = case.orders();
+    assert!(orders[orders.len() - 1].0.since(orders[0].0) > Span::minutes(60));
+    assert!(!case.bought_late());
+}
+
+#[test]
+fn a_sick_node_is_replaced_after_its_rules_time_unless_it_recovers() {
+    let mut case = Case::with([group("a", 0..=20)], |settings| {
+        let rule = RepairRule {
+            condition: "GpuFault".into(),
+            status: Some(ConditionStatus::True),
+            after: Some(Span::minutes(20)),
+        };
+        lifecycle(settings).repair = vec![rule];
+    });
+    let nodes = case.fill("a", 10, 3, &web());
+    case.run_minutes(60);
+    sicken(&mut case, &nodes[0], "GpuFault");
+    sicken(&mut case, &nodes[1], "GpuFault");
+    sicken(&mut case, &nodes[2], "KernelDeadlock");
+    case.run_minutes(19);
+    assert_eq!(case.orders(), []);
+    case.world.cluster.edit_node(&nodes[1], |node| node.conditions = Labels::default());
+    case.run_minutes(60);
+    assert_eq!((case.left_of(&nodes[..1]), case.left_of(&nodes[1..])), (0, 9));
+}
+
+#[test]
+fn a_node_that_is_down_is_replaced_even_at_the_minimum() {
+    let mut case =
+        Case::with([group("a", 4..=6)], |settings| lifecycle(settings).repair_defaults = true);
+    let nodes = case.fill("a", 4, 1, &web());
+    case.run_minutes(1);
+    case.world.cluster.break_node(&nodes[0]);
+    case.roll_off(&nodes[..1]);
+    assert_eq!((case.moves("unhealthy"), case.size("a")), (1, 4));
+}
+
+#[test]
+fn repair_stops_while_too_many_are_sick() {
+    let groups = [group("a", 0..=20), group("b", 0..=20)];
+    let mut case = Case::with(groups, |settings| lifecycle(settings).repair_defaults = true);
+    let nodes = case.fill("a", 5, 3, &web());
+    case.fill("b", 10, 3, &web());
+    nodes[..2].iter().for_each(|node| sicken(&mut case, node, "KernelDeadlock"));
+    case.run_minutes(60);
+    let too_many = KeepReason::TooManyUnhealthy { group: Some("a".into()), unhealthy: 2, nodes: 5 };
+    assert_eq!((case.why_not("unhealthy", &nodes[0]), case.orders()), (too_many, vec![]));
+    case.world.cluster.edit_node(&nodes[1], |node| node.conditions = Labels::default());
+    case.roll_off(&nodes[..1]);
+}
+
+#[test]
+fn nodes_with_no_room_for_a_new_daemon_set_are_replaced_by_ones_that_have_it() {
+    let groups = [group("a", 0..=9), group("tiny", 0..=20).resource("cpu", 1300).price(0.1)];
+    let mut case = Case::with(groups, |settings| lifecycle(settings).replace_for_daemonsets = true);
+    let nodes = case.fill("a", 3, 3, &web());
+    case.run_minutes(1);
+    case.add(Workload::daemon_set("kube-system/logs").cpu(1500));
+    case.roll_off(&nodes);
+    case.run_minutes(120);
+    assert_eq!((case.pending(), case.bought("tiny"), case.moves("daemonsets")), (0, 0, 3));
+}
+
+#[test]
+fn pods_that_keep_coming_do_not_end_a_replacement_that_waits_for_its_machine() {
+    let mut case = Case::new([group("a", 0..=9).boot(Span::minutes(5))]);
+    let nodes = case.fill("a", 2, 3, &web());
+    case.add(Workload::deployment("small", 0).cpu(50));
+    case.retire(&nodes[0]);
+    for replicas in 1..=5 {
+        case.run_minutes(1);
+        case.scale("small", replicas);
+    }
+    case.roll_off(&nodes[..1]);
+    assert_eq!(case.moves("retired"), 1);
+}
+
+#[test]
+fn a_retirement_that_is_taken_back_in_time_evicts_nothing() {
+    let mut case = Case::new([group("a", 0..=9)]);
+    let nodes = case.fill("a", 2, 3, &web());
+    case.retire(&nodes[0]);
+    case.run_to_intent(Span::minutes(1), |action| matches!(action, Action::Grow { .. }));
+    case.world.cluster.edit_node(&nodes[0], |node| node.marks.retire = false);
+    case.settle();
+    assert_eq!((case.first_eviction(), case.size("a")), (None, 2));
+}
+
+#[test]
+fn a_roll_keeps_the_headroom() {
+    let mut case = Case::with([group("a", 0..=9)], |settings| {
+        rolling(vec![])(settings);
+        headroom(30)(settings);
+    });
+    let nodes = case.fill("a", 3, 2, &web());
+    case.run_minutes(1);
+    case.world.cloud.revise("a");
+    case.roll_off(&nodes);
+    assert!(!case.bought_late());
+}
+
+#[test]
+fn a_deleted_nodes_machine_goes_without_a_backoff_even_at_the_minimum() {
+    for min in [0, 3] {
+        let mut case =
+            Case::with([group("a", min..=5)], |settings| settings.scale_down_enabled = false);
+        let nodes = case.add_nodes("a", 3);
+        case.run_minutes(1);
+        let machine = case.world.cluster.host(&nodes[0]).unwrap().machine.clone();
+        case.world.cluster.delete_node(&nodes[0]);
+        case.run_minutes(14);
+        assert!(case.world.cloud.machine(&machine).is_some());
+        case.run_minutes(5);
+        assert!(case.world.cloud.machine(&machine).is_none());
+        assert_eq!(case.size("a"), min.max(2));
+        assert!(!case.events().any(|event| matches!(event, Event::BackedOff { .. })));
+    }
+}
+
+#[test]
+fn a_deleted_node_that_comes_back_keeps_its_machine() {
+    // The group cannot shrink or grow, so the machine outlasts the wait.
+    let mut case = Case::new([group("a", 1..=1)]);
+    let node = case.add_nodes("a", 1).remove(0);
+    let machine = case.world.cluster.host(&node).unwrap().machine.clone();
+    case.run_minutes(1);
+    case.world.cluster.delete_node(&node);
+    case.run_minutes(20);
+    assert!(case.state().cloud.machine(&machine).unwrap().is_dead());
+    case.world.register(&machine, true);
+    case.run_minutes(1);
+    assert!(!case.state().cloud.machine(&machine).unwrap().is_dead());
+}
+
+#[test]
+fn pods_are_evicted_from_the_lowest_priority_up_each_with_its_tiers_grace() {
+    let mut case = Case::with([group("a", 0..=9)], |settings| {
+        settings.drain_priority_config = Some("1000:20,0:400".into());
+    });
+    let slow = |name, priority| {
+        Workload::deployment(name, 0).with(|workload| {
+            workload.spec.priority = priority;
+            workload.spec.grace_seconds = Some(3600);
+            workload.stops_after = Span::minutes(60);
+        })
+    };
+    let node = case.fill("a", 1, 1, &slow("high", 5000)).remove(0);
+    case.add(slow("low", -5));
+    case.place("low", &node);
+    case.retire(&node);
+    case.roll_off(&[node]);
+    let evictions = case.actions().filter_map(|(at, action)| match action {
+        Action::Evict { pod, grace_seconds, .. } => Some((at, &pod.key.name[..3], *grace_seconds)),
+        _ => None,
+    });
+    let [(first, "low", 400), (second, "hig", 20)] = evictions.collect::<Vec<_>>()[..] else {
+        panic!("the evictions are not as the tiers say");
+    };
+    assert!(second.since(first) >= Span::secs(400));
+    assert_eq!(case.moves("retired"), 1);
+}
