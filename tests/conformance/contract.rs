@@ -35,6 +35,15 @@ pub trait World {
     async fn inject(&self, fault: Option<Fault>);
 }
 
+/// A world whose provider can tell what a machine was launched from.
+pub trait Drifting: World {
+    /// Gives the group another image to launch, and leaves its machines as they are.
+    async fn change_image(&self);
+
+    /// Has the platform start to replace the old machines, or says that it has no way to.
+    async fn start_roll(&self) -> bool;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Truth {
     pub target: u32,
@@ -103,6 +112,11 @@ impl Truth {
 fn members(status: &GroupStatus) -> BTreeSet<MachineId> {
     let staying = status.machines.iter().filter(|machine| machine.state != MachineState::Deleting);
     staying.map(|machine| machine.id.clone()).collect()
+}
+
+fn drifted(status: &GroupStatus) -> BTreeSet<MachineId> {
+    let drifted = status.machines.iter().filter(|machine| status.group.is_drifted(machine));
+    drifted.map(|machine| machine.id.clone()).collect()
 }
 
 /// A provider in its world.
@@ -316,5 +330,41 @@ impl<'a, W: World> Trial<'a, W> {
         let result = self.under(Fault::Garble, self.provider.remove(&self.group, &victims)).await;
         assert!(result.is_err(), "a removal that never happened was reported as done");
         self.expect_machines(&before.machines()).await;
+    }
+}
+
+impl<W: Drifting> Trial<'_, W> {
+    /// Waits until every machine has a revision and `old` have drifted. No other may, even once.
+    async fn expect_drift(&self, old: &BTreeSet<MachineId>) -> GroupStatus {
+        let has_drifted = |status: &GroupStatus, truth: &Truth| {
+            assert!(drifted(status).is_subset(old), "{status:?}");
+            members(status) == truth.machines()
+                && status.machines.iter().all(|machine| !machine.revision.is_empty())
+                && !status.group.launches.is_empty()
+                && drifted(status) == *old
+        };
+        self.see(has_drifted).await.0
+    }
+
+    pub async fn only_machines_from_before_a_change_have_drifted(mut self) {
+        let old = self.grow(0, 2).await.machines();
+        assert_eq!(self.expect_drift(&BTreeSet::new()).await.group.rolled_by, None);
+
+        self.world.change_image().await;
+        self.provider.grow(&self.group, 2, 3).await.expect("the group grows");
+        let before = self.expect_drift(&old).await;
+        assert_eq!(before.machines.len(), 3);
+        self.restart().await;
+        let after = self.expect_drift(&old).await;
+        assert_eq!(after.group.launches, before.group.launches);
+        assert_eq!(after.machines, before.machines);
+
+        if self.world.start_roll().await {
+            // What the platform is doing may be cached for a while.
+            self.restart().await;
+            self.see(|status, _| status.group.rolled_by.is_some()).await;
+        } else {
+            assert_eq!(after.group.rolled_by, None);
+        }
     }
 }

@@ -18,7 +18,8 @@ async fn meets_the_contract(api: &Api, version: &'static str) {
         removal_repeated_after_a_lost_reply_removes_once,
         throttling_is_classed_and_changes_nothing,
         a_write_without_an_answer_ends_as_unknown,
-        a_malformed_reply_is_not_taken_for_the_truth
+        a_malformed_reply_is_not_taken_for_the_truth,
+        only_machines_from_before_a_change_have_drifted
     );
 }
 
@@ -84,6 +85,10 @@ async fn a_template_comes_from_the_flavor_and_both_families_of_annotations(api: 
     let values = ["tier", "team", ZONE_LABEL].map(|key| labels.get(key).unwrap().as_str());
     assert_eq!(values, ["new", "a", "az1"]);
     assert_eq!(taints, [Taint::no_schedule("gpu", "new")]);
+    assert!(!labels.say_spot());
+
+    api.patch(&site.group_path("w"), provider_spec(json!({"spotMarketOptions": {}}))).await;
+    assert!(site.first_look().await.groups.remove(0).group.template.unwrap().labels.say_spot());
 }
 
 async fn a_bad_machine_set_is_reported_and_stops_no_other(api: &Api) {

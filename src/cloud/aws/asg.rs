@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, Instance};
 use plimsoll_model::{MachineId, MachineState};
 
-use super::{Aws, discovery::PAGE, errors};
+use super::{Aws, discovery::PAGE, drift::source_of, errors};
 use crate::support::{CallError, Pages};
 
 pub struct Asg {
@@ -20,6 +20,9 @@ pub struct Asg {
 pub struct Member {
     pub instance: String,
     pub zone: String,
+    /// Its launch template version or launch configuration, if AWS says which.
+    pub source: Option<String>,
+    pub instance_type: Option<String>,
     pub state: MachineState,
     pub in_service: bool,
     pub protected: bool,
@@ -44,6 +47,8 @@ impl Member {
         Some(Self {
             instance: raw.instance_id()?.into(),
             zone: raw.availability_zone().unwrap_or_default().into(),
+            source: source_of(raw),
+            instance_type: raw.instance_type.clone(),
             state,
             in_service: stage == "InService",
             protected: raw.protected_from_scale_in() == Some(true),

@@ -35,6 +35,7 @@ struct Reply {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Nodegroup {
+    status: Option<String>,
     capacity_type: Option<String>,
     ami_type: Option<String>,
     /// In GiB. A group with a launch template of its own has it there.
@@ -44,7 +45,18 @@ pub struct Nodegroup {
     tags: Option<BTreeMap<String, String>>,
 }
 
+impl Asg {
+    /// The cluster and the name of the managed node group that it belongs to.
+    pub fn nodegroup(&self) -> Option<(&str, &str)> {
+        self.tag("eks:cluster-name").zip(self.tag(NODEGROUP_TAG))
+    }
+}
+
 impl Nodegroup {
+    pub fn is_updating(&self) -> bool {
+        self.status.as_deref() == Some("UPDATING")
+    }
+
     pub fn has_image(&self, family: &str) -> bool {
         self.ami_type.as_ref().is_some_and(|name| name.starts_with(family))
     }
@@ -72,7 +84,7 @@ impl Eks {
         Self { signer, endpoint, silent_at: Mutex::default() }
     }
 
-    async fn describe(&self, cluster: &str, name: &str) -> Result<Arc<Nodegroup>, CallError> {
+    pub async fn describe(&self, cluster: &str, name: &str) -> Result<Arc<Nodegroup>, CallError> {
         if self.silent_at.lock().is_some_and(|at| at.elapsed() < PAUSE_AFTER_SILENCE) {
             return Err(CallError::TimedOut(format!("{ACTION} got no reply in time")));
         }
@@ -105,7 +117,7 @@ impl Eks {
 impl Aws {
     /// `None` for a group that EKS does not manage or has never described. It is scaled regardless.
     pub(super) async fn nodegroup(&self, asg: &Asg) -> Option<Arc<Nodegroup>> {
-        let (cluster, name) = asg.tag("eks:cluster-name").zip(asg.tag(NODEGROUP_TAG))?;
+        let (cluster, name) = asg.nodegroup()?;
         let read = self.nodegroups.get(&asg.name, self.clients.eks.describe(cluster, name)).await;
         if let Err(error) = &read {
             self.warnings.once(format!(

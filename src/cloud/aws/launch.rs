@@ -16,6 +16,8 @@ use super::{
 };
 use crate::support::CallError;
 
+const BY_ID: &str = "LaunchTemplateId";
+
 /// A version of a launch template, or a launch configuration.
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
@@ -116,27 +118,44 @@ struct Range {
     min: u32,
 }
 
+impl Source {
+    pub fn of_template(template: &LaunchTemplateSpecification) -> Option<Self> {
+        let (key, name) = match template.launch_template_id() {
+            Some(id) => (BY_ID, id),
+            None => ("LaunchTemplateName", template.launch_template_name()?),
+        };
+        let version = template.version().unwrap_or("$Default").into();
+        Some(Self::Template { key, name: name.into(), version })
+    }
+
+    /// Its [`Recipe::identity`], unless only EC2 can tell what its name or version stands for.
+    pub fn fixed_identity(&self) -> Option<String> {
+        match self {
+            Self::Template { key, name, version } => {
+                let number: u64 = version.parse().ok().filter(|_| *key == BY_ID)?;
+                Some(format!("{name}:{number}"))
+            }
+            Self::Configuration(name) => Some(name.clone()),
+        }
+    }
+}
+
 impl Asg {
     pub fn launch_template(&self) -> Option<&LaunchTemplateSpecification> {
         let mixed = || self.raw.mixed_instances_policy()?.launch_template();
         self.raw.launch_template().or_else(|| mixed()?.launch_template_specification())
     }
 
-    fn overrides(&self) -> &[LaunchTemplateOverrides] {
+    pub fn overrides(&self) -> &[LaunchTemplateOverrides] {
         let mixed = self.raw.mixed_instances_policy().and_then(|mix| mix.launch_template());
         mixed.map_or(&[], |template| template.overrides())
     }
 
-    fn source(&self) -> Option<Source> {
-        let Some(template) = self.launch_template() else {
-            return Some(Source::Configuration(self.raw.launch_configuration_name()?.into()));
-        };
-        let (key, name) = match template.launch_template_id() {
-            Some(id) => ("LaunchTemplateId", id),
-            None => ("LaunchTemplateName", template.launch_template_name()?),
-        };
-        let version = template.version().unwrap_or("$Default").into();
-        Some(Source::Template { key, name: name.into(), version })
+    pub fn source(&self) -> Option<Source> {
+        match self.launch_template() {
+            Some(template) => Source::of_template(template),
+            None => Some(Source::Configuration(self.raw.launch_configuration_name()?.into())),
+        }
     }
 
     pub fn distribution(&self) -> Option<&InstancesDistribution> {
@@ -185,7 +204,7 @@ impl Aws {
         Ok(Launch { spot: recipe.spot || asg.mixes_in_spot(), recipe, types, smallest, shape })
     }
 
-    async fn read_recipe(&self, source: &Source) -> Result<Recipe, CallError> {
+    pub(super) async fn read_recipe(&self, source: &Source) -> Result<Recipe, CallError> {
         match source {
             Source::Template { key, name, version } => {
                 let query = Query::new("DescribeLaunchTemplateVersions")

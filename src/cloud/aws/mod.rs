@@ -6,6 +6,7 @@ mod asg;
 mod catalog;
 mod credentials;
 mod discovery;
+mod drift;
 mod ec2;
 mod eks;
 mod errors;
@@ -35,7 +36,7 @@ use aws_config::SdkConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{Failure, GroupId, GroupSpec, Node, Observation};
+use plimsoll_model::{Failure, GroupId, GroupSpec, Node, Observation, Text};
 use tokio::sync::{Notify, watch};
 
 use self::{instance_types::Shape, prices::SpotPrices};
@@ -65,6 +66,9 @@ struct Aws {
     throttle: Throttle,
     on_demand: Quotes<price_list::OnDemandPrices>,
     recipes: Memo<launch::Source, launch::Recipe>,
+    /// These two also go by a digest of a group's instances and of what it launches.
+    aliases: Memo<(launch::Source, Text), launch::Recipe>,
+    rolls: Memo<(String, Text), Option<Text>>,
     shapes: Memo<Vec<String>, BTreeMap<String, Shape>>,
     prices: Memo<Vec<String>, SpotPrices>,
     /// By the zones of the blueprints, too.
@@ -112,6 +116,8 @@ pub async fn connect_with(
         warnings: Warnings::default(),
         pacer: Pacer::new(Duration::from_secs(1)),
         recipes: Memo::new(MINUTE),
+        aliases: Memo::new(MINUTE),
+        rolls: Memo::new(Duration::from_secs(15)),
         shapes: Memo::new(24 * 60 * MINUTE),
         prices: Memo::new(30 * MINUTE),
         stock: Memo::new(6 * 60 * MINUTE),
@@ -232,6 +238,7 @@ impl Provider for Aws {
         *self.catalog_filter.lock() = CatalogFilter::of(settings);
         *self.settings.lock() = Arc::new(settings.clone());
         self.shortfalls.clear();
+        self.rolls.clear();
         self.pacer.outdate();
     }
 }

@@ -63,18 +63,19 @@ impl Aws {
         let launch = self.optional(asg, "what it launches", self.launch(asg).await)?;
         let launch = self.last_launches.or_last(name, launch);
         let shortfall = self.optional(asg, "why launches fail", self.shortfall(asg).await)?;
-        let machines = asg.members.iter().map(|member| {
-            Machine::new(
-                member.machine(),
-                if member.is_held { MachineState::Running } else { member.state.clone() },
-            )
+        let machines = asg.members.iter().map(|member| Machine {
+            id: member.machine(),
+            state: if member.is_held { MachineState::Running } else { member.state.clone() },
+            revision: asg.revision_of(member),
         });
-        Ok(GroupStatus {
+        let mut status = GroupStatus {
             group: self.group(asg, launch, witnesses).await,
             target: asg.target(),
             machines: machines.collect(),
             shortfall: shortfall.flatten(),
-        })
+        };
+        self.note_drift(asg, &mut status).await;
+        Ok(status)
     }
 
     /// Passing trouble fails the group's read, so that what is known of it is not forgotten.
@@ -86,14 +87,18 @@ impl Aws {
     ) -> Result<Option<T>, CallError> {
         match read {
             Err(error) if !error.is_transient() => {
-                // EC2 appends a different token to each refusal.
-                let error = error.to_string();
-                let cause = error.split(" Encoded authorization").next().unwrap_or_default();
-                self.warnings.once(format!("group {}: cannot tell {what}: {cause}", asg.name));
+                self.warn_of(asg, what, &error);
                 Ok(None)
             }
             read => read.map(Some),
         }
+    }
+
+    pub(super) fn warn_of(&self, asg: &Asg, what: &str, error: &CallError) {
+        // EC2 appends a different token to each refusal.
+        let error = error.to_string();
+        let cause = error.split(" Encoded authorization").next().unwrap_or_default();
+        self.warnings.once(format!("group {}: cannot tell {what}: {cause}", asg.name));
     }
 
     async fn group(&self, asg: &Asg, launch: Option<Launch>, witnesses: &Witnesses<'_>) -> Group {

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{ResourceExt, api::DynamicObject};
 use plimsoll_model::GroupId;
 use serde_json::Value;
@@ -17,6 +18,8 @@ pub type Object = Arc<DynamicObject>;
 pub struct Scalable {
     pub kind: Kind,
     pub object: Object,
+    /// A MachineDeployment's MachineSets.
+    pub sets: Vec<Object>,
     /// In the order of their names.
     pub machines: Vec<Object>,
     /// The infrastructure provider's template, once it has been looked up.
@@ -32,6 +35,8 @@ pub trait ObjectExt {
     /// The UID of its owner of this kind.
     fn owner(&self, kind: Kind) -> Option<&str>;
     fn is_deleting(&self) -> bool;
+    /// Who has set this field of its spec, or a part of it, and when they last changed anything.
+    fn managers_of(&self, field: &str) -> impl Iterator<Item = &ManagedFieldsEntry>;
     /// Under both names that Cluster API's v1beta1 has for them.
     fn conditions(&self) -> impl Iterator<Item = &Value>;
 }
@@ -58,6 +63,13 @@ impl ObjectExt for DynamicObject {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    fn managers_of(&self, field: &str) -> impl Iterator<Item = &ManagedFieldsEntry> {
+        let key = format!("f:{field}");
+        self.managed_fields().iter().filter(move |entry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"][&key].is_object())
+        })
+    }
+
     fn conditions(&self) -> impl Iterator<Item = &Value> {
         let lists = ["/status/conditions", "/status/v1beta2/conditions"].into_iter();
         lists.filter_map(|pointer| self.at(pointer).as_array()).flatten()
@@ -75,8 +87,20 @@ impl Scalable {
                 deployment_of_set.insert(uid, deployment);
             } else {
                 let object = object.clone();
-                let group = Self { kind: *kind, object, machines: vec![], infrastructure: None };
+                let group = Self {
+                    kind: *kind,
+                    object,
+                    sets: vec![],
+                    machines: vec![],
+                    infrastructure: None,
+                };
                 by_uid.insert(uid, group);
+            }
+        }
+        for (_, set) in objects.iter().filter(|(kind, _)| *kind == Kind::MachineSet) {
+            if let Some(group) = set.owner(Kind::MachineDeployment).and_then(|d| by_uid.get_mut(d))
+            {
+                group.sets.push(set.clone());
             }
         }
         for (_, machine) in objects.iter().filter(|(kind, _)| *kind == Kind::Machine) {

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod discovery;
+mod drift;
 mod error;
 mod family;
 mod infrastructure;

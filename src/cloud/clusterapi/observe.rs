@@ -9,11 +9,12 @@ use plimsoll_model::*;
 
 use super::{
     ClusterApi, annotations,
+    drift::Drift,
     family::Kind,
     infrastructure,
     inventory::{Object, ObjectExt, Scalable},
     machine::{NodeIndex, classify, deletion_mark, failure},
-    placement::{Account, Placement, server_of},
+    placement::{Account, PROVIDER_SPEC, Placement, server_of},
 };
 use crate::{CloudError, common::revision, openstack::Project};
 
@@ -142,6 +143,8 @@ impl ClusterApi {
         let is_marked = |machine: &&Object| deletion_mark(&self.family, machine).is_some();
         let marks_take_effect =
             group.members().filter(|m| !is_marked(m)).count() >= target as usize;
+        let Drift { launches, revisions, rolled_by } = Drift::of(group);
+        let mut revisions = revisions.into_iter();
         let machines = group.machines.iter().map(|machine| {
             let server = in_nova.as_ref().and_then(|(_, project)| server_of(project, machine));
             let failure = failure(&self.family, machine, server.and_then(|server| server.fault()));
@@ -155,7 +158,11 @@ impl ClusterApi {
             } else {
                 MachineState::Creating
             };
-            Machine::new(nodes.id_of(machine), state)
+            Machine {
+                id: nodes.id_of(machine),
+                state,
+                revision: revisions.next().unwrap_or_default(),
+            }
         });
         let instances = group.bare_instances().map(|id| match nodes.with_id(id) {
             Some(node) => Machine::new(node.machine.clone(), MachineState::Running),
@@ -180,16 +187,12 @@ impl ClusterApi {
             pool: Some(Pool { name: group.name().into(), ..Pool::default() }),
             template,
             revision: revision(&definition(group)),
+            launches,
+            rolled_by,
             zones: zone(group).into_iter().map(Text::from).collect(),
             server_group,
             removal_refused: missing_right.map(Text::from).or_else(obstacle),
-            resized_by: group
-                .object
-                .metadata
-                .managed_fields
-                .iter()
-                .flatten()
-                .next()
+            resized_by: (group.object.managers_of("replicas").next())
                 .and_then(|entry| entry.manager.as_deref())
                 .map(Text::from),
             created_as: super::provision::is_ours(group).then(|| group.name().into()),
@@ -221,6 +224,9 @@ impl ClusterApi {
             Template { labels, capacity: slots.clone(), allocatable: slots, ..Template::default() }
         });
         known.labels = known.labels.with(zone(group).map(|zone| (ZONE_LABEL, zone)));
+        let spot_label =
+            if self.family.is_openshift() { OPENSHIFT_SPOT_LABEL } else { CLUSTER_API_SPOT_LABEL };
+        known.labels = known.labels.with(asks_for_spot(group).then_some((spot_label, "")));
         if let Some(published) = &group.infrastructure {
             infrastructure::apply(published, &mut known);
         }
@@ -232,6 +238,17 @@ impl ClusterApi {
 fn zone(group: &Scalable) -> Option<&str> {
     let of_cluster_api = group.object.text("/spec/template/spec/failureDomain");
     of_cluster_api.or_else(|| Placement::of(group)?.zone)
+}
+
+/// By the fields of AWS, Azure and GCP. The controllers label such a Machine's node.
+fn asks_for_spot(group: &Scalable) -> bool {
+    let spec = match &group.infrastructure {
+        Some(template) => template.at("/spec/template/spec"),
+        None => group.object.at(PROVIDER_SPEC),
+    };
+    ["spotMarketOptions", "spotVMOptions"].iter().any(|key| spec[key].is_object())
+        || ["marketType", "provisioningModel"].iter().any(|key| spec[key] == "Spot")
+        || spec["preemptible"] == true
 }
 
 /// All that decides what a new machine is like.

@@ -9,6 +9,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use plimsoll_model::FailureClass;
+use serde_json::{Map, json};
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -108,15 +109,16 @@ async fn follow(api: Api<DynamicObject>, mirror: watch::Sender<Mirror>, changed:
 }
 
 fn entry(mut object: DynamicObject) -> (String, Object) {
-    // Only the manager of the replicas is of use, and the field lists are most of an object.
-    let managers = object.metadata.managed_fields.take().into_iter().flatten();
-    let mut of_replicas = managers.filter(|entry| {
-        entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"]["f:replicas"].is_object())
+    // Only the managers of two fields are of use, and the field lists are most of an object.
+    object.managed_fields_mut().retain_mut(|entry| {
+        let Some(fields) = &mut entry.fields_v1 else { return false };
+        let owned = ["f:replicas", "f:template"].into_iter();
+        let owned = owned.filter(|key| fields.0["f:spec"][key].is_object());
+        let owned: Map<_, _> = owned.map(|key| (key.into(), json!({}))).collect();
+        fields.0 = json!({"f:spec": owned});
+        !owned.is_empty()
     });
-    object.metadata.managed_fields = of_replicas.next().map(|mut entry| {
-        entry.fields_v1 = None;
-        vec![entry]
-    });
+    object.managed_fields_mut().shrink_to_fit();
     (object.uid().unwrap_or_default(), Arc::new(object))
 }
 

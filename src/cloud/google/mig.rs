@@ -10,6 +10,7 @@ use url::Url;
 
 use super::{
     api::{Api, List, Page, Write, join},
+    drift::revision_of,
     errors::Fault,
     site::project_path,
 };
@@ -36,6 +37,10 @@ pub struct Mig {
     #[serde(default)]
     pub instance_template: String,
     #[serde(default)]
+    pub versions: Vec<Version>,
+    #[serde(default)]
+    pub update_policy: UpdatePolicy,
+    #[serde(default)]
     pub base_instance_name: String,
     /// How many instances are in each state.
     #[serde(default)]
@@ -50,6 +55,26 @@ pub struct Status {
     pub is_stable: bool,
     /// Set when Compute Engine's own autoscaler resizes the group.
     pub autoscaler: Option<String>,
+    pub version_target: VersionTarget,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VersionTarget {
+    pub is_reached: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
+    pub instance_template: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UpdatePolicy {
+    #[serde(rename = "type")]
+    pub kind: String,
 }
 
 /// A group's instances, in the order of their names.
@@ -82,6 +107,7 @@ struct Instance {
     instance_status: String,
     target_status: String,
     last_attempt: Attempt,
+    version: Version,
 }
 
 #[derive(Default, Deserialize)]
@@ -195,7 +221,8 @@ impl MigId {
             let project = project_path(&one.instance).first().copied().unwrap_or(project);
             let id: MachineId = format!("gce://{project}/{zone}/{name}").into();
             members.halted.extend(one.has_halted().then(|| (id.clone(), one.instance.clone())));
-            members.machines.push(Machine::new(id, state));
+            let revision = revision_of(&one.version.instance_template);
+            members.machines.push(Machine { id, state, revision });
         }
         members.machines.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(members)

@@ -8,6 +8,7 @@ mod billing;
 mod blueprint;
 mod catalog;
 mod describe;
+mod drift;
 mod errors;
 mod gce;
 mod gke;
@@ -36,7 +37,7 @@ use futures::TryFutureExt;
 use google_cloud_auth::credentials::{Builder, Credentials};
 use parking_lot::Mutex;
 use plimsoll_config::{Config, Settings};
-use plimsoll_model::{GroupId, GroupSpec, MachineId, Node, Observation};
+use plimsoll_model::{GroupId, GroupSpec, MachineId, Node, Observation, Text};
 use tokio::sync::watch;
 use url::Url;
 
@@ -67,6 +68,8 @@ struct Google {
     pacer: Pacer<Result<Look, CallError>>,
     cluster: Pacer<Result<Arc<pool::Cluster>, CallError>>,
     rosters: Mutex<BTreeMap<MigId, observe::Roster>>,
+    /// The instance templates of each pool's groups at the last look.
+    pool_launches: Mutex<BTreeMap<MigId, Vec<Text>>>,
     /// The plain groups of the last look.
     found: Mutex<BTreeSet<MigId>>,
     region_zones: Memo<(), Vec<String>>,
@@ -119,6 +122,7 @@ pub async fn connect_with(
         pacer: Pacer::new(Duration::from_secs(2)),
         cluster: Pacer::new(Duration::from_secs(15)),
         rosters: Mutex::default(),
+        pool_launches: Mutex::default(),
         found: Mutex::default(),
         region_zones: Memo::new(HOUR),
         blueprints: Memo::new(HOUR),

@@ -113,6 +113,7 @@ impl Google {
             return Err(error.clone());
         }
         self.rosters.lock().retain(|id, _| wanted.iter().any(|one| one.id == *id));
+        self.pool_launches.lock().retain(|id, _| wanted.iter().any(|one| one.id == *id));
         self.descriptions.keep_only(|id| wanted.iter().any(|one| one.id == *id));
         let reads: Vec<_> = wanted.iter().map(|one| self.status(one, listings)).collect();
         let statuses: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
@@ -165,7 +166,9 @@ impl Google {
         let halts = halts
             .map(|(machine, link)| (machine, Halt { zone: id.zone.clone(), link, is_told: false }));
         let halts = halts.collect();
-        Ok(Some((GroupStatus { group, target: mig.target_size, machines, shortfall: None }, halts)))
+        let mut status = GroupStatus { group, target: mig.target_size, machines, shortfall: None };
+        self.note_drift(&mut status, id, mig, *pool);
+        Ok(Some((status, halts)))
     }
 
     async fn roster(&self, id: &MigId, mig: &Mig) -> Result<Members, CallError> {

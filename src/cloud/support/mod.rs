@@ -15,6 +15,7 @@ pub use cloud_config::*;
 pub use memo::*;
 pub use options::*;
 use parking_lot::Mutex;
+use plimsoll_model::{GroupStatus, Machine, Text};
 pub use prices::*;
 pub use quotes::*;
 pub use shapes::*;
@@ -33,6 +34,15 @@ impl Warnings {
         let warning = warning.into();
         if self.0.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
+        }
+    }
+}
+
+/// Reports as unknown the revision of each drifted machine that there is doubt about.
+pub fn withhold_drift(status: &mut GroupStatus, is_in_doubt: impl Fn(&Machine) -> bool) {
+    for machine in &mut status.machines {
+        if status.group.is_drifted(machine) && is_in_doubt(machine) {
+            machine.revision = Text::default();
         }
     }
 }

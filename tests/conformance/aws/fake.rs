@@ -60,6 +60,10 @@ pub struct Asg {
     pub version: Option<u32>,
     /// The name of a lifecycle hook that holds each terminated instance.
     pub terminate_hook: Option<&'static str>,
+    /// The status of each instance refresh, newest first.
+    pub refreshes: Vec<&'static str>,
+    /// What `$Default` stood for when the account last settled.
+    default_version: u32,
     /// Newest last.
     activities: Vec<(Timestamp, String)>,
     launched: u32,
@@ -70,6 +74,8 @@ pub struct Instance {
     pub id: String,
     pub stage: &'static str,
     pub protected: bool,
+    /// The elements that say what it was launched from.
+    pub origin: String,
 }
 
 impl Asg {
@@ -106,7 +112,8 @@ impl Asg {
             }
             self.launched += 1;
             let id = format!("i-{name}-{:04}", self.launched);
-            self.instances.push(Instance { id, stage: "Pending", protected: false });
+            let origin = origin("lt-1", self.version.unwrap_or(self.default_version), "m5.xlarge");
+            self.instances.push(Instance { id, stage: "Pending", protected: false, origin });
             self.log("Successful", "");
         }
     }
@@ -133,10 +140,10 @@ impl Asg {
 
     fn xml(&self, name: &str) -> String {
         let Self { min, max, desired, extra, .. } = self;
-        let instances = join(self.instances.iter().map(|Instance { id, stage, protected }| {
+        let instances = join(self.instances.iter().map(|Instance { id, stage, protected, origin }| {
             format!(
                 "<member><InstanceId>{id}</InstanceId><AvailabilityZone>{ZONE}</AvailabilityZone>\
-                 <LifecycleState>{stage}</LifecycleState>\
+                 <LifecycleState>{stage}</LifecycleState>{origin}\
                  <ProtectedFromScaleIn>{protected}</ProtectedFromScaleIn></member>"
             )
         }));
@@ -158,6 +165,13 @@ impl Asg {
              <Instances>{instances}</Instances><Tags>{tags}</Tags>{extra}</member>"
         )
     }
+}
+
+pub fn origin(template: &str, version: impl std::fmt::Display, instance_type: &str) -> String {
+    format!(
+        "<InstanceType>{instance_type}</InstanceType><LaunchTemplate>\
+         <LaunchTemplateId>{template}</LaunchTemplateId><Version>{version}</Version></LaunchTemplate>"
+    )
 }
 
 fn join(parts: impl Iterator<Item = String>) -> String {
@@ -201,6 +215,7 @@ impl Account {
 
     pub fn settle(&mut self) {
         for (name, asg) in &mut self.groups {
+            asg.default_version = self.template_version;
             asg.scale_in();
             asg.launch(name);
             asg.instances.retain(|instance| instance.stage != "Terminating");
@@ -241,6 +256,15 @@ impl Account {
                 let recent = asg.activities.iter().rev().filter(|(time, _)| *time >= since);
                 let newest_first: Vec<_> = recent.map(|(_, xml)| xml.clone()).collect();
                 return Ok(scaling_page(form, "Activities", &newest_first, 3));
+            }
+            "DescribeInstanceRefreshes" => {
+                let refreshes = asg.refreshes.iter().map(|status| {
+                    format!(
+                        "<member><InstanceRefreshId>r-1</InstanceRefreshId><Status>{status}</Status></member>"
+                    )
+                });
+                let refreshes: Vec<_> = refreshes.collect();
+                return Ok(scaling_page(form, "InstanceRefreshes", &refreshes, 3));
             }
             "SetDesiredCapacity" => {
                 let desired = form["DesiredCapacity"].parse().ok();

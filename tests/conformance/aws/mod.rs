@@ -1,6 +1,7 @@
 //! The AWS provider, against our fake and against moto. Nothing here has met AWS itself.
 
 mod credentials;
+mod drift;
 mod end_to_end;
 mod fake;
 mod fake_prices;

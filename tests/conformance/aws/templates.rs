@@ -70,7 +70,9 @@ async fn a_launch_template_that_can_no_longer_be_read_redefines_nothing() {
         account.group("w").version = Some(2);
         account.denied.push("DescribeLaunchTemplateVersions");
     });
-    assert_eq!(look(&*provider, &only_w()).await.groups.remove(0).group, before);
+    // The group itself names the version, so that much is still known.
+    let expected = Group { launches: vec!["lt-1:2".into()], ..before };
+    assert_eq!(look(&*provider, &only_w()).await.groups.remove(0).group, expected);
 }
 
 #[tokio::test]

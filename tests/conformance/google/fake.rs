@@ -55,6 +55,9 @@ pub struct Mig {
     pub unnamed: usize,
     /// Tells its instance template from its earlier ones.
     pub template: u32,
+    /// A second instance template, which a tenth of the instances are to have.
+    pub canary: Option<u32>,
+    pub is_proactive: bool,
     created: u32,
 }
 
@@ -62,6 +65,7 @@ pub struct Instance {
     pub name: String,
     pub action: &'static str,
     error: Option<&'static str>,
+    pub template: u32,
 }
 
 impl Mig {
@@ -82,7 +86,12 @@ impl Mig {
         while self.target() < size {
             self.created += 1;
             let name = format!("{name}-{:03}", self.created);
-            self.instances.push(Instance { name, action: "CREATING", error: None });
+            self.instances.push(Instance {
+                name,
+                action: "CREATING",
+                error: None,
+                template: self.template,
+            });
         }
     }
 
@@ -100,19 +109,33 @@ impl Mig {
         if self.autoscaled {
             status["autoscaler"] = format!("{PROJECT}/zones/{}/autoscalers/a", self.zone).into();
         }
+        let link = |template| format!("{PROJECT}/global/instanceTemplates/t{template}");
+        let mut versions = vec![json!({"instanceTemplate": link(self.template)})];
+        let canary = |own| json!({"instanceTemplate": link(own), "targetSize": {"percent": 10}});
+        versions.extend(self.canary.map(canary));
+        let is_current =
+            |one: &Instance| one.template == self.template || Some(one.template) == self.canary;
+        status["versionTarget"] = json!({"isReached": self.instances.iter().all(is_current)});
         json!({
             "name": name,
             "baseInstanceName": name,
             "targetSize": self.target(),
-            "instanceTemplate": format!("{PROJECT}/global/instanceTemplates/t{}", self.template),
+            "instanceTemplate": link(self.template),
+            "versions": versions,
+            "updatePolicy": {"type": if self.is_proactive { "PROACTIVE" } else { "OPPORTUNISTIC" }},
             "currentActions": {"none": count("NONE"), "creating": count("CREATING"), "deleting": count("DELETING"), "recreating": count("RECREATING")},
             "status": status,
         })
     }
 
-    fn instance_json(&self, Instance { name, action, error }: &Instance) -> Value {
+    fn instance_json(&self, Instance { name, action, error, template }: &Instance) -> Value {
         let link = format!("{PROJECT}/zones/{}/instances/{name}", self.zone);
         let mut instance = json!({"name": name, "instance": link, "currentAction": action});
+        if *action != "DELETING" {
+            // With the project's number, where the group has its name.
+            let link = format!("projects/1234/global/instanceTemplates/t{template}");
+            instance["version"] = json!({"instanceTemplate": link});
+        }
         if *action == "NONE" {
             instance["instanceStatus"] = "RUNNING".into();
         }
@@ -309,6 +332,7 @@ impl Project {
                         name: name.into(),
                         action: "CREATING",
                         error: None,
+                        template: mig.template,
                     });
                 }
             }

@@ -147,7 +147,9 @@ async fn a_template_that_can_no_longer_be_read_redefines_nothing() {
         project.mig("w-b").template = 2;
         project.refusal = Some(("instanceTemplates.get", "", 403, because("forbidden")));
     });
-    assert_eq!(look(&*provider, &config).await.groups.remove(0).group, before);
+    // The group itself names the template, so that much is still known.
+    let expected = Group { launches: vec!["t2".into()], ..before.clone() };
+    assert_eq!(look(&*provider, &config).await.groups.remove(0).group, expected);
     fake.with(|project| project.mig("w-b").template = 3);
     fake.with(|project| project.refusal = None);
     assert_ne!(look(&*provider, &config).await.groups[0].group.revision, before.revision);

@@ -1,6 +1,7 @@
 //! The GKE and GCE providers, against our fake. Nothing here has met Google's own services.
 
 mod description;
+mod drift;
 mod end_to_end;
 mod fake;
 mod gce;

@@ -36,9 +36,7 @@ impl Controller {
     pub async fn reconcile(&self) -> Vec<Value> {
         if self.api_version != OPENSHIFT {
             for deployment in self.list("MachineDeployment").await {
-                let set =
-                    self.child(&deployment, "MachineSet", &format!("{}-set", name(&deployment)));
-                self.api.apply(set.with(json!({"spec": deployment["spec"]}))).await;
+                self.reconcile_deployment(&deployment).await;
             }
         }
         for set in self.list("MachineSet").await {
@@ -65,6 +63,25 @@ impl Controller {
         let metadata =
             json!({"name": its_name, "namespace": self.namespace, "ownerReferences": [reference]});
         json!({"apiVersion": self.api_version, "kind": kind, "metadata": metadata})
+    }
+
+    /// Each Kubernetes version has a MachineSet. As in an `OnDelete` rollout, old ones keep their size.
+    async fn reconcile_deployment(&self, deployment: &Value) {
+        let version =
+            |object: &Value| text(&object["spec"]["template"]["spec"]["version"]).to_owned();
+        let mut spec = deployment["spec"].clone();
+        if !version(deployment).is_empty() {
+            let sets = self.list("MachineSet").await;
+            let old = sets.iter().filter(|set| {
+                set["metadata"]["ownerReferences"][0]["uid"] == deployment["metadata"]["uid"]
+                    && version(set) != version(deployment)
+            });
+            let kept: u64 = old.filter_map(|set| set["spec"]["replicas"].as_u64()).sum();
+            spec["replicas"] = spec["replicas"].as_u64().unwrap().saturating_sub(kept).into();
+        }
+        let its_name = format!("{}-set{}", name(deployment), version(deployment));
+        let set = self.child(deployment, "MachineSet", &its_name);
+        self.api.apply(set.with(json!({"spec": spec}))).await;
     }
 
     async fn reconcile_set(&self, set: &Value) {
@@ -120,6 +137,13 @@ impl Controller {
             }
         };
         let cluster = json!({"spec": {"clusterName": set["spec"]["clusterName"]}});
-        self.child(set, "Machine", &its_name).with(cluster).with(state)
+        let mut machine = self.child(set, "Machine", &its_name).with(cluster).with(state);
+        if let Some(mut spec) = spec.as_object().cloned() {
+            // As OpenShift's webhook does, it drops what it does not know and adds defaults.
+            spec.remove("fieldOfTheFuture");
+            spec.entry("userDataSecret").or_insert(json!({"name": "worker-user-data"}));
+            machine["spec"]["providerSpec"] = json!({"value": spec});
+        }
+        machine
     }
 }

@@ -17,7 +17,7 @@ use testbed::{Api, Kubelet, With, objects};
 use tokio::task::JoinSet;
 
 use crate::{
-    contract::{Fault, Truth, World},
+    contract::{Drifting, Fault, Truth, World},
     fake::{Driver, Fake, PASSWORD},
     support::{self, NodeMirror},
 };
@@ -224,6 +224,7 @@ fn machine_set(name: &str) -> Value {
         "apiVersion": "machine.openshift.io/v1alpha1",
         "kind": "OpenstackProviderSpec",
         "flavor": "m1.medium",
+        "image": "rhcos-1",
         "availabilityZone": "az1",
         "cloudName": "openstack",
         "cloudsSecret": {"name": "openstack-cloud-credentials"},
@@ -283,5 +284,23 @@ impl World for Site {
 
     async fn inject(&self, fault: Option<Fault>) {
         self.proxy.inject(fault);
+    }
+}
+
+impl Drifting for Site {
+    async fn change_image(&self) {
+        let patch = if self.controller.api_version == OPENSHIFT {
+            // The API server's times are whole seconds, and a Machine as old as the edit is spared.
+            tokio::time::sleep(Duration::from_millis(1100)).await;
+            provider_spec(json!({"image": "rhcos-2"}))
+        } else {
+            json!({"spec": {"template": {"spec": {"version": "v1.34.1"}}}})
+        };
+        self.controller.api.patch(&self.group_path("w"), patch).await;
+    }
+
+    /// A MachineDeployment's rollout began with the change.
+    async fn start_roll(&self) -> bool {
+        self.controller.api_version != OPENSHIFT
     }
 }
