@@ -5,7 +5,7 @@ mod election;
 mod own_node;
 mod reload;
 mod shadow;
-mod storage;
+pub(crate) mod storage;
 mod systemd;
 mod term;
 

@@ -16,7 +16,7 @@ use super::DaemonError;
 
 const SCRATCH_PREFIX: &str = "plimsoll-journal-";
 /// Where a container with a read-only root can still write. It is memory, and often only 64 MiB.
-const SHARED_MEMORY: &str = "/dev/shm";
+pub const SHARED_MEMORY: &str = "/dev/shm";
 const SCRATCH_MIB_MAX: u64 = 8;
 const FULL_PAUSE: Duration = Duration::from_secs(2);
 

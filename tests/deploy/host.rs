@@ -1,8 +1,8 @@
-//! The systemd unit and the image's file system.
+//! The systemd unit.
 
 use testbed::require;
 
-use crate::{PLIMSOLL, REPOSITORY, command, read, run, saved};
+use crate::{PLIMSOLL, command, read, run, saved};
 
 const INSTALLED: &str = "/usr/local/bin/plimsoll";
 
@@ -28,17 +28,4 @@ fn the_units_command_line_loads_the_example_file() {
     let flags = flags.replace("/etc/plimsoll/", "config/").replace("%S", "/state");
     let arguments: Vec<_> = ["config", "check", "--"].into_iter().chain(flags.split(' ')).collect();
     assert!(run(PLIMSOLL, &arguments).contains("data_dir: /state/plimsoll\n"));
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn the_images_file_system_answers_to_cluster_autoscalers_names() {
-    let root = tempfile::tempdir().unwrap();
-    let root = root.path().to_str().unwrap();
-    run(&format!("{REPOSITORY}/deploy/image/make-root"), &[PLIMSOLL, root]);
-    for name in ["cluster-autoscaler", "bin/cluster-autoscaler", "usr/bin/cluster-autoscaler"] {
-        let ran = command(&format!("{root}/{name}"), &[]).output().unwrap();
-        let said = String::from_utf8_lossy(&ran.stderr);
-        assert!(said.contains("--cloud-provider is missing"), "{name}: {said}");
-    }
 }

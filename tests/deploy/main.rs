@@ -3,6 +3,8 @@
 mod chart;
 mod clusterapi;
 mod host;
+#[cfg(target_os = "linux")]
+mod image;
 mod monitoring;
 mod rights;
 mod upstream;

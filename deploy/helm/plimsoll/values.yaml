@@ -9,7 +9,7 @@
 naming: ""
 
 image:
-  # No image is published: build deploy/image/Dockerfile, push it, and name it here.
+  # To use an image of your own, make it with deploy/image/build, push it, and name it here.
   repository: plimsoll
   # Empty is the chart's appVersion.
   tag: ""

@@ -10,6 +10,7 @@ use tokio::{runtime::Builder, sync::watch};
 use super::{failed, json};
 use crate::{
     cli::{Error, Output, print},
+    daemon::storage::SHARED_MEMORY,
     http::api::{self, BindError},
 };
 
@@ -40,7 +41,9 @@ pub fn run(arguments: Arguments) -> Result<(), Error> {
     })?;
     let (mut sim, day) = play_a_day();
     sim.verify().map_err(failed)?;
-    let scratch = tempfile::tempdir().map_err(failed)?;
+    let scratch = tempfile::tempdir()
+        .or_else(|error| tempfile::tempdir_in(SHARED_MEMORY).map_err(|_| error))
+        .map_err(failed)?;
     let directory = arguments.data_dir.as_deref().unwrap_or(scratch.path());
     sim.write_journal(directory).map_err(failed)?;
     let next = match (&listener, &arguments.data_dir) {
