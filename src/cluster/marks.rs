@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 pub const HOLD_ANNOTATION: &str = "plimsoll.dev/hold";
 /// What we set for a drain: `taint` or `taint,cordon`.
 pub const DRAIN_ANNOTATION: &str = "plimsoll.dev/drain";
+/// The key of the label that we set.
+pub const LABEL_ANNOTATION: &str = "plimsoll.dev/labelled";
 const WITH_CORDON: &str = "taint,cordon";
 
 /// Set by controllers that cordon a node. On one that we have cordoned already, nothing else shows
@@ -62,6 +64,15 @@ pub fn apply(node: &mut Value, marking: Marking, now: i64) -> Result<(), Cordone
         Marking::SoftUntaint => lift_taint(node, CANDIDATE_TAINT),
     }
     Ok(())
+}
+
+/// A value that someone else has set meanwhile stays.
+pub fn label(node: &mut Value, key: &str, value: &str) {
+    let metadata = &mut node["metadata"];
+    if metadata["labels"].get(key).is_none() {
+        metadata["labels"][key] = value.into();
+        metadata["annotations"][LABEL_ANNOTATION] = key.into();
+    }
 }
 
 /// Whether someone else has cordoned the node since we did. The API server notes who set each

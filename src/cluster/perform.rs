@@ -31,6 +31,9 @@ pub async fn perform(client: &Client, action: &Action, permit: &Permit) -> Outco
         Action::Mark { node, marking } => {
             api::retrying_conflicts(|| hands.mark(node, *marking)).await
         }
+        Action::Label { node, key, value } => {
+            api::retrying_conflicts(|| hands.label(node, key, value)).await
+        }
         Action::Bind { node, pods } => hands.bind_all(node, pods).await,
         Action::Rank { pod, first, .. } => {
             api::retrying_conflicts(|| hands.rank(pod, *first)).await
@@ -74,6 +77,16 @@ impl Hands<'_> {
         if node != before {
             api::write(self.client, self.permit, Method::PUT, &path, &node).await?;
         }
+        Ok(Outcome::Done {})
+    }
+
+    async fn label(&self, name: &NodeName, key: &str, value: &str) -> Result<Outcome, ApiError> {
+        let path = format!("/api/v1/nodes/{name}");
+        let Some(mut node) = api::get(self.client, &path).await? else {
+            return Ok(conflict("the node is gone"));
+        };
+        marks::label(&mut node, key, value);
+        api::write(self.client, self.permit, Method::PUT, &path, &node).await?;
         Ok(Outcome::Done {})
     }
 

@@ -111,6 +111,8 @@ block!(PodPinner {
 block!(SpotInstances {
     /// On, only pods that tolerate `scheduling.cast.ai/spot` get spot machines. Off, none do. Left out, a spot group is a group like any other.
     enabled: Option<bool>,
+    /// Put `karpenter.sh/capacity-type` on the nodes of the groups. Left out, that is done while a pod selects the label and none requires its absence.
+    label_capacity_type: Option<bool>,
     /// Avoid machine types of which this percentage or more is reclaimed in a month; 0 avoids none.
     max_reclaim_rate: u32,
     /// Monthly reclaim percentages by instance type or group id. Others come from the journal.
@@ -295,6 +297,8 @@ block!(NodeTemplate {
     custom_taints: Vec<Taint>,
     /// With no custom taint, taint its nodes with `scheduling.cast.ai/node-template`.
     should_taint: bool,
+    /// Serve any pod that fits, as a Karpenter NodePool does: pods need not select its labels, and its spot machines get no spot taint.
+    for_any_pod: bool,
     /// The machines that it may use.
     constraints: TemplateConstraints,
 });

@@ -18,7 +18,8 @@ const WAVE: usize = 2;
 
 pub fn wants_spot(state: &State, spec: &PodSpec) -> bool {
     state.settings.policy.spot_instances.enabled == Some(true)
-        && spec.tolerations.iter().any(|toleration| toleration.key == SPOT_KEY)
+        && (spec.tolerations.iter().any(|toleration| toleration.key == SPOT_KEY)
+            || spec.selects_spot())
 }
 
 pub fn may_use_spot(state: &State, spec: &PodSpec) -> bool {

@@ -37,6 +37,12 @@ pub enum Action {
         node: NodeName,
         marking: Marking,
     },
+    /// Put a label on a node that has none of that key, and note that it is ours.
+    Label {
+        node: NodeName,
+        key: Text,
+        value: Text,
+    },
     /// Bind each pod that is still there and unbound, in order.
     Bind {
         node: NodeName,
@@ -73,7 +79,7 @@ impl Action {
     /// Who carries it out. The evictor drains; the nodegroup manager calls the cloud, holds and binds.
     pub fn actor(&self) -> Actor {
         match self {
-            Self::Bind { .. } => Actor::NodegroupManager,
+            Self::Bind { .. } | Self::Label { .. } => Actor::NodegroupManager,
             Self::Mark { marking, .. } if marking.holds() || *marking == Marking::Release => {
                 Actor::NodegroupManager
             }
@@ -97,6 +103,7 @@ impl Action {
     pub fn node(&self) -> Option<&NodeName> {
         match self {
             Self::Mark { node, .. }
+            | Self::Label { node, .. }
             | Self::Bind { node, .. }
             | Self::Rank { node, .. }
             | Self::Inspect { node }

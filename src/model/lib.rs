@@ -1,5 +1,6 @@
 //! Compact types for what the autoscaler knows about a cluster and its cloud.
 
+mod capacity_type;
 mod failure;
 mod group;
 mod ids;
@@ -16,6 +17,7 @@ mod resources;
 mod text;
 mod time;
 
+pub use capacity_type::*;
 pub use failure::*;
 pub use group::*;
 pub use ids::*;

@@ -101,6 +101,9 @@ pub struct NodeMarks {
     pub held: bool,
     /// Its drain taint is ours.
     pub draining: bool,
+    /// The key of a label that we put on it, which its group's next node will not come with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labelled: Option<Text>,
     /// Why part of the node could not be read.
     pub unreadable: Option<Text>,
 }

@@ -17,7 +17,9 @@ use std::{collections::BTreeMap, fmt::Write, path::Path};
 
 pub use check::{Invariant, Violation, Wiring};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
-pub use cluster::{Availability, Cluster, Controller, Host, Late, VOLUME_DRIVER, Workload, marked};
+pub use cluster::{
+    Availability, Cluster, Controller, Host, Late, VOLUME_DRIVER, Workload, labelled, marked,
+};
 pub use demo::{Day, play_a_day};
 pub use driver::{Call, Conditions, Driver, Environment, Recovery, Store};
 use plimsoll_config::Settings;

@@ -131,6 +131,7 @@ impl World {
             Action::CreateGroup { spec } => cloud.create_group(spec),
             Action::DeleteGroup { group } => cloud.delete_group(group),
             Action::Mark { node, marking } => return cluster.mark(node, *marking),
+            Action::Label { node, key, value } => return cluster.label(node, key, value),
             Action::Bind { node, pods } => return cluster.bind_pods(node, pods),
             Action::Rank { pod, first, .. } => return cluster.rank(pod, *first),
             Action::Inspect { node } => return cluster.inspect(node),

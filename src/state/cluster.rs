@@ -43,6 +43,8 @@ pub struct Cluster {
 
     #[serde(skip)]
     pub repellers: Repellers,
+    #[serde(skip)]
+    pub capacity_type: CapacityTypePods,
     /// The pods bound to each node, in the order of their keys.
     #[serde(skip)]
     bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
@@ -53,6 +55,13 @@ pub struct Cluster {
     spread: OrdMap<WorkloadId, Arc<Vec<(NodeName, u32)>>>,
     #[serde(skip)]
     by_machine: Index<MachineId, NodeName>,
+}
+
+/// How many pods go by `karpenter.sh/capacity-type`, and how many require its absence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CapacityTypePods {
+    pub readers: u32,
+    pub shunners: u32,
 }
 
 /// An owner's pods that are not being deleted.
@@ -109,6 +118,9 @@ pub struct NodeState {
     /// The last taint or cordon change that we asked for, and when. It keeps us from asking again
     /// before the watch can have shown the result.
     pub marked: Option<(Marking, Timestamp)>,
+    /// When we last asked for a label on it, or got the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labelled: Option<Timestamp>,
     /// When the pinner's hold was seen, if the node was schedulable until then. The scheduler may
     /// still have been binding pods to it.
     pub held_late: Option<Timestamp>,
@@ -432,6 +444,8 @@ impl Cluster {
     }
 
     fn index(&mut self, pod: &Arc<Pod>) {
+        self.capacity_type.readers += u32::from(pod.spec.reads_capacity_type());
+        self.capacity_type.shunners += u32::from(pod.spec.shuns_capacity_type());
         if let Some(owner) = counted_under(pod) {
             let count = self.replicas.entry(owner).or_default();
             count.all += 1;
@@ -449,6 +463,8 @@ impl Cluster {
     }
 
     fn unindex(&mut self, pod: &Arc<Pod>) {
+        self.capacity_type.readers -= u32::from(pod.spec.reads_capacity_type());
+        self.capacity_type.shunners -= u32::from(pod.spec.shuns_capacity_type());
         if let Some(owner) = counted_under(pod) {
             match self.replicas.get_mut(&owner) {
                 Some(count) if count.all > 1 => {

@@ -18,12 +18,6 @@ const POOL_LABELS: [&str; 7] = [
     "kops.k8s.io/instancegroup",
     "karpenter.sh/nodepool",
 ];
-const SPOT_LABELS: [(&str, &str); 4] = [
-    ("eks.amazonaws.com/capacityType", "SPOT"),
-    ("karpenter.sh/capacity-type", "spot"),
-    ("cloud.google.com/gke-spot", "true"),
-    ("scheduling.cast.ai/spot", "true"),
-];
 const SIZE_MAX: u32 = 1000;
 const PODS_PER_NODE: i64 = 110;
 
@@ -90,8 +84,7 @@ pub(super) fn of_nodes(
         let kind = label(INSTANCE_TYPE_LABEL)
             .unwrap_or_else(|| format!("{}cpu-{gib}gib", node.capacity.cpu / 1000).into());
         let pool = POOL_LABELS.into_iter().find_map(label).unwrap_or_else(|| kind.clone());
-        let spot =
-            SPOT_LABELS.iter().any(|(key, value)| label(key).is_some_and(|own| own == *value));
+        let spot = node.labels.say_spot();
         pools
             .entry(pool)
             .or_default()

@@ -12,7 +12,7 @@ use plimsoll_model::{
     NodeName, Notice, ObjectKey, Observation, OwnerKind, OwnerRef, Placement, Pod, PodSpec, Rights,
     Seq, Timestamp,
 };
-use plimsoll_sim::{Call, Environment, SimGroup, Store, marked};
+use plimsoll_sim::{Call, Environment, SimGroup, Store, labelled, marked};
 use plimsoll_state::{Input, State, Unbound};
 
 /// The daemon's own state is the truth of the cluster, since every change reaches it at once.
@@ -242,6 +242,10 @@ impl Environment for PlanWorld {
             }
             Action::Mark { node, marking } => {
                 let node = node_named(node).map(|node| Arc::new(marked(&node, *marking, self.now)));
+                self.facts.extend(node.map(|node| Event::NodeSeen { node }));
+            }
+            Action::Label { node, key, value } => {
+                let node = node_named(node).map(|node| Arc::new(labelled(&node, key, value)));
                 self.facts.extend(node.map(|node| Event::NodeSeen { node }));
             }
             Action::Bind { node, pods } => {

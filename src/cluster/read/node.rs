@@ -10,7 +10,7 @@ use super::{
     requests::{Amounts, resources},
     wire,
 };
-use crate::marks::{DRAIN_ANNOTATION, HOLD_ANNOTATION};
+use crate::marks::{DRAIN_ANNOTATION, HOLD_ANNOTATION, LABEL_ANNOTATION};
 
 const PROTECTIONS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT];
@@ -56,6 +56,7 @@ pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Node, Unreadabl
             .is_some_and(|v| v.eq_ignore_ascii_case("true")),
         held: metadata.annotations.contains_key(HOLD_ANNOTATION),
         draining: metadata.annotations.contains_key(DRAIN_ANNOTATION),
+        labelled: metadata.annotation(LABEL_ANNOTATION).map(Text::from),
         unreadable: strange
             .map(|taint| format!("taint {} has an unknown effect", taint.key).into()),
     };

@@ -2,6 +2,7 @@
 
 mod arbiter;
 mod dead_machines;
+mod labeller;
 mod pinner;
 mod reservations;
 mod rivals;
@@ -49,6 +50,7 @@ pub fn decide(status: &ClusterStatus<'_>, out: &mut Output) {
             out.emit(Event::TemplateLearned { group: group.id.clone(), template });
         }
     }
+    labeller::label_nodes(status, out);
     reservations::close_unanswered(status, out);
     pinner::advance_all(status, out);
     // A failure that has no backoff yet would not stop an order to the same group.

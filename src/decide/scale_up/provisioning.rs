@@ -16,7 +16,7 @@ use crate::{
         ExpansionOption, ExpansionOptions, Origin, backed_off, is_sized, ruled_out_by_policy,
     },
     spot::{FALLBACK_LABEL, SPOT_KEY},
-    status::{limits::NodeCapacity, price::type_price, template_node::TemplateNode},
+    status::{capacity_type, limits::NodeCapacity, price::type_price, template_node::TemplateNode},
 };
 
 const MANAGED_LABEL: (&str, &str) = ("provisioner.cast.ai/managed-by", "cast.ai");
@@ -55,7 +55,7 @@ pub fn options<'a>(
         for offering in
             state.cloud.catalog.iter().filter(|offering| is_allowed(state, template, offering))
         {
-            let specs = roles(policy, &template.constraints, offering)
+            let specs = roles(policy, template, offering)
                 .map(|role| spec(policy, template, offering, role));
             let open = specs.filter(|spec| {
                 !exists(&spec.name) && (creations.is_empty() || creations.contains_key(&spec.name))
@@ -94,7 +94,8 @@ pub fn is_picked(policy: &Policy, template: &NodeTemplate, pod: &PodSpec) -> boo
     };
     let selects = |key: &str| selectors().flat_map(Selector::keys).any(|selected| selected == key);
     let mut keys = template.custom_labels.keys();
-    selects(NODE_TEMPLATE_LABEL)
+    template.for_any_pod
+        || selects(NODE_TEMPLATE_LABEL)
         || keys.clone().all(|key| selects(key))
         || (policy.node_templates_partial_matching_enabled && keys.any(|key| selects(key)))
 }
@@ -136,14 +137,16 @@ enum Role {
 
 fn roles(
     policy: &Policy,
-    wanted: &TemplateConstraints,
+    template: &NodeTemplate,
     offering: &Offering,
 ) -> impl Iterator<Item = Role> {
-    let spot = wanted.spot && policy.spot_instances.enabled == Some(true);
+    let wanted = &template.constraints;
+    let spot = wanted.spot && policy.spot_instances.enabled.unwrap_or(template.for_any_pod);
+    let falls_back = policy.spot_instances.spot_backups.enabled && !template.for_any_pod;
     [
         (Role::OnDemand, !offering.spot && wanted.on_demand),
         (Role::Spot, offering.spot && spot),
-        (Role::Fallback, !offering.spot && spot && policy.spot_instances.spot_backups.enabled),
+        (Role::Fallback, !offering.spot && spot && falls_back),
     ]
     .into_iter()
     .filter_map(|(role, open)| open.then_some(role))
@@ -161,7 +164,7 @@ fn spec(policy: &Policy, template: &NodeTemplate, offering: &Offering, role: Rol
     }
     if role != Role::OnDemand {
         labels.push((SPOT_KEY, "true"));
-        taints.push(Taint::no_schedule(SPOT_KEY, "true"));
+        taints.extend((!template.for_any_pod).then(|| Taint::no_schedule(SPOT_KEY, "true")));
     }
     if role == Role::Fallback {
         labels.push((FALLBACK_LABEL, "true"));
@@ -218,7 +221,10 @@ fn option<'a>(
         [Scope::Group(id.clone())].into_iter().chain(spec.zone.clone().map(Scope::Zone)).collect();
     let mut option = ExpansionOption {
         id,
-        template_node: TemplateNode::declared(state, &node),
+        template_node: TemplateNode::declared(
+            state,
+            &capacity_type::labelled(state, &node, || offering.spot),
+        ),
         price: offering.price.unwrap_or_else(listed),
         committed: None,
         spot: offering.spot,

@@ -13,7 +13,8 @@ use planned_pod::{PlannedPodStatus, is_running};
 use plimsoll_event::Pinning;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::{
-    CORDON_TAINT, DRAIN_TAINT, HOLD_TAINT, MIB, Node, ObjectKey, Pod, PodSpec, Resources, Taint,
+    CAPACITY_TYPE_LABEL, CORDON_TAINT, DRAIN_TAINT, HOLD_TAINT, MIB, Node, ObjectKey, Pod, PodSpec,
+    Resources, Taint,
 };
 use plimsoll_state::State;
 use rustc_hash::FxHashSet;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashSet;
 use crate::{
     ClusterStatus, Condition, NodeView, spot,
     status::{
+        capacity_type,
         condition::is_awaited,
         taints::is_transient,
         template::{hoped_for, may_be_lifted},
@@ -58,7 +60,7 @@ impl<'a> SchedulingSimulation<'a> {
             .values()
             .flat_map(|reservation| &reservation.planned_pods)
             .map(|planned| &*planned.pod);
-        let nodes = status.nodes.iter().map(|view| outlook(status, view));
+        let nodes = status.nodes.iter().map(|view| labelled(status, view, outlook(status, view)));
         let snapshot =
             ClusterSnapshot::new(&state.cluster, nodes, movers.into_iter().chain(planned_pods));
         let mut simulation = Self {
@@ -227,6 +229,17 @@ fn outlook<'a>(status: &ClusterStatus<'_>, view: &NodeView<'a>) -> Cow<'a, Arc<N
         }
     }
     Cow::Owned(Arc::new(node))
+}
+
+/// The node with the capacity type that it is about to get.
+fn labelled<'a>(
+    status: &ClusterStatus<'_>,
+    view: &NodeView<'_>,
+    node: Cow<'a, Arc<Node>>,
+) -> Cow<'a, Arc<Node>> {
+    let Some(value) = capacity_type::missing(status, view) else { return node };
+    let labels = node.labels.with([(CAPACITY_TYPE_LABEL, value)]);
+    Cow::Owned(Arc::new(Node { labels, ..Node::clone(&node) }))
 }
 
 /// The node without the pinner's hold. The unschedulable taint goes with its cordon: Kubernetes

@@ -1,5 +1,6 @@
 //! How each node and group stands, worked out from the state.
 
+pub mod capacity_type;
 pub mod commitments;
 pub mod condition;
 pub mod limits;
@@ -185,7 +186,9 @@ impl<'a> ClusterStatus<'a> {
 
     /// Whether a host of a simulation is a real node, ready, and just as the simulation has it.
     pub fn is_ready(&self, host: NodeIndex) -> bool {
-        let is_whole = |view: &NodeView<'_>| view.settling_until.is_none();
+        let is_whole = |view: &NodeView<'_>| {
+            view.settling_until.is_none() && capacity_type::missing(self, view).is_none()
+        };
         self.nodes
             .get(host.0)
             .is_some_and(|view| view.condition == Condition::Ready && is_whole(view))

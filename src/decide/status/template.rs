@@ -176,6 +176,7 @@ fn shared_labels(newest_first: &[&NodeState], declared: Option<&Template>) -> La
         newest_first.iter().rev().flat_map(|entry| entry.node.labels.owned()).collect();
     all.filtered(|key| {
         let bearers = newest_first.iter().filter(|entry| entry.node.labels.get(key).is_some());
+        let bearers = bearers.filter(|entry| entry.node.marks.labelled.as_ref() != Some(key));
         let is_promised = || declared.is_some_and(|template| template.labels.get(key).is_some());
         key != HOSTNAME_LABEL && (bearers.count() * 2 > newest_first.len() || is_promised())
     })

@@ -10,7 +10,10 @@ use plimsoll_model::{
 };
 use plimsoll_state::State;
 
-use crate::{ClusterStatus, GroupView, status::template::daemon_set_of};
+use crate::{
+    ClusterStatus, GroupView,
+    status::{capacity_type, template::daemon_set_of},
+};
 
 /// More than pods ask for. The first real node then shows how much there is.
 const STORAGE_ASSUMED: i64 = 16 * 1024 * GIB;
@@ -35,6 +38,8 @@ impl TemplateNode {
         group: &GroupView<'_>,
         template: &Template,
     ) -> Self {
+        let is_spot = || capacity_type::is_spot_group(group.state);
+        let template = &capacity_type::labelled(status.state, template, is_spot);
         let mut template_node = if group.is_declared() {
             Self::declared(status.state, template)
         } else {

@@ -31,6 +31,7 @@ impl Display for Action {
                 Marking::SoftUntaint => write!(f, "lift the candidate mark from {node}"),
             },
             Self::Bind { node, pods } => write!(f, "bind {} pods to {node}", pods.len()),
+            Self::Label { node, key, value } => write!(f, "label {node} with {key}={value}"),
             Self::Rank { node, pod, first: true } => {
                 write!(f, "have scale-in take {} from {node} first", pod.key)
             }

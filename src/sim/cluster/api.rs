@@ -37,6 +37,16 @@ pub fn marked(node: &Node, marking: Marking, now: Timestamp) -> Node {
     node
 }
 
+/// The node with a label of ours, unless it has one of that key.
+pub fn labelled(node: &Node, key: &Text, value: &Text) -> Node {
+    let mut node = node.clone();
+    if node.labels.get(key).is_none() {
+        node.labels = node.labels.with([(key.clone(), value.clone())]);
+        node.marks.labelled = Some(key.clone());
+    }
+    node
+}
+
 impl Cluster {
     /// What listing each kind gives, one kind at a time.
     pub(crate) fn lists(&self) -> impl Iterator<Item = (Kind, [Input; 2])> {
@@ -89,6 +99,14 @@ impl Cluster {
         let mut node = marked(&host.node, marking, self.now);
         node.cordoned = is_foreign_cordon || node.marks.held || host.drain_cordon;
         self.edit_node(name, |old| *old = node);
+        Outcome::Done {}
+    }
+
+    pub(crate) fn label(&mut self, name: &NodeName, key: &Text, value: &Text) -> Outcome {
+        if self.host(name).is_none() {
+            return conflict(format!("node {name} is gone"));
+        }
+        self.edit_node(name, |node| *node = labelled(node, key, value));
         Outcome::Done {}
     }
 

@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-pub use api::marked;
+pub use api::{labelled, marked};
 pub use budgets::Availability;
 use controllers::Managed;
 pub(super) use controllers::pinned_to;

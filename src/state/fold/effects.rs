@@ -25,6 +25,7 @@ impl State {
                 }
             }
             Action::Mark { node, marking } => self.note_marking(node, *marking),
+            Action::Label { node, .. } => self.note_labelling(node),
             Action::Bind { node, pods } => self.assume(pods, Some(node)),
             Action::Rank { .. } => {}
             Action::Inspect { node } => self.step_drain(node, Step::InspectionAsked),
@@ -87,6 +88,7 @@ impl State {
                     _ => {}
                 }
             }
+            Action::Label { node, .. } => self.note_labelling(node),
             // After a conflict too, the watch is about to show each pod bound or gone.
             Action::Bind { node, .. } if done || matches!(outcome, Outcome::Conflict { .. }) => {
                 self.work.note_progress(node, self.now);
@@ -123,6 +125,12 @@ impl State {
             {
                 waiting.assumed = node.cloned();
             }
+        }
+    }
+
+    fn note_labelling(&mut self, node: &NodeName) {
+        if let Some(node) = self.cluster.node_mut(node) {
+            node.labelled = Some(self.now);
         }
     }
 

@@ -1,5 +1,6 @@
 //! For each key of `policy:`, a scene in which changing it changes what is done.
 
+mod capacity_type;
 mod evictor;
 mod provisioning;
 mod spot;
