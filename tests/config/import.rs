@@ -452,7 +452,8 @@ fn openshifts_cluster_autoscaler_gives_what_its_operators_flags_give() {
 #[test]
 fn other_kubernetes_objects_are_called_what_they_are() {
     for (object, wanted) in [
-        ("karpenter.sh/v1\nkind: NodePool", "line 1: a Karpenter NodePool is not imported"),
+        ("karpenter.sh/v1beta1\nkind: NodePool", "line 1: only NodePools of karpenter.sh/v1"),
+        ("karpenter.sh/v1\nkind: NodePool", "line 1: metadata.name: is missing"),
         ("autoscaling.openshift.io/v1beta1\nkind: MachineAutoscaler", "needs no import"),
         ("v1\nkind: Pod", "nothing to import"),
         ("v1\nkind: [Pod", "line 2"),

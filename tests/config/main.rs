@@ -5,6 +5,7 @@ mod commands;
 mod file;
 mod flags;
 mod import;
+mod karpenter;
 mod properties;
 mod reference;
 mod terraform;

@@ -1,7 +1,7 @@
 //! The built binary against a real control plane.
 
-mod lifecycle;
 mod capacity_type;
+mod lifecycle;
 mod operation;
 mod pinner;
 mod polling;

@@ -21,9 +21,9 @@ pub enum Command {
         #[arg(short, long, value_enum, default_value_t)]
         output: Output,
     },
-    /// Convert CAST AI's, GKE's or OpenShift's settings to a configuration
+    /// Convert CAST AI's, GKE's, Karpenter's or OpenShift's settings to a configuration
     Import {
-        /// A Terraform directory or file, CAST AI's policy JSON, or a ClusterAutoscaler object
+        /// A Terraform directory or file, CAST AI's policy JSON, NodePools, or a ClusterAutoscaler
         #[arg(value_name = "PATH")]
         file: PathBuf,
         /// Values for the module's variables, as Terraform's -var-file

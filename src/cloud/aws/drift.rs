@@ -88,7 +88,8 @@ impl Aws {
             self.recipes.clear();
             status.group.launches = confirmed;
         }
-        if has_drift(status) {
+        // Cluster Autoscaler's role has no right to read refreshes, and only a roll needs them.
+        if has_drift(status) && self.settings().policy.node_lifecycle.replace_drifted {
             let key = (asg.name.clone(), moment(status));
             status.group.rolled_by = self.rolls.get(&key, self.read_roll(asg)).await?;
         }

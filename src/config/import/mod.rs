@@ -1,10 +1,11 @@
-//! Converts CAST AI's, GKE's and OpenShift's settings to ours.
+//! Converts CAST AI's, GKE's, Karpenter's and OpenShift's settings to ours.
 
 mod castai;
 mod directory;
 mod edit;
 mod gke;
 mod gke_resources;
+mod karpenter;
 mod objects;
 mod openshift;
 mod search;
@@ -32,7 +33,7 @@ use super::{
 };
 
 const NOTHING: &str = "nothing to import: expected CAST AI's autoscaler or node templates, a GKE \
-    cluster or node pools, or OpenShift's ClusterAutoscaler";
+    cluster or node pools, Karpenter's NodePools, or OpenShift's ClusterAutoscaler";
 
 /// How many variables are tried one by one, to learn whether the result depends on them.
 const VARIABLES_TRIED_MAX: usize = 64;

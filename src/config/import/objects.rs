@@ -1,11 +1,10 @@
-//! Kubernetes objects: the one kind that is imported, and what to say of the others.
+//! Kubernetes objects: the kinds that are imported, and what to say of the others.
 
 use super::Import;
 use crate::tree::Tree;
 
-const KARPENTER: &str = "a Karpenter NodePool is not imported. It describes machines to launch one \
-    by one, and Plimsoll scales groups: write its limits as policy.cluster_autoscaling, and its \
-    requirements, labels and taints as policy.node_templates";
+const OLD_KARPENTER: &str = "only NodePools of karpenter.sh/v1 are imported: upgrade Karpenter, and \
+    get them from the cluster again";
 
 pub(super) fn is_object(document: &Tree) -> bool {
     document.text_at("apiVersion").is_some() && document.text_at("kind").is_some()
@@ -21,6 +20,7 @@ impl Import {
             _ => std::slice::from_ref(document),
         });
         let mut autoscalers = Vec::new();
+        let mut node_pools = Vec::new();
         for object in objects {
             let group = object.text_at("apiVersion").and_then(|it| it.split('/').next());
             let message = match (group.unwrap_or_default(), object.text_at("kind")) {
@@ -32,18 +32,26 @@ impl Import {
                     "a MachineAutoscaler needs no import: keep it, and Plimsoll reads the bounds \
                      that it puts on its MachineSet"
                 }
-                ("karpenter.sh", Some("NodePool" | "Provisioner")) => KARPENTER,
+                (_, Some("NodePool"))
+                    if object.text_at("apiVersion") == Some("karpenter.sh/v1") =>
+                {
+                    node_pools.push(object);
+                    continue;
+                }
+                ("karpenter.sh", Some("NodePool" | "Provisioner")) => OLD_KARPENTER,
                 _ => continue,
             };
             self.note(&object.origin, "", message);
         }
         self.only_one(&autoscalers, "ClusterAutoscaler");
-        let Some(autoscaler) = autoscalers.first() else {
+        if let Some(autoscaler) = autoscalers.first() {
+            self.openshift(autoscaler);
+        }
+        let is_found = self.karpenter(&node_pools) || !autoscalers.is_empty();
+        if !is_found {
             // What was said of the other objects is then the reason to refuse.
             self.layers.problems.append(&mut self.notes);
-            return false;
-        };
-        self.openshift(autoscaler);
-        true
+        }
+        is_found
     }
 }

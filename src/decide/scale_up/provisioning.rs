@@ -80,7 +80,7 @@ pub fn creatable_groups(policy: &Policy, catalog: &[Offering]) -> Vec<GroupSpec>
     let mut specs = vec![];
     for template in templates(policy).iter().filter(|_| policy.cluster_autoscaling.enabled) {
         for offering in catalog {
-            let roles = roles(policy, &template.constraints, offering);
+            let roles = roles(policy, template, offering);
             specs.extend(roles.map(|role| spec(policy, template, offering, role)));
         }
     }

@@ -122,6 +122,9 @@ async fn refreshes_are_read_only_for_drift_which_is_unknown_without_them() {
     assert_eq!(fake.with(|account| account.count("DescribeInstanceRefreshes")), 0);
 
     fake.with(|account| account.group("w").version = Some(3));
+    let off = config("nodes: ['0:100:w']");
+    look(&*fake.provider(&off).await, &off).await;
+    assert_eq!(fake.with(|account| account.count("DescribeInstanceRefreshes")), 0);
     let status = first_look(&fake).await;
     assert_eq!((drifted(&status), status.group.launches), (vec![false], vec!["lt-1:3".into()]));
 }

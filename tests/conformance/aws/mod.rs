@@ -78,7 +78,7 @@ fn mix(types: &[&str], distribution: &str) -> &'static str {
 }
 
 fn only_w() -> Config {
-    config("nodes: ['0:100:w']")
+    config("{nodes: ['0:100:w'], policy: {node_lifecycle: {replace_drifted: true}}}")
 }
 
 impl World for Fake {
