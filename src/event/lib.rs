@@ -7,6 +7,7 @@ mod action;
 mod cooldown;
 mod disruption;
 mod json;
+mod nearness;
 mod plan;
 mod reason;
 mod subject;

@@ -79,6 +79,7 @@ const CLUSTER: &[Gauge<OfCluster>] = &[
     ("plimsoll_cause_cost_per_hour", "The bill, split into its floor and the causes of the rest.", |c| by("cause", money::causes(c))),
     ("plimsoll_config_rejected", "Whether the configuration file is invalid, and so not in force.", |c| one(c.state.rejected_config.is_some())),
     ("plimsoll_waiting_pods", "Pending pods that get no machine, by reason.", waiting),
+    ("plimsoll_pods_without_group", "Pending pods that no group can take, by what rules out the nearest.", without_group),
     ("plimsoll_backoffs", "1 for each backoff in force.", backoffs),
 ];
 
@@ -285,6 +286,11 @@ fn cost(status: &ClusterStatus) -> Samples {
 fn waiting(status: &ClusterStatus) -> Samples {
     let reasons = status.state.cluster.unbound.values().filter_map(|pod| pod.reason.as_deref());
     tally("reason", reasons.map(Into::into))
+}
+
+fn without_group(status: &ClusterStatus) -> Samples {
+    let pods = status.state.cluster.unbound.values();
+    tally("nearest", pods.filter_map(|pod| pod.reason.as_deref()?.nearest_miss()).map(Into::into))
 }
 
 fn backoffs(ClusterStatus { state, .. }: &ClusterStatus) -> Samples {

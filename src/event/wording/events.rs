@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use plimsoll_model::Placement;
 
+use super::{counted, ordinal};
 use crate::*;
 
 impl Display for Action {
@@ -30,8 +31,8 @@ impl Display for Action {
                 Marking::SoftTaint => write!(f, "mark {node} as a candidate for removal"),
                 Marking::SoftUntaint => write!(f, "lift the candidate mark from {node}"),
             },
-            Self::Bind { node, pods } => write!(f, "bind {} pods to {node}", pods.len()),
             Self::Label { node, key, value } => write!(f, "label {node} with {key}={value}"),
+            Self::Bind { node, pods } => write!(f, "bind {} to {node}", counted(pods.len(), "pod")),
             Self::Rank { node, pod, first: true } => {
                 write!(f, "have scale-in take {} from {node} first", pod.key)
             }
@@ -54,7 +55,7 @@ impl Display for Outcome {
             Self::Done {} => write!(f, "done"),
             Self::DryRun {} => write!(f, "not done, as this is a dry run"),
             Self::Inspected { node: None, .. } => write!(f, "the node is gone"),
-            Self::Inspected { pods, .. } => write!(f, "found {} pods", pods.len()),
+            Self::Inspected { pods, .. } => write!(f, "found {}", counted(pods.len(), "pod")),
             Self::Conflict { message } => write!(f, "not done: {message}"),
             Self::Failed { failure } => write!(f, "failed ({failure})"),
             Self::Unknown { message } => write!(f, "no answer: {message}"),
@@ -173,7 +174,8 @@ impl Display for Event {
             }
             Self::WatchStalled { kind, .. } => write!(f, "the watch of each {kind} goes on"),
             Self::GroupSeen { group } => {
-                write!(f, "group {} may have {} to {} machines", group.id, group.min, group.max)?;
+                let most = counted(group.max as usize, "machine");
+                write!(f, "group {} may have {} to {most}", group.id, group.min)?;
                 let refusal = group.removal_refused.as_ref();
                 refusal.map_or(Ok(()), |why| write!(f, ", and cannot shrink: {why}"))
             }
@@ -184,14 +186,14 @@ impl Display for Event {
             Self::MachinesSeen { group, target, changed, gone, .. } => {
                 write!(
                     f,
-                    "group {group} has a target of {target}; {} machines changed and {} went",
-                    changed.len(),
+                    "group {group} has a target of {target}; {} changed and {} went",
+                    counted(changed.len(), "machine"),
                     gone.len()
                 )
             }
             Self::CloudSeen { .. } => write!(f, "the cloud's quota or GPU label changed"),
             Self::CatalogSeen { catalog } => {
-                write!(f, "the cloud offers {} kinds of machine", catalog.len())
+                write!(f, "the cloud offers {} of machine", counted(catalog.len(), "kind"))
             }
             Self::NoticeSeen { notice } => {
                 write!(f, "{} notice for machine {}", notice.kind, notice.machine)
@@ -200,7 +202,11 @@ impl Display for Event {
             Self::CloudLost { message } => write!(f, "the cloud cannot be read: {message}"),
             Self::Planned { plan } => {
                 let pods: usize = plan.new_nodes.iter().map(|new_node| new_node.pods.len()).sum();
-                write!(f, "plan: {} for {pods} pods at {}", machines(&plan.new_nodes), plan.price)?;
+                write!(f, "plan: {}", machines(&plan.new_nodes))?;
+                if pods > 0 {
+                    write!(f, " for {}", counted(pods, "pod"))?;
+                }
+                write!(f, " at {}", plan.price)?;
                 write_given_up(f, &plan.given_up)
             }
             Self::GroupWanted { spec } => {
@@ -227,19 +233,26 @@ impl Display for Event {
             Self::DrainAbandoned { node, reason } => {
                 write!(f, "the drain of {node} is given up: {reason}")
             }
-            Self::ProposalGranted { proposal } => write!(f, "claim #{proposal} is granted"),
+            Self::ProposalGranted { proposal } => write!(f, "plan #{proposal} goes ahead"),
             Self::ProposalRefused { proposal, reason } => {
-                write!(f, "claim #{proposal} is refused: {reason}")
+                write!(f, "plan #{proposal} is refused: {reason}")
             }
             Self::ReservationClosed { reservation, reason } => {
-                write!(f, "place {} of claim #{} ", reservation.index, reservation.proposal)?;
+                let (nth, plan) = (ordinal(reservation.index), reservation.proposal);
                 match reason {
-                    ReservationEnd::Filled {} => write!(f, "is filled"),
-                    ReservationEnd::NoMachine {} => write!(f, "gets no machine"),
-                    ReservationEnd::DidNotHelp { pods } => {
-                        write!(f, "is of no use to {} of its pods", pods.len())
+                    ReservationEnd::Filled {} => {
+                        write!(f, "no pod waits for the {nth} node of plan #{plan} any more")
                     }
-                    ReservationEnd::Expired {} => write!(f, "is left to the scheduler"),
+                    ReservationEnd::NoMachine {} => {
+                        write!(f, "the {nth} node of plan #{plan} will not come, or has gone")
+                    }
+                    ReservationEnd::DidNotHelp { pods } => {
+                        let pods = counted(pods.len(), "pod");
+                        write!(f, "the {nth} node of plan #{plan} is of no use to {pods}")
+                    }
+                    ReservationEnd::Expired {} => {
+                        write!(f, "the {nth} node of plan #{plan} is left to the scheduler")
+                    }
                 }
             }
             Self::TemplateLearned { group, .. } => {
@@ -262,7 +275,7 @@ impl Display for Event {
             }
             Self::RequestsSampled { requested } => {
                 let gib = requested.memory / plimsoll_model::GIB;
-                write!(f, "pods request {} cores and {gib} GiB", requested.cpu / 1000)
+                write!(f, "pods request {} CPU and {gib} GiB", requested.cpu / 1000)
             }
             Self::MachinesOrphaned { group, machines } => write!(
                 f,
@@ -296,8 +309,8 @@ impl Display for Event {
             Self::LookOverdue { groups } => {
                 write!(
                     f,
-                    "the cloud is slow to show its groups, and {} written ones wait",
-                    groups.len()
+                    "the cloud is slow to answer, so the changes to {} are not confirmed yet",
+                    counted(groups.len(), "group")
                 )
             }
             Self::TimeLeapt {} => write!(f, "time passed in one leap"),
@@ -319,7 +332,9 @@ impl Display for Event {
                 write!(f, "{subject} has a cooldown until {until}: {cause}")
             }
             Self::GroupCreationLapsed { name } => write!(f, "group {name} was not created in time"),
-            Self::Overtaken { cause, reason } => write!(f, "#{cause} has no effect: {reason}"),
+            Self::Overtaken { cause, reason } => {
+                write!(f, "record #{cause} has no effect: {reason}")
+            }
             Self::BackoffForgotten { scope } => write!(f, "the failures of {scope} are forgotten"),
             Self::Unknown(unknown) if unknown.name == crate::UnknownEvent::LOST => {
                 write!(f, "this record is lost: the file that held it is damaged")
@@ -330,17 +345,17 @@ impl Display for Event {
             Self::CompactionPassed { .. } => write!(f, "compaction found nothing to do"),
             Self::RemovalLapsed { group, machines } => write!(
                 f,
-                "group {group} still has {} machines that it agreed to remove",
-                machines.len()
+                "group {group} still has {} that it agreed to remove",
+                counted(machines.len(), "machine")
             ),
             Self::Resumed {} => write!(f, "scaling resumes"),
             Self::Intent { action } => write!(f, "about to {action}"),
             Self::Outcome { action, outcome, .. } => write!(f, "{action}: {outcome}"),
             Self::Settled { intent, group, confirmed: true } => {
-                write!(f, "group {group} shows intent #{intent}")
+                write!(f, "the cloud confirms the change to group {group} (#{intent})")
             }
             Self::Settled { intent, group, .. } => {
-                write!(f, "group {group} never showed intent #{intent}")
+                write!(f, "the cloud never confirmed the change to group {group} (#{intent})")
             }
             Self::BackedOff { scope, backoff, .. } => {
                 write!(f, "{scope} is backed off for {} ({})", backoff.delay, backoff.failure)

@@ -2,7 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::counted;
 use crate::*;
+
+/// A pod's reason has to fit in a line of `status` and in a Kubernetes Event. `why` has them all.
+const MISSES_NAMED: usize = 3;
 
 impl Display for FilterFailure {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -46,14 +50,21 @@ impl Display for Limit {
                 write!(f, "the cluster's limit of {count} node{}", plural(*count))
             }
 
-            Self::Cores { count } => write!(f, "the cluster's limit of {count} cores"),
+            Self::Cores { count } => {
+                write!(f, "the cluster's limit of {count} core{}", plural(*count))
+            }
             Self::Memory { gib } => write!(f, "the cluster's limit of {gib} GiB"),
-            Self::Gpus { kind, count } => write!(f, "the cluster's limit of {count} {kind} GPUs"),
+            Self::Gpus { kind, count } => {
+                write!(f, "the cluster's limit of {count} {kind} GPU{}", plural(*count))
+            }
             Self::Quota { resource } => write!(f, "the project's quota of {resource}"),
             Self::ServerGroup { name, policy, members } => {
-                write!(f, "the ceiling of {members} members in server group {name} ({policy})")
+                let s = plural(*members);
+                write!(f, "the ceiling of {members} member{s} in server group {name} ({policy})")
             }
-            Self::CreatedGroups { count } => write!(f, "the limit of {count} created groups"),
+            Self::CreatedGroups { count } => {
+                write!(f, "the limit of {count} created group{}", plural(*count))
+            }
         }
     }
 }
@@ -68,6 +79,7 @@ impl Display for Exclusion {
             }
             Self::NoTemplate {} => write!(f, "it has no template and has never had a ready node"),
             Self::Unreadable { message } => write!(f, "it cannot be read: {message}"),
+            Self::Unhealthy { unready: 1 } => write!(f, "1 of its nodes is unready"),
             Self::Unhealthy { unready } => write!(f, "{unready} of its nodes are unready"),
             Self::DidNotHelp { spans_zones, until } => {
                 f.write_str(if *spans_zones {
@@ -88,7 +100,13 @@ impl Display for WaitReason {
             Self::NoGroup { groups } if groups.is_empty() => write!(f, "there is no node group"),
             Self::NoGroup { groups } => {
                 write!(f, "no group can take it")?;
-                groups.iter().try_for_each(|(group, why)| write!(f, "; {group}: {why}"))
+                for (group, why) in self.misses().into_iter().take(MISSES_NAMED) {
+                    write!(f, "; {group}: {why}")?;
+                }
+                match groups.len().saturating_sub(MISSES_NAMED) {
+                    0 => Ok(()),
+                    more => write!(f, "; and {}", counted(more, "more group")),
+                }
             }
             Self::Unplaceable(failure) => failure.fmt(f),
             Self::FitsExisting {} => write!(f, "it fits a node that the cluster already has"),
@@ -121,7 +139,7 @@ impl Display for Blocker {
         match self {
             Self::ControllerNotFound {} => write!(f, "has a controller that no longer exists"),
             Self::MinReplicasReached { replicas_min } => {
-                write!(f, "has fewer than {replicas_min} replicas")
+                write!(f, "has fewer than {replicas_min} replica{}", plural(*replicas_min))
             }
             Self::NotReplicated {} => write!(f, "has no controller that is known to recreate it"),
             Self::UnmovableKubeSystemPod {} => {
