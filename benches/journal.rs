@@ -198,7 +198,7 @@ fn why(criterion: &mut Criterion) {
         ("oldest_pod", audit::Subject::Pod(churn.key(0))),
         ("oldest_node", audit::Subject::Node(node_name(0))),
     ] {
-        let query = WhyQuery { subject, at: None };
+        let query = WhyQuery { subject: subject.into(), at: None };
         let ask = |history: &dyn History| drop(black_box(audit::why(history, &query).unwrap()));
         group.bench_function(format!("directory/{case}"), |bencher| {
             bencher.iter(|| ask(&audit::open_directory(dir.path()).unwrap()));

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod cost;
+mod directory;
 mod export;
 mod extended;
 mod history;
@@ -9,6 +10,7 @@ mod lineage;
 mod log;
 mod meter;
 mod moment;
+mod name;
 pub mod phrase;
 mod plan;
 mod redact;
@@ -25,12 +27,14 @@ mod why;
 
 pub use backtest::{Backtest, BacktestOptions, backtest};
 pub use cost::{Bill, CostQuery, cost};
+pub use directory::{Directory, SearchQuery};
 pub use export::{Export, ExportQuery, export, restore};
 pub use extended::Reach;
 pub use history::{Envelopes, History, Live, Waypoint, open_directory};
 pub use log::{LogEntry, LogPage, LogQuery, log};
 pub use meter::Totals;
 pub use moment::Moment;
+pub use name::Name;
 pub use plan::{GroupShape, PlanOptions, PlanResult, plan};
 pub use plimsoll_cost::By;
 pub use plimsoll_event::Subject;

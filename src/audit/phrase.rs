@@ -7,7 +7,7 @@ use plimsoll_decide::{
     ClusterStatus, Commitments, GroupView, marked_pods, spared_machines, unknown_pools,
 };
 use plimsoll_event::WaitReason;
-use plimsoll_model::{Placement, Price, PriceBasis, Span, Timestamp};
+use plimsoll_model::{MIB, Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
@@ -41,6 +41,17 @@ pub fn caveat(basis: PriceBasis) -> Option<&'static str> {
         PriceBasis::Quote | PriceBasis::Setting => None,
         PriceBasis::List => Some("The cost rests on list prices of one region and one day."),
         PriceBasis::Guess => Some("The cost rests on a guess: give prices in prices.machines."),
+    }
+}
+
+/// An amount of a resource, in the unit that people use for it.
+pub(super) fn amount(resource: &str, amount: i64) -> String {
+    let is_bytes =
+        matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+    match resource {
+        "cpu" => (amount as f64 / 1000.0).to_string(),
+        _ if is_bytes => format!("{} MiB", amount / MIB),
+        _ => amount.to_string(),
     }
 }
 

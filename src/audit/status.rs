@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_cost::{BlockedNode, blocked_nodes};
+use plimsoll_cost::{BlockedNode, blocked_busy_nodes, blocked_nodes};
 use plimsoll_decide::{
     ClusterStatus, Condition, GroupView, NodeView, price_basis, would_have_been_removed,
 };
@@ -74,6 +74,9 @@ pub struct Status {
     pub rolls: Vec<crate::RollRow>,
     #[serde(default)]
     pub pause: Option<Pause>,
+    /// Nodes that are too busy to go, and that a pod would keep even if they were not.
+    #[serde(default)]
+    pub busy_blockers: Vec<BlockedNode>,
     pub nodes: Vec<NodeRow>,
     /// How far back the journal goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -198,6 +201,7 @@ impl Status {
             blockers: blocked_nodes(&status),
             rolls: crate::rolls::rolls(&status),
             pause: state.pause().cloned(),
+            busy_blockers: blocked_busy_nodes(&status),
             nodes: listed.map(|view| NodeRow::of(&status, view, detail)).collect(),
             history: None,
         }

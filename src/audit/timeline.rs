@@ -1,6 +1,6 @@
 //! Nodes, waiting pods and cost over time, with the decisions that shaped them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use plimsoll_event::{Actor, Event, Record};
 use plimsoll_model::{ObjectKey, Price, Seq, Timestamp};
@@ -15,7 +15,7 @@ use super::{
 
 /// About one for every second pixel of a wide chart.
 const COLUMNS: i64 = 600;
-/// Marks are wider than a column, and those of one kind that would overlap are left out.
+/// Marks are wider than a column, and those of one kind that would overlap are merged.
 const MARK_COLUMNS: i64 = 200;
 /// What is remembered: about 10 MiB in all.
 const POINTS_MAX: usize = 200_000;
@@ -25,7 +25,11 @@ const MARK_TEXT_BYTES_MAX: usize = 200;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TimelineQuery {
+    /// A time ago counts back from `until`.
     pub since: Option<Moment>,
+    pub until: Option<Moment>,
+    /// Every mark of this kind, unmerged, and no other.
+    pub kind: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -66,6 +70,9 @@ struct Mark {
     at: Timestamp,
     kind: &'static str,
     text: String,
+    /// How many marks it stands for, and the time of the last. The other fields are the first's.
+    count: u32,
+    last: Timestamp,
 }
 
 /// Folds each record once, however often it is asked.
@@ -84,13 +91,15 @@ impl Timeline {
         let extended = Extended::of(history);
         let history = extended.history();
         self.catch_up(history)?;
-        let to = history.now()?;
+        let (_, to) = history.locate(query.until)?;
         let oldest = self.points.front().map_or(to, |point| point.at);
         let from = match query.since {
             None => oldest,
             Some(Moment::Record(seq)) => history.time_of(seq.min(history.last()))?,
             Some(Moment::Time(time)) => time.into(),
-            Some(Moment::Ago(span)) => history.ago(span)?,
+            Some(Moment::Ago(span)) => {
+                Timestamp(to.0.saturating_sub(span.0.as_millis().try_into().unwrap_or(i64::MAX)))
+            }
         };
         let from = from.max(oldest).max(history.base().at).min(to);
         let column = |at: Timestamp, columns: i64| {
@@ -98,14 +107,16 @@ impl Timeline {
                 * columns as f64) as i64
         };
         let start = self.points.partition_point(|point| point.at <= from).saturating_sub(1);
-        let shown: Vec<_> =
-            (self.points.range(start..)).map(|point| point.moved_to(point.at.max(from))).collect();
+        let shown: Vec<_> = (self.points.range(start..))
+            .take_while(|point| point.at <= to)
+            .map(|point| point.moved_to(point.at.max(from)))
+            .collect();
         let columns = shown.chunk_by(|a, b| column(a.at, COLUMNS) == column(b.at, COLUMNS));
-        let mut taken = BTreeSet::new();
-        let marks = self.marks.iter().filter(|mark| {
-            mark.at >= from && taken.insert((mark.kind, column(mark.at, MARK_COLUMNS)))
-        });
-        let marks = marks.cloned().collect();
+        let marks = self.marks.iter().filter(|mark| (from..=to).contains(&mark.at));
+        let marks = match &query.kind {
+            Some(kind) => marks.filter(|mark| mark.kind == kind).cloned().collect(),
+            None => merged(marks, |at| column(at, MARK_COLUMNS)),
+        };
         let spent = shown
             .first()
             .zip(shown.last())
@@ -194,7 +205,11 @@ impl Timeline {
         };
         text.truncate(text.floor_char_boundary(MARK_TEXT_BYTES_MAX));
         text.shrink_to_fit();
-        push(&mut self.marks, Mark { seq, at: record.at, kind, text }, MARKS_MAX);
+        push(
+            &mut self.marks,
+            Mark { seq, at: record.at, kind, text, count: 1, last: record.at },
+            MARKS_MAX,
+        );
     }
 }
 
@@ -231,14 +246,31 @@ fn push<T>(queue: &mut VecDeque<T>, item: T, most: usize) {
     queue.push_back(item);
 }
 
-/// A column's peaks, so that no burst is hidden, and then the values that it ends on.
+fn merged<'a>(
+    marks: impl Iterator<Item = &'a Mark>,
+    column: impl Fn(Timestamp) -> i64,
+) -> Vec<Mark> {
+    let (mut merged, mut places) = (Vec::<Mark>::new(), BTreeMap::new());
+    for mark in marks {
+        let place = *places.entry((mark.kind, column(mark.at))).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(first) => (first.count, first.last) = (first.count + 1, mark.at),
+            None => merged.push(mark.clone()),
+        }
+    }
+    merged
+}
+
+/// A column's ends, and each series' highest and lowest point, so that no burst or dip is hidden.
+/// They are all real points, so each is true of its own time.
 fn condense(column: &[Point]) -> Vec<Point> {
-    let peak = column.iter().copied().reduce(|peak, point| Point {
-        nodes: peak.nodes.max(point.nodes),
-        waiting: peak.waiting.max(point.waiting),
-        cost: peak.cost.max(point.cost),
-        ..peak
-    });
-    let last = if column.len() > 1 { column.last().copied() } else { None };
-    peak.into_iter().chain(last).collect()
+    let series: [fn(&Point) -> u64; 3] = [|p| p.nodes.into(), |p| p.waiting.into(), |p| p.cost.0];
+    let mut kept = vec![0, column.len().saturating_sub(1)];
+    for value in series {
+        kept.extend((0..column.len()).rev().max_by_key(|&index| value(&column[index])));
+        kept.extend((0..column.len()).min_by_key(|&index| value(&column[index])));
+    }
+    kept.sort_unstable();
+    kept.dedup();
+    kept.into_iter().filter_map(|index| column.get(index).copied()).collect()
 }

@@ -5,6 +5,6 @@ pub mod floor;
 mod gap;
 mod split;
 
-pub use blockers::{BlockedNode, blocked_nodes};
+pub use blockers::{BlockedNode, blocked_busy_nodes, blocked_nodes};
 pub use gap::{Cause, Gap};
 pub use split::{By, IDLE, MachinePrices, shares, split};

@@ -26,6 +26,7 @@ mod trend;
 mod view;
 
 pub use demand::spare_room;
+pub use disruption::causes::{Causes, blocking_pods, causes};
 pub use disruption::cooldown::would_have_been_removed;
 pub use disruption::{
     Progress, Standing, marked_pods, motive, progress, removal_due, scale_down_delay,
@@ -37,6 +38,10 @@ use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
 pub use scale_up::provisioning::{creatable_groups, created_name};
+pub use scale_up::{
+    plan::Dissimilarity,
+    survey::{likeness, unavailable_groups},
+};
 pub use status::{
     ClusterStatus, Condition, GroupView, NodeView,
     commitments::{Commitments, commitments_saving, group_costs},

@@ -44,8 +44,16 @@ async fn without_a_token_only_loopback_names_are_answered() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_a_token_every_route_asks_for_it() {
     let daemon = Served::start(&MORNING, Some("\u{feff}sesame\r\n"));
-    for route in ["head", "status", "why?subject=node/small-1", "log", "cost", "timeline", "export"]
-    {
+    for route in [
+        "head",
+        "status",
+        "why?subject=node/small-1",
+        "search",
+        "log",
+        "cost",
+        "timeline",
+        "export",
+    ] {
         let path = format!("/api/v1/{route}");
         assert_eq!(code(&daemon, &path, &[]).await, 401, "{route}");
         assert_eq!(
@@ -120,4 +128,43 @@ async fn a_timeline_that_grew_equals_one_drawn_at_once() {
     let kinds: Vec<_> =
         whole["marks"].as_array().unwrap().iter().map(|mark| &mark["kind"]).collect();
     assert_eq!(kinds[..4], ["start", "removal", "purchase", "backoff"]);
+}
+
+async fn fetch(daemon: &Served, route: &str) -> Value {
+    http().get(format!("{}/api/v1/{route}", daemon.url)).send().await.unwrap().json().await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_timeline_counts_every_order_and_each_point_is_true_of_its_second() {
+    let daemon = Served::start(&DAY, None);
+    let chart = fetch(&daemon, "timeline").await;
+    let marks = chart["marks"].as_array().unwrap().iter();
+    let proposals = marks.filter(|mark| mark["kind"] == "purchase" || mark["kind"] == "removal");
+    let granted = DAY.iter().filter(|record| record.event.name() == "claim_granted").count();
+    assert_eq!(proposals.map(|mark| mark["count"].as_u64().unwrap()).sum::<u64>(), granted as u64);
+
+    let (mut state, mut records) = (plimsoll::state::State::default(), DAY.iter().peekable());
+    for point in chart["points"].as_array().unwrap() {
+        let second = point["at"].as_i64().unwrap() / 1000;
+        while let Some(record) = records.next_if(|record| record.at.0 / 1000 <= second) {
+            state.apply(record);
+        }
+        let truth = json!([state.cluster.nodes.len(), state.cluster.unbound.len()]);
+        assert_eq!(json!([point["nodes"], point["waiting"]]), truth, "{point}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_search_follows_a_node_from_here_to_gone() {
+    let split = MORNING.partition_point(|record| record.at < minute(5));
+    let mut daemon = Served::start(&MORNING[..split], None);
+    let found = async |daemon: &Served| fetch(daemon, "search?text=all-2").await;
+    let here = json!({"subject": "node/small-2", "gone": null, "waiting": false});
+    assert_eq!(found(&daemon).await, json!({"matches": [here], "count": 1}));
+    daemon.append(&MORNING[split..]);
+    let end = first(|event| event.name() == "node_gone");
+    for _ in 0..2 {
+        let found = found(&daemon).await;
+        assert_eq!((&found["matches"][0]["gone"], &found["count"]), (&json!(end.at), &json!(1)));
+    }
 }

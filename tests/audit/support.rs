@@ -57,6 +57,10 @@ pub fn morning(settings: Settings) -> Sim {
 pub static MORNING: LazyLock<Vec<Record>> =
     LazyLock::new(|| morning(Settings::default()).records().to_vec());
 
+/// The demo's day.
+pub static DAY: LazyLock<Vec<Record>> =
+    LazyLock::new(|| plimsoll::sim::play_a_day().0.records().to_vec());
+
 pub fn minute(minutes: u64) -> Timestamp {
     START + Span::minutes(minutes)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn finding(explanation: &Value, kind: &str) -> Value {
+pub fn finding(explanation: &Value, kind: &str) -> Value {
     let found = explanation["findings"].as_array().unwrap().iter().find(|f| f["kind"] == kind);
     found.unwrap_or_else(|| panic!("no {kind} in {explanation:#}"))["data"].clone()
 }
@@ -134,7 +134,7 @@ fn a_backoff_shows_while_it_lasts() {
 fn a_wrong_question_says_what_is_wrong() {
     let daemon = Stopped::with(&MORNING);
     daemon.ask("why node/smal-3").fails(1, "did you mean node/small-3?");
-    daemon.ask("why pod/model-0").fails(2, "pod/NAMESPACE/NAME");
+    daemon.ask("why pod/lab/").fails(2, "pod/NAMESPACE/NAME");
     daemon
         .ask("why node/small-1 --at 2020-01-01T00:00:00Z")
         .fails(1, "too early: the journal has records 1 to");

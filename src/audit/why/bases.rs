@@ -18,6 +18,10 @@ impl Inquiry<'_> {
 }
 
 impl Bases {
+    pub fn state(&self) -> &State {
+        &self.0
+    }
+
     pub fn of(&self, new_node: &NewNode) -> PriceBasis {
         self.of_group(&new_node.group)
     }

@@ -15,6 +15,8 @@ use crate::{Result, Subject, lineage, phrase, search::Search};
 const AFTERMATH: Span = Span::minutes(15);
 /// How long before a node went the cloud's notice is looked for.
 const FOREWARNING: Span = Span::minutes(60);
+/// How long after a node went the removal of its machine is looked for.
+const ORPHANHOOD: Span = Span::minutes(6 * 60);
 
 /// The last disruption that was proposed for the node, unless it was given up.
 fn last_move(records: &[Record]) -> Option<(&Record, &Disruption)> {
@@ -54,10 +56,23 @@ impl Inquiry<'_> {
         if let Some((_, (proposal, disruption))) = drain {
             findings.push(chosen(proposal, disruption, &self.bases(proposal)?));
         }
+        let removal = match removal {
+            Some((_, at)) => Some(at),
+            None => self.removal_without_drain(&entry.node.machine, end)?,
+        };
         findings.push(match removal {
-            Some((_, at)) => {
-                let text = format!("Plimsoll asked the cloud to remove its machine at {at}.");
+            Some(at) => {
+                let first = match at > end.at {
+                    true => "Something else deleted the Node, and left its machine running. ",
+                    false => "",
+                };
+                let text =
+                    format!("{first}Plimsoll asked the cloud to remove its machine at {at}.");
                 Finding::new("removed", text, json!({"at": at}))
+            }
+            None if self.still_has(&entry.node.machine)? => {
+                let text = "Something else deleted the Node. The cloud still has its machine.";
+                Finding::new("not_removed", text, json!({"machine_remains": true}))
             }
             None => {
                 let text =
@@ -90,6 +105,31 @@ impl Inquiry<'_> {
         let drain = self.follow(self.history.state_at(proposal.seq)?, &entry.node, None)?;
         let chosen = chosen(proposal, disruption, &self.bases(proposal)?);
         Ok([chosen, progress].into_iter().chain(drain.pods_moved()).collect())
+    }
+
+    /// A machine that has lost its node, or has failed, is removed with no drain.
+    fn removal_without_drain(
+        &self,
+        machine: &MachineId,
+        end: &Record,
+    ) -> Result<Option<Timestamp>> {
+        let removes_it = |record: &Record| {
+            matches!(&record.event, Event::Outcome {
+                action: Action::Remove { machines, .. }, outcome: Outcome::Done {}, ..
+            } if machines.contains(machine))
+        };
+        let since = Timestamp(end.at.0.saturating_sub(FOREWARNING.0.as_millis() as i64));
+        let last = self.history.seq_at(end.at + ORPHANHOOD)?.min(self.seq);
+        let search = Search::new(self.history, &[machine], removes_it)?;
+        let found = search.newest(self.history.seq_at(since)? + 1..=last, 1)?;
+        Ok(found.last().map(|record| record.at))
+    }
+
+    fn still_has(&self, machine: &MachineId) -> Result<bool> {
+        let state = self.state()?;
+        let mut groups = state.cloud.groups.values();
+        Ok(!state.cluster.has_node(machine)
+            && groups.any(|group| group.members().any(|(id, _)| id == machine)))
     }
 
     fn notice(&self, machine: &MachineId, end: &Record) -> Result<Option<Finding>> {

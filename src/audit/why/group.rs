@@ -8,7 +8,7 @@ use plimsoll_model::*;
 use plimsoll_state::State;
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, STORY_MAX, warnings};
+use super::{Answer, Finding, Inquiry, STORY_MAX, balance::balance, warnings};
 use crate::{Subject, phrase, search::Search, status::GroupRow};
 
 /// Leaves out the steps that only repeat a decision.
@@ -34,8 +34,7 @@ impl Inquiry<'_> {
         let Some(group) = status.group(id) else {
             let Some(end) = records.iter().rfind(|r| matches!(r.event, Event::GroupGone { .. }))
             else {
-                let known = state.cloud.groups.keys().cloned().map(Subject::Group);
-                return self.unknown(&subject, known);
+                return self.unknown(&subject.clone().into());
             };
             let text = format!("Group {id} has been gone since {}.", end.at);
             return Ok((vec![Finding::new("gone", text, json!({"at": end.at}))], records));
@@ -44,7 +43,9 @@ impl Inquiry<'_> {
         findings.extend(warnings(&state));
         let own = phrase::group_warnings(&state, group);
         findings.extend(own.map(|text| Finding::new("warning", text, json!(null))));
+        findings.extend(below_minimum(&state, group));
         findings.extend(obstacles(&status, group));
+        findings.extend(balance(&status, group));
         findings.extend(pods_ruled_out(&state, id));
         findings.extend(nodes_kept(&status, group));
         Ok((findings, records))
@@ -67,7 +68,21 @@ fn size(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Finding {
          on their way. A machine costs {price}{source}, and the group {}.",
         phrase::monthly(*cost)
     );
-    Finding::new("group", text, json!(row))
+    let nodes = group.nodes.iter().map(|&index| status.nodes[index].node.name.clone());
+    Finding::new("group", text, json!(row)).list("Nodes", nodes.map(Subject::Node))
+}
+
+fn below_minimum(state: &State, group: &GroupView<'_>) -> Option<Finding> {
+    let short = group.min.checked_sub(group.size).filter(|short| *short > 0)?;
+    let is_enforced = state.settings.enforce_node_group_min_size;
+    let why = match is_enforced {
+        true => "Machines are bought for that as soon as the group can grow.",
+        false => {
+            "A minimum only stops scale-down. To buy up to it, set --enforce-node-group-min-size."
+        }
+    };
+    let text = format!("It is {} below its minimum. {why}", phrase::count(short, "machine"));
+    Some(Finding::new("below_minimum", text, json!({"short": short, "enforced": is_enforced})))
 }
 
 fn obstacles(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Vec<Finding> {
@@ -86,7 +101,14 @@ fn obstacles(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Vec<Finding> 
         status.group_outage(group).map(|unready| Exclusion::Unhealthy { unready }),
         backoff,
     ];
-    let cannot_grow = exclusions.into_iter().flatten().map(|why| {
+    let mut exclusions: Vec<_> = exclusions.into_iter().flatten().collect();
+    // The estimator also knows the limits of the pool, the project and the cluster.
+    for (id, why) in plimsoll_decide::unavailable_groups(status) {
+        if id == *group.id && !exclusions.contains(&why) {
+            exclusions.push(why);
+        }
+    }
+    let cannot_grow = exclusions.into_iter().map(|why| {
         Finding::new("cannot_grow", format!("It cannot grow: {why}."), json!({"reason": why}))
     });
     let cannot_shrink = definition.removal_refused.iter().map(|why| {
@@ -112,7 +134,7 @@ fn nodes_kept(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> Option<Findi
 }
 
 /// The commonest reasons first.
-fn tally(
+pub(super) fn tally(
     kind: &'static str,
     text: &str,
     noun: &str,

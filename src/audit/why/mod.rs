@@ -1,12 +1,18 @@
-//! Explains a pod, a node, a group or a record in short sentences.
+//! Explains a pod, a workload, a node, a group or a record in short sentences.
 
+mod balance;
 mod bases;
 mod departure;
 mod group;
+mod kept;
+mod misses;
 mod node;
+mod order;
 mod pod;
 mod record;
 mod replacement;
+mod wait;
+mod workload;
 
 use plimsoll_event::{Event, Record};
 use plimsoll_model::{Seq, Span, Text, Timestamp};
@@ -14,23 +20,30 @@ use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, History, Moment, Result, Subject, extended::Extended, phrase};
+use super::{
+    Directory, Error, History, Moment, Result, Subject,
+    extended::Extended,
+    name::{FORMS, Name, NameKind},
+    phrase,
+};
 
 const STORY_MAX: usize = 15;
 const RELATED_MAX: usize = 12;
+const SUGGESTIONS_MAX: usize = 3;
 /// How long before its creation time an object is looked for, as clocks differ.
 const SKEW: Span = Span::minutes(5);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WhyQuery {
-    pub subject: Subject,
+    pub subject: Name,
     pub at: Option<Moment>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
-    pub subject: Subject,
+    /// With its kind and namespace.
+    pub subject: Name,
     pub seq: Seq,
     pub at: Timestamp,
     pub findings: Vec<Finding>,
@@ -47,6 +60,15 @@ pub struct Finding {
     pub related: Vec<Subject>,
     /// The same facts for programs, with no list cut short.
     pub data: Value,
+    /// Whole sets, such as an order's pods, for the page to link to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lists: Vec<List>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct List {
+    pub title: Text,
+    pub subjects: Vec<Subject>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,19 +83,20 @@ pub fn why(history: &dyn History, query: &WhyQuery) -> Result<Explanation> {
     let history = extended.history();
     let (seq, at) = history.locate(query.at)?;
     let inquiry = Inquiry { history, first: history.base().head.seq + 1, seq, at };
-    let (mut findings, records) = match &query.subject {
-        Subject::Pod(_) if inquiry.lacks_pods(seq) => {
-            return Err(Error::Unknown(phrase::WITHOUT_PODS.into()));
-        }
-        Subject::Pod(key) => inquiry.pod(key)?,
-        Subject::Node(name) => inquiry.node(name)?,
-        Subject::Group(id) => inquiry.group(id)?,
-        Subject::Record(seq) => inquiry.record(*seq)?,
+    let subject = inquiry.resolve(&query.subject)?;
+    let path = subject.path.as_str();
+    let (mut findings, records) = match subject.kind {
+        Some(NameKind::Node) => inquiry.node(&path.into())?,
+        Some(NameKind::Group) => inquiry.group(&path.into())?,
+        Some(NameKind::Record) => inquiry.record(path.parse().unwrap_or_default())?,
+        _ if inquiry.lacks_pods(seq) => return Err(Error::Unknown(phrase::WITHOUT_PODS.into())),
+        Some(NameKind::Pod) | None => inquiry.pod(&subject.key())?,
+        Some(kind) => inquiry.workload(&subject, kind)?,
     };
     if inquiry.lacks_pods(seq) {
         findings.push(without_pods());
     }
-    Ok(Explanation { subject: query.subject.clone(), seq, at, findings, story: story(&records) })
+    Ok(Explanation { subject, seq, at, findings, story: story(&records) })
 }
 
 /// The records from `first` to `seq` are known.
@@ -100,22 +123,72 @@ impl Inquiry<'_> {
         Ok(created.is_some() && Some(self.history.time_of(seq)? + SKEW) < created)
     }
 
-    fn unknown<T>(&self, subject: &Subject, known: impl Iterator<Item = Subject>) -> Result<T> {
-        let known: Vec<_> = known.take(10_000).map(|subject| subject.to_string()).collect();
-        let subject = subject.to_string();
-        let hint = plimsoll_config::nearest(&subject, known.iter().map(String::as_str))
-            .map_or_else(String::new, |near| format!("; did you mean {near}?"));
+    /// Fills in the kind and the namespace. What is here hides what has gone by the same name.
+    fn resolve(&self, typed: &Name) -> Result<Name> {
+        if typed.is_whole() {
+            return Ok(typed.clone());
+        }
+        let (state, mut directory) = (self.state()?, Directory::default());
+        let mut meanings = directory.meanings(&state, typed);
+        if meanings.is_empty() {
+            directory.catch_up(self.history, self.seq)?;
+            meanings = directory.meanings(&state, typed);
+        }
+        match &meanings[..] {
+            [] => self.unknown_in(&directory, typed),
+            [only] => Ok(only.clone()),
+            all => Err(Error::Invalid(format!(
+                "{typed} could be any of {}",
+                phrase::some(all).join(", ")
+            ))),
+        }
+    }
+
+    fn exists(&self, state: &State, name: &Name) -> bool {
+        !Directory::default().meanings(state, name).is_empty()
+    }
+
+    fn unknown<T>(&self, name: &Name) -> Result<T> {
+        let mut directory = Directory::default();
+        directory.catch_up(self.history, self.seq)?;
+        self.unknown_in(&directory, name)
+    }
+
+    fn unknown_in<T>(&self, directory: &Directory, name: &Name) -> Result<T> {
+        let state = self.state()?;
+        let mut near = directory.like(&state, name);
+        // The kind may be wrong, and of a workload that was deleted only its pods are remembered.
+        if near.is_empty() && name.kind.is_some() {
+            near = directory.like(&state, &Name { kind: None, ..name.clone() });
+        }
+        let near = near.iter().take(SUGGESTIONS_MAX).map(|found| match found.gone {
+            Some(_) => format!("{} (gone)", found.subject),
+            None => found.subject.to_string(),
+        });
+        let hint = match &near.collect::<Vec<_>>()[..] {
+            [] if name.kind.is_none() => format!("; {FORMS}"),
+            [] => String::new(),
+            [best] => format!("; did you mean {best}?"),
+            [best, others @ ..] => format!("; did you mean {best}? Or {}?", others.join(" or ")),
+        };
         let at = self.at;
         let extent = self.history.extent()?;
-        Err(Error::Unknown(format!(
-            "{subject} is unknown at {at} (the journal has {extent}){hint}"
-        )))
+        Err(Error::Unknown(format!("{name} is unknown at {at} (the journal has {extent}){hint}")))
     }
 }
 
 impl Finding {
     fn new(kind: &'static str, text: impl Into<String>, data: Value) -> Self {
-        Self { kind: kind.into(), text: text.into(), details: vec![], related: vec![], data }
+        let text = text.into();
+        Self { kind: kind.into(), text, details: vec![], related: vec![], data, lists: vec![] }
+    }
+
+    fn list(mut self, title: &'static str, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        let subjects: Vec<_> = subjects.into_iter().collect();
+        if !subjects.is_empty() {
+            self.lists.push(List { title: title.into(), subjects });
+        }
+        self
     }
 
     fn details(self, details: Vec<String>) -> Self {

@@ -1,12 +1,12 @@
 //! Why a node was bought, and why it is still here.
 
-use plimsoll_decide::{ClusterStatus, group_price, price_basis, removal_due};
+use plimsoll_decide::{Causes, ClusterStatus, group_price, price_basis, removal_due};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{NodeState, Stage, State};
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, record, warnings};
+use super::{Answer, Finding, Inquiry, kept, record, warnings};
 use crate::{Result, Subject, phrase, search::Search};
 
 /// More than a whole drain leaves.
@@ -68,8 +68,7 @@ impl Inquiry<'_> {
     fn present_node(&self, name: &NodeName, records: &[Record]) -> Result<Vec<Finding>> {
         let state = self.state()?;
         let Some(entry) = state.cluster.nodes.get(name) else {
-            let known = state.cluster.nodes.keys().cloned().map(Subject::Node);
-            return self.unknown(&Subject::Node(name.clone()), known);
+            return self.unknown(&Subject::Node(name.clone()).into());
         };
         let pods = phrase::count(state.cluster.pods_on(name).len(), "pod");
         let ready = if entry.node.ready { "ready" } else { "not ready" };
@@ -78,7 +77,8 @@ impl Inquiry<'_> {
         } else {
             format!("is {ready}, with {pods}")
         };
-        let mut findings = vec![identity(&state, entry, &standing, "is")];
+        let on_it = state.cluster.pods_on(name).iter().map(|pod| Subject::Pod(pod.key.clone()));
+        let mut findings = vec![identity(&state, entry, &standing, "is").list("Pods", on_it)];
         findings.extend(warnings(&state));
         findings.extend(self.new_node(entry)?);
         findings.extend(super::replacement::findings(&state, name));
@@ -86,11 +86,19 @@ impl Inquiry<'_> {
             findings.extend(self.departure_under_way(name, &state, records)?);
             return Ok(findings);
         }
+        let mut causes = Causes::default();
         match &entry.kept {
-            Some(reason) => findings.extend(kept(&state, entry, reason, "It")),
+            Some(reason) => {
+                if self.lacks_pods(self.seq) {
+                    causes.lasting.push(reason.clone());
+                } else {
+                    causes = kept::all_causes(&state, entry, reason);
+                }
+                findings.extend(kept::kept(&state, entry, reason, &causes, "It"));
+            }
             None => findings.push(undecided(&state, entry)),
         }
-        findings.extend(passed_over(&state, entry));
+        findings.extend(passed_over(&state, entry, &causes.lasting));
         if state.work.steering.avoided.contains(name) && entry.node.has_taint(CANDIDATE_TAINT) {
             let text =
                 "It is among the most wasteful nodes, so a soft taint steers new pods to others.";
@@ -135,6 +143,7 @@ impl Inquiry<'_> {
         });
         let bought = Finding::new("bought", text, data)
             .details(phrase::some(&new_node.pods))
+            .list("Bought for", new_node.pods.iter().cloned().map(Subject::Pod))
             .related([Subject::Record(proposal.seq)]);
         Ok([bought]
             .into_iter()
@@ -159,7 +168,7 @@ pub(super) fn identity(state: &State, entry: &NodeState, standing: &str, is: &st
         .related(group.cloned().map(Subject::Group))
 }
 
-fn priced(state: &State, node: &Node) -> Option<(Price, PriceBasis)> {
+pub(super) fn priced(state: &State, node: &Node) -> Option<(Price, PriceBasis)> {
     state.group_of(node).map(|group| (group_price(state, group), price_basis(state, group)))
 }
 
@@ -174,30 +183,9 @@ pub(super) fn culprit(reason: &KeepReason) -> Option<&ObjectKey> {
     }
 }
 
-pub(super) fn kept(
-    state: &State,
-    entry: &NodeState,
-    reason: &KeepReason,
-    it: &str,
-) -> Vec<Finding> {
-    let priced = priced(state, &entry.node);
-    let cost = priced.map_or_else(String::new, |(price, basis)| {
-        format!(" That costs {}.", phrase::qualified(phrase::monthly(price), basis))
-    });
-    let (price, basis) = priced.unzip();
-    let text = format!("{it} stays because {}.{cost}", reason.to_string().trim_end_matches('.'));
-    let data = json!({
-        "reason": reason, "price": price, "price_basis": basis,
-        "monthly": price.map(Price::per_month),
-    });
-    let kept = Finding::new("kept", text, data).related(culprit(reason).cloned().map(Subject::Pod));
-    let remedy = remedy(state, reason).map(|remedy| Finding::new("remedy", remedy, json!({})));
-    [kept].into_iter().chain(remedy).collect()
-}
-
-fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
+pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> Option<String> {
     Some(match reason {
-        KeepReason::Blocked { blocker, .. } => blocker.remedy(),
+        KeepReason::Blocked { pod, blocker } => kept::when_blocked(state, pod, blocker),
         KeepReason::Protected { mark } => format!("Remove {mark} once the node may go."),
         KeepReason::Disabled { key } => format!("Change {key} to let it go."),
         KeepReason::Paused { .. } => "Run `plimsoll resume` to end the pause.".into(),
@@ -218,15 +206,8 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
             "Name its group in --nodes or --node-group-auto-discovery to have it scaled.".into()
         }
 
-        KeepReason::Busy { .. } if state.settings.policy.node_downscaler.evictor.enabled => {
-            "Compaction is on, and may still empty it.".into()
-        }
-        KeepReason::Busy { .. } => {
-            "To pack busier nodes, raise --scale-down-utilization-threshold or turn on \
-             policy.node_downscaler.evictor."
-                .into()
-        }
-        KeepReason::NoRoom { .. } => "Lower the pod's requests, or loosen its constraints.".into(),
+        KeepReason::Busy { .. } => kept::when_busy(state, entry, &Causes::default()),
+        KeepReason::NoRoom { .. } => kept::when_no_room(state),
         KeepReason::SingleNode { .. } => {
             "If one node may take it down, set policy.availability.allow_single_node.".into()
         }
@@ -266,10 +247,10 @@ fn remedy(state: &State, reason: &KeepReason) -> Option<String> {
 }
 
 /// Why each other method leaves the node, such as why it is not compacted.
-fn passed_over(state: &State, entry: &NodeState) -> Vec<Finding> {
+fn passed_over(state: &State, entry: &NodeState, told: &[KeepReason]) -> Vec<Finding> {
     let mut findings = vec![];
     for (method, reason) in &entry.passed_over {
-        if entry.kept.as_ref() == Some(reason) {
+        if told.contains(reason) {
             continue;
         }
         let text = format!(
@@ -280,7 +261,7 @@ fn passed_over(state: &State, entry: &NodeState) -> Vec<Finding> {
             Finding::new("passed_over", text, json!({"method": method, "reason": reason}));
         findings.push(
             finding
-                .details(remedy(state, reason).into_iter().collect())
+                .details(remedy(state, entry, reason).into_iter().collect())
                 .related(culprit(reason).cloned().map(Subject::Pod)),
         );
     }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use plimsoll_decide::{Causes, ClusterStatus, blocking_pods};
 use plimsoll_event::*;
 use plimsoll_model::*;
 use plimsoll_state::{State, Unbound};
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, SKEW, node, warnings};
+use super::{Answer, Finding, Inquiry, SKEW, kept, misses, node, warnings};
 use crate::{Subject, phrase, search::Search, status};
 
 fn seen(record: &Record) -> Option<&Arc<Pod>> {
@@ -36,17 +37,21 @@ impl Inquiry<'_> {
                 None => self.history.state_at(end.seq - 1)?.cluster.pods.get(key).cloned(),
                 known => known,
             };
-            return Ok((gone(key, pod.as_deref(), end.at, &records), records));
+            let mut findings = gone(key, pod.as_deref(), end.at, &records);
+            if let Some(pod) = &pod {
+                findings.extend(self.wait(pod, &records)?);
+            }
+            return Ok((findings, records));
         }
         let state = self.state()?;
         let mut findings = match (state.cluster.unbound.get(key), state.cluster.pods.get(key)) {
             (Some(unbound), _) => waiting(&state, unbound),
             (None, Some(pod)) => running(&state, pod, &records),
-            (None, None) => {
-                return self
-                    .unknown(&subject, state.cluster.pods.keys().cloned().map(Subject::Pod));
-            }
+            (None, None) => return self.unknown(&subject.clone().into()),
         };
+        if let Some(pod) = state.cluster.pods.get(key) {
+            findings.extend(self.wait(pod, &records)?);
+        }
         findings.extend(given_up(key, &records));
         Ok((findings, records))
     }
@@ -120,10 +125,16 @@ fn running(state: &State, pod: &Pod, records: &[Record]) -> Vec<Finding> {
     ];
     findings.extend(eviction(pod, records));
     if let Some(entry) = state.cluster.nodes.get(name)
-        && let Some(reason) = &entry.kept
-        && node::culprit(reason) == Some(&pod.key)
+        && let Some(recorded) = &entry.kept
     {
-        findings.extend(node::kept(state, entry, reason, "The node"));
+        let mut lasting = blocking_pods(&ClusterStatus::of(state))(name);
+        lasting.retain(|reason| reason != recorded);
+        lasting.insert(0, recorded.clone());
+        lasting.retain(|reason| node::culprit(reason) == Some(&pod.key));
+        if let Some(first) = lasting.first().cloned() {
+            let causes = Causes { lasting, uncompactable: None };
+            findings.extend(kept::kept(state, entry, &first, &causes, "The node"));
+        }
     }
     findings
 }
@@ -154,9 +165,9 @@ fn waiting(state: &State, unbound: &Unbound) -> Vec<Finding> {
                 .related(reservation.group.clone().map(Subject::Group))
         }
         (None, Some(reason @ WaitReason::NoGroup { groups })) if !groups.is_empty() => {
-            Finding::new("no_machine", "No group can take it:", json!({"reason": reason}))
-                .details(groups.iter().map(|(group, why)| format!("{group}: {why}")).collect())
-                .related(groups.iter().map(|(group, _)| Subject::Group(group.clone())))
+            let mut finding = misses::no_group(state, pod, groups);
+            finding.data["reason"] = json!(reason);
+            finding
         }
         (None, reason) => {
             let text = format!("No machine is bought for it: {}.", phrase::waiting(unbound));

@@ -1,10 +1,12 @@
 //! One record in full, with what caused it and what answered it.
 
+use std::collections::BTreeSet;
+
 use plimsoll_event::*;
 use plimsoll_model::*;
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, STORY_MAX, bases::Bases};
+use super::{Answer, Finding, Inquiry, STORY_MAX, bases::Bases, order::Delivery};
 use crate::{Error, Result, phrase, search::Search};
 
 /// How long after a record its answers are looked for.
@@ -28,17 +30,32 @@ impl Inquiry<'_> {
         };
         let said = record.event.to_string();
         let text = format!("At {}: {}.", record.at, said.trim_end_matches('.'));
-        let mut findings =
-            vec![Finding::new("record", text, record.to_json()).related(subjects(&record.event))];
+        let named: BTreeSet<_> = subjects(&record.event).into_iter().collect();
+        let (pods, others): (Vec<_>, Vec<_>) =
+            named.into_iter().partition(|subject| matches!(subject, Subject::Pod(_)));
+        let mut finding =
+            Finding::new("record", text, record.to_json()).related(subjects(&record.event));
+        if pods.len() + others.len() > finding.related.len() {
+            finding = finding.list("Nodes and groups", others).list("Pods", pods);
+        }
+        let mut findings = vec![finding];
         match &record.event {
             Event::Planned { plan } => {
                 let bases = self.bases(&record)?;
-                findings.extend(new_nodes(&plan.new_nodes, &bases));
+                let deliveries = self.deliveries(&record, &plan.new_nodes, &bases)?;
+                findings.extend(new_nodes(&plan.new_nodes, &deliveries, &bases));
+                findings.extend(failures(&plan.new_nodes, &deliveries));
                 findings.extend(alternatives(plan, &bases));
             }
             Event::DisruptionProposed { disruption }
             | Event::DisruptionSuggested { disruption } => {
-                findings.extend(new_nodes(&disruption.new_nodes, &self.bases(&record)?));
+                let (bases, bought) = (self.bases(&record)?, &disruption.new_nodes);
+                let deliveries = match record.event {
+                    Event::DisruptionProposed { .. } => self.deliveries(&record, bought, &bases)?,
+                    _ => vec![Delivery::default(); bought.len()],
+                };
+                findings.extend(new_nodes(bought, &deliveries, &bases));
+                findings.extend(failures(bought, &deliveries));
                 findings.extend(transfers(&disruption.transfers));
             }
             _ => {}
@@ -64,14 +81,37 @@ pub(super) fn purpose(new_node: &NewNode) -> String {
     }
 }
 
-fn new_nodes(new_nodes: &[NewNode], bases: &Bases) -> Option<Finding> {
-    let line = |each: &NewNode| {
+fn new_nodes(new_nodes: &[NewNode], deliveries: &[Delivery], bases: &Bases) -> Option<Finding> {
+    let line = |(each, delivery): (&NewNode, &Delivery)| {
         let price = phrase::qualified(each.price, bases.of(each));
-        format!("{} at {price}, {}", each.group, purpose(each))
+        let node = delivery.node.as_ref().map_or_else(String::new, |node| format!(": node {node}"));
+        format!("{} at {price}, {}{node}", each.group, purpose(each))
     };
     let text = format!("It buys {}:", phrase::count(new_nodes.len(), "machine"));
-    let finding = Finding::new("purchases", text, json!({"purchases": new_nodes}));
-    (!new_nodes.is_empty()).then(|| finding.details(phrase::some(new_nodes.iter().map(line))))
+    let data = json!({"purchases": new_nodes, "deliveries": deliveries});
+    let finding = Finding::new("purchases", text, data)
+        .details(phrase::some(new_nodes.iter().zip(deliveries).map(line)))
+        .list("Nodes", deliveries.iter().filter_map(|each| each.node.clone()).map(Subject::Node));
+    (!new_nodes.is_empty()).then_some(finding)
+}
+
+/// The machines that did not work out, and the plans that made up for them.
+fn failures(new_nodes: &[NewNode], deliveries: &[Delivery]) -> Option<Finding> {
+    let failed = new_nodes.iter().zip(deliveries);
+    let lines: Vec<_> = failed
+        .filter_map(|(each, delivery)| {
+            Some(format!("{}: {}", each.group, delivery.failure.as_ref()?))
+        })
+        .collect();
+    let instead: BTreeSet<_> = deliveries.iter().flat_map(|each| each.instead.clone()).collect();
+    let plans = phrase::some(instead.iter().map(|seq| format!("#{seq}"))).join(" and ");
+    let sequel =
+        if plans.is_empty() { plans } else { format!(" Plan {plans} bought others instead.") };
+    let text = format!("{} did not work out.{sequel}", phrase::count(lines.len(), "machine"));
+    let finding = Finding::new("order_failed", text, json!({"instead": instead}))
+        .details(phrase::some(&lines))
+        .related(instead.into_iter().map(Subject::Record));
+    (!lines.is_empty()).then_some(finding)
 }
 
 fn transfers(transfers: &[Transfer]) -> Option<Finding> {

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use origin::Origin;
 use plimsoll_audit as audit;
-use plimsoll_audit::{Detail, Moment, StatusQuery, Subject, WhyQuery};
+use plimsoll_audit::{Detail, Moment, Name, StatusQuery, WhyQuery};
 use plimsoll_config::{Config, Settings};
 use screen::{escaped, show};
 
@@ -43,11 +43,15 @@ pub enum Command {
     },
     /// Split the bill by namespace, workload, group or label, and show why it is not less
     Cost(Box<cost::Cost>),
-    /// Explain a pod, a node, a group or a record, even one that is gone
+    /// Explain a pod, a workload, a node, a group or a record, even one that is gone
     Why {
-        /// pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER
-        #[arg(value_name = "KIND/NAME")]
-        subject: Subject,
+        /// NAME, KIND/NAME or KIND NAME. The kinds are pod, deployment, statefulset, daemonset,
+        /// job, replicaset, namespace, node, group and record
+        #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
+        subject: Vec<String>,
+        /// The namespace of a pod or workload [default: any]
+        #[arg(short, long)]
+        namespace: Option<String>,
         /// As of this moment: a time, how long ago, or a record's number
         #[arg(long, value_name = "MOMENT")]
         at: Option<Moment>,
@@ -101,7 +105,9 @@ impl Command {
             Self::Status { detail, output, origin } => {
                 status(&origin, &StatusQuery { at: None, detail }, output)
             }
-            Self::Why { subject, at, output, origin } => {
+            Self::Why { subject, namespace, at, output, origin } => {
+                let subject = Name::from_words(&subject, namespace.as_deref())
+                    .map_err(|error| Error::Usage(escaped(&error.to_string())))?;
                 let query = WhyQuery { subject, at };
                 show(
                     output,

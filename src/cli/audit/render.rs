@@ -85,13 +85,16 @@ fn rolls(screen: &mut Screen, status: &Status) {
 }
 
 fn blockers(screen: &mut Screen, status: &Status) {
-    screen.table(
-        ["BLOCKED NODE", "COST", "WHY IT STAYS"],
-        status
-            .blockers
-            .iter()
-            .map(|row| cells![row.node, qualified(monthly(row.price), row.price_basis), row.text]),
-    );
+    for (title, rows) in
+        [("BLOCKED NODE", &status.blockers), ("BUSY, AND BLOCKED", &status.busy_blockers)]
+    {
+        screen.table(
+            [title, "COST", "WHY IT STAYS"],
+            rows.iter().map(|row| {
+                cells![row.node, qualified(monthly(row.price), row.price_basis), row.text]
+            }),
+        );
+    }
 }
 
 /// Pods that wait for the same reason share a row.

@@ -54,6 +54,15 @@ pub fn has_movers(state: &State, view: &NodeView<'_>) -> bool {
 
 impl<'a> Candidate<'a> {
     pub fn new(status: &'a ClusterStatus<'a>, host: NodeIndex) -> Result<Self, KeepReason> {
+        let candidate = Self::whatever_its_marks(status, host)?;
+        candidate.check_marks()?;
+        Ok(candidate)
+    }
+
+    pub fn whatever_its_marks(
+        status: &'a ClusterStatus<'a>,
+        host: NodeIndex,
+    ) -> Result<Self, KeepReason> {
         let state = status.state;
         let view = &status.nodes[host.0];
         if view.node.is_control_plane() {
@@ -70,7 +79,6 @@ impl<'a> Candidate<'a> {
             expendable: vec![],
             budgets: vec![],
         };
-        candidate.check_marks()?;
         for pod in candidate.pods() {
             match role(state, pod) {
                 Role::Mover => candidate.movers.push(pod),
@@ -81,7 +89,7 @@ impl<'a> Candidate<'a> {
         Ok(candidate)
     }
 
-    fn check_marks(&self) -> Result<(), KeepReason> {
+    pub fn check_marks(&self) -> Result<(), KeepReason> {
         let settings = &self.state.settings;
         let node = self.view.node;
         let group = self.group.state;

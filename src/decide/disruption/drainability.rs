@@ -238,6 +238,36 @@ impl<'a> DrainabilityRules<'a> {
         PdbTracker::default().check(candidate, terms)
     }
 
+    /// Every pod that keeps the node until someone acts, and one pod for each spent budget.
+    pub fn lasting_blockers(&mut self, candidate: &Candidate<'a>, terms: Terms) -> Vec<KeepReason> {
+        let state = self.state;
+        let blocked = |pod: &Pod, blocker| KeepReason::Blocked { pod: pod.key.clone(), blocker };
+        let rules = candidate.pods().iter();
+        let mut found: Vec<_> =
+            rules.filter_map(|pod| Some(blocked(pod, blocker(state, pod, terms)?))).collect();
+        let mut alone = Candidate { movers: vec![], expendable: vec![], ..candidate.clone() };
+        let mut spent = vec![];
+        for &pod in candidate.expendable.iter().chain(&candidate.movers) {
+            found.extend(check_evictable(state, pod).err().map(|blocker| blocked(pod, blocker)));
+            let covering = self.covering.entry((&pod.key.namespace, &pod.labels));
+            match covering.or_insert_with(|| budgets(state, pod).collect())[..] {
+                [(key, budget)] if !spent.contains(&key) => {
+                    alone.budgets = vec![(&**pod, key, budget)];
+                    if let Err(reason) = PdbTracker::default().check(&alone, terms) {
+                        found.push(reason);
+                        spent.push(key);
+                    }
+                }
+                ref all if all.len() > 1 && surged_by(state, pod, terms).is_none() => {
+                    let budgets = all.iter().map(|(key, _)| key.name.clone()).collect();
+                    found.push(blocked(pod, Blocker::SeveralBudgets { budgets }));
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
     /// Fails if evicting the pod would leave its workload with fewer Ready pods for good, or none.
     fn check_siblings(&self, pod: &Pod, terms: Terms) -> Result<(), Blocker> {
         let Some(workload) = guarded_workload(self.state, pod, terms) else { return Ok(()) };

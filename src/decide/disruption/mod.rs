@@ -7,6 +7,7 @@
 pub mod availability;
 mod budget;
 mod candidate;
+pub mod causes;
 pub mod cooldown;
 mod deadline;
 mod delay;

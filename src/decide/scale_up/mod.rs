@@ -8,6 +8,7 @@ mod packing;
 pub mod plan;
 pub mod provisioning;
 pub mod retries;
+pub mod survey;
 
 use answers::Answers;
 use options::ExpansionOptions;

@@ -17,7 +17,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use plimsoll_audit as audit;
-use plimsoll_audit::{Error, ExportQuery, History, Live, Saving, StatusQuery, Timeline};
+use plimsoll_audit::{Directory, Error, ExportQuery, History, Live, Saving, StatusQuery, Timeline};
 use plimsoll_journal::{JournalError, Reader};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -41,6 +41,7 @@ struct Api {
     clock: Clock,
     saving: Savings,
     timeline: Mutex<Timeline>,
+    directory: Mutex<Directory>,
     queries: Arc<Semaphore>,
     exports: Arc<Semaphore>,
 }
@@ -61,6 +62,7 @@ pub(super) fn routes(
         clock,
         saving,
         timeline: Mutex::default(),
+        directory: Mutex::default(),
         queries: Arc::new(Semaphore::new(QUERIES_MAX)),
         exports: Arc::new(Semaphore::new(EXPORTS_MAX)),
     };
@@ -74,6 +76,7 @@ pub(super) fn routes(
         .route("/cost", query(|api, query| audit::cost(&api.history(), query)))
         .route("/why", query(|api, query| audit::why(&api.history(), query)))
         .route("/log", query(|api, query| audit::log(&api.history(), query)))
+        .route("/search", query(|api, query| api.directory.lock().search(&api.history(), query)))
         .route("/timeline", query(timeline))
         .route("/export", get(export))
         .fallback(async || refuse(StatusCode::NOT_FOUND, "there is no such route"))
@@ -119,7 +122,13 @@ async fn admit<Q>(
     parsed: Parsed<Q>,
     turns: &Arc<Semaphore>,
 ) -> Result<(Q, OwnedSemaphorePermit), Response> {
-    let Query(query) = parsed.map_err(|why| refuse(StatusCode::BAD_REQUEST, why.body_text()))?;
+    let Query(query) = parsed.map_err(|why| {
+        let why = why.body_text();
+        refuse(
+            StatusCode::BAD_REQUEST,
+            why.trim_start_matches("Failed to deserialize query string: "),
+        )
+    })?;
     match timeout(TURN_WAIT, turns.clone().acquire_owned()).await {
         Ok(Ok(turn)) => Ok((query, turn)),
         _ => Err(refuse(StatusCode::TOO_MANY_REQUESTS, "the daemon is busy with other queries")),

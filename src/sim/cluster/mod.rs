@@ -253,8 +253,9 @@ impl Cluster {
         }
     }
 
-    /// The machine has ended, and whatever ran on it with it.
-    pub(super) fn unregister(&mut self, machine: &MachineId) {
+    /// The machine has ended, and whatever ran on it with it. On a machine that the cloud still
+    /// runs, this is `kubectl delete node`.
+    pub fn unregister(&mut self, machine: &MachineId) {
         let Some(Host { node, pods, .. }) = self.host_of(machine).cloned() else { return };
         for pod in pods {
             self.pods_lost += u32::from(!pod.is_node_local() && pod.deleting.is_none());

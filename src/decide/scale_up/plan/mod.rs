@@ -17,6 +17,7 @@ use plimsoll_event::Exclusion;
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::{GroupId, Price, Resources};
 pub use preferences::{Negotiation, has_wishes};
+pub use similarity::{Dissimilarity, dissimilarity};
 pub use suitability::Suitability;
 
 use super::{
