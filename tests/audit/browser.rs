@@ -8,6 +8,17 @@ use testbed::{Process, until_async};
 
 use crate::support::http;
 
+/// WebDriver's codes.
+pub mod key {
+    pub const ENTER: &str = "\u{e007}";
+    pub const ESCAPE: &str = "\u{e00c}";
+    pub const RIGHT: &str = "\u{e014}";
+    pub const DOWN: &str = "\u{e015}";
+}
+
+/// In the viewport.
+type Position = (f64, f64);
+
 pub struct Browser {
     session: String,
     http: reqwest::Client,
@@ -76,6 +87,18 @@ impl Browser {
         self.post("/url", json!({"url": url})).await.unwrap();
     }
 
+    pub async fn reload(&self) {
+        self.post("/refresh", json!({})).await.unwrap();
+    }
+
+    /// A window cannot be as narrow as a phone, so the viewport is emulated.
+    pub async fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size});
+        self.post("/goog/cdp/execute", command).await.unwrap();
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .await
@@ -95,9 +118,75 @@ impl Browser {
         .await;
     }
 
+    /// Waits until an expression is truthy.
+    pub async fn holds(&self, expression: &str) {
+        let test = format!("Boolean({expression})");
+        until_async(expression, async || self.evaluate(&test).await == true).await;
+    }
+
+    pub async fn middle(&self, selector: &str) -> Position {
+        let middle = format!(
+            "(box => [box.x + box.width / 2, box.y + box.height / 2])\
+             (document.querySelector({}).getBoundingClientRect())",
+            json!(selector)
+        );
+        serde_json::from_value(self.evaluate(&middle).await).unwrap()
+    }
+
+    /// Whether its middle is on the screen, with nothing over it.
+    pub async fn is_in_view(&self, selector: &str) -> bool {
+        let ((x, y), selector) = (self.middle(selector).await, json!(selector));
+        let test = format!("document.elementFromPoint({x}, {y})?.closest({selector}) != null");
+        self.evaluate(&test).await == true
+    }
+
+    async fn perform(&self, device: &str, actions: Value) {
+        let source = json!({"type": device, "id": device, "actions": actions});
+        self.post("/actions", json!({"actions": [source]})).await.unwrap();
+    }
+
+    /// Types into whatever has the focus.
+    pub async fn keys(&self, text: &str) {
+        let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
+        self.perform("key", text.chars().flat_map(stroke).collect()).await;
+    }
+
+    pub async fn point(&self, (x, y): Position) {
+        let to = json!({"type": "pointerMove", "x": x.round() as i64, "y": y.round() as i64});
+        self.perform("pointer", json!([to])).await;
+    }
+
+    async fn press_at(&self, position: Position) {
+        self.point(position).await;
+        self.perform("pointer", json!([{"type": "pointerDown", "button": 0}])).await;
+    }
+
+    /// Holds the button down on an element.
+    pub async fn press(&self, selector: &str) {
+        self.center(selector).await;
+        self.press_at(self.middle(selector).await).await;
+    }
+
+    pub async fn release(&self) {
+        self.perform("pointer", json!([{"type": "pointerUp", "button": 0}])).await;
+    }
+
+    pub async fn drag(&self, from: Position, to: Position) {
+        self.press_at(from).await;
+        self.point(to).await;
+        self.release().await;
+    }
+
+    /// WebDriver would scroll it to an edge, where the header may cover it.
+    async fn center(&self, selector: &str) {
+        let found = format!("document.querySelector({})", json!(selector));
+        self.evaluate(&format!("{found}?.scrollIntoView({{block: 'center'}})")).await;
+    }
+
     /// Tries until it works, as the page may replace an element at any time.
     async fn act(&self, selector: &str, action: &str, body: Value) {
         let attempt = async || {
+            self.center(selector).await;
             let found =
                 self.post("/element", json!({"using": "css selector", "value": selector})).await?;
             let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
@@ -112,7 +201,7 @@ impl Browser {
 
     /// Types, and presses Enter.
     pub async fn enter(&self, selector: &str, text: &str) {
-        self.act(selector, "value", json!({"text": format!("{text}\u{e007}")})).await;
+        self.act(selector, "value", json!({"text": format!("{text}{}", key::ENTER)})).await;
     }
 
     /// Script errors, failed requests and breaches of the content security policy.

@@ -11,17 +11,20 @@ async fn the_page_follows_the_daemon_and_explains_what_is_clicked() {
     let mut daemon = Served::start(&records[..split], None);
     browser.open(&daemon.url).await;
     browser.shows("#figures", "6 ready").await;
-    assert_eq!(browser.evaluate("document.querySelectorAll('#chart .curve').length").await, 3);
+    browser.holds("chart.querySelectorAll('.curve').length === 3").await;
 
     daemon.append(&records[split..]);
     browser.shows("#figures", "2 ready").await;
+    // The timeline comes in an answer of its own.
+    browser.holds("chart.querySelectorAll('a.start').length === 2").await;
     for (clicked, explained) in [
         ("#blockers a", "safe-to-evict-local-volumes=scratch"),
         ("#waiting a", "the pod does not tolerate the taint gpu"),
-        ("#chart a.backoff text", "group large is backed off for 5m"),
+        ("#chart a.backoff", "group large is backed off for 5m"),
         ("#findings a", "Group large has a target of 0"),
-        ("#chart a.purchase text", "none could cost less than"),
-        ("#chart a.removal text", "remove small-2"),
+        ("#chart a.purchase", "2 marks"),
+        ("#story a", "none could cost less than"),
+        ("#chart a.removal", "remove small-2"),
         ("#findings a", "Node small-2 has been gone since"),
     ] {
         browser.click(clicked).await;
@@ -47,6 +50,10 @@ async fn the_page_follows_the_daemon_and_explains_what_is_clicked() {
 
     let guarded = Served::start(&MORNING, Some("sesame"));
     browser.open(&guarded.url).await;
+    // `fetch` throws on such a token.
+    browser.enter("#token", "пароль").await;
+    browser.shows("#login", "The last token was refused").await;
+    browser.reload().await;
     browser.enter("#token", "sesame").await;
     browser.shows("#figures", "2 ready").await;
     browser.close().await;
@@ -60,8 +67,10 @@ async fn take_the_screenshot() {
     let words = format!("demo --serve --api-address={address}");
     let demo = Process::spawn("demo", command(&dir.path(""), &words).env("TMPDIR", dir.path("")));
     until("the demo's page", || demo.log().contains(&address)).await;
-    browser.open(&format!("http://{address}/#why=node/medium-7")).await;
-    browser.shows("#findings", "It was bought").await;
+    browser.resize(1280, 1000).await;
+    browser.open(&format!("http://{address}/#why=node/medium-1")).await;
+    browser.shows("#findings", "It stays because").await;
+    browser.shows("#chart", "Waiting pods").await;
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/page.png");
     std::fs::write(file, browser.screenshot().await).unwrap();
     browser.close().await;

@@ -18,11 +18,15 @@ use plimsoll_state::State;
 use tokio::sync::watch;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const PAGE: [(&str, &str, &str); 7] = [
+const PAGE: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
     ("/mark.svg", "image/svg+xml", include_str!("page/mark.svg")),
     ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/api.js", SCRIPT, include_str!("page/api.js")),
+    ("/view.js", SCRIPT, include_str!("page/view.js")),
+    ("/search.js", SCRIPT, include_str!("page/search.js")),
+    ("/explanation.js", SCRIPT, include_str!("page/explanation.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/chart.js", SCRIPT, include_str!("page/chart.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),
@@ -114,6 +118,6 @@ fn router(api: Router, token: Option<String>) -> Router {
     let add = |router: Router, (path, kind, text)| {
         router.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
     };
-    (PAGE.into_iter().fold(Router::new().nest("/api/v1", api), add))
+    (PAGE.iter().copied().fold(Router::new().nest("/api/v1", api), add))
         .layer(middleware::from_fn_with_state(token.is_some(), guard::origin))
 }

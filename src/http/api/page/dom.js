@@ -1,7 +1,8 @@
-// Builds elements. Strings become text nodes, so nothing from the cluster is ever read as markup.
+// Builds elements, and brings the page in line with them. Strings become text nodes, so nothing
+// from the cluster is ever read as markup.
 
 function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  for (const [name, value] of Object.entries(attributes)) if (value !== null) element.setAttribute(name, value);
   for (const child of children.flat()) if (child !== null) element.append(child);
   return element;
 }
@@ -14,21 +15,57 @@ export function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// What is shown lives in the fragment, so that a view can be passed on as a link.
-export function view() {
-  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+export const element = (id) => document.getElementById(id);
+
+// Makes the children of `parent` like `wanted`, and keeps the nodes that are already there, with
+// their focus and selection. Siblings are told apart by `id` or `data-key`, and else by their
+// order. Listeners are not copied, so put them on an ancestor that stays.
+export function patch(parent, wanted) {
+  const old = new Map(keyed([...parent.childNodes]));
+  const nodes = keyed(wanted.filter((node) => node !== null)).map(([key, node]) => {
+    const kept = old.get(key);
+    old.delete(key);
+    return kept ? update(kept, node) : node;
+  });
+  old.forEach((node) => node.remove());
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    // Moving a node would drop its focus and selection, so the others move around it.
+    if (node === next || (node.parentNode === parent && isInUse(node))) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-export function query(values) {
-  return new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+function keyed(nodes) {
+  const counts = new Map();
+  return nodes.map((node) => {
+    const key = `${node.nodeName} ${node.id || node.dataset?.key || ""}`;
+    counts.set(key, (counts.get(key) ?? 0) + 1);
+    return [`${key} ${counts.get(key)}`, node];
+  });
 }
 
-export function href(changes) {
-  return `#${query({ ...view(), ...changes })}`;
+function isInUse(node) {
+  return node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
 }
 
-export function link(subject, text = subject) {
-  return html("a", { href: href({ why: subject }) }, text);
+function update(node, model) {
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== model.data) node.data = model.data;
+    return node;
+  }
+  // Whether a list is unfolded is the reader's choice.
+  const isOurs = (name) => name !== "open";
+  for (const name of node.getAttributeNames().filter(isOurs)) if (!model.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of model.attributes) {
+    if (isOurs(name) && node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  patch(node, [...model.childNodes]);
+  return node;
+}
+
+export function say(node, text) {
+  patch(node, [document.createTextNode(text)]);
 }
 
 export function time(millis) {
@@ -50,14 +87,12 @@ export function qualified(figure, basis) {
   return figure + ({ list: " (list price)", guess: " (a guess)" }[basis] ?? "");
 }
 
-// Each column is its title, how to fill its cell, and perhaps a class.
-export function table(rows, columns) {
-  const titles = columns.map(([title, , kind = ""]) => html("th", { class: kind }, title));
-  const cells = (row) => columns.map(([, fill, kind = ""]) => html("td", { class: kind }, fill(row)));
-  return html(
-    "table",
-    {},
-    html("thead", {}, html("tr", {}, titles)),
-    html("tbody", {}, rows.map((row) => html("tr", {}, cells(row)))),
-  );
+// Each column is its title, how to fill its cell, and perhaps a class. A row is known by the text
+// of its first cell. `heading` makes a column's `th`.
+export function table(rows, columns, heading = ([title, , kind]) => html("th", { class: kind ?? null }, title)) {
+  const line = (row) => {
+    const cells = columns.map(([title, fill, kind]) => html("td", { class: kind ?? null, "data-title": title }, fill(row)));
+    return html("tr", { "data-key": cells[0].textContent }, cells);
+  };
+  return html("table", {}, html("thead", {}, html("tr", {}, columns.map(heading))), html("tbody", {}, rows.map(line)));
 }

@@ -1,6 +1,7 @@
-// The figures, tables and explanation.
+// The banners, figures and tables.
 
-import { hourly, html, link, monthly, qualified, table, time } from "./dom.js";
+import { hourly, html, monthly, qualified, table, time } from "./dom.js";
+import { href, link } from "./view.js";
 
 const ROWS_MAX = 200;
 
@@ -8,7 +9,7 @@ function rest(total, shown) {
   return total > shown ? html("p", { class: "quiet" }, `and ${total - shown} more`) : null;
 }
 
-function card(id, title, rows, columns, total = rows.length) {
+export function card(id, title, rows, columns, total = rows.length) {
   if (rows.length === 0) return [];
   const shown = rows.slice(0, ROWS_MAX);
   const parts = [html("h2", {}, title), table(shown, columns), rest(total, shown.length)];
@@ -16,7 +17,7 @@ function card(id, title, rows, columns, total = rows.length) {
 }
 
 export function alerts(status) {
-  return status.warnings.map((warning) => html("p", { class: "alert" }, warning));
+  return status.warnings.map((warning) => html("p", { class: "alert", "data-key": warning }, warning));
 }
 
 export function figures(status) {
@@ -38,6 +39,11 @@ export function figures(status) {
 
 export function tables(status) {
   const node = ["Node", (row) => link(`node/${row.node}`, row.node)];
+  const blocker = [
+    node,
+    ["A month", (row) => qualified(monthly(row.price), row.price_basis), "number"],
+    ["Why it stays", (row) => row.text],
+  ];
   const waiting = [
     ["Pod", (row) => link(`pod/${row.pod}`, row.pod)],
     ["Since", (row) => time(row.since), "brief"],
@@ -49,7 +55,7 @@ export function tables(status) {
       ["Group", (row) => link(`group/${row.group}`, row.group)],
       ["Machines", (row) => row.machines, "number"],
       ["For pods", (row) => row.pods, "number"],
-      ["Plan", (row) => link(`record/${row.claim}`, `#${row.claim}`)],
+      ["Plan", (row) => link(`record/${row.claim}`, `#${row.claim}`), "brief"],
     ]),
     ...card("backoffs", "Backoffs", status.backoffs, [
       ["Scope", (row) => (row.scope.group ? link(`group/${row.scope.group}`, row.name) : row.name)],
@@ -58,14 +64,11 @@ export function tables(status) {
     ]),
     ...card("drains", "Drains", status.drains, [
       node,
-      ["Kind", (row) => link(`record/${row.claim}`, row.kind)],
-      ["Stage", (row) => row.stage],
+      ["Kind", (row) => link(`record/${row.claim}`, row.kind), "brief"],
+      ["Stage", (row) => row.stage, "brief"],
     ]),
-    ...card("blockers", "Costliest blockers", status.blockers, [
-      node,
-      ["A month", (row) => qualified(monthly(row.price), row.price_basis), "number"],
-      ["Why it stays", (row) => row.text],
-    ]),
+    ...card("blockers", "Costliest blockers", status.blockers, blocker),
+    ...card("busy-blockers", "Busy, and blocked too", status.busy_blockers, blocker),
     ...card("groups", "Groups", status.groups, [
       ["Group", (row) => link(`group/${row.id}`, row.id)],
       ["Target", (row) => row.target, "number"],
@@ -79,49 +82,36 @@ export function tables(status) {
   ];
 }
 
-export function nodes(status, filter) {
-  const found = status.nodes.filter((row) => `${row.node} ${row.group} ${row.text}`.includes(filter));
+// Each column also has its name in the link, and the value that it sorts by.
+const NODE_COLUMNS = [
+  ["Node", (row) => link(`node/${row.node}`, row.node), null, "node", (row) => row.node],
+  ["Group", (row) => (row.group === null ? "" : link(`group/${row.group}`, row.group)), "name", "group", (row) => row.group ?? ""],
+  ["Price", (row) => hourly(row.price), "number", "price", (row) => row.price ?? -1],
+  ["Pods", (row) => row.pod_count, "number", "pods", (row) => row.pod_count],
+  ["CPU", (row) => `${row.cpu_percent}%`, "number", "cpu", (row) => row.cpu_percent],
+  ["Memory", (row) => `${row.memory_percent}%`, "number", "memory", (row) => row.memory_percent],
+  ["State", (row) => row.text, null, "state", (row) => row.text],
+];
+const alphabet = new Intl.Collator("en", { numeric: true });
+
+// `sort` is a column's name, with a minus before it for the highest first.
+export function nodes(status, { filter = "", sort = "node" }) {
+  const prices = new Map(status.groups.map((group) => [group.id, group.price]));
+  const words = filter.toLowerCase().split(/\s+/);
+  const isFound = (row) => words.every((word) => `${row.node} ${row.group ?? ""} ${row.text}`.toLowerCase().includes(word));
+  const found = status.nodes.filter(isFound).map((row) => ({ ...row, price: prices.get(row.group) ?? null }));
+
+  const [sign, sorted] = sort.startsWith("-") ? [-1, sort.slice(1)] : [1, sort];
+  const [, , , , value] = NODE_COLUMNS.find(([, , , name]) => name === sorted) ?? NODE_COLUMNS[0];
+  const compare = (a, b) => (typeof a === "number" ? a - b : alphabet.compare(a, b));
+  found.sort((a, b) => sign * compare(value(a), value(b)));
+  const heading = ([title, , kind, name]) => {
+    const isDescending = name === sorted ? sign > 0 : kind === "number";
+    const order = name === sorted ? (sign > 0 ? "ascending" : "descending") : null;
+    const next = href({ sort: isDescending ? `-${name}` : name });
+    return html("th", { class: kind, "aria-sort": order }, html("a", { href: next, "data-key": name }, title));
+  };
   const shown = found.slice(0, ROWS_MAX);
-  const columns = [
-    ["Node", (row) => link(`node/${row.node}`, row.node)],
-    ["Group", (row) => (row.group === null ? "" : link(`group/${row.group}`, row.group))],
-    ["Pods", (row) => row.pod_count, "number"],
-    ["CPU", (row) => `${row.cpu_percent}%`, "number"],
-    ["Memory", (row) => `${row.memory_percent}%`, "number"],
-    ["State", (row) => row.text],
-  ];
-  return [html("div", {}, table(shown, columns), rest(found.length, shown.length))];
-}
-
-// Keeps each time on one line.
-function prose(text) {
-  const parts = text.split(/(\d{4}-\d\d-\d\dT[\d:]{8}Z)/);
-  return parts.map((part, index) => (index % 2 ? html("span", { class: "brief" }, part) : part));
-}
-
-function finding({ kind, text, details, related }) {
-  return html(
-    "li",
-    { class: `finding-${kind}` },
-    html("p", {}, prose(text)),
-    details.length ? html("ul", {}, details.map((detail) => html("li", {}, prose(detail)))) : null,
-    related.length ? html("p", { class: "links" }, related.map((subject) => link(subject))) : null,
-  );
-}
-
-function step({ seq, at, text }) {
-  return html("li", {}, link(`record/${seq}`, time(at).slice(5, 19).replace("T", " ")), html("span", {}, text));
-}
-
-export function explanation({ subject, at, findings, story }) {
-  return [
-    html("h2", {}, subject),
-    html("p", { class: "quiet" }, `as of ${time(at)}`),
-    html("ol", { id: "findings" }, findings.map(finding)),
-    html("ol", { id: "story" }, story.map(step)),
-  ];
-}
-
-export function notice(title, text) {
-  return [html("h2", {}, title), html("p", { class: "quiet" }, text)];
+  const none = found.length === 0 && filter ? html("p", { class: "quiet" }, "No node matches the filter.") : null;
+  return [table(shown, NODE_COLUMNS, heading), rest(found.length, shown.length), none];
 }
