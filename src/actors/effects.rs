@@ -8,7 +8,7 @@ use std::{collections::HashMap, future, pin::pin, rc::Rc, task::Poll, time::Dura
 use futures::FutureExt;
 use plimsoll_cluster::Permit;
 use plimsoll_event::{Action, Actor, Event, Outcome};
-use plimsoll_model::{GroupId, NodeName, Seq};
+use plimsoll_model::{GroupId, NodeName, ObjectRef, Seq};
 use plimsoll_provider::CloudError;
 use plimsoll_state::{Input, State};
 use tokio::sync::{
@@ -44,6 +44,7 @@ pub(super) trait Executor: 'static {
 enum Lane {
     Node(NodeName),
     Group(GroupId),
+    Object(ObjectRef),
     Creation,
 }
 
@@ -104,9 +105,10 @@ impl<E: Executor> Effects<E> {
     }
 
     fn start(&mut self, intent: Seq, action: Action, dry_run: bool) {
-        let lane = match (action.node(), action.group()) {
-            (Some(node), _) => Lane::Node(node.clone()),
-            (_, Some(group)) => Lane::Group(group.clone()),
+        let lane = match (action.node(), action.group(), &action) {
+            (Some(node), ..) => Lane::Node(node.clone()),
+            (_, Some(group), _) => Lane::Group(group.clone()),
+            (.., Action::Report { object, .. }) => Lane::Object(object.clone()),
             _ => Lane::Creation,
         };
         let (ended, last) = oneshot::channel();
@@ -124,7 +126,7 @@ impl<E: Executor> Effects<E> {
 
 impl<E: Executor> Caller<E> {
     async fn call(&self, intent: Seq, action: Action, dry_run: bool) {
-        let calls = if action.node().is_some() { &self.cluster_calls } else { &self.cloud_calls };
+        let calls = if action.is_for_cloud() { &self.cloud_calls } else { &self.cluster_calls };
         let _call = calls.acquire().await;
         let call = async { if dry_run { Outcome::DryRun {} } else { self.perform(&action).await } };
         // Without an outcome the intent stays open, and the next leader settles it.

@@ -1,5 +1,5 @@
 //! The nodegroup manager: grants proposals, and is the only caller of the cloud. It also reaches
-//! the cluster, for the pod pinner's holds and bindings.
+//! the cluster, for the pod pinner's holds and bindings, and to write statuses.
 
 use std::{sync::Arc, time::Duration};
 
@@ -136,6 +136,6 @@ impl Executor for CloudExecutor {
     }
 
     fn writes(&self, action: &Action) -> Option<&Writes> {
-        action.node().is_none().then_some(&self.writes)
+        action.is_for_cloud().then_some(&self.writes)
     }
 }

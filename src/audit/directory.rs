@@ -177,6 +177,7 @@ fn present(state: &State) -> impl Iterator<Item = Match> + '_ {
             (Kind::StatefulSet, _) => NameKind::StatefulSet,
             (Kind::DaemonSet, _) => NameKind::DaemonSet,
             (Kind::Job, _) => NameKind::Job,
+            (kind, Object::Capacity(_)) => NameKind::Capacity(kind),
             _ => return None,
         };
         Some(Name::new(kind, &id.key))

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use plimsoll_event::Subject;
-use plimsoll_model::{ObjectKey, Seq, Text};
+use plimsoll_model::{Kind, ObjectKey, Seq, Text};
 use serde::{Deserialize, Serialize};
 
 pub(super) const FORMS: &str = "write a name, pod/NAMESPACE/NAME, deployment/NAMESPACE/NAME, \
@@ -19,13 +19,15 @@ pub(super) enum NameKind {
     DaemonSet,
     Job,
     ReplicaSet,
+    /// A CapacityBuffer, CapacityQuota or ProvisioningRequest.
+    Capacity(Kind),
     Namespace,
     Node,
     Pod,
 }
 
 /// The first spelling is the one that is printed. The others are kubectl's.
-const SPELLINGS: [(NameKind, &[&str]); 10] = [
+const SPELLINGS: [(NameKind, &[&str]); 13] = [
     (NameKind::Record, &["record"]),
     (NameKind::Group, &["group", "nodegroup"]),
     (NameKind::Deployment, &["deployment", "deploy"]),
@@ -33,6 +35,9 @@ const SPELLINGS: [(NameKind, &[&str]); 10] = [
     (NameKind::DaemonSet, &["daemonset", "ds"]),
     (NameKind::Job, &["job"]),
     (NameKind::ReplicaSet, &["replicaset", "rs"]),
+    (NameKind::Capacity(Kind::CapacityBuffer), &["capacitybuffer", "cb"]),
+    (NameKind::Capacity(Kind::CapacityQuota), &["capacityquota", "cq"]),
+    (NameKind::Capacity(Kind::ProvisioningRequest), &["provisioningrequest", "provreq"]),
     (NameKind::Namespace, &["namespace", "ns"]),
     (NameKind::Node, &["node", "no"]),
     (NameKind::Pod, &["pod", "po"]),
@@ -43,6 +48,7 @@ impl NameKind {
         let word = word.to_ascii_lowercase();
         // `kubectl get -o name` adds the API group.
         let word = word.trim_end_matches(".apps").trim_end_matches(".batch");
+        let word = word.trim_end_matches(".autoscaling.x-k8s.io");
         let is_it = |form: &&str| word == *form || word.strip_suffix('s') == Some(form);
         SPELLINGS.iter().find(|(_, forms)| forms.iter().any(is_it)).map(|(kind, _)| *kind)
     }
@@ -53,6 +59,7 @@ impl NameKind {
 
     pub fn has_namespace(self) -> bool {
         !matches!(self, Self::Record | Self::Group | Self::Namespace | Self::Node)
+            && self != Self::Capacity(Kind::CapacityQuota)
     }
 }
 
@@ -133,6 +140,7 @@ impl From<Subject> for Name {
             Subject::Pod(key) => Self::new(NameKind::Pod, key),
             Subject::Node(name) => Self::new(NameKind::Node, name),
             Subject::Group(id) => Self::new(NameKind::Group, id),
+            Subject::Capacity(id) => Self::new(NameKind::Capacity(id.kind), id.key),
             Subject::Record(seq) => Self::new(NameKind::Record, seq),
         }
     }

@@ -15,7 +15,7 @@ use plimsoll_model::{Failure, FailureClass, Kind};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::Permit;
+use super::{Permit, capacity};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A server that asks for a longer pause is tried again after this one.
@@ -141,6 +141,11 @@ pub fn resource(kind: Kind) -> (&'static str, &'static str) {
         Kind::StorageClass => ("storage.k8s.io", "storageclasses"),
         Kind::CsiNode => ("storage.k8s.io", "csinodes"),
         Kind::Priorities => ("", "configmaps"),
+        Kind::PodTemplate => ("", "podtemplates"),
+        Kind::ResourceQuota => ("", "resourcequotas"),
+        Kind::CapacityBuffer => (capacity::GROUP, "capacitybuffers"),
+        Kind::CapacityQuota => (capacity::GROUP, "capacityquotas"),
+        Kind::ProvisioningRequest => (capacity::GROUP, "provisioningrequests"),
         Kind::CsiDriver => ("storage.k8s.io", "csidrivers"),
         Kind::CsiStorageCapacity => ("storage.k8s.io", "csistoragecapacities"),
     }

@@ -1,6 +1,7 @@
 //! The Kubernetes API: facts in, actions out, and the lock that says who may act.
 
 pub mod api;
+mod capacity;
 mod connect;
 mod credentials;
 mod deletion_cost;

@@ -1,4 +1,4 @@
-//! Carries out the actions that concern a node.
+//! Carries out the actions that go to Kubernetes.
 
 use futures::{StreamExt, stream};
 use http::Method;
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::{
     Permit,
     api::{self, ApiError, Collection, LIVE_PODS, Page},
-    deletion_cost, marks, read, restart,
+    capacity, deletion_cost, marks, read, restart,
 };
 
 /// Each request in flight has a connection of its own. Bindings are counted apart, so that
@@ -37,6 +37,10 @@ pub async fn perform(client: &Client, action: &Action, permit: &Permit) -> Outco
         Action::Bind { node, pods } => hands.bind_all(node, pods).await,
         Action::Rank { pod, first, .. } => {
             api::retrying_conflicts(|| hands.rank(pod, *first)).await
+        }
+        Action::Report { object, uid, status } => {
+            api::retrying_conflicts(|| capacity::report(client, permit, (object, uid), status))
+                .await
         }
         Action::Inspect { node } => hands.inspect(node).await,
         Action::Evict { pod, grace_seconds, bypass_pdb: true, .. } => {

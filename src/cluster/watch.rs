@@ -21,6 +21,7 @@ use tokio::{
 
 use super::{
     api::{self, ApiError, Collection, LIVE_PODS, PAGE_ITEMS, Page},
+    capacity,
     read::{self, PRIORITIES_NAME},
     rights,
 };
@@ -35,6 +36,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 const PAUSE_MIN: Duration = Duration::from_millis(250);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 const PAUSE_WHEN_FORBIDDEN: Duration = Duration::from_secs(60);
+const PAUSE_WITHOUT_CRD: Duration = Duration::from_secs(15);
 const RIGHTS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Sends facts until the receiver closes. It never gives up.
@@ -48,6 +50,7 @@ pub fn watch(
         inputs,
         namespace: config.runtime.namespace.clone(),
         dry_run: config.settings.dry_run,
+        unwanted: Kind::iter().filter(|&kind| !config.settings.watches(kind)).collect(),
         needs_priorities: config.settings.expander.contains(&Expander::Priority),
         missing: Mutex::new(Kind::iter().collect()),
         nodes_read: SetOnce::new(),
@@ -78,6 +81,10 @@ fn cost_of_lacking(kind: Kind) -> &'static str {
         }
         Kind::CsiNode => "attach limits are not known",
         Kind::CsiDriver | Kind::CsiStorageCapacity => "nodes seem to have room for any volume",
+        Kind::PodTemplate => "buffers and requests that name one get no room",
+        Kind::ResourceQuota => "buffers are not trimmed to them",
+        Kind::CapacityBuffer | Kind::ProvisioningRequest => "they get no room",
+        Kind::CapacityQuota => "they are not enforced",
         Kind::Priorities => "the priority expander ranks all groups alike",
         _ => "their pods count as having lost their controller",
     }
@@ -88,6 +95,8 @@ struct Watcher {
     inputs: mpsc::Sender<Input>,
     namespace: String,
     dry_run: bool,
+    /// The kinds of features that are off.
+    unwanted: BTreeSet<Kind>,
     needs_priorities: bool,
     /// The kinds that keep the view from being whole. Held while a change of that is sent.
     missing: Mutex<BTreeSet<Kind>>,
@@ -152,19 +161,53 @@ impl Watcher {
         if kind == Kind::Priorities && !self.needs_priorities && !self.may_read_priorities().await {
             return self.do_without(kind).await;
         }
+        if self.unwanted.contains(&kind) {
+            return self.do_without(kind).await;
+        }
+        if kind.is_capacity() {
+            return self.follow_custom(kind).await;
+        }
         let collection = match kind {
             Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
             Kind::Pause => Collection::everywhere(kind, format!("metadata.name={PAUSE_NAMESPACE}")),
             Kind::Priorities => Collection::named(&self.namespace, "configmaps", PRIORITIES_NAME),
             _ => Collection::everywhere(kind, ""),
         };
+        self.follow_collection(kind, &collection).await;
+    }
+
+    /// A CRD may come late, go, or change its version.
+    async fn follow_custom(&self, kind: Kind) {
+        let mut was_missing = false;
+        let mut pause = PAUSE_MIN;
+        loop {
+            if let Some(collection) = capacity::served(&self.client, kind).await {
+                self.follow_collection(kind, &collection).await;
+                (was_missing, pause) = (false, PAUSE_MIN);
+            } else if !std::mem::replace(&mut was_missing, true) {
+                tracing::info!("there is no CRD for {kind}; it is used as soon as there is one");
+                let _ = self.inputs.send(Input::Listed(kind, Listing::default())).await;
+                self.have(kind, false).await;
+            }
+            time::sleep(pause).await;
+            pause = PAUSE_WITHOUT_CRD.min(pause * 2);
+        }
+    }
+
+    /// Returns only when a custom kind is no longer served there.
+    async fn follow_collection(&self, kind: Kind, collection: &Collection) {
         let mut progress = Progress::default();
         let mut pause = PAUSE_MIN;
         loop {
-            let Err(error) = self.advance(kind, &collection, &mut progress).await else {
+            let Err(error) = self.advance(kind, collection, &mut progress).await else {
                 pause = PAUSE_MIN;
                 continue;
             };
+            if kind.is_capacity() && error.code() == Some(404) {
+                let resumed =
+                    progress.stalled.then_some(Event::WatchStalled { kind, message: None });
+                return self.send(resumed.into_iter().collect()).await;
+            }
             let longest = self.failed(kind, &error, &mut progress).await;
             pause = longest.min(pause * 2);
             time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(error.retry_after())).await;

@@ -344,6 +344,8 @@ block!(NodePool {
     total_min_count: Option<u32>,
     /// The maximum over all of a pool's zones.
     total_max_count: Option<u32>,
+    /// The group is either empty or at its maximum. Left out, the provider says whether it is.
+    all_or_nothing: Option<bool>,
     /// `BALANCED` evens out the pool's zones. `ANY` and leaving it out do not.
     location_policy: Option<LocationPolicy>,
 });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_model::{GIB, Pod, Resources, Span};
+use plimsoll_model::{GIB, Kind, Pod, Resources, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,21 @@ pub struct Settings {
     pub max_free_difference_ratio: f64,
     /// Hourly prices, for groups that the provider does not price.
     pub prices: Prices,
+
+    /// Work out each CapacityBuffer's shape and size, and write them to its status.
+    pub capacity_buffer_controller_enabled: bool,
+    /// Buy and keep the room that CapacityBuffers ask for.
+    pub capacity_buffer_pod_injection_enabled: bool,
+    /// Buy no machine that would pass a CapacityQuota.
+    pub capacity_quotas_enabled: bool,
+    /// Serve ProvisioningRequests.
+    pub enable_provisioning_requests: bool,
+    /// If set, serve only the check-capacity requests that have this `processorInstance`.
+    pub check_capacity_processor_instance: String,
+    /// How long a ProvisioningRequest waits after its first miss.
+    pub provisioning_request_initial_backoff_time: Span,
+    /// The longest that it waits between two attempts.
+    pub provisioning_request_max_backoff_time: Span,
 
     /// Taints that mean that a node is still starting.
     pub startup_taint: Vec<String>,
@@ -152,6 +167,20 @@ impl Settings {
         Span(self.settling_time.0 / 4).max(Span::secs(1))
     }
 
+    /// False for a kind that only features which are off would read.
+    pub fn watches(&self, kind: Kind) -> bool {
+        let buffers =
+            self.capacity_buffer_controller_enabled || self.capacity_buffer_pod_injection_enabled;
+        match kind {
+            Kind::CapacityBuffer => buffers,
+            Kind::ResourceQuota => self.capacity_buffer_controller_enabled,
+            Kind::CapacityQuota => self.capacity_quotas_enabled,
+            Kind::ProvisioningRequest => self.enable_provisioning_requests,
+            Kind::PodTemplate => buffers || self.enable_provisioning_requests,
+            _ => true,
+        }
+    }
+
     /// Whether a pod ranks too low to buy a machine or to keep one.
     pub fn is_expendable(&self, pod: &Pod) -> bool {
         pod.spec.priority < self.expendable_pods_priority_cutoff && !pod.is_node_local()
@@ -183,6 +212,13 @@ impl Default for Settings {
             max_allocatable_difference_ratio: 0.05,
             max_free_difference_ratio: 0.05,
             prices: Prices::default(),
+            capacity_buffer_controller_enabled: false,
+            capacity_buffer_pod_injection_enabled: false,
+            capacity_quotas_enabled: false,
+            enable_provisioning_requests: false,
+            check_capacity_processor_instance: String::new(),
+            provisioning_request_initial_backoff_time: Span::minutes(1),
+            provisioning_request_max_backoff_time: Span::minutes(10),
             startup_taint: vec![],
             startup_taint_prefix: vec![],
             status_taint: vec![],

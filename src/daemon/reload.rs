@@ -65,7 +65,15 @@ fn apply(launched: &Config, reloaded: Result<Config, String>, current: &watch::S
     if !fixed.is_empty() {
         tracing::warn!("a change to these keys needs a restart: {}", fixed.join(", "));
     }
-    let settings = Settings { dry_run: launched.settings.dry_run, ..reloaded.settings };
+    let at_launch = &launched.settings;
+    let settings = Settings {
+        dry_run: at_launch.dry_run,
+        capacity_buffer_controller_enabled: at_launch.capacity_buffer_controller_enabled,
+        capacity_buffer_pod_injection_enabled: at_launch.capacity_buffer_pod_injection_enabled,
+        capacity_quotas_enabled: at_launch.capacity_quotas_enabled,
+        enable_provisioning_requests: at_launch.enable_provisioning_requests,
+        ..reloaded.settings
+    };
     if current.borrow().settings == settings {
         tracing::info!("reloaded the configuration: the settings are as before");
     } else {
@@ -80,6 +88,19 @@ fn changes_that_need_a_restart(launched: &Config, reloaded: &Config) -> Vec<Stri
         let mut keys = serde_json::to_value(&config.runtime).unwrap_or_default();
         // A dry run has no lease, and a stream of its own.
         keys["dry_run"] = config.settings.dry_run.into();
+        // These say which kinds are watched.
+        let settings = &config.settings;
+        for (key, is_on) in [
+            ("capacity_buffer_controller_enabled", settings.capacity_buffer_controller_enabled),
+            (
+                "capacity_buffer_pod_injection_enabled",
+                settings.capacity_buffer_pod_injection_enabled,
+            ),
+            ("capacity_quotas_enabled", settings.capacity_quotas_enabled),
+            ("enable_provisioning_requests", settings.enable_provisioning_requests),
+        ] {
+            keys[key] = is_on.into();
+        }
         keys
     };
     let old = keys(launched);

@@ -9,6 +9,7 @@
 //! | `demand` | What capacity is wanted, and by whom. |
 //! | `simulation` | The cluster as it will be, in which pods can be tried. |
 //! | `scale_up` | The estimator. |
+//! | `reports` | The status of buffers, quotas and requests, which the estimator writes. |
 //! | `disruption` | The evictor. |
 //! | `nodegroups` | The nodegroup manager. |
 //! | `backoff` | The cloud-backoff tracker. |
@@ -18,6 +19,7 @@ mod demand;
 mod disruption;
 mod nodegroups;
 mod output;
+mod reports;
 mod scale_up;
 mod simulation;
 mod spot;
@@ -37,6 +39,7 @@ use output::Output;
 use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
+pub use reports::capacity_statuses;
 pub use scale_up::provisioning::{creatable_groups, created_name};
 pub use scale_up::{
     plan::Dissimilarity,
@@ -74,6 +77,7 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
         Decider::Estimator => {
             trend::sample(state, &mut out);
             scale_up::decide(view, &mut out);
+            reports::write_all(state, &mut out);
         }
         Decider::ScaleDownPlanner => disruption::plan(view.status(), &mut out),
     }

@@ -34,6 +34,12 @@ impl Output {
         self.decision.events.push(event.into());
     }
 
+    /// Whether machines or a group have been asked for in this decision.
+    pub fn has_proposal(&self) -> bool {
+        let mut events = self.decision.events.iter();
+        events.any(|event| matches!(event, Event::Planned { .. } | Event::GroupWanted { .. }))
+    }
+
     /// Asks for another look at `time`, unless that has come.
     pub fn requeue_at(&mut self, time: Timestamp) {
         if self.now < time && time < self.decision.wake.unwrap_or(Timestamp::NEVER) {

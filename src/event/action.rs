@@ -54,6 +54,12 @@ pub enum Action {
         pod: PodRef,
         first: bool,
     },
+    /// Write these parts of the status of a CapacityBuffer, CapacityQuota or ProvisioningRequest.
+    Report {
+        object: ObjectRef,
+        uid: Uid,
+        status: Arc<CapacityStatus>,
+    },
     /// Read a node and its pods from the API server, past every cache.
     Inspect {
         node: NodeName,
@@ -99,7 +105,12 @@ impl Action {
         }
     }
 
-    /// The node that it concerns. Those actions go to Kubernetes, and all others to the cloud.
+    /// Whether it goes to the cloud. All others go to Kubernetes.
+    pub fn is_for_cloud(&self) -> bool {
+        self.group().is_some() || matches!(self, Self::CreateGroup { .. })
+    }
+
+    /// The node that it concerns.
     pub fn node(&self) -> Option<&NodeName> {
         match self {
             Self::Mark { node, .. }

@@ -10,6 +10,7 @@ mod json;
 mod nearness;
 mod plan;
 mod reason;
+mod request;
 mod subject;
 mod wording;
 
@@ -23,6 +24,7 @@ pub use plan::*;
 use plimsoll_config::{Change, Settings};
 use plimsoll_model::*;
 pub use reason::*;
+pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use subject::Subject;
 pub use subject::{answered, subjects};
@@ -226,6 +228,17 @@ pub enum Event {
     PodsWaiting {
         pods: Vec<ObjectKey>,
         reason: Arc<WaitReason>,
+    },
+    /// Nothing can be bought for room that the CapacityBuffer lacks. With no reason, that is over.
+    BufferShort {
+        buffer: ObjectKey,
+        reason: Option<Arc<WaitReason>>,
+    },
+    /// A ProvisioningRequest has reached another stage, or has placed another order.
+    RequestAdvanced {
+        request: ObjectKey,
+        uid: Uid,
+        progress: Arc<RequestProgress>,
     },
 
     /// The node's unneeded clock starts.

@@ -17,6 +17,9 @@ pub struct Plan {
     pub alternatives: Vec<Alternative>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub given_up: Vec<GivenUp>,
+    /// The ProvisioningRequest that all its machines are for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<ObjectKey>,
 }
 
 /// A preference that a plan does not meet for all of these pods.
@@ -70,6 +73,10 @@ pub enum Purpose {
     SpotBackup,
     /// For pods that a move takes off other nodes.
     Replacement,
+    /// For a ProvisioningRequest.
+    Request,
+    /// For a CapacityBuffer.
+    Buffer,
     Headroom,
     GroupMinimum,
 }

@@ -47,6 +47,8 @@ reason!(
         Memory { gib: u32 },
         Gpus { kind: Text, count: u32 },
         Quota { resource: Text },
+        /// The amount of `cpu` is in millicores.
+        CapacityQuota { name: Text, resource: Text, amount: i64 },
         ServerGroup { name: Text, policy: ServerGroupPolicy, members: u32 },
         CreatedGroups { count: u32 },
     }
@@ -91,6 +93,8 @@ reason!(
         Expendable { cutoff: i32 },
         DaemonSet {},
         OtherScheduler { name: Text },
+        /// It is to use the room of this ProvisioningRequest.
+        ConsumesRequest { request: Text },
         TooYoung { delay: Span },
         Paused { until: Timestamp },
         /// The named setting turns scale-up off for it.
@@ -143,6 +147,10 @@ reason!(
         Starting {},
         /// Pods are on their way to it.
         Reserved {},
+        /// This ProvisioningRequest holds room on it.
+        Booked { request: ObjectKey },
+        /// A CapacityBuffer needs its room. Where several may, none is named.
+        Buffer { buffer: Option<ObjectKey> },
         Busy { threshold_percent: u32 },
         Blocked { pod: ObjectKey, blocker: Blocker },
         /// The PodDisruptionBudget allows a disruption, and a node that goes first has it.

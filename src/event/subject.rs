@@ -6,18 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
-/// Written `pod/NAMESPACE/NAME`, `node/NAME`, `group/NAME` or `record/NUMBER`.
+/// Written `pod/NAMESPACE/NAME`, `node/NAME`, `group/NAME` or `record/NUMBER`, or as kubectl
+/// names a CapacityBuffer, CapacityQuota or ProvisioningRequest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Subject {
     Pod(ObjectKey),
     Node(NodeName),
     Group(GroupId),
+    Capacity(ObjectRef),
     Record(Seq),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} names nothing: write pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER")]
+#[error(
+    "{0:?} names nothing: write pod/NAMESPACE/NAME, node/NAME, group/NAME or record/NUMBER, or \
+     capacitybuffer/NAMESPACE/NAME, provisioningrequest/NAMESPACE/NAME or capacityquota/NAME"
+)]
 pub struct SubjectError(String);
 
 impl FromStr for Subject {
@@ -32,11 +37,23 @@ impl FromStr for Subject {
                 .map(Self::Pod),
             "node" | "nodes" | "no" => Some(Self::Node(name.into())),
             "group" | "groups" => Some(Self::Group(name.into())),
+            "capacitybuffer" | "capacitybuffers" | "cb" => capacity(Kind::CapacityBuffer, name),
+            "capacityquota" | "capacityquotas" | "cq" => capacity(Kind::CapacityQuota, name),
+            "provisioningrequest" | "provisioningrequests" | "provreq" => {
+                capacity(Kind::ProvisioningRequest, name)
+            }
             "record" => name.parse().ok().map(Self::Record),
             _ => None,
         });
         subject.ok_or_else(|| SubjectError(text.into()))
     }
+}
+
+fn capacity(kind: Kind, name: &str) -> Option<Subject> {
+    let key = ObjectKey::from(name);
+    let is_whole =
+        !key.name.is_empty() && key.namespace.is_empty() == (kind == Kind::CapacityQuota);
+    is_whole.then_some(Subject::Capacity(ObjectRef { kind, key }))
 }
 
 impl TryFrom<String> for Subject {
@@ -58,6 +75,7 @@ impl fmt::Display for Subject {
             Self::Pod(key) => write!(f, "pod/{key}"),
             Self::Node(name) => write!(f, "node/{name}"),
             Self::Group(id) => write!(f, "group/{id}"),
+            Self::Capacity(id) => write!(f, "{}/{}", id.kind.to_string().to_lowercase(), id.key),
             Self::Record(seq) => write!(f, "record/{seq}"),
         }
     }
@@ -70,6 +88,7 @@ impl Subject {
             Self::Pod(key) => Some(key.to_string()),
             Self::Node(name) => Some(name.to_string()),
             Self::Group(id) => Some(id.to_string()),
+            Self::Capacity(id) => Some(id.key.to_string()),
             Self::Record(_) => None,
         }
     }
@@ -121,6 +140,16 @@ impl Named {
         self
     }
 
+    fn capacity<'a>(
+        &mut self,
+        kind: Kind,
+        keys: impl IntoIterator<Item = &'a ObjectKey>,
+    ) -> &mut Self {
+        let ids = keys.into_iter().map(|key| ObjectRef { kind, key: key.clone() });
+        self.0.extend(ids.map(Subject::Capacity));
+        self
+    }
+
     fn new_nodes(&mut self, new_nodes: &[NewNode]) -> &mut Self {
         self.groups(new_nodes.iter().map(|new_node| &new_node.group))
             .pods(new_nodes.iter().flat_map(|new_node| &new_node.pods))
@@ -129,6 +158,7 @@ impl Named {
     fn action(&mut self, action: &Action) -> &mut Self {
         self.nodes(action.node()).groups(action.group());
         match action {
+            Action::Report { object, .. } => self.capacity(object.kind, [&object.key]),
             Action::Bind { pods, .. } => self.pods(pods.iter().map(|pod| &pod.key)),
             Action::Rank { pod, .. } | Action::Evict { pod, .. } | Action::Restart { pod, .. } => {
                 self.pods([&pod.key])
@@ -203,7 +233,16 @@ impl Named {
             Event::GroupBanned { group, node, pods, .. } => {
                 self.groups([group]).nodes([node]).pods(pods)
             }
-            Event::Planned { plan } => self.new_nodes(&plan.new_nodes),
+            Event::ObjectSeen { id, .. } | Event::ObjectGone { id } if id.kind.is_capacity() => {
+                self.capacity(id.kind, [&id.key])
+            }
+            Event::BufferShort { buffer, .. } => self.capacity(Kind::CapacityBuffer, [buffer]),
+            Event::RequestAdvanced { request, .. } => {
+                self.capacity(Kind::ProvisioningRequest, [request])
+            }
+            Event::Planned { plan } => {
+                self.new_nodes(&plan.new_nodes).capacity(Kind::ProvisioningRequest, &plan.request)
+            }
             Event::DisruptionProposed { disruption }
             | Event::DisruptionSuggested { disruption } => self
                 .nodes(&disruption.nodes)

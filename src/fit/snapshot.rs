@@ -96,6 +96,11 @@ impl<'a> ClusterSnapshot<'a> {
                 snapshot.label_filter.learn(&set.spec);
             }
         }
+        for (_, object) in cluster.objects_of(Kind::PodTemplate, None) {
+            if let Object::PodTemplate(template) = object {
+                snapshot.label_filter.learn(&template.spec);
+            }
+        }
         for waiting in cluster.unbound.values() {
             snapshot.label_filter.learn(&waiting.pod.spec);
             if let Placement::Nominated(node) = &waiting.pod.placement

@@ -25,7 +25,7 @@ const SNAPSHOT_STEP_SIZES: u64 = 4;
 fn outlasts(event: &Event) -> bool {
     match event {
         Event::Intent { action } | Event::Outcome { action, .. } => {
-            !matches!(action, Action::Bind { .. } | Action::Rank { .. })
+            !matches!(action, Action::Bind { .. } | Action::Rank { .. } | Action::Report { .. })
         }
         Event::PodSeen { .. }
         | Event::PodGone { .. }

@@ -1,5 +1,6 @@
 //! Compact types for what the autoscaler knows about a cluster and its cloud.
 
+mod capacity;
 mod capacity_type;
 mod failure;
 mod group;
@@ -17,6 +18,7 @@ mod resources;
 mod text;
 mod time;
 
+pub use capacity::*;
 pub use capacity_type::*;
 pub use failure::*;
 pub use group::*;

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, NodeName, NodeTerm, ObjectKey, OwnerKind, PodSpec, Selector, Shared, Text};
+use super::{
+    CapacityObject, Labels, NodeName, NodeTerm, ObjectKey, OwnerKind, PodSpec, PodTemplate,
+    ResourceAmounts, Selector, Shared, Text,
+};
 
 /// Each kind of object that is watched.
 #[derive(
@@ -39,6 +42,11 @@ pub enum Kind {
     CsiNode,
     /// The priority expander's ConfigMap.
     Priorities,
+    PodTemplate,
+    ResourceQuota,
+    CapacityBuffer,
+    CapacityQuota,
+    ProvisioningRequest,
     CsiDriver,
     CsiStorageCapacity,
 }
@@ -72,6 +80,12 @@ pub enum Object {
     /// From a CSINode: how many volumes each driver can attach.
     AttachLimits(BTreeMap<Text, u32>),
     Priorities(Priorities),
+    PodTemplate(PodTemplate),
+    ResourceQuota {
+        /// What new pods may still request.
+        left: ResourceAmounts,
+    },
+    Capacity(Box<CapacityObject>),
     CsiDriver {
         /// The scheduler is to heed its CSIStorageCapacity objects.
         publishes_capacity: bool,

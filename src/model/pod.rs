@@ -194,6 +194,9 @@ pub struct PodMarks {
     /// The `pod-scale-up-delay` annotation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_up_delay: Option<Span>,
+    /// The ProvisioningRequest whose room it is to use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumes: Option<Text>,
     /// It is in a pod group, which a scheduler plug-in starts whole or not at all.
     #[serde(skip_serializing_if = "is_default")]
     pub gang: bool,

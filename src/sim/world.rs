@@ -134,6 +134,7 @@ impl World {
             Action::Label { node, key, value } => return cluster.label(node, key, value),
             Action::Bind { node, pods } => return cluster.bind_pods(node, pods),
             Action::Rank { pod, first, .. } => return cluster.rank(pod, *first),
+            Action::Report { object, uid, status } => return cluster.report(object, uid, status),
             Action::Inspect { node } => return cluster.inspect(node),
             Action::Evict { pod, grace_seconds, bypass_pdb: true, .. } => {
                 return cluster.delete(pod, Span::secs((*grace_seconds).into()));

@@ -3,6 +3,7 @@
 //! A [`State`] is built of persistent maps, so a clone is cheap and shares its structure.
 
 mod bans;
+mod capacity;
 mod cloud;
 mod cluster;
 mod cooldowns;
@@ -19,6 +20,7 @@ mod writes;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use bans::Ban;
+pub use capacity::{Capacity, Report};
 pub use cloud::*;
 pub use cluster::*;
 pub use cooldowns::Cooldowns;

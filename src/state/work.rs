@@ -9,7 +9,7 @@ use plimsoll_event::{
 use plimsoll_model::{GroupSpec, NodeName, OwnerRef, Resources, Seq, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Drain, Reservation};
+use crate::{Capacity, Drain, Reservation};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,6 +30,7 @@ pub struct Work {
     pub creations: OrdMap<Text, Creation>,
     /// For each owner with evicted pods, the planned places that its next new pods take.
     pub vacated: OrdMap<(Text, OwnerRef), Vec<(ReservationId, usize)>>,
+    pub capacity: Capacity,
     /// Why a disruption method looks at no node.
     pub methods_held: OrdMap<DisruptionReason, KeepReason>,
     pub last_consolidation: Option<ConsolidationPass>,

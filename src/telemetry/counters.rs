@@ -261,7 +261,7 @@ impl Counters {
                 .add(1, &[label("eviction_result", if done { "succeeded" } else { "failed" })]);
         }
         if matches!(outcome, Outcome::Failed { .. } | Outcome::Unknown { .. }) {
-            let kind = if action.node().is_some() { "apiCallError" } else { "cloudProviderError" };
+            let kind = if action.is_for_cloud() { "cloudProviderError" } else { "apiCallError" };
             self.errors.add(1, &[label("type", kind)]);
         }
         if !matches!(outcome, Outcome::Unknown { .. }) {

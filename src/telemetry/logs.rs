@@ -113,7 +113,11 @@ fn level(event: &Event) -> Level {
         } => Level::WARN,
         GroupSeen { group } if group.removal_refused.is_some() => Level::WARN,
         Outcome {
-            action: Action::Inspect { .. } | Action::Bind { .. } | Action::Rank { .. },
+            action:
+                Action::Inspect { .. }
+                | Action::Bind { .. }
+                | Action::Rank { .. }
+                | Action::Report { .. },
             ..
         } => Level::DEBUG,
         Outcome { action: Action::Mark { marking, .. }, .. } => match marking {

@@ -15,6 +15,7 @@ mod lifecycle;
 mod money;
 mod passed_over;
 mod policy;
+mod requests;
 mod rough;
 mod savings;
 mod scale;

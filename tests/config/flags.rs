@@ -131,13 +131,14 @@ fn okd_arguments_load() {
 #[test]
 fn an_unsupported_flag_is_refused_only_if_it_asks_for_something() {
     for harmless in [
-        "--enable-provisioning-requests=False",
-        "--enable-provisioning-requests --enable-provisioning-requests=0",
+        "--node-autoprovisioning-enabled=False",
+        "--node-autoprovisioning-enabled --node-autoprovisioning-enabled=0",
         "--estimator=binpacking --scheduler-config-file=",
     ] {
         assert_eq!(load(harmless).unwrap().config, Config::default(), "{harmless}");
     }
-    for asking in ["--enable-provisioning-requests", "--estimator=basic", "--grpc-expander-url=x:1"]
+    for asking in
+        ["--node-autoprovisioning-enabled", "--estimator=basic", "--grpc-expander-url=x:1"]
     {
         assert_says(&load(asking).unwrap_err().to_string(), "not supported, because");
     }

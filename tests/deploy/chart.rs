@@ -67,6 +67,31 @@ impl Rendered {
 }
 
 #[test]
+fn the_rights_for_buffers_quotas_and_requests_follow_their_flags() {
+    let optional = ["podtemplates", "resourcequotas", "capacity", "provisioningrequests"];
+    for (flags, expected) in [
+        ("{}", ""),
+        ("{enable-provisioning-requests: false}", ""),
+        ("{capacity-quotas-enabled: true}", "capacityquotas capacityquotas/status"),
+        (
+            "{enable-provisioning-requests: true}",
+            "provisioningrequests provisioningrequests/status podtemplates",
+        ),
+        (
+            "{capacity-buffer-controller-enabled: true, capacity-buffer-pod-injection-enabled: true}",
+            "capacitybuffers capacitybuffers/status podtemplates resourcequotas",
+        ),
+    ] {
+        let chart = Rendered::new(&format!("{{cloudProvider: clusterapi, extraArgs: {flags}}}"));
+        let rules = items(&chart.object("ClusterRole", "plimsoll")["rules"]).iter();
+        let resources = rules.flat_map(|rule| items(&rule["resources"])).map(text);
+        let granted: Vec<_> =
+            resources.filter(|name| optional.iter().any(|one| name.starts_with(one))).collect();
+        assert_eq!(granted.join(" "), expected, "{flags}");
+    }
+}
+
+#[test]
 fn every_example_gives_flags_that_load_and_files_that_are_mounted() {
     if !require(&["helm"]) {
         return;

@@ -1,5 +1,6 @@
 //! The built binary against a real control plane.
 
+mod capacity;
 mod capacity_type;
 mod lifecycle;
 mod operation;

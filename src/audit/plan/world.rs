@@ -251,6 +251,7 @@ impl Environment for PlanWorld {
             Action::Bind { node, pods } => {
                 pods.iter().for_each(|pod| self.bind(state, &pod.key, node))
             }
+            Action::Report { .. } => {}
             // There is no scale-in here to steer.
             Action::Rank { .. } => {}
             Action::Inspect { node } => {

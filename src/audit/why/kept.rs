@@ -20,7 +20,7 @@ fn ease(reason: &KeepReason) -> u8 {
         KeepReason::Unreadable { .. } | KeepReason::RemovalRefused { .. } => 1,
         KeepReason::Blocked { .. } => 2,
         KeepReason::AtMinimum(_) => 3,
-        KeepReason::NoRoom { .. } | KeepReason::Headroom {} => 4,
+        KeepReason::NoRoom { .. } | KeepReason::Headroom {} | KeepReason::Buffer { .. } => 4,
         KeepReason::SingleNode { .. } | KeepReason::FewerZones { .. } => 4,
         KeepReason::Busy { .. } => 5,
         _ => 6,

@@ -2,6 +2,7 @@
 
 mod balance;
 mod bases;
+mod capacity;
 mod departure;
 mod group;
 mod kept;
@@ -90,6 +91,7 @@ pub fn why(history: &dyn History, query: &WhyQuery) -> Result<Explanation> {
         Some(NameKind::Group) => inquiry.group(&path.into())?,
         Some(NameKind::Record) => inquiry.record(path.parse().unwrap_or_default())?,
         _ if inquiry.lacks_pods(seq) => return Err(Error::Unknown(phrase::WITHOUT_PODS.into())),
+        Some(NameKind::Capacity(kind)) => inquiry.capacity(kind, &subject.key())?,
         Some(NameKind::Pod) | None => inquiry.pod(&subject.key())?,
         Some(kind) => inquiry.workload(&subject, kind)?,
     };

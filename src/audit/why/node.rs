@@ -214,6 +214,10 @@ pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> O
         KeepReason::FewerZones { .. } => {
             "If fewer zones will do, set policy.availability.allow_fewer_zones.".into()
         }
+        KeepReason::Booked { request } => {
+            format!("Its booking ends by itself: see `plimsoll why provisioningrequest/{request}`.")
+        }
+        KeepReason::Buffer { .. } => "Lower the buffer's replicas, percentage or limits.".into(),
         KeepReason::AtMinimum(_) => "Lower that minimum.".into(),
         KeepReason::Headroom {} => "Lower the headroom in policy.unschedulable_pods.".into(),
         KeepReason::ControlPlane {}

@@ -76,6 +76,8 @@ pub(super) fn purpose(new_node: &NewNode) -> String {
         Purpose::Pods => format!("to hold {pods}"),
         Purpose::SpotBackup => format!("to hold {pods} while no spot machine was to be had"),
         Purpose::Replacement => format!("to take {pods} off other nodes"),
+        Purpose::Request => "for a ProvisioningRequest".into(),
+        Purpose::Buffer => "for a CapacityBuffer".into(),
         Purpose::Headroom => "as headroom".into(),
         Purpose::GroupMinimum => "to bring its group up to its minimum".into(),
     }

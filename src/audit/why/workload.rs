@@ -78,6 +78,10 @@ fn belongs(state: &State, pod: &Pod, kind: NameKind, name: &Text) -> bool {
         NameKind::StatefulSet => owned(OwnerKind::StatefulSet),
         NameKind::DaemonSet => owned(OwnerKind::DaemonSet),
         NameKind::Job => owned(OwnerKind::Job),
-        NameKind::Record | NameKind::Group | NameKind::Node | NameKind::Pod => false,
+        NameKind::Record
+        | NameKind::Group
+        | NameKind::Node
+        | NameKind::Pod
+        | NameKind::Capacity(_) => false,
     }
 }

@@ -46,7 +46,8 @@ pub enum Command {
     /// Explain a pod, a workload, a node, a group or a record, even one that is gone
     Why {
         /// NAME, KIND/NAME or KIND NAME. The kinds are pod, deployment, statefulset, daemonset,
-        /// job, replicaset, namespace, node, group and record
+        /// job, replicaset, namespace, node, group, capacitybuffer, capacityquota,
+        /// provisioningrequest and record
         #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
         subject: Vec<String>,
         /// The namespace of a pod or workload [default: any]

@@ -60,6 +60,7 @@ impl Identity {
         let namespace = match kind {
             Pause => "",
             Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver => "",
+            CapacityQuota => "",
             _ if self.namespace.is_empty() => "default",
             _ => &self.namespace,
         };

@@ -3,6 +3,7 @@
 //! The types here name only the fields that decisions depend on, so the rest is skipped unparsed
 //! and nothing else (environment values, commands) can reach the journal.
 
+mod capacity;
 mod meta;
 mod node;
 mod objects;
@@ -40,13 +41,18 @@ enum Unreadable {
 /// Reads one object from a server or a manifest. `None` if its kind is not one that is watched.
 pub fn convert(object: &Value) -> Result<Option<Event>, ConvertError> {
     let text = |value: &Value| Text::from(value.as_str().unwrap_or_default());
+    let named =
+        |name: &str| <Kind as strum::IntoEnumIterator>::iter().find(|k| k.to_string() == name);
     let kind = match text(&object["kind"]).as_str() {
+        name if text(&object["apiVersion"]).split('/').next() == Some(crate::capacity::GROUP) => {
+            named(name).filter(|kind| kind.is_capacity())
+        }
         _ if !meta::is_built_in(&text(&object["apiVersion"])) => None,
         "CSINode" => Some(Kind::CsiNode),
         "CSIDriver" => Some(Kind::CsiDriver),
         "CSIStorageCapacity" => Some(Kind::CsiStorageCapacity),
         "ConfigMap" if object["metadata"]["name"] == PRIORITIES_NAME => Some(Kind::Priorities),
-        name => <Kind as strum::IntoEnumIterator>::iter().find(|kind| kind.to_string() == name),
+        name => named(name),
     };
     kind.map(|kind| Ok(fact(kind, &object.to_string())?.1)).transpose()
 }
@@ -105,6 +111,11 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
         Kind::CsiDriver => storage::driver(parse(json)?),
         Kind::CsiStorageCapacity => Object::StorageCapacity(storage::capacity(parse(json)?)?),
         Kind::Priorities => Object::Priorities(objects::priorities(parse(json)?)),
+        Kind::PodTemplate => Object::PodTemplate(pod::template(key, parse(json)?)?),
+        Kind::ResourceQuota => capacity::resource_quota(parse(json)?)?,
+        Kind::CapacityBuffer | Kind::CapacityQuota | Kind::ProvisioningRequest => {
+            capacity::object(kind, parse(json)?)
+        }
     };
     Ok(seen(kind, key, object))
 }
@@ -115,6 +126,11 @@ fn stand_in(kind: Kind, key: &ObjectKey, json: &str, error: &Unreadable) -> Even
     match kind {
         Kind::Pod => pod::stand_in(key, &object, &message),
         Kind::Node => Event::NodeSeen { node: Arc::new(node::stand_in(key, &object, message)) },
+        Kind::PodTemplate => {
+            let unmodelled = Some(format!("an unreadable field ({message})").into());
+            let spec = Shared::new(PodSpec { unmodelled, ..PodSpec::default() });
+            seen(kind, key, Object::PodTemplate(PodTemplate { spec, ..PodTemplate::default() }))
+        }
         // It might cover any pod in its namespace.
         Kind::PodDisruptionBudget => seen(kind, key, Object::Budget(Budget::default())),
         // Pods whose owner or volume is missing buy nothing or keep their node.

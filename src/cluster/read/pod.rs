@@ -1,4 +1,4 @@
-//! Pods, and the pod templates of DaemonSets.
+//! Pods, PodTemplates, and the pod templates of DaemonSets.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -91,6 +91,11 @@ wire! {
     pub struct Templated {
         template: Wire<Spec, Nothing>,
     }
+
+    pub struct WireTemplate {
+        metadata: Meta,
+        template: Wire<Spec, Nothing>,
+    }
 }
 
 pub fn read(key: &ObjectKey, wire: Wire<Spec, Status>) -> Result<Event, Unreadable> {
@@ -176,6 +181,21 @@ pub fn daemon_set(
         shared.node_affinity = vec![NodeTerm { name, ..NodeTerm::default() }];
     }
     Ok(DaemonSet { labels: metadata.labels.into(), spec: Shared::new(shared) })
+}
+
+pub fn template(key: &ObjectKey, wire: WireTemplate) -> Result<PodTemplate, Unreadable> {
+    let Wire { metadata, spec, .. } = wire.template;
+    let mut shared = pod_spec(&key.namespace, &metadata, &spec, &Status::default())?;
+    if !spec.resource_claims.is_empty() {
+        shared.unmodelled = Some("dynamic resource claims".into());
+    }
+    let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    Ok(PodTemplate {
+        generation: wire.metadata.generation,
+        labels: metadata.labels.into(),
+        spec: Shared::new(shared),
+        claims: claims.map(|source| source.claim_name.clone()).collect(),
+    })
 }
 
 fn has_finished(phase: &Text) -> bool {
@@ -352,6 +372,9 @@ fn marks(metadata: &Meta, spec: &Spec) -> PodMarks {
             || metadata.says_true("beta.evictor.cast.ai/disposable"),
         local_volume: at_risk.map(|volume| volume.name.clone()),
         scale_up_delay: ours.get("pod-scale-up-delay").and_then(|delay| delay.parse().ok()),
+        consumes: (metadata.annotation("autoscaling.x-k8s.io/consume-provisioning-request"))
+            .or(ours.get("consume-provisioning-request").copied())
+            .map(Text::from),
         gang: GANG_KEYS.iter().any(|&key| {
             metadata.labels.contains_key(key) || metadata.annotations.contains_key(key)
         }),

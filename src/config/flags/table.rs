@@ -183,33 +183,23 @@ const OTHERS: &[(Class, &[Named])] = &[
         &[("node-deletion-batcher-interval", DURATION)],
     ),
     (
-        NotNeeded("it only tunes a feature that is off"),
-        &[
-            ("capacity-buffer-pod-dry-run-enabled", SWITCH),
-            ("check-capacity-batch-processing", SWITCH),
-            ("check-capacity-processor-instance", TEXT),
-            ("check-capacity-provisioning-request-batch-timebox", DURATION),
-            ("check-capacity-provisioning-request-max-batch-size", INTEGER),
-            ("grpc-expander-cert", TEXT),
-            ("pod-injection-limit", INTEGER),
-            ("provisioning-request-initial-backoff-time", DURATION),
-            ("provisioning-request-max-backoff-cache-size", INTEGER),
-            ("provisioning-request-max-backoff-time", DURATION),
-        ],
+        NotNeeded("a CapacityBuffer's pods are read as their template or workload has them"),
+        &[("capacity-buffer-pod-dry-run-enabled", SWITCH)],
     ),
     (
-        refused_unless(
-            "false",
-            "CapacityBuffers are not read: use policy.unschedulable_pods.headroom",
+        NotNeeded(
+            "ProvisioningRequests are always judged in batches, and the journal has their waits",
         ),
         &[
-            ("capacity-buffer-controller-enabled", SWITCH),
-            ("capacity-buffer-pod-injection-enabled", SWITCH),
+            ("check-capacity-batch-processing", SWITCH),
+            ("check-capacity-provisioning-request-batch-timebox", DURATION),
+            ("check-capacity-provisioning-request-max-batch-size", INTEGER),
+            ("provisioning-request-max-backoff-cache-size", INTEGER),
         ],
     ),
     (
-        refused_unless("false", "CapacityQuotas are not read: use --cores-total and its like"),
-        &[("capacity-quotas-enabled", SWITCH)],
+        NotNeeded("it only tunes a feature that is off"),
+        &[("grpc-expander-cert", TEXT), ("pod-injection-limit", INTEGER)],
     ),
     (
         refused_unless("false", "devices of Dynamic Resource Allocation are not simulated"),
@@ -218,10 +208,6 @@ const OTHERS: &[(Class, &[Named])] = &[
     (
         refused_unless("false", "machines are bought only for pods that exist, and for headroom"),
         &[("enable-proactive-scaleup", SWITCH)],
-    ),
-    (
-        refused_unless("false", "ProvisioningRequests are not read"),
-        &[("enable-provisioning-requests", SWITCH)],
     ),
     (
         refused_unless("false", "creating groups needs limits: use policy.cluster_autoscaling"),

@@ -62,5 +62,5 @@ fn room(requested: &Resources, buffer: &Headroom, spot: bool) -> Option<Room> {
         spec.tolerations.push(Toleration { key: SPOT_KEY.into(), ..Default::default() });
     }
     let template = Arc::new(Pod { spec: spec.into(), ..Default::default() });
-    Some(Room { template, count: count as usize, spot })
+    Some(Room { template, count: count as usize, spot: Some(spot) })
 }

@@ -2,9 +2,11 @@
 //!
 //! A new source of demand is a variant of [`Source`] and a file here.
 
+pub mod buffers;
 mod headroom;
 pub mod minimum;
 pub mod pods;
+pub mod requests;
 
 use std::sync::Arc;
 
@@ -23,6 +25,9 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Pods,
+    /// Planned apart from all other demand, since it is met whole or not at all.
+    Request,
+    Buffer,
     Headroom,
     GroupMinimum,
 }
@@ -44,8 +49,8 @@ pub enum Want {
 pub struct Room {
     pub template: Arc<Pod>,
     pub count: usize,
-    /// On spot machines, or on the others.
-    pub spot: bool,
+    /// On spot machines, or on the others. `None` for wherever such a pod could go.
+    pub spot: Option<bool>,
 }
 
 impl Source {
@@ -53,6 +58,8 @@ impl Source {
     pub fn purpose(self) -> Purpose {
         match self {
             Self::Pods => Purpose::Pods,
+            Self::Request => Purpose::Request,
+            Self::Buffer => Purpose::Buffer,
             Self::Headroom => Purpose::Headroom,
             Self::GroupMinimum => Purpose::GroupMinimum,
         }
@@ -61,7 +68,8 @@ impl Source {
     /// Why a node stays whose room it needs.
     pub fn keep_reason(self) -> KeepReason {
         match self {
-            Self::Pods | Self::GroupMinimum => KeepReason::Reserved {},
+            Self::Pods | Self::Request | Self::GroupMinimum => KeepReason::Reserved {},
+            Self::Buffer => KeepReason::Buffer { buffer: None },
             Self::Headroom => KeepReason::Headroom {},
         }
     }
@@ -72,7 +80,7 @@ pub fn spare_room(status: &ClusterStatus<'_>) -> [Resources; 2] {
     let mut spare = <[Resources; 2]>::default();
     for demand in all(status, vec![]) {
         if let Want::Room(Room { template, count, spot, .. }) = demand.want {
-            spare[usize::from(spot)].add_times(&template.spec.requests, count as i64);
+            spare[usize::from(spot == Some(true))].add_times(&template.spec.requests, count as i64);
         }
     }
     spare
@@ -86,6 +94,7 @@ pub fn may_be_standing(settings: &Settings) -> bool {
 /// All demand, the most urgent first. `pending` are the waiting pods that ask for a machine.
 pub fn all(status: &ClusterStatus<'_>, pending: Vec<Arc<Pod>>) -> Vec<Demand> {
     let mut demands = vec![Demand { source: Source::Pods, want: Want::Pods(pending) }];
+    demands.extend(buffers::demands(status.state));
     demands.extend(headroom::demands(status));
     demands.extend(minimum::demands(status));
     demands

@@ -55,6 +55,10 @@ pub fn skip_reason(state: &State, waiting: &Unbound, out: &mut Output) -> Option
         Some(WaitReason::DaemonSet {})
     } else if settings.is_expendable(pod) {
         Some(WaitReason::Expendable { cutoff: settings.expendable_pods_priority_cutoff })
+    } else if let Some(request) = pod.spec.marks.consumes.clone()
+        && settings.enable_provisioning_requests
+    {
+        Some(WaitReason::ConsumesRequest { request })
     } else if !allowed.is_empty() && !allowed.iter().any(|name| name == scheduler(pod)) {
         Some(WaitReason::OtherScheduler { name: scheduler(pod).into() })
     } else if settings.policy.is_scoped_mode

@@ -104,6 +104,9 @@ fn admit<'a>(
             out.requeue_at(deadline);
             return Err(KeepReason::Starting {});
         }
+        if let Some(&request) = round.space().booked.get(&host) {
+            return Err(KeepReason::Booked { request: request.clone() });
+        }
         if round.space().reserved.contains(&host) {
             return Err(KeepReason::Reserved {});
         }

@@ -21,6 +21,7 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct Relocator<'a> {
     simulation: SchedulingSimulation<'a>,
     spare_room: SpareRoom,
@@ -104,7 +105,8 @@ impl<'a> Relocator<'a> {
                     .try_for_each(|all| floors.iter().try_for_each(|floor| all.check(floor)))
             })
             .and(spare_room)
-            .and_then(|()| self.spare_room.check_after(&self.simulation, &placed));
+            .and_then(|()| self.spare_room.check_after(&self.simulation, &placed))
+            .and_then(|()| self.spare_room.move_chunks(&mut self.simulation, source.host));
 
         if let Err(reason) = outcome {
             placed.iter().for_each(|placed| self.put(placed.class, &placed.pod, placed.host, -1));

@@ -199,7 +199,7 @@ impl Replacement {
             present.recount(&simulation, sources.iter().map(|source| source.host));
             spare_room = present.needed(&simulation, &unsteered(sources, self.terms));
             // A return to spot gains nothing if an on-demand machine takes the old one's place.
-            spare_room.retain(|(_, room)| room.spot || !self.onto_spot);
+            spare_room.retain(|(_, room)| room.spot != Some(false) || !self.onto_spot);
         }
         let movers = sources.iter().flat_map(|source| source.movers.iter().copied());
         let mut pod_groups = simulation.pod_groups(movers);

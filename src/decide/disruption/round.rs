@@ -7,7 +7,7 @@ use std::{
 
 use plimsoll_event::{Disruption, DisruptionReason, KeepReason};
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::{NodeName, Placement};
+use plimsoll_model::{NodeName, ObjectKey, Placement};
 use plimsoll_state::Stage;
 
 use super::{
@@ -44,6 +44,8 @@ pub struct Space<'a> {
     pub simulation: SchedulingSimulation<'a>,
     /// The nodes that pods are on their way to.
     pub reserved: BTreeSet<NodeIndex>,
+    /// The nodes on which a ProvisioningRequest holds room.
+    pub booked: BTreeMap<NodeIndex, &'a ObjectKey>,
     pub spare_room: SpareRoom,
     replicas: OnceCell<Replicas>,
 }
@@ -171,6 +173,10 @@ impl<'a> Space<'a> {
         let state = status.state;
         let every_pod = state.cluster.pods.values().map(|pod| &**pod);
         let mut simulation = SchedulingSimulation::new(status, every_pod);
+        let mut booked = BTreeMap::new();
+        for (request, booking) in simulation.place_bookings() {
+            booked.extend(booking.placed.iter().map(|placed| (placed.host, request)));
+        }
         sort_fullest_first(&mut simulation);
 
         // The estimator sets the timers that these pods need.
@@ -185,7 +191,7 @@ impl<'a> Space<'a> {
         let (of_pods, standing): (Vec<_>, Vec<_>) =
             demands.into_iter().partition(|demand| matches!(demand.want, Want::Pods(_)));
         let (_, placed) = simulation.place_demands(&of_pods);
-        let spare_room = SpareRoom::new(&simulation, standing);
+        let spare_room = SpareRoom::new(&mut simulation, standing);
 
         let mut reserved: BTreeSet<_> = placed.iter().map(|placed| placed.host).collect();
         let nominated = state.cluster.unbound.values().filter_map(|w| match &w.pod.placement {
@@ -198,7 +204,7 @@ impl<'a> Space<'a> {
         simulation.open.retain(|&host| {
             status.is_ready(host) && !status.is_draining(status.nodes[host.0].node)
         });
-        Self { simulation, reserved, spare_room, replicas: OnceCell::new() }
+        Self { simulation, reserved, booked, spare_room, replicas: OnceCell::new() }
     }
 
     /// Where the replicas of every workload stand.

@@ -8,7 +8,7 @@ use crate::{
 };
 use plimsoll_event::KeepReason;
 use plimsoll_fit::{NodeIndex, admits};
-use plimsoll_model::{Pod, Resources};
+use plimsoll_model::{DRAIN_TAINT, Pod, Resources};
 
 /// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
 /// calls [`Self::recount`], so that trying one node does not mean counting every other.
@@ -26,14 +26,22 @@ struct Need {
     /// How many pieces each host has room for, if any.
     pieces: BTreeMap<NodeIndex, usize>,
     total: usize,
+    /// Where a CapacityBuffer's chunks are. Unlike other spare room they have pods' rules, such as
+    /// anti-affinity, which counting cannot check. So they stand in the simulation.
+    chunks: BTreeMap<NodeIndex, usize>,
 }
 
 impl SpareRoom {
-    pub fn new(simulation: &SchedulingSimulation<'_>, demands: Vec<Demand>) -> Self {
+    pub fn new(simulation: &mut SchedulingSimulation<'_>, demands: Vec<Demand>) -> Self {
         let mut spare = Self::default();
         for Demand { source, want } in demands {
             if let Want::Room(room) = want {
-                spare.needs.push(Need { source, room, pieces: BTreeMap::new(), total: 0 });
+                let (pieces, chunks) = Default::default();
+                let mut need = Need { source, room, pieces, total: 0, chunks };
+                if source == Source::Buffer {
+                    need.room.count = need.place_chunks(simulation);
+                }
+                spare.needs.push(need);
             }
         }
         if !spare.needs.is_empty() {
@@ -56,7 +64,7 @@ impl SpareRoom {
         for host in changed.into_iter().filter(|host| self.hosts.contains(host)) {
             for need in &mut self.needs {
                 need.total -= need.pieces.remove(&host).unwrap_or(0);
-                let pieces = pieces_on(simulation, &need.room, host, &Resources::default());
+                let pieces = need.pieces_on(simulation, host, &Resources::default());
                 if pieces > 0 {
                     need.pieces.insert(host, pieces);
                     need.total += pieces;
@@ -77,7 +85,9 @@ impl SpareRoom {
         unsteered: &[&Pod],
     ) -> Vec<(Source, Room)> {
         let with_margin = |need: &Need| {
+            let staying = need.chunks.iter().filter(|(host, _)| need.pieces.contains_key(host));
             let count = need.room.count + need.most_spoilt(simulation, unsteered);
+            let count = count.saturating_sub(staying.map(|(_, chunks)| chunks).sum());
             (need.source, Room { count, ..need.room.clone() })
         };
         self.needs.iter().map(with_margin).collect()
@@ -125,13 +135,43 @@ impl SpareRoom {
                 .for_each(|to| *freed.entry(to.host).or_default() += &to.pod.spec.requests);
             let regained = freed.iter().map(|(&host, more)| {
                 let before = need.pieces.get(&host).copied().unwrap_or(0);
-                pieces_on(simulation, &need.room, host, more).saturating_sub(before)
+                need.pieces_on(simulation, host, more).saturating_sub(before)
             });
             let total = need.total + regained.sum::<usize>();
             let is_short =
                 total < need.room.count + need.most_spoilt(simulation, &real_pods(strays));
-            if is_short { Err(need.source.keep_reason()) } else { Ok(()) }
+            if is_short { Err(need.keep_reason()) } else { Ok(()) }
         })
+    }
+
+    /// If chunks stand on a host that is to go, places all of them again as the estimator would
+    /// without it. Changes nothing if one finds no room.
+    pub fn move_chunks(
+        &mut self,
+        simulation: &mut SchedulingSimulation<'_>,
+        gone: NodeIndex,
+    ) -> Result<(), KeepReason> {
+        if !self.needs.iter().any(|need| need.chunks.contains_key(&gone)) {
+            return Ok(());
+        }
+        let (mut trial, mut spare) = (simulation.clone(), self.clone());
+        for need in &mut spare.needs {
+            for (host, count) in std::mem::take(&mut need.chunks) {
+                trial.put(&need.room.template, host, -(count as i32));
+            }
+        }
+        let stays = |host: &NodeIndex| !trial.snapshot.node(*host).has_taint(DRAIN_TAINT);
+        trial.open = self.hosts.iter().copied().filter(stays).collect();
+        trial.held.clear();
+        for need in spare.needs.iter_mut().filter(|need| need.source == Source::Buffer) {
+            if need.place_chunks(&mut trial) < need.room.count {
+                return Err(need.keep_reason());
+            }
+        }
+        spare.recount(&trial, self.hosts.iter().copied());
+        spare.check_before(&trial, &[])?;
+        (simulation.snapshot, *self) = (trial.snapshot, spare);
+        Ok(())
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -140,13 +180,39 @@ impl SpareRoom {
 }
 
 impl Need {
+    /// Returns how many found room.
+    fn place_chunks(&mut self, simulation: &mut SchedulingSimulation<'_>) -> usize {
+        let mut placed = vec![];
+        simulation.place_room(self.source, &self.room, &mut placed);
+        placed.iter().for_each(|chunk| *self.chunks.entry(chunk.host).or_default() += 1);
+        placed.len()
+    }
+
+    /// With the chunks that stand there.
+    fn pieces_on(
+        &self,
+        simulation: &SchedulingSimulation<'_>,
+        host: NodeIndex,
+        more: &Resources,
+    ) -> usize {
+        let chunks = self.chunks.get(&host).filter(|_| counts(simulation, &self.room, host));
+        pieces_on(simulation, &self.room, host, more) + chunks.unwrap_or(&0)
+    }
+
+    fn keep_reason(&self) -> KeepReason {
+        match self.source {
+            Source::Buffer => KeepReason::Buffer { buffer: Some(self.room.template.key.clone()) },
+            other => other.keep_reason(),
+        }
+    }
+
     fn check(
         &self,
         simulation: &SchedulingSimulation<'_>,
         pods: &[&Pod],
     ) -> Result<(), KeepReason> {
         let is_short = self.total < self.room.count + self.most_spoilt(simulation, pods);
-        if is_short { Err(self.source.keep_reason()) } else { Ok(()) }
+        if is_short { Err(self.keep_reason()) } else { Ok(()) }
     }
 
     /// The most pieces that these pods can spoil, wherever they land. Even a small pod spoils a
@@ -171,7 +237,7 @@ impl Need {
 
 /// Whether the host's free room is of the kind that is wanted.
 fn counts(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -> bool {
-    simulation.is_spot(host) == room.spot
+    room.spot.is_none_or(|spot| spot == simulation.is_spot(host))
         && admits(simulation.snapshot.node(host), &room.template.spec)
 }
 

@@ -1,6 +1,9 @@
 //! Plans as Cluster Autoscaler does: a node goes once it has been unneeded for long enough.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use plimsoll_event::{Disruption, Event, KeepReason};
 use plimsoll_fit::NodeIndex;
@@ -18,7 +21,7 @@ use super::{
     round::{Round, Space},
 };
 use crate::{
-    Output,
+    Condition, Output,
     simulation::{Placed, bulk},
     status::limits::ResourceLimits,
 };
@@ -58,10 +61,21 @@ pub fn plan<'a>(
         )
     });
     let mut unneeded = vec![];
+    let mut whole_groups = BTreeMap::<_, Vec<_>>::new();
     for candidate in &candidates {
+        if candidate.group.is_sold_whole() && candidate.view.condition != Condition::Unready {
+            whole_groups.entry(candidate.group.id).or_default().push(candidate);
+            continue;
+        }
         match all.add(candidate, method, round.space()) {
             Ok(placed) => unneeded.push((candidate, placed)),
             Err(reason) => keep(candidate.view, reason, out),
+        }
+    }
+    for members in whole_groups.into_values() {
+        match all.add_whole(&members, method, round) {
+            Ok(()) => unneeded.extend(members.into_iter().map(|member| (member, vec![]))),
+            Err(reason) => members.iter().for_each(|one| keep(one.view, reason.clone(), out)),
         }
     }
     let mut disruptions = vec![];
@@ -121,6 +135,34 @@ impl<'a> Unneeded<'a> {
         Ok(placed)
     }
 
+    /// The nodes of an all-or-nothing group are unneeded together, or none is. One that has to stay
+    /// must keep no soft taint, and must be open to other nodes' pods.
+    fn add_whole(
+        &mut self,
+        members: &[&Candidate<'a>],
+        method: &dyn Method,
+        round: &Round<'a>,
+    ) -> Result<(), KeepReason> {
+        let status = round.status;
+        let goes = |&index: &usize| {
+            let view = &status.nodes[index];
+            members.iter().any(|member| member.host.0 == index && member.is_empty())
+                || self.empty.contains(&NodeIndex(index))
+                || view.condition == Condition::Leaving
+                || round.is_taken(&view.node.name)
+        };
+        if !members[0].group.nodes.iter().all(goes) {
+            return Err(KeepReason::SoldWhole {});
+        }
+        let before = (self.relocator.clone(), self.floors.clone(), self.empty.clone());
+        let added =
+            members.iter().try_for_each(|one| self.add(one, method, round.space()).map(drop));
+        if added.is_err() {
+            (self.relocator, self.floors, self.empty) = before;
+        }
+        added
+    }
+
     /// Fails if a node that is due has to wait for others. `chosen` have just been.
     fn check_limits(
         &self,
@@ -134,7 +176,7 @@ impl<'a> Unneeded<'a> {
             return Err(reason.clone());
         }
         self.caps.check(disrupted)?;
-        if candidate.group.state.group.options.all_or_nothing && !self.is_all_due(candidate) {
+        if candidate.group.is_sold_whole() && !self.is_all_due(candidate) {
             return Err(KeepReason::SoldWhole {});
         }
         Ok(())

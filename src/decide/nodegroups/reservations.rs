@@ -64,7 +64,7 @@ pub fn is_viable(
     view: &NodeView<'_>,
     out: &mut Output,
 ) -> bool {
-    if status.is_draining(view.node) {
+    if status.is_draining(view.node) || status.is_of_partial_group(view) {
         return false;
     }
     match view.condition {

@@ -1,6 +1,6 @@
 //! Records why each pending pod gets no new node, whenever that reason changes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::{Event, WaitReason};
 use plimsoll_model::{ObjectKey, Pod, Span, Text};
@@ -26,7 +26,11 @@ fn lasting_refusal(state: &State, pod: &Pod, out: &mut Output) -> Option<Text> {
 
 /// The reasons that differ from those already given, with the pods of each.
 #[derive(Default)]
-pub struct Answers(Vec<(WaitReason, Vec<ObjectKey>)>);
+pub struct Answers {
+    pods: Vec<(WaitReason, Vec<ObjectKey>)>,
+    /// Every CapacityBuffer that is short, whether or not that is news.
+    buffers: BTreeMap<ObjectKey, WaitReason>,
+}
 
 impl Answers {
     pub fn give<'p>(
@@ -48,10 +52,10 @@ impl Answers {
                 known => known.is_some(),
             };
         let news: Vec<_> = pods.into_iter().filter(is_news).map(|pod| pod.key.clone()).collect();
-        match self.0.iter_mut().find(|(known, _)| *known == reason) {
+        match self.pods.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, pods)) => pods.extend(news),
             None if news.is_empty() => {}
-            None => self.0.push((reason, news)),
+            None => self.pods.push((reason, news)),
         }
     }
 
@@ -78,8 +82,25 @@ impl Answers {
         self.give(state, real_pods(upcoming), WaitReason::FitsUpcoming {});
     }
 
+    pub fn give_buffer(&mut self, buffer: &ObjectKey, reason: WaitReason) {
+        self.buffers.insert(buffer.clone(), reason);
+    }
+
+    /// To be called only after a plan, since a buffer without a reason is taken to have its room.
+    pub fn emit_for_buffers(&mut self, state: &State, out: &mut Output) {
+        let known = &state.work.capacity.short_buffers;
+        for buffer in known.keys().filter(|buffer| !self.buffers.contains_key(buffer)) {
+            out.emit(Event::BufferShort { buffer: buffer.clone(), reason: None });
+        }
+        for (buffer, reason) in std::mem::take(&mut self.buffers) {
+            if known.get(&buffer).is_none_or(|known| **known != reason) {
+                out.emit(Event::BufferShort { buffer, reason: Some(Arc::new(reason)) });
+            }
+        }
+    }
+
     pub fn emit(self, out: &mut Output) {
-        for (reason, pods) in self.0 {
+        for (reason, pods) in self.pods {
             out.emit(Event::PodsWaiting { pods, reason: Arc::new(reason) });
         }
     }

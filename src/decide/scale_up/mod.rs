@@ -7,6 +7,7 @@ mod order;
 mod packing;
 pub mod plan;
 pub mod provisioning;
+mod requests;
 pub mod retries;
 pub mod survey;
 
@@ -14,12 +15,13 @@ use answers::Answers;
 use options::ExpansionOptions;
 use plan::ScaleUpPlan;
 use plimsoll_event::WaitReason;
+use plimsoll_model::Kind;
 use plimsoll_state::{Proposal, Unbound};
 use rustc_hash::FxHashSet;
 
 use crate::{
     ClusterStatus, Condition, Output, View,
-    demand::{self, Demand, Source, Want, pods},
+    demand::{self, Demand, Source, Want, buffers, pods},
     simulation::{SchedulingSimulation, planned_pod::PlannedPodStatus, real_pods},
 };
 
@@ -30,6 +32,9 @@ pub fn decide(view: &View, out: &mut Output) {
     let awaits_answer = !state.failures.is_empty()
         || state.work.proposals.values().any(|open| !matches!(open, Proposal::Disruption(_)));
     if state.halted || awaits_answer || !out.may_propose_or_requeue(state) {
+        return;
+    }
+    if !requests::advance_holding(view, out) {
         return;
     }
     let mut reserved_for = FxHashSet::default();
@@ -54,22 +59,25 @@ pub fn decide(view: &View, out: &mut Output) {
     }
     if (!asking.is_empty()
         || demand::may_be_standing(&state.settings)
+        || buffers::is_on(state)
         || demand::minimum::has_orphans(state))
         && let Some(backlog) = batch::close(state, &asking, out)
     {
         asking.extend(backlog.into_iter().filter(lacks_room));
         plan(view.status(), &asking, &mut answers, out);
         out.requeue_after_backoffs(state);
+        answers.emit_for_buffers(state, out);
     }
+    requests::try_others(view, &asking, out);
     answers.emit(out);
 }
 
 fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, out: &mut Output) {
-    let paused = status.state.full_pause().map(|pause| WaitReason::Paused { until: pause.until });
-    if let Some(reason) =
-        disabled_by(status).map(|key| WaitReason::Disabled { key: key.into() }).or(paused)
-    {
+    if let Some(reason) = stopped_by(status) {
         let pods = asking.iter().map(|waiting| &*waiting.pod);
+        for (buffer, _) in status.state.cluster.objects_of(Kind::CapacityBuffer, None) {
+            answers.give_buffer(buffer, reason.clone());
+        }
         return answers.give(status.state, pods, reason);
     }
     if status.outage().is_some() {
@@ -80,6 +88,7 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
     let mut simulation = SchedulingSimulation::new(status, []);
     // The pinner lifts a hold for a pod that fits beside those that the node is held for.
     simulation.open.append(&mut simulation.held);
+    simulation.place_bookings();
     let (mut unmet, placed) = simulation.place_demands(&demands);
     answers.fitting(&simulation, &placed, out);
     if !unmet.is_empty() && simulation.free_stopping_pods(out) {
@@ -101,6 +110,12 @@ fn plan(status: &ClusterStatus<'_>, asking: &[&Unbound], answers: &mut Answers, 
         plan.growth = crate::trend::growth_to_buy_for(status.state);
         order::propose(plan, &demands, answers, out);
     }
+}
+
+/// Why nothing at all is bought.
+fn stopped_by(status: &ClusterStatus<'_>) -> Option<WaitReason> {
+    let paused = status.state.full_pause().map(|pause| WaitReason::Paused { until: pause.until });
+    disabled_by(status).map(|key| WaitReason::Disabled { key: key.into() }).or(paused)
 }
 
 /// The setting that turns all scale-up off.

@@ -79,7 +79,7 @@ impl<'a> ExpansionOption<'a> {
 
     /// How many machines must be bought at once.
     pub fn lot(&self) -> u32 {
-        let whole = self.group().filter(|group| group.state.group.options.all_or_nothing);
+        let whole = self.group().filter(|group| group.is_sold_whole());
         whole.map_or(1, |group| group.max.saturating_sub(group.size).max(1))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use plimsoll_event::{Alternative, Event, NewNode, Plan, Verdict, WaitReason};
-use plimsoll_model::Price;
+use plimsoll_event::{Alternative, Event, NewNode, Plan, RequestMiss, Verdict, WaitReason};
+use plimsoll_model::{ObjectKey, Price};
 
 use super::{
     Answers,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Output,
     demand::{Demand, Source, Want},
-    simulation::{PodGroup, by_host, real_pods, replicas::Replicas},
+    simulation::{Placed, PodGroup, by_host, real_pods, replicas::Replicas},
 };
 
 /// Creating groups just to save money must bring the price down to this percentage, or less.
@@ -51,7 +51,14 @@ pub fn propose(
         let share = Price::min(price, plan.price()).per_hour() / plan.price().per_hour();
         let lower_bound = Price::hourly(least.per_hour() * share).min(price);
         out.emit(Event::Planned {
-            plan: Arc::new(Plan { new_nodes, price, lower_bound, alternatives, given_up }),
+            plan: Arc::new(Plan {
+                new_nodes,
+                price,
+                lower_bound,
+                alternatives,
+                given_up,
+                request: None,
+            }),
         });
     }
     answers.fitting(
@@ -60,17 +67,66 @@ pub fn propose(
         out,
     );
     for index in 0..plan.pod_groups.len() {
-        if plan.pod_groups[index].pods.is_empty() || plan.pod_groups[index].source != Source::Pods {
-            continue;
+        let PodGroup { source, pods, .. } = &plan.pod_groups[index];
+        match (*source, pods.first().cloned()) {
+            (Source::Pods, Some(_)) => {
+                let reason = why_left(&mut plan, &suits, index);
+                answers.give(state, plan.pod_groups[index].pods.iter().map(|pod| &**pod), reason);
+            }
+            (Source::Buffer, Some(chunk)) => {
+                answers.give_buffer(&chunk.key, why_left(&mut plan, &suits, index));
+            }
+            _ => {}
         }
-        let unplaceable =
-            plan.simulation.snapshot.class(plan.pod_groups[index].class).unplaceable();
-        let reason = unplaceable.map_or_else(
-            || WaitReason::NoGroup { groups: plan.exclusions(&suits, index) },
-            WaitReason::Unplaceable,
-        );
-        answers.give(state, plan.pod_groups[index].pods.iter().map(|pod| &**pod), reason);
     }
+}
+
+/// Proposes machines for all of a request's pods, or for none. Returns where those pods go, or
+/// `None` while a group that they need is being created.
+pub fn propose_whole(
+    wanted: ScaleUpPlan<'_>,
+    request: &ObjectKey,
+    out: &mut Output,
+) -> Result<Option<Vec<Placed>>, RequestMiss> {
+    let most = wanted.simulation.status.state.settings.max_nodes_per_scaleup;
+    let pod_groups = wanted.pod_groups.clone();
+    let (mut plan, suits) = cheapest(wanted);
+    if let Some(index) = plan.pod_groups.iter().position(|left| !left.pods.is_empty()) {
+        let reason = Box::new(why_left(&mut plan, &suits, index));
+        let left = &plan.pod_groups[index].pods;
+        let (template, pods) = (left[0].key.name.clone(), left.len() as u32);
+        return Err(RequestMiss::NoMachines { template, pods, reason });
+    }
+    let machines = plan.machines.len() as u32;
+    if (1..machines).contains(&most) {
+        return Err(RequestMiss::TooLarge { machines, most });
+    }
+    let mut new_nodes = new_nodes(&plan, &mut Answers::default(), out);
+    if new_nodes.len() < plan.machines.len() {
+        return Ok(None);
+    }
+    top_up(&mut plan, &[], &mut new_nodes);
+    if !new_nodes.is_empty() {
+        let whole = Plan {
+            price: new_nodes.iter().map(|new_node| new_node.price).sum(),
+            new_nodes,
+            lower_bound: plan.lower_bound(&suits, &pod_groups),
+            alternatives: alternatives(&mut plan, &suits, &pod_groups),
+            given_up: vec![],
+            request: Some(request.clone()),
+        };
+        out.emit(Event::Planned { plan: Arc::new(whole) });
+    }
+    Ok(Some(plan.placed))
+}
+
+/// Why the pods that are left of a pod group get no machine.
+fn why_left(plan: &mut ScaleUpPlan<'_>, suits: &Suitability, index: usize) -> WaitReason {
+    let unplaceable = plan.simulation.snapshot.class(plan.pod_groups[index].class).unplaceable();
+    unplaceable.map_or_else(
+        || WaitReason::NoGroup { groups: plan.exclusions(suits, index) },
+        WaitReason::Unplaceable,
+    )
 }
 
 /// Chooses among the groups that exist and, where that clearly pays, those that could.

@@ -1,5 +1,6 @@
 //! The cluster as it will be once what is under way has finished.
 
+pub mod booking;
 mod placing;
 pub mod planned_pod;
 pub mod preferences;
@@ -20,7 +21,9 @@ use plimsoll_state::State;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    ClusterStatus, Condition, NodeView, spot,
+    ClusterStatus, Condition, NodeView,
+    demand::{Want, buffers},
+    spot,
     status::{
         capacity_type,
         condition::is_awaited,
@@ -61,8 +64,13 @@ impl<'a> SchedulingSimulation<'a> {
             .flat_map(|reservation| &reservation.planned_pods)
             .map(|planned| &*planned.pod);
         let nodes = status.nodes.iter().map(|view| labelled(status, view, outlook(status, view)));
-        let snapshot =
-            ClusterSnapshot::new(&state.cluster, nodes, movers.into_iter().chain(planned_pods));
+        let buffers = buffers::demands(state);
+        let chunks = buffers.iter().filter_map(|demand| match &demand.want {
+            Want::Room(room) => Some(&*room.template),
+            _ => None,
+        });
+        let movers = movers.into_iter().chain(planned_pods).map(|pod| -> &Pod { pod });
+        let snapshot = ClusterSnapshot::new(&state.cluster, nodes, movers.chain(chunks));
         let mut simulation = Self {
             status,
             snapshot,

@@ -94,10 +94,30 @@ impl SchedulingSimulation<'_> {
         room: &Room,
         placed: &mut Vec<Placed>,
     ) -> PodGroup {
-        let class = self.snapshot.class_of(&room.template);
-        let pods = vec![room.template.clone(); room.count];
-        let mut pod_group = PodGroup { source, class, pods, spot: Some(room.spot) };
+        let mut pod_group = self.pod_group(source, room);
+        self.on_spare_room(|simulation| {
+            if source == Source::Buffer {
+                simulation.sort_for_buffers();
+            }
+            simulation.place(&mut pod_group, placed);
+        });
+        pod_group
+    }
 
+    pub(super) fn pod_group(&mut self, source: Source, room: &Room) -> PodGroup {
+        let class = self.snapshot.class_of(&room.template);
+        PodGroup { source, class, pods: vec![room.template.clone(); room.count], spot: room.spot }
+    }
+
+    /// Scale-up and scale-down must try hosts in one order, or the one could fail to find the room
+    /// that the other has left. The fullest come first, so that the emptiest can go.
+    fn sort_for_buffers(&mut self) {
+        let Self { open, snapshot, status, .. } = self;
+        open.sort_by_key(|&host| (!status.is_ready(host), bulk(snapshot.free(host)), host));
+    }
+
+    /// Runs `place` while all the room that counts as spare is free and open.
+    pub fn on_spare_room<T>(&mut self, place: impl FnOnce(&mut Self) -> T) -> T {
         // Room that expendable pods occupy counts as free. Otherwise scale-up would buy a node to
         // restore the headroom, scale-down would evict those pods into it, and so on for ever.
         let state = self.status.state;
@@ -108,12 +128,12 @@ impl SchedulingSimulation<'_> {
         }
         expendable.iter().for_each(|&(host, pod)| self.put(pod, host, -1));
         // No pod can use a held node now, but its room is spare again as soon as the hold ends.
-        let open = self.open.len();
+        let open = self.open.clone();
         self.open.extend(&self.held);
-        self.place(&mut pod_group, placed);
-        self.open.truncate(open);
+        let result = place(self);
+        self.open = open;
         expendable.iter().for_each(|&(host, pod)| self.put(pod, host, 1));
-        pod_group
+        result
     }
 
     /// Sorts pods into classes: the most urgent first, and then the largest.

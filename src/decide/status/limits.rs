@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use plimsoll_config::Bounds;
 use plimsoll_event::Limit;
 use plimsoll_model::{
-    GIB, Group, GroupId, Labels, Pool, Resources, Scope, ServerGroup, Template, Text,
+    CapacitySpec, GIB, Group, GroupId, Kind, Labels, Pool, Resources, Scope, Selector, ServerGroup,
+    Template, Text,
 };
 use plimsoll_state::{Stage, State};
 
@@ -16,19 +17,36 @@ use crate::{ClusterStatus, Condition, GroupView, NodeView};
 pub struct NodeCapacity<'a> {
     group: Option<&'a Group>,
     labels: &'a Labels,
+    /// Its group's template, while a new node may yet get those labels and devices.
+    promised: Option<&'a Template>,
     capacity: &'a Resources,
     is_worker: bool,
 }
 
 impl<'a> NodeCapacity<'a> {
     pub fn of_template(group: Option<&'a Group>, template: &'a Template) -> Self {
-        Self { group, labels: &template.labels, capacity: &template.capacity, is_worker: true }
+        Self {
+            group,
+            labels: &template.labels,
+            promised: None,
+            capacity: &template.capacity,
+            is_worker: true,
+        }
     }
 
-    pub fn of_node(status: &ClusterStatus<'a>, view: &NodeView<'a>) -> Self {
+    pub fn of_node(status: &'a ClusterStatus<'_>, view: &NodeView<'a>) -> Self {
         let group = view.group.map(|group| &*status.groups[group].state.group);
         let is_worker = group.is_some() || !view.node.is_control_plane();
-        Self { group, labels: &view.node.labels, capacity: &view.node.capacity, is_worker }
+        let is_new = view.condition == Condition::Starting || view.settling_until.is_some();
+        let template = status.group_of(view).and_then(|group| group.template.as_deref());
+        let promised = template.filter(|_| is_new);
+        Self {
+            group,
+            labels: &view.node.labels,
+            promised,
+            capacity: &view.node.capacity,
+            is_worker,
+        }
     }
 }
 
@@ -45,6 +63,8 @@ enum Measure {
     Bytes,
     /// GPUs on nodes that have this label with this value.
     Gpus(Option<Text>, Text),
+    /// A resource, or `nodes`, on the nodes that a CapacityQuota selects.
+    Selected(Selector, Text),
 }
 
 impl Measure {
@@ -63,6 +83,15 @@ impl Measure {
             Self::Millicores => machine.capacity.cpu,
             Self::WorkerMillicores => machine.capacity.cpu * i64::from(machine.is_worker),
             Self::Bytes => machine.capacity.memory,
+            Self::Selected(nodes, resource) => {
+                let share = |labels, capacity: &Resources| match resource.as_str() {
+                    _ if !nodes.matches(labels) => 0,
+                    "nodes" => 1,
+                    _ => capacity.get(resource),
+                };
+                let promised = machine.promised.map_or(0, |to| share(&to.labels, &to.capacity));
+                share(machine.labels, machine.capacity).max(promised)
+            }
             Self::Gpus(label, kind) => {
                 match label.as_ref().and_then(|label| machine.labels.get(label)) {
                     Some(own) if own == kind => machine.capacity.gpus(),
@@ -107,8 +136,10 @@ impl ResourceLimits {
             let left = i64::from(group.max) - i64::from(group.size);
             all.add(Measure::Group(group.id.clone()), Limit::GroupSize { size: group.max }, left);
         }
-        for (measure, limit, most) in
-            shared_bounds(status, Side::Ceiling).into_iter().chain(server_groups(status))
+        for (measure, limit, most) in shared_bounds(status, Side::Ceiling)
+            .into_iter()
+            .chain(server_groups(status))
+            .chain(capacity_quotas(status.state))
         {
             let left = most.saturating_sub(total(&measure, &stock));
             all.add(measure, limit, left);
@@ -262,6 +293,22 @@ fn shared_bounds(status: &ClusterStatus<'_>, side: Side) -> Vec<(Measure, Limit,
     for bound in status.groups.iter().filter_map(|group| pool_bound(group, side)) {
         if !all.contains(&bound) {
             all.push(bound);
+        }
+    }
+    all
+}
+
+/// Each limit of each CapacityQuota. They bound only what is bought.
+fn capacity_quotas(state: &State) -> Vec<(Measure, Limit, i64)> {
+    let mut all = vec![];
+    for (key, object) in state.cluster.capacity_objects(Kind::CapacityQuota) {
+        let CapacitySpec::Quota(quota) = &object.spec else { continue };
+        for (resource, &amount) in
+            quota.limits.iter().filter(|_| state.settings.capacity_quotas_enabled)
+        {
+            let limit =
+                Limit::CapacityQuota { name: key.name.clone(), resource: resource.clone(), amount };
+            all.push((Measure::Selected(quota.nodes.clone(), resource.clone()), limit, amount));
         }
     }
     all

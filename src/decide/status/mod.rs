@@ -296,6 +296,19 @@ impl<'a> ClusterStatus<'a> {
         node.has_taint(DRAIN_TAINT) || self.state.work.drains.contains_key(&node.name)
     }
 
+    /// Whether we bought the node with the rest of an all-or-nothing group, some of which will not
+    /// come, and no pod has used any of them yet.
+    pub fn is_of_partial_group(&self, view: &NodeView<'_>) -> bool {
+        let is_partial = |group: &GroupView<'_>| {
+            group.is_sold_whole()
+                && group.size.saturating_sub(group.long_unregistered) < group.max
+                && group.nodes.iter().all(|&node| !self.nodes[node].state.was_used)
+                && group.min == 0
+                && self.state.settings.scale_down_enabled
+        };
+        view.state.bought.is_some() && self.group_of(view).is_some_and(is_partial)
+    }
+
     /// How many of a group's machines are being drained, and not yet leaving.
     pub fn draining(&self, group: &GroupView<'_>) -> u32 {
         let drains = self.state.work.drains.values().filter(|drain| drain.group == *group.id);
@@ -422,6 +435,12 @@ impl<'a> GroupView<'a> {
 
     pub fn is_autoscaled(&self) -> bool {
         self.policy.is_none_or(|entry| entry.autoscaling)
+    }
+
+    /// Whether it is either empty or at its maximum.
+    pub fn is_sold_whole(&self) -> bool {
+        let stated = self.policy.and_then(|entry| entry.all_or_nothing);
+        stated.unwrap_or(self.state.group.options.all_or_nothing)
     }
 
     pub fn provision_time(&self, settings: &Settings) -> Span {

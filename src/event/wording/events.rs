@@ -37,6 +37,9 @@ impl Display for Action {
                 write!(f, "have scale-in take {} from {node} first", pod.key)
             }
             Self::Rank { pod, .. } => write!(f, "take the deletion cost off {}", pod.key),
+            Self::Report { object, .. } => {
+                write!(f, "write the status of {} {}", object.kind, object.key)
+            }
             Self::Inspect { node } => write!(f, "read {node} afresh"),
             Self::Evict { node, pod, bypass_pdb: true, .. } => {
                 write!(f, "delete {} from {node}, past its PodDisruptionBudget", pod.key)
@@ -200,6 +203,11 @@ impl Display for Event {
             }
             Self::CloudSynced {} => write!(f, "the cloud has been read"),
             Self::CloudLost { message } => write!(f, "the cloud cannot be read: {message}"),
+            Self::Planned { plan } if plan.request.is_some() => {
+                let request = plan.request.clone().unwrap_or_default();
+                let machines = machines(&plan.new_nodes);
+                write!(f, "plan: {machines} for ProvisioningRequest {request} at {}", plan.price)
+            }
             Self::Planned { plan } => {
                 let pods: usize = plan.new_nodes.iter().map(|new_node| new_node.pods.len()).sum();
                 write!(f, "plan: {}", machines(&plan.new_nodes))?;
@@ -208,6 +216,15 @@ impl Display for Event {
                 }
                 write!(f, " at {}", plan.price)?;
                 write_given_up(f, &plan.given_up)
+            }
+            Self::BufferShort { buffer, reason: Some(reason) } => {
+                write!(f, "a chunk of CapacityBuffer {buffer} lacks room: {reason}")
+            }
+            Self::BufferShort { buffer, .. } => {
+                write!(f, "CapacityBuffer {buffer} is no longer short")
+            }
+            Self::RequestAdvanced { request, progress, .. } => {
+                write!(f, "ProvisioningRequest {request} {}", progress.stage)
             }
             Self::GroupWanted { spec } => {
                 write!(f, "a new group of {} is wanted", spec.machine_type)

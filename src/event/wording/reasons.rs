@@ -58,6 +58,10 @@ impl Display for Limit {
                 write!(f, "the cluster's limit of {count} {kind} GPU{}", plural(*count))
             }
             Self::Quota { resource } => write!(f, "the project's quota of {resource}"),
+            Self::CapacityQuota { name, resource, amount } => {
+                let amount = plimsoll_model::quantity_of(resource, *amount);
+                write!(f, "CapacityQuota {name}'s limit of {amount} {resource}")
+            }
             Self::ServerGroup { name, policy, members } => {
                 let s = plural(*members);
                 write!(f, "the ceiling of {members} member{s} in server group {name} ({policy})")
@@ -124,6 +128,9 @@ impl Display for WaitReason {
             }
             Self::OtherScheduler { name } => {
                 write!(f, "its scheduler, {name}, is not an allowed one")
+            }
+            Self::ConsumesRequest { request } => {
+                write!(f, "it is to use the room of ProvisioningRequest {request}, and buys none")
             }
             Self::TooYoung { delay } => {
                 write!(f, "it is younger than the scale-up delay of {delay}")
@@ -243,6 +250,13 @@ impl Display for KeepReason {
             }
             Self::NoRoom { pod, failure: Some(failure) } => {
                 write!(f, "pod {pod} fits no other node: {failure}")
+            }
+            Self::Booked { request } => write!(f, "ProvisioningRequest {request} holds room on it"),
+            Self::Buffer { buffer: Some(buffer) } => {
+                write!(f, "CapacityBuffer {buffer} would lack room without it")
+            }
+            Self::Buffer { buffer: None } => {
+                write!(f, "a CapacityBuffer would lack room without it")
             }
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Headroom {} => write!(f, "it is part of the headroom"),

@@ -1,15 +1,18 @@
-//! The headroom that the policy asks for, counted as docs/policy.md defines it.
+//! The headroom that the policy asks for, counted as docs/policy.md defines it, and the room of
+//! CapacityBuffers whose pods have no rules.
 
 use plimsoll_config::Settings;
 use plimsoll_model::*;
 
 use crate::{Host, SPOT_TOLERATION, SimGroup, World};
 
-/// So many equal pieces of spare room, on spot machines or on the others.
+/// So many equal pieces of spare room, on spot machines, on the others, or on either.
 pub(super) struct Buffer<'a> {
     world: &'a World,
     cutoff: i32,
-    spot: bool,
+    spot: Option<bool>,
+    /// Whether spot machines may be bought for it.
+    buys_spot: bool,
     pieces: i64,
     piece: Resources,
 }
@@ -37,7 +40,25 @@ pub(super) fn buffers<'a>(world: &'a World, settings: &Settings) -> Vec<Buffer<'
                 pods: 1,
                 ..Default::default()
             };
-            buffers.push(Buffer { world, cutoff, spot, pieces, piece });
+            buffers.push(Buffer {
+                world,
+                cutoff,
+                spot: Some(spot),
+                buys_spot: spot,
+                pieces,
+                piece,
+            });
+        }
+    }
+    for (key, object) in world.cluster.capacity_objects() {
+        if let CapacitySpec::Buffer(BufferSpec { shape, replicas: Some(pieces @ 1..), .. }) =
+            &object.spec
+            && let BufferShape::Template { name } = shape
+            && let Some(pod) = world.cluster.pod_like(key.sibling(name))
+        {
+            let buys_spot = settings.policy.spot_instances.enabled.is_none();
+            let (pieces, piece) = (i64::from(*pieces), pod.spec.requests.clone());
+            buffers.push(Buffer { world, cutoff, spot: None, buys_spot, pieces, piece });
         }
     }
     buffers
@@ -50,12 +71,14 @@ impl Buffer<'_> {
 
     /// How many pieces these nodes have no room for.
     pub fn shortfall<'h>(&self, hosts: impl Iterator<Item = &'h Host>) -> i64 {
-        let usable = hosts.filter(|host| self.world.is_spot(host) == self.spot);
+        let usable =
+            hosts.filter(|host| self.spot.is_none_or(|spot| self.world.is_spot(host) == spot));
         self.pieces - usable.map(|host| self.pieces_on(host)).sum::<i64>()
     }
 
     pub fn pieces_on_new(&self, group: &SimGroup, next: &Host) -> i64 {
-        if group.group.spot == self.spot { self.pieces_on(next) } else { 0 }
+        let suits = if group.group.spot { self.buys_spot } else { self.spot != Some(true) };
+        if suits { self.pieces_on(next) } else { 0 }
     }
 
     /// The most pieces that a pod can spoil, wherever it lands.
@@ -66,7 +89,8 @@ impl Buffer<'_> {
 
     fn pieces_on(&self, host: &Host) -> i64 {
         let bars = |taint: &Taint| {
-            taint.effect != Effect::PreferNoSchedule && !(self.spot && taint.key == SPOT_TOLERATION)
+            taint.effect != Effect::PreferNoSchedule
+                && !(self.spot == Some(true) && taint.key == SPOT_TOLERATION)
         };
         if host.node.taints.iter().any(bars) {
             return 0;

@@ -46,6 +46,7 @@ pub(super) fn node_that_could_be_replaced(world: &World, settings: &Settings) ->
         let daemons = daemons.count() + host.pods.iter().filter(|pod| pod.is_daemon()).count();
         let could_go = host.node.marks.protected_by.is_none()
             && group.group.rolled_by.is_none()
+            && !limits::is_sold_whole(&group.group, settings)
             && limits::may_grow(group, world, settings)
             && daemons <= next.pods.len()
             && surplus::may_be_evicted(host, world, settings)

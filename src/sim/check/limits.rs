@@ -6,6 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::Action;
 use plimsoll_model::*;
 
+use super::capacity;
 use crate::{Host, Life, SimGroup, World};
 
 /// A total, and the range that the settings allow it.
@@ -75,7 +76,26 @@ fn gauges(group: &SimGroup, extra: u32, world: &World, settings: &Settings) -> [
 }
 
 pub(super) fn may_grow(group: &SimGroup, world: &World, settings: &Settings) -> bool {
-    gauges(group, 1, world, settings).iter().all(|gauge| gauge.amount <= gauge.max)
+    may_grow_by(group, 1, world, settings)
+}
+
+pub(super) fn may_grow_by(
+    group: &SimGroup,
+    extra: u32,
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let rest = group_bounds(&group.group, settings)
+        .end()
+        .saturating_sub(world.cloud.target(&group.group.id));
+    let extra = if is_sold_whole(&group.group, settings) { extra.max(rest) } else { extra };
+    gauges(group, extra, world, settings).iter().all(|gauge| gauge.amount <= gauge.max)
+        && capacity::quota_passed(group, extra, world).is_none()
+}
+
+pub(super) fn is_sold_whole(group: &Group, settings: &Settings) -> bool {
+    let pool = settings.policy.node_pools.iter().find(|pool| *pool.name == *group.id);
+    pool.and_then(|pool| pool.all_or_nothing).unwrap_or(group.options.all_or_nothing)
 }
 
 /// Whether the nodes that would be left meet every minimum.
@@ -97,8 +117,13 @@ pub(super) fn may_shrink(
 }
 
 pub(super) fn ceiling_passed(id: &GroupId, world: &World, settings: &Settings) -> Option<String> {
-    let gauges = gauges(world.cloud.group(id)?, 0, world, settings);
-    let Gauge { what, amount, max, .. } = gauges.iter().find(|gauge| gauge.amount > gauge.max)?;
+    let group = world.cloud.group(id)?;
+    let gauges = gauges(group, 0, world, settings);
+    let Some(Gauge { what, amount, max, .. }) =
+        gauges.iter().find(|gauge| gauge.amount > gauge.max)
+    else {
+        return capacity::quota_passed(group, 0, world);
+    };
     Some(format!("{amount} {what}, with a maximum of {max}"))
 }
 

@@ -2,6 +2,7 @@
 //! deciders.
 
 mod availability;
+mod capacity;
 mod harm;
 mod headroom;
 mod lifecycle;
@@ -41,7 +42,7 @@ pub enum Invariant {
     Budgets,
     /// No order or removal passes a bound.
     Limits,
-    /// No order is placed twice.
+    /// No order is placed twice, and no request is promised room that is not there.
     Orders,
     /// Every effect has an earlier, durable intent, and a replay gives the same decisions.
     Journal,

@@ -16,7 +16,7 @@ pub(super) struct Stated {
     pods: Vec<Uid>,
     /// How many machines are to bring the group up to its minimum.
     minimum: u32,
-    /// If some are for headroom: the last change to a pod or a node that their plan had read.
+    /// If some are for headroom: the last change to a pod, node or request that their plan had read.
     headroom: Option<Seq>,
 }
 
@@ -45,7 +45,14 @@ fn last_change_read(plan: Seq, records: &[Record]) -> Option<Seq> {
     let read = &records[..records[plan as usize - 1].basis?.read as usize];
     let is_change = |record: &&Record| {
         use Event::*;
-        matches!(record.event, PodSeen { .. } | PodGone { .. } | NodeSeen { .. } | NodeGone { .. })
+        matches!(
+            record.event,
+            PodSeen { .. }
+                | PodGone { .. }
+                | NodeSeen { .. }
+                | NodeGone { .. }
+                | RequestAdvanced { .. }
+        )
     };
     read.iter().rfind(is_change).map(|record| record.seq)
 }
@@ -165,6 +172,6 @@ fn passes_minimum(
         (limits::group_bounds(group, settings).start() + orphans).saturating_sub(size_before);
     let bought = effect.stated.minimum;
     // A group that is sold whole is filled up under the same purpose.
-    (bought > short && !group.options.all_or_nothing)
+    (bought > short && !limits::is_sold_whole(group, settings))
         .then(|| format!("{bought} machines are for a minimum that lacked {short}"))
 }

@@ -6,7 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Outcome, Record};
 use plimsoll_model::*;
 
-use super::{headroom, lifecycle, limits, surplus};
+use super::{capacity, headroom, lifecycle, limits, surplus};
 use crate::{Host, Life, SPOT_TOLERATION, SimGroup, SimMachine, World};
 
 /// The first thing that the autoscaler has left undone.
@@ -17,6 +17,7 @@ pub(crate) fn unfinished_business(
 ) -> Option<String> {
     leftovers(world, settings, unproven)
         .or_else(|| unmet_demand(world, settings))
+        .or_else(|| capacity::unserved(world, settings))
         .or_else(|| surplus::node_that_could_go(world, settings))
         .or_else(|| lifecycle::node_that_could_be_replaced(world, settings))
 }

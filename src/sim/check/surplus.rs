@@ -25,6 +25,8 @@ pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<S
             && settings.own_node.as_deref() != Some(&host.node.name)
             && limits::may_shrink(host, group, world, settings)
             && may_be_evicted(host, world, settings)
+            && (!limits::is_sold_whole(&group.group, settings)
+                || could_all_go(group, world, settings))
             && have_one_destination(host, &pods, world, settings)
             && leaves_the_headroom(host, &pods, world, settings);
         could_go.then(|| format!("node {} stays, though {why}", host.node.name))
@@ -37,6 +39,16 @@ pub(super) fn movers<'a>(host: &'a Host, settings: &Settings) -> Vec<&'a Pod> {
         .filter(|pod| !pod.is_node_local())
         .filter(|pod| pod.spec.priority >= settings.expendable_pods_priority_cutoff)
         .collect()
+}
+
+/// Whether all of a group's nodes are empty, and no minimum or spare room can need any of them.
+fn could_all_go(group: &SimGroup, world: &World, settings: &Settings) -> bool {
+    let is_its =
+        |host: &&Host| world.group_of(host).is_some_and(|own| own.group.id == group.group.id);
+    let mut pods = world.cluster.hosts().filter(is_its).flat_map(|host| &host.pods);
+    pods.all(|pod| pod.is_node_local())
+        && settings.cores_total.min == 0
+        && headroom::buffers(world, settings).is_empty()
 }
 
 fn why_it_is_wanted_gone(

@@ -5,7 +5,7 @@ use plimsoll_event::{Event, Outcome};
 use plimsoll_model::{Kind, Notice, Observation, Rights, Timestamp};
 use plimsoll_state::Input;
 
-use super::Checker;
+use super::{Checker, Invariant, capacity};
 use crate::{Call, Environment, Store, World};
 
 pub(crate) struct Watched<'a> {
@@ -51,6 +51,9 @@ impl Environment for Watched<'_> {
 
     fn send(&mut self, call: &Call, store: &Store) {
         self.checker.note_call(call, store, self.world.now());
+        if let Some(detail) = capacity::empty_promise(&call.action, store, self.world) {
+            self.checker.report(Invariant::Orders, self.world.now(), detail);
+        }
     }
 
     fn perform(&mut self, call: &Call, store: &Store, settings: &Settings) -> Outcome {

@@ -2,6 +2,7 @@
 
 mod api;
 mod budgets;
+mod capacity;
 mod controllers;
 mod preemption;
 mod scheduler;

@@ -37,7 +37,7 @@ impl Driver {
         if epoch != self.epoch {
             return;
         }
-        let is_cloud_write = action.node().is_none();
+        let is_cloud_write = action.is_for_cloud();
         let reply = Input::Events(action.actor(), vec![Event::Outcome { intent, action, outcome }]);
         let replied = now + up_to(&mut self.rng, self.conditions.reply_lag);
         self.set(replied, Task::Fold(reply));

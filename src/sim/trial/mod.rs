@@ -1,5 +1,6 @@
 //! One seed's fault simulation: a random scenario, an hour of faults, then none until it settles.
 
+mod capacity;
 mod faults;
 mod lifecycle;
 mod scenario;
@@ -9,6 +10,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+use capacity::CapacityDraws;
 use fastrand::Rng;
 pub use faults::Fault;
 use plimsoll_event::Event;
@@ -24,13 +26,16 @@ pub struct Trial {
     /// How often each fault struck.
     pub faults: BTreeMap<Fault, u32>,
     rng: Rng,
+    capacity: CapacityDraws,
 }
 
 impl Trial {
     /// Equal seeds give equal runs, on every machine.
     pub fn run(seed: u64) -> (Self, Result<(), Violation>) {
         let mut rng = Rng::with_seed(seed);
-        let mut trial = Self { sim: scenario::random(&mut rng), faults: BTreeMap::new(), rng };
+        let mut sim = scenario::random(&mut rng);
+        let capacity = CapacityDraws::begin(seed, &mut sim);
+        let mut trial = Self { sim, faults: BTreeMap::new(), rng, capacity };
         let played = catch_unwind(AssertUnwindSafe(|| {
             trial.storm();
             trial.end_the_faults();
@@ -58,6 +63,7 @@ impl Trial {
             if self.rng.bool() {
                 scenario::change_workload(&mut self.sim, &mut self.rng);
             }
+            self.capacity.change(&mut self.sim);
             if let Some(&fault) = pick(&mut self.rng, &kinds) {
                 if self.rng.bool() {
                     self.await_a_delicate_moment();

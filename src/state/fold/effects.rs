@@ -28,6 +28,7 @@ impl State {
             Action::Label { node, .. } => self.note_labelling(node),
             Action::Bind { node, pods } => self.assume(pods, Some(node)),
             Action::Rank { .. } => {}
+            Action::Report { object, uid, status } => self.begin_report(object, uid, status),
             Action::Inspect { node } => self.step_drain(node, Step::InspectionAsked),
             Action::Evict { node, pod, .. } => {
                 let watched = self.cluster.pods.get(&pod.key);
@@ -98,6 +99,7 @@ impl State {
                 self.work.unpin(node);
             }
             Action::Rank { .. } => {}
+            Action::Report { object, .. } => self.end_report(object, intent, outcome),
             Action::Inspect { node: name } => match outcome {
                 Outcome::Inspected { node, pods } => {
                     let found = Found { node: node.clone(), pods: pods.clone() };

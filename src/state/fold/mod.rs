@@ -46,8 +46,12 @@ impl State {
             Event::PodGone { pod } => self.lose_pod(pod),
             Event::NodeSeen { node } => self.see_node(node),
             Event::NodeGone { node } => self.lose_node(node),
-            Event::ObjectSeen { id, object } => self.cluster.put_object(id, object, now),
+            Event::ObjectSeen { id, object } => {
+                self.forget_capacity(id, Some(object));
+                self.cluster.put_object(id, object, now);
+            }
             Event::ObjectGone { id } => {
+                self.forget_capacity(id, None);
                 self.cluster.objects.remove(id);
                 self.cooldowns.forget(&CooldownSubject::Owner(id.clone()));
             }
@@ -100,6 +104,10 @@ impl State {
             }
             Event::GroupWanted { spec } => self.propose(Proposal::Group(spec.clone())),
             Event::PodsWaiting { pods, reason } => self.explain(pods, Some(reason)),
+            Event::BufferShort { buffer, reason } => self.note_buffer(buffer, reason.as_ref()),
+            Event::RequestAdvanced { request, uid, progress } => {
+                self.note_request(request, uid, progress);
+            }
 
             Event::NodeUnneeded { node } => {
                 if let Some(node) = self.cluster.node_mut(node) {

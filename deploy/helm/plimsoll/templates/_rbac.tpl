@@ -49,6 +49,7 @@ subjects:
 - apiGroups: [""]
   resources: [events, pods/eviction]
   verbs: [create]
+{{- include "plimsoll.rules.capacity" . }}
 {{- if not (dig "unschedulable_pods" "pod_pinner" "enabled" true $policy | include "plimsoll.isOff") }}
 # For the pod pinner.
 - apiGroups: [""]
@@ -72,6 +73,33 @@ subjects:
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, patch]
+{{- end }}
+{{- end -}}
+
+{{/* For CapacityBuffers, CapacityQuotas and ProvisioningRequests, each only if its flag is on. */}}
+{{- define "plimsoll.rules.capacity" -}}
+{{- $needs := dict
+  "capacity-buffer-controller-enabled" (list "capacitybuffers" "podtemplates" "resourcequotas")
+  "capacity-buffer-pod-injection-enabled" (list "capacitybuffers" "podtemplates")
+  "capacity-quotas-enabled" (list "capacityquotas")
+  "enable-provisioning-requests" (list "provisioningrequests" "podtemplates") -}}
+{{- $resources := list -}}
+{{- range $flag, $own := $needs -}}
+{{- if include "plimsoll.flag" (list $ $flag "false") | include "plimsoll.isOn" }}{{ $resources = concat $resources $own }}{{ end -}}
+{{- end -}}
+{{- range uniq $resources }}
+{{- if has . (list "podtemplates" "resourcequotas") }}
+- apiGroups: [""]
+  resources: [{{ . }}]
+  verbs: [list, watch]
+{{- else }}
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [{{ . }}]
+  verbs: [get, list, watch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [{{ . }}/status]
+  verbs: [update]
+{{- end }}
 {{- end }}
 {{- end -}}
 

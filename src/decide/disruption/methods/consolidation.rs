@@ -87,7 +87,7 @@ impl Method for Consolidation {
     fn check_node(&self, candidate: &Candidate<'_>, out: &mut Output) -> Result<(), KeepReason> {
         let policy = policy(candidate.state);
         let group = &candidate.group.state.group;
-        if group.options.all_or_nothing {
+        if candidate.group.is_sold_whole() {
             return Err(KeepReason::SoldWhole {});
         }
         if candidate.view.committed.is_some() {

@@ -7,12 +7,14 @@ mod emptiness;
 mod expiration;
 mod interruption;
 mod never_ready;
+mod partial_group;
 mod repair;
 mod retirement;
 mod spot_restore;
 mod spot_risk;
 mod underutilized;
 mod unready;
+mod unused_order;
 
 pub use repair::sickness;
 
@@ -21,6 +23,7 @@ use super::{method::Method, roll::Roll};
 /// The most pressing first. Once a method proposes to move pods, the rest wait for the next round.
 pub const METHODS: &[&dyn Method] = &[
     &never_ready::NeverReady,
+    &partial_group::PartialGroup,
     &interruption::Interruption,
     &spot_risk::SpotRisk,
     &repair::REPAIR,
@@ -31,6 +34,7 @@ pub const METHODS: &[&dyn Method] = &[
     &expiration::EXPIRATION,
     &spot_restore::SpotRestore,
     &unready::Unready,
+    &unused_order::UnusedOrder,
     &emptiness::Emptiness,
     &consolidation::Consolidation,
     &underutilized::Underutilized,

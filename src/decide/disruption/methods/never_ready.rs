@@ -36,24 +36,36 @@ impl Method for NeverReady {
         round: &mut Round<'a>,
         _: &mut Output,
     ) -> Vec<Disruption> {
-        let mut floors = round.floors().clone();
-        let mut chosen = vec![];
-        for candidate in &candidates {
-            match floors.take_node(round.status, candidate.view) {
-                Ok(()) => chosen.push(candidate),
-                Err(limit) => {
-                    round.pass_over(&self.name(), candidate.host, KeepReason::AtMinimum(limit))
-                }
+        remove_empty(self, &candidates, round)
+    }
+}
+
+/// One disruption for as many of these empty nodes as the minimums allow.
+pub(super) fn remove_empty(
+    method: &dyn Method,
+    candidates: &[Candidate<'_>],
+    round: &mut Round<'_>,
+) -> Vec<Disruption> {
+    let mut floors = round.floors().clone();
+    let mut chosen = vec![];
+    for candidate in candidates {
+        match floors.take_node(round.status, candidate.view) {
+            Ok(()) => chosen.push(candidate),
+            Err(limit) => {
+                round.pass_over(&method.name(), candidate.host, KeepReason::AtMinimum(limit))
             }
         }
-        vec![Disruption {
-            reason: self.name(),
-            terms: self.terms(),
-            nodes: chosen.iter().map(|node| node.name().clone()).collect(),
-            new_nodes: vec![],
-            transfers: vec![],
-            given_up: vec![],
-            saving: chosen.iter().map(|node| node.group.price).sum(),
-        }]
     }
+    if chosen.is_empty() {
+        return vec![];
+    }
+    vec![Disruption {
+        reason: method.name(),
+        terms: method.terms(),
+        nodes: chosen.iter().map(|node| node.name().clone()).collect(),
+        new_nodes: vec![],
+        transfers: vec![],
+        given_up: vec![],
+        saving: chosen.iter().map(|node| node.group.price).sum(),
+    }]
 }

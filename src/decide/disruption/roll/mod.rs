@@ -91,7 +91,7 @@ impl Method for Roll {
     }
 
     fn check_node(&self, candidate: &Candidate<'_>, _: &mut Output) -> Result<(), KeepReason> {
-        let is_sold_whole = candidate.group.state.group.options.all_or_nothing;
+        let is_sold_whole = candidate.group.is_sold_whole();
         if is_sold_whole { Err(KeepReason::SoldWhole {}) } else { Ok(()) }
     }
 

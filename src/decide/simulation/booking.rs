@@ -1,0 +1,116 @@
+//! Places the pods of ProvisioningRequests.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use plimsoll_event::NodeLayout;
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::ObjectKey;
+
+use super::{Placed, PodGroup, SchedulingSimulation, bulk, by_host};
+use crate::demand::{
+    Room, Source,
+    requests::{self, Request},
+};
+
+/// Where a request's pods are.
+pub struct Booking {
+    pub rooms: Vec<Room>,
+    pub placed: Vec<Placed>,
+    pub unmet: Vec<PodGroup>,
+}
+
+impl Booking {
+    /// How the pods are packed, with those on new machines. One pod set needs no layout.
+    pub fn layout(&self, more: &[Placed]) -> Vec<NodeLayout> {
+        if self.rooms.len() < 2 {
+            return vec![];
+        }
+        let mut counts = BTreeMap::<Vec<u32>, u32>::new();
+        for placed in by_host(&[&self.placed, more].concat()).into_values() {
+            let of_set = |room: &Room| {
+                placed.iter().filter(|one| Arc::ptr_eq(&one.pod, &room.template)).count() as u32
+            };
+            *counts.entry(self.rooms.iter().map(of_set).collect()).or_default() += 1;
+        }
+        counts.into_iter().map(|(pods, nodes)| NodeLayout { nodes, pods }).collect()
+    }
+}
+
+impl<'a> SchedulingSimulation<'a> {
+    /// Gives each request that holds room its place. That comes before all other demand.
+    pub fn place_bookings(&mut self) -> BTreeMap<&'a ObjectKey, Booking> {
+        let state = self.status.state;
+        let mut holding = requests::all(state);
+        holding.retain(|request| request.holds_room(state));
+        if holding.is_empty() {
+            return BTreeMap::new();
+        }
+        self.on_spare_room(|simulation| {
+            let book = |request: &Request<'a>| {
+                Some((request.key, simulation.book(request, request.rooms(state).ok()?)))
+            };
+            holding.iter().filter_map(book).collect()
+        })
+    }
+
+    /// Tries ready nodes first, and for a request that buys nothing no others. It is to be called
+    /// within [`Self::on_spare_room`].
+    pub fn book(&mut self, request: &Request<'_>, rooms: Vec<Room>) -> Booking {
+        let status = self.status;
+        let open = self.open.clone();
+        self.open.retain(|&host| request.is_atomic() || status.is_ready(host));
+        self.open.sort_by_key(|&host| (!status.is_ready(host), host));
+        let mut sets: Vec<_> =
+            rooms.iter().map(|room| self.pod_group(Source::Request, room)).collect();
+        let mut placed = vec![];
+        self.follow(&request.progress.layout, &mut sets, &mut placed);
+        sets.sort_by_key(|set| {
+            let requests = &self.snapshot.class(set.class).spec().requests;
+            Reverse((requests.gpus(), bulk(requests)))
+        });
+        self.place_all(&mut sets, &mut placed);
+        sets.retain(|set| !set.pods.is_empty());
+        self.open = open;
+        Booking { rooms, placed, unmet: sets }
+    }
+
+    /// Puts each node's worth of pods on the host with the least room that takes them all.
+    fn follow(&mut self, layout: &[NodeLayout], sets: &mut [PodGroup], placed: &mut Vec<Placed>) {
+        let mut layout: Vec<_> = layout.iter().collect();
+        layout.sort_by_cached_key(|node| {
+            let sizes =
+                sets.iter().map(|set| bulk(&self.snapshot.class(set.class).spec().requests));
+            let sizes = sizes.zip(&node.pods).map(|(size, &pods)| size.saturating_mul(pods.into()));
+            Reverse(sizes.fold(0, i64::saturating_add))
+        });
+        for NodeLayout { nodes, pods } in layout {
+            let mut hosts = self.open.clone();
+            hosts
+                .sort_by_key(|&host| (!self.status.is_ready(host), bulk(self.snapshot.free(host))));
+            let filled =
+                hosts.into_iter().filter(|&host| self.fill_whole(host, pods, sets, placed));
+            filled.take(*nodes as usize).for_each(drop);
+        }
+    }
+
+    fn fill_whole(
+        &mut self,
+        host: NodeIndex,
+        counts: &[u32],
+        sets: &mut [PodGroup],
+        placed: &mut Vec<Placed>,
+    ) -> bool {
+        let before = placed.len();
+        let is_whole =
+            sets.iter_mut().zip(counts).all(|(set, &n)| self.fill(set, host, n, placed) == n);
+        let kept = if is_whole { placed.len() } else { before };
+        let mut undone = placed.split_off(kept);
+        for (set, &count) in sets.iter_mut().zip(counts) {
+            for one in undone.drain(..undone.len().min(count as usize)) {
+                self.snapshot.place(one.class, host, -1);
+                set.pods.push(one.pod);
+            }
+        }
+        is_whole
+    }
+}
