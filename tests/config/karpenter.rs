@@ -219,3 +219,9 @@ fn a_node_pool_that_makes_no_sense_is_refused_with_its_line() {
         assert_says(&refusal(&text), wanted);
     }
 }
+
+#[test]
+fn a_node_pool_with_a_misspelt_kind_is_not_passed_over_in_silence() {
+    let (_, notes) = imported(&sample("nodepools.yaml").replacen("NodePool", "Nodepool", 1));
+    assert_says(&notes, "line 1: not carried over: it looks like a NodePool");
+}

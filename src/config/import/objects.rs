@@ -39,6 +39,10 @@ impl Import {
                     continue;
                 }
                 ("karpenter.sh", Some("NodePool" | "Provisioner")) => OLD_KARPENTER,
+                _ if object.get("spec.template.spec.requirements").is_some() => {
+                    "not carried over: it looks like a NodePool, but lacks `apiVersion: \
+                     karpenter.sh/v1` or `kind: NodePool`"
+                }
                 _ => continue,
             };
             self.note(&object.origin, "", message);
