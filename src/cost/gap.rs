@@ -195,6 +195,7 @@ fn cause_of(state: &State, reason: &KeepReason) -> Option<(Cause, String)> {
         }
         Keep::Protected { mark } => (Blockers, format!("Remove {mark} from nodes that may go.")),
         Keep::Disabled { key } => (Blockers, format!("Change {key}.")),
+        Keep::Paused { .. } => (Blockers, "End the pause.".into()),
         Keep::OwnNode {} => (Blockers, "Run Plimsoll on a node that it does not scale.".into()),
         Keep::Unreadable { .. } | Keep::RemovalRefused { .. } => {
             (Blockers, "Mend the fault that status names for these nodes.".into())
@@ -212,6 +213,7 @@ fn cause_of(state: &State, reason: &KeepReason) -> Option<(Cause, String)> {
         Keep::DisruptionBudget { .. } => {
             (Waits, "Raise max_drain_parallelism, or the disruption budget for nodes.".into())
         }
+        Keep::OutsideWindow { .. } => (Waits, "Widen the nodes' maintenance window.".into()),
         Keep::PdbTaken { budget } => {
             (Waits, format!("Let PodDisruptionBudget {budget} allow more disruptions at once."))
         }

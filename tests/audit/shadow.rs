@@ -9,7 +9,7 @@ use plimsoll::{
 use serde_json::{Value, json};
 use testbed::{Group, Parts, With, World, objects, until, until_async};
 
-use crate::support::*;
+use crate::{browser::Browser, support::*};
 
 /// Nodes at $1 an hour, each with so many pods of a quarter of a node. Nobody removes any.
 fn dry_run(pods: &[u32]) -> Sim {
@@ -45,8 +45,36 @@ fn a_dry_run_leads_with_its_saving_and_says_which_nodes_would_have_gone() {
     assert_eq!(saving["method"], "replay");
     assert!((saving["monthly"].as_f64().unwrap() / wanted - 1.0).abs() < 0.01, "{saving:#}");
     daemon.ask("log --decisions").says(&["it would have been removed, but this is a dry run"]);
+    daemon.ask("why node/w-4").says(&["would have been removed"]);
 
     assert_eq!(Stopped::with(&MORNING).ask("status -o json").json()["saving"], Value::Null);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_page_leads_with_the_saving_and_splits_the_bill() {
+    let Some(browser) = Browser::start().await else { return };
+    let mut sim = dry_run(&[4, 3, 0, 0]);
+    let odd = Workload::deployment("lab/odd", 1);
+    sim.add(odd.with(|odd| odd.labels = odd.labels.with([("team", MARKUP)])));
+    sim.run_to(minute(12));
+    let daemon = Served::start(sim.records(), None);
+    browser.open(&daemon.url).await;
+    browser.shows("#alerts > :first-child", "Plimsoll would have saved $").await;
+    browser.shows("#nodes", "would have been removed").await;
+    for name in ["shop", "lab", "(idle)"] {
+        browser.shows("#cost-rows", name).await;
+    }
+    browser.shows("#cost-gap", "Lower scale_down_unneeded_time").await;
+
+    browser.enter("#cost-label", "team").await;
+    browser.shows("#cost-rows", MARKUP).await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('#cost img').length").await, 0);
+    browser.resize(390, 844).await;
+    browser.holds("document.documentElement.scrollWidth <= innerWidth").await;
+    assert_eq!(browser.complaints().await, json!([]));
+    browser.open(&format!("{}/#by=colour", daemon.url)).await;
+    browser.shows("#cost", "cannot be split by").await;
+    browser.close().await;
 }
 
 #[test]

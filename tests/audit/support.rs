@@ -175,6 +175,8 @@ impl Served {
         let listener = api::bind("127.0.0.1:0", token_file.as_deref()).unwrap();
         let url = format!("http://{}", listener.address());
         let (live, feed) = watch::channel(Arc::new(state));
+        let saving = plimsoll::audit::shadow_saving(&journal.reader()).unwrap();
+        let listener = listener.with_saving(watch::channel(saving).1);
         tokio::spawn(listener.without_clock().serve(journal.reader(), feed));
         Self { url, dir, journal, live }
     }

@@ -4,7 +4,7 @@ use super::tree::Place;
 
 /// They could also be a user's names, so they keep their place in the order of names.
 const WORDS: &str = "kube-system default-scheduler true amd64 cast.ai type virtual-kubelet fargate \
-    lifecycle cpu memory pods ephemeral-storage True False Unknown";
+    lifecycle cpu memory pods ephemeral-storage True False Unknown nodes spot on-demand";
 
 const KEYS: &str = "kubernetes.io/hostname kubernetes.io/arch kubernetes.io/os \
     topology.kubernetes.io/zone topology.kubernetes.io/region node.kubernetes.io/instance-type \
@@ -20,6 +20,19 @@ const KEYS: &str = "kubernetes.io/hostname kubernetes.io/arch kubernetes.io/os \
     eks.amazonaws.com/compute-type virtual-kubelet.io/provider \
     scheduling.cast.ai/spot scheduling.cast.ai/spot-fallback scheduling.cast.ai/scoped-autoscaler \
     scheduling.cast.ai/node-template provisioner.cast.ai/managed-by \
+    karpenter.sh/capacity-type eks.amazonaws.com/capacityType SPOT cloud.google.com/gke-spot \
+    cloud.google.com/gke-preemptible kubernetes.azure.com/scalesetpriority \
+    node.kubernetes.io/lifecycle cluster.x-k8s.io/interruptible \
+    machine.openshift.io/interruptible-instance plimsoll.dev/retire \
+    buffer.x-k8s.io/active-capacity check-capacity.autoscaling.x-k8s.io \
+    best-effort-atomic-scale-up.autoscaling.x-k8s.io \
+    Deployment ReplicaSet StatefulSet ReplicationController Job \
+    Accepted Provisioned Failed BookingExpired CapacityRevoked Expired FailedToCreatePods \
+    CapacityIsProvisioned CapacityIsFound CapacityIsNotFound CapacityIsOrdered \
+    PodTemplateNotFound CapacityReservationTimeExpired ReadyForProvisioning Resolved Unresolved \
+    LimitedByQuotas ResourceQuotasAllocated Provisioning NotReadyForProvisioning RoomIsKept \
+    Valid Reconciled ValidationSucceeded ReconciliationSucceeded ValidationFailed \
+    ReconciliationFailed \
     nvidia.com/gpu hugepages-2Mi hugepages-1Gi metadata.name ReadWriteOncePod Suspended \
     Ready NetworkUnavailable KernelDeadlock ReadonlyFilesystem CorruptDockerOverlay2 \
     KubeletUnhealthy ContainerRuntimeUnhealthy FrequentKubeletRestart FrequentContainerdRestart \

@@ -86,6 +86,11 @@ impl Inquiry<'_> {
             findings.extend(self.departure_under_way(name, &state, records)?);
             return Ok(findings);
         }
+        // While its cooldown runs, the reason that it stays says the same.
+        if entry.kept.is_none() && plimsoll_decide::would_have_been_removed(&state, entry) {
+            let text = "It would have been removed, but this is a dry run.";
+            findings.push(Finding::new("shadowed", text, json!({})));
+        }
         let mut causes = Causes::default();
         match &entry.kept {
             Some(reason) => {

@@ -29,6 +29,7 @@ const PAGE: &[(&str, &str, &str)] = &[
     ("/explanation.js", SCRIPT, include_str!("page/explanation.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/cost.js", SCRIPT, include_str!("page/cost.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),
 ];
 

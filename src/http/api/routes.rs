@@ -31,6 +31,8 @@ use super::{Clock, guard::refuse};
 
 const QUERIES_MAX: usize = 2;
 const EXPORTS_MAX: usize = 1;
+/// A bill can take minutes, and has a queue of its own so that it holds no other question up.
+const BILLS_MAX: usize = 1;
 const TURN_WAIT: Duration = Duration::from_secs(30);
 /// A client that stops reading an export is dropped after this long.
 const SEND_WAIT: Duration = Duration::from_secs(20);
@@ -44,6 +46,7 @@ struct Api {
     directory: Mutex<Directory>,
     queries: Arc<Semaphore>,
     exports: Arc<Semaphore>,
+    bills: Arc<Semaphore>,
 }
 
 pub(super) type Savings = watch::Receiver<Option<Saving>>;
@@ -65,6 +68,7 @@ pub(super) fn routes(
         directory: Mutex::default(),
         queries: Arc::new(Semaphore::new(QUERIES_MAX)),
         exports: Arc::new(Semaphore::new(EXPORTS_MAX)),
+        bills: Arc::new(Semaphore::new(BILLS_MAX)),
     };
     let timeline = |api: &Api, query: &_| {
         let mut timeline = api.timeline.lock();
@@ -73,7 +77,7 @@ pub(super) fn routes(
     Router::new()
         .route("/head", get(head))
         .route("/status", query(status))
-        .route("/cost", query(|api, query| audit::cost(&api.history(), query)))
+        .route("/cost", queued(|api| &api.bills, |api, query| audit::cost(&api.history(), query)))
         .route("/why", query(|api, query| audit::why(&api.history(), query)))
         .route("/log", query(|api, query| audit::log(&api.history(), query)))
         .route("/search", query(|api, query| api.directory.lock().search(&api.history(), query)))
@@ -107,8 +111,19 @@ where
     Q: DeserializeOwned + Send + 'static,
     A: Serialize + 'static,
 {
+    queued(|api| &api.queries, answer)
+}
+
+fn queued<Q, A>(
+    turns: fn(&Api) -> &Arc<Semaphore>,
+    answer: fn(&Api, &Q) -> audit::Result<A>,
+) -> MethodRouter<Arc<Api>>
+where
+    Q: DeserializeOwned + Send + 'static,
+    A: Serialize + 'static,
+{
     get(move |State(api): Shared, parsed: Parsed<Q>| async move {
-        let (query, turn) = admit(parsed, &api.queries).await?;
+        let (query, turn) = admit(parsed, turns(&api)).await?;
         let work = spawn_blocking(move || {
             let _turn = turn;
             let answer = api.present().lend(|| answer(&api, &query));

@@ -2,6 +2,7 @@
 
 import { Feed, get } from "./api.js";
 import { draw, startChart } from "./chart.js";
+import { mountCost } from "./cost.js";
 import { element, html, patch, time } from "./dom.js";
 import * as explanation from "./explanation.js";
 import * as panels from "./panels.js";
@@ -17,15 +18,16 @@ const PRESS_MILLIS = 1500;
 
 const status = new Feed("status", ({ at }) => ({ at, detail: "nodes" }));
 const timeline = new Feed("timeline", ({ at, since, until }) => ({ since, until: until ?? (isSpan(since) ? at : null) }));
+const cost = mountCost(element("cost"));
 
 // A panel with a route of its own adds its feed here.
-const FEEDS = [status, timeline, ...explanation.feeds];
+const FEEDS = [status, timeline, cost.feed, ...explanation.feeds];
 
 // What fills each place in index.html, from the top down. Each entry is called with the status and
 // the view, and returns a list of elements: give each an `id` or a `data-key`.
 const PLACES = {
   // Banners, above the figures.
-  alerts: [panels.alerts],
+  alerts: [panels.saving, panels.alerts],
   figures: [panels.figures],
   // Cards, below the timeline.
   tables: [panels.tables],
@@ -87,6 +89,7 @@ function render() {
   showControls(asked);
   for (const [id, parts] of Object.entries(PLACES)) patch(element(id), parts.flatMap((part) => part(status.data, asked)));
   if (timeline.data) draw(timeline.data, asked.at ? status.data.at : null);
+  cost.show(status.data, asked);
   explanation.showExplanation();
 }
 

@@ -16,6 +16,13 @@ export function card(id, title, rows, columns, total = rows.length) {
   return [html("section", { id, class: "card" }, parts)];
 }
 
+// Only a dry run has one.
+export function saving({ saving }) {
+  if (!saving) return [];
+  const parts = [html("h2", {}, saving.text), html("p", { class: "quiet" }, saving.detail)];
+  return [html("section", { id: "saving", class: saving.monthly > 0 ? "card saves" : "card" }, parts)];
+}
+
 export function alerts(status) {
   return status.warnings.map((warning) => html("p", { class: "alert", "data-key": warning }, warning));
 }

@@ -1,6 +1,6 @@
 // What is shown lives in the fragment, so that a view can be passed on as a link:
-// `at`, `since` and `until` are moments, `why` or `marks` is explained, and `filter` and `sort`
-// arrange the nodes.
+// `at`, `since` and `until` are moments, `why` or `marks` is explained, `filter` and `sort`
+// arrange the nodes, and `by` and `billed` choose the bill.
 
 import { html } from "./dom.js";
 
