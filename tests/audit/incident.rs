@@ -6,8 +6,9 @@ use crate::support::*;
 
 /// Word by word, as columns are as wide as rows that the page leaves out. `…` is any number.
 fn reads_as(printed: &str, shown: &str) -> bool {
-    let is_same = |(printed, shown): (&str, &str)| match shown.strip_suffix('…') {
-        Some(start) => printed.strip_prefix(start).is_some_and(|rest| rest.parse::<u64>().is_ok()),
+    let is_same = |(printed, shown): (&str, &str)| match shown.split_once('…') {
+        Some((start, end)) => (printed.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)))
+            .is_some_and(|number| number.parse::<u64>().is_ok()),
         None => printed == shown,
     };
     let (printed, shown) = (printed.split_whitespace(), shown.split_whitespace());
