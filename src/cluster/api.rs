@@ -134,6 +134,7 @@ pub fn resource(kind: Kind) -> (&'static str, &'static str) {
         Kind::ReplicationController => ("", "replicationcontrollers"),
         Kind::StatefulSet => ("apps", "statefulsets"),
         Kind::Job => ("batch", "jobs"),
+        Kind::CronJob => ("batch", "cronjobs"),
         Kind::PodDisruptionBudget => ("policy", "poddisruptionbudgets"),
         Kind::Namespace | Kind::Pause => ("", "namespaces"),
         Kind::PersistentVolumeClaim => ("", "persistentvolumeclaims"),

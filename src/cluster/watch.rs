@@ -79,6 +79,7 @@ fn cost_of_lacking(kind: Kind) -> &'static str {
         Kind::PersistentVolumeClaim | Kind::PersistentVolume | Kind::StorageClass => {
             "pods that depend on them buy nothing and keep their nodes"
         }
+        Kind::CronJob => "the forecast learns their runs from past days alone",
         Kind::CsiNode => "attach limits are not known",
         Kind::CsiDriver | Kind::CsiStorageCapacity => "nodes seem to have room for any volume",
         Kind::PodTemplate => "buffers and requests that name one get no room",

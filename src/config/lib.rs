@@ -2,9 +2,12 @@
 
 #[macro_use]
 mod block;
+
+mod ahead;
 mod budget;
 mod changes;
 mod conform;
+mod cron;
 mod drain_priority;
 mod flags;
 mod import;
@@ -22,8 +25,10 @@ mod validate;
 mod window;
 mod yaml;
 
+pub use ahead::*;
 pub use budget::*;
 pub use changes::Change;
+pub use cron::CronSchedule;
 pub use drain_priority::DrainTier;
 pub use flags::*;
 pub use import::*;

@@ -8,7 +8,7 @@ use plimsoll_model::{Span, Taint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DisruptionBudget, NodeLifecycle};
+use crate::{DisruptionBudget, Forecasting, NodeLifecycle, Schedule};
 
 block!(Policy {
     /// The master switch. Off, nothing is added or removed.
@@ -21,6 +21,10 @@ block!(Policy {
     cluster_limits: ClusterLimits,
     /// Adding nodes.
     unschedulable_pods: UnschedulablePods,
+    /// Capacity that must be Ready by a time of day.
+    schedules: Vec<Schedule>,
+    /// Buying ahead of the rises that come back each day or week.
+    forecast: Forecasting,
     /// Keeping replicas apart, and what preferences are worth.
     availability: Availability,
     /// Spot machines, for pods that opt in.

@@ -172,6 +172,7 @@ impl Settings {
         let buffers =
             self.capacity_buffer_controller_enabled || self.capacity_buffer_pod_injection_enabled;
         match kind {
+            Kind::CronJob => self.policy.forecast.reads_cron_jobs(),
             Kind::CapacityBuffer => buffers,
             Kind::ResourceQuota => self.capacity_buffer_controller_enabled,
             Kind::CapacityQuota => self.capacity_quotas_enabled,

@@ -105,5 +105,8 @@ fn changes_that_need_a_restart(launched: &Config, reloaded: &Config) -> Vec<Stri
     };
     let old = keys(launched);
     let Value::Object(new) = keys(reloaded) else { return Vec::new() };
-    new.into_iter().filter(|(key, value)| old[key] != *value).map(|(key, _)| key).collect()
+    let reads_cron_jobs = |config: &Config| config.settings.policy.forecast.reads_cron_jobs();
+    let lacks_watch = reads_cron_jobs(reloaded) && !reads_cron_jobs(launched);
+    let changed = new.into_iter().filter(|(key, value)| old[key] != *value).map(|(key, _)| key);
+    changed.chain(lacks_watch.then(|| "policy.forecast.cron_jobs".into())).collect()
 }

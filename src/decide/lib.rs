@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `status` | How each node and group stands, with templates, limits and prices. |
 //! | `trend` | How the pods' requests have been moving. |
+//! | `ahead` | When schedules and forecasts want capacity before its pods. |
 //! | `demand` | What capacity is wanted, and by whom. |
 //! | `simulation` | The cluster as it will be, in which pods can be tried. |
 //! | `scale_up` | The estimator. |
@@ -14,6 +15,7 @@
 //! | `nodegroups` | The nodegroup manager. |
 //! | `backoff` | The cloud-backoff tracker. |
 
+mod ahead;
 mod backoff;
 mod demand;
 mod disruption;
@@ -27,6 +29,7 @@ mod status;
 mod trend;
 mod view;
 
+pub use ahead::schedules::in_force as schedules_in_force;
 pub use demand::spare_room;
 pub use disruption::causes::{Causes, blocking_pods, causes};
 pub use disruption::cooldown::would_have_been_removed;
@@ -76,6 +79,7 @@ pub fn decide(decider: Decider, view: &View) -> Decision {
         Decider::Manager => nodegroups::decide(view.status(), &mut out),
         Decider::Estimator => {
             trend::sample(state, &mut out);
+            ahead::decide(view, &mut out);
             scale_up::decide(view, &mut out);
             reports::write_all(state, &mut out);
         }

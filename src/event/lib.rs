@@ -4,6 +4,7 @@
 //! field needs `#[serde(default)]`, so that old journals open.
 
 mod action;
+mod ahead;
 mod cooldown;
 mod disruption;
 mod json;
@@ -17,6 +18,7 @@ mod wording;
 use std::sync::Arc;
 
 pub use action::*;
+pub use ahead::*;
 pub use cooldown::*;
 pub use disruption::*;
 pub use json::UnknownEvent;
@@ -220,6 +222,48 @@ pub enum Event {
     RequestsSampled {
         requested: Resources,
     },
+    /// It is time to buy for a schedule.
+    ScheduleOpened {
+        opening: Arc<ScheduleOpening>,
+    },
+    /// What the pods are like of a workload that a schedule or the forecast may buy for.
+    WorkloadLearned {
+        workload: WorkloadRef,
+        pod: Arc<Pod>,
+    },
+    WorkloadsForgotten {
+        histories: Vec<WorkloadRef>,
+        templates: Vec<WorkloadRef>,
+    },
+    /// The workloads that want another number of pods than at the last count.
+    PodsCounted {
+        counts: Vec<PodCount>,
+    },
+    /// A sharp rise, for the forecast to learn from.
+    RiseSeen {
+        workload: WorkloadRef,
+        rise: Rise,
+    },
+    /// The rises that are expected in the next hour. They replace those that have not opened.
+    ForecastsMade {
+        forecasts: Vec<Arc<Forecast>>,
+    },
+    ForecastOpened {
+        open: Arc<OpenForecast>,
+    },
+    /// With no score, there was nothing to buy for, or nobody saw whether the pods came.
+    ForecastClosed {
+        workload: WorkloadRef,
+        at: Timestamp,
+        score: Option<Score>,
+    },
+    /// What all machines cost from now on, and those that wait for forecast pods.
+    ForecastMetered {
+        bill: Price,
+        spend: Price,
+    },
+    /// The forecast was turned off, and what it had learned is dropped.
+    ForecastStopped {},
     /// A proposal to create a group.
     GroupWanted {
         spec: Arc<GroupSpec>,

@@ -78,6 +78,8 @@ pub enum Purpose {
     /// For a CapacityBuffer.
     Buffer,
     Headroom,
+    Schedule,
+    Forecast,
     GroupMinimum,
 }
 

@@ -158,6 +158,10 @@ reason!(
         NoRoom { pod: ObjectKey, #[serde(rename = "misfit")] failure: Option<FilterFailure> },
         AtMinimum(Limit),
         Headroom {},
+        /// A schedule asks for its room.
+        Schedule {},
+        /// Pods are forecast to need its room.
+        Forecast {},
         /// Records of logic 0 have no cause.
         #[serde(rename = "resting")]
         #[strum(serialize = "resting")]

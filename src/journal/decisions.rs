@@ -32,6 +32,8 @@ fn outlasts(event: &Event) -> bool {
         | Event::ObjectSeen { .. }
         | Event::ObjectGone { .. }
         | Event::RequestsSampled { .. }
+        | Event::PodsCounted { .. }
+        | Event::ForecastMetered { .. }
         | Event::Tick {} => false,
         _ => true,
     }

@@ -17,6 +17,7 @@ mod quantity;
 mod resources;
 mod text;
 mod time;
+mod workload;
 
 pub use capacity::*;
 pub use capacity_type::*;
@@ -35,6 +36,7 @@ pub use quantity::*;
 pub use resources::*;
 pub use text::{Text, deduplicated};
 pub use time::*;
+pub use workload::*;
 
 /// A value of which equal copies share one allocation. It compares and hashes by address.
 pub type Shared<T> = internment::ArcIntern<T>;

@@ -27,6 +27,12 @@ impl Price {
         self.per_hour() * Self::HOURS_PER_MONTH
     }
 
+    /// What it comes to in that time, in millionths of the currency unit.
+    pub fn over(self, span: crate::Span) -> u64 {
+        let amount = u128::from(self.0).saturating_mul(span.0.as_millis()) / 3_600_000;
+        amount.try_into().unwrap_or(u64::MAX)
+    }
+
     pub fn times(self, count: u32) -> Self {
         Self(self.0.saturating_mul(count.into()))
     }

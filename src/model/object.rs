@@ -32,6 +32,8 @@ pub enum Kind {
     ReplicationController,
     StatefulSet,
     Job,
+    /// Watched only for the forecast.
+    CronJob,
     PodDisruptionBudget,
     Namespace,
     /// The annotations of [`super::PAUSE_NAMESPACE`].
@@ -71,6 +73,7 @@ pub enum Object {
     DaemonSet(DaemonSet),
     /// A ReplicaSet, ReplicationController, StatefulSet or Job.
     Owner(Owner),
+    CronJob(super::CronJob),
     Budget(Budget),
     Namespace(Labels),
     Pause(super::Pause),

@@ -91,6 +91,14 @@ impl Sim {
         self.world.cluster.add(workload);
     }
 
+    /// Announces runs of a Job. It is for the scenario to start them, or not.
+    pub fn add_cron_job(&mut self, job: &Workload, schedule: &str, pods: u32) {
+        let (labels, spec) = (job.labels.clone(), Shared::new(job.spec.clone()));
+        let cron_job = CronJob { schedule: schedule.into(), time_zone: None, pods, labels, spec };
+        let id = ObjectRef { kind: Kind::CronJob, key: job.key.clone() };
+        self.world.cluster.put_object(id, Object::CronJob(cron_job));
+    }
+
     /// Adds a replica that is already running on the node.
     pub fn place(&mut self, workload: &str, node: &NodeName) -> ObjectKey {
         let pod = self.world.cluster.place(&key_of(workload), node);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Record};
 use plimsoll_model::Span;
 
@@ -52,10 +53,20 @@ impl Sim {
                 *orders.entry(group).or_default() += 1;
             }
         }
-        let mirages = check::mirages(&self.world);
+        let mirages = check::mirages(&self.world, &self.driver.settings);
         let is_retrying = !mirages.is_empty() && orders.values().all(|&count| count <= 2);
         if is_retrying {
             mirages.iter().for_each(|pod| self.world.cluster.withdraw(pod));
+            // A schedule of such pods would go on asking for their room.
+            let mut settings = Settings::clone(&self.driver.settings);
+            settings.policy.schedules.retain(|schedule| {
+                let named = schedule.workload.as_ref();
+                named
+                    .is_none_or(|name| !mirages.iter().any(|key| key.to_string().starts_with(name)))
+            });
+            if settings != *self.driver.settings {
+                self.configure(settings);
+            }
         }
         is_retrying
     }

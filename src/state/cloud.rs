@@ -60,6 +60,9 @@ pub struct GroupState {
     pub empty_since: Option<Timestamp>,
     /// How long the last machine that we ordered took to bring a node.
     pub last_boot: Option<Span>,
+    /// From the order to a node that takes pods, for the last few machines that were bought.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boots: Vec<Span>,
     pub last_added: Option<Timestamp>,
     pub last_removed: Option<Timestamp>,
     pub last_drain_failed: Option<Timestamp>,

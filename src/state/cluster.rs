@@ -291,6 +291,10 @@ impl Cluster {
         self.count(&(namespace.clone(), owner.clone())).all
     }
 
+    pub fn owners_with_pods(&self) -> impl Iterator<Item = (&WorkloadId, &ReplicaCount)> {
+        self.replicas.iter()
+    }
+
     pub fn nodes_of(&self, workload: &WorkloadId) -> &[(NodeName, u32)] {
         self.spread.get(workload).map_or(&[], |nodes| nodes)
     }

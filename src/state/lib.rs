@@ -2,6 +2,7 @@
 //!
 //! A [`State`] is built of persistent maps, so a clone is cheap and shares its structure.
 
+mod ahead;
 mod bans;
 mod capacity;
 mod cloud;
@@ -19,6 +20,7 @@ mod writes;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+pub use ahead::*;
 pub use bans::Ban;
 pub use capacity::{Capacity, Report};
 pub use cloud::*;
@@ -66,6 +68,7 @@ pub struct State {
     pub cloud: Cloud,
     pub work: Work,
     pub cooldowns: Cooldowns,
+    pub ahead: Ahead,
     pub backoffs: OrdMap<Scope, Backoff>,
     /// Failures that the backoff tracker has yet to answer, by the record that showed each.
     pub failures: OrdMap<Seq, (GroupId, Failure)>,

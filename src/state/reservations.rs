@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NodeState, State, Work, drains::Step};
 
+const BOOTS_KEPT: usize = 15;
+
 /// Room on one node, perhaps one that is still to come. Every later plan starts from the
 /// reservations, so that no pod is bought for twice and a drain's room is not given away.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub struct Reservation {
     terms: Option<Terms>,
     /// The intent that ordered its machine.
     pub order: Option<Seq>,
+    /// When that was.
+    #[serde(default)]
+    pub ordered: Option<Timestamp>,
     pub node: Option<NodeName>,
     #[serde(rename = "seats")]
     pub planned_pods: Vec<PlannedPod>,
@@ -97,6 +102,7 @@ impl Work {
             count as usize,
             |reservation| {
                 reservation.order = Some(intent);
+                reservation.ordered = Some(now);
                 reservation.progressed = now;
             },
         );
@@ -185,6 +191,7 @@ impl State {
                 serves: disruption.map(|disruption| disruption.reason.clone()),
                 terms: disruption.map(|disruption| disruption.terms),
                 order: None,
+                ordered: None,
                 node: node.cloned(),
                 planned_pods: pods.map(plan_for).collect(),
                 progressed: self.now,
@@ -217,8 +224,21 @@ impl State {
     pub(crate) fn close_reservation(&mut self, id: &ReservationId, reason: &ReservationEnd) {
         match reason {
             // Every pod has its node, so no drain depends on the room any more.
-            ReservationEnd::Filled {} => drop(self.work.reservations.remove(id)),
+            ReservationEnd::Filled {} => {
+                self.work.reservations.remove(id).inspect(|filled| self.note_boot(filled));
+            }
             _ => self.drop_reservation(id),
+        }
+    }
+
+    /// A disruption's reservation also waits for its drain, and an earlier leader's for this one.
+    fn note_boot(&mut self, filled: &Reservation) {
+        if let Some(ordered) = filled.ordered.filter(|&at| at >= self.started)
+            && filled.serves.is_none()
+            && let Some(group) = filled.group.as_ref().and_then(|id| self.cloud.group_mut(id))
+        {
+            group.boots.push(self.now.since(ordered));
+            group.boots.drain(..group.boots.len().saturating_sub(BOOTS_KEPT));
         }
     }
 

@@ -111,6 +111,7 @@ fn level(event: &Event) -> Level {
         | Outcome {
             outcome: self::Outcome::Failed { .. } | self::Outcome::Unknown { .. }, ..
         } => Level::WARN,
+        ScheduleOpened { opening } if opening.unseen.is_some() => Level::WARN,
         GroupSeen { group } if group.removal_refused.is_some() => Level::WARN,
         Outcome {
             action:
@@ -140,6 +141,13 @@ fn level(event: &Event) -> Level {
         | CooldownSet { .. }
         | Steered { .. }
         | RequestsSampled { .. }
+        | WorkloadLearned { .. }
+        | WorkloadsForgotten { .. }
+        | PodsCounted { .. }
+        | RiseSeen { .. }
+        | ForecastsMade { .. }
+        | ForecastClosed { score: None, .. }
+        | ForecastMetered { .. }
         | BackoffForgotten { .. }
         | NodeSeen { .. }
         | NodeGone { .. }

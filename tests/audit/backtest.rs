@@ -54,6 +54,15 @@ fn the_first_replicas_are_running_and_later_ones_wait_for_a_boot() {
 }
 
 #[test]
+fn a_warm_up_is_played_and_not_measured() {
+    let result = backtest(RISE, "--warm-up 6h -o json").json();
+    near(&result, "cost", 4.0 * 4.0, 1e-6);
+    near(&result, "floor", 4.0 * 4.0, 1e-6);
+    near(&result, "waiting_seconds", 0.0, 0.0);
+    assert_eq!(result["machines_bought"], 0);
+}
+
+#[test]
 fn a_new_revision_is_a_rollout() {
     let rolled = RISE.replace(",8,1", ",4,2");
     let waited = |history| backtest(history, "-o json").json()["waiting_seconds"].as_f64().unwrap();

@@ -4,6 +4,7 @@
 use std::{cell::Cell, mem, sync::Arc};
 
 use plimsoll::{
+    config::Schedule,
     decide::{Decision, View, decide},
     state::State,
 };
@@ -57,6 +58,26 @@ fn lone_pod(wiring: Wiring, workload: &Workload) -> Case {
     case.add_nodes("fixed", 1);
     case.fill("w", 1, 1, workload);
     case
+}
+
+#[test]
+fn a_schedule_that_gets_too_little_room_or_far_too_much_is_caught() {
+    let scenario = |wiring| {
+        let mut case = wired(wiring, [SimGroup::new("w", 0..=20)], |settings| {
+            let duration = Span::minutes(24 * 60);
+            let schedule = Schedule { cpu_cores: 8, duration, ..Default::default() };
+            settings.policy.schedules = vec![schedule];
+        });
+        case.settle();
+        case
+    };
+    fn scheduled(settings: &mut Settings, cores: u32) {
+        settings.policy.schedules.iter_mut().for_each(|schedule| schedule.cpu_cores = cores);
+    }
+    let little = |decider, view: &View| misconfigured(decider, view, |all| scheduled(all, 4));
+    catches(scenario, deciding(little), Invariant::Settles, "is short of room");
+    let much = |decider, view: &View| misconfigured(decider, view, |all| scheduled(all, 24));
+    catches(scenario, deciding(much), Invariant::Settles, "stays, though it is empty");
 }
 
 #[test]

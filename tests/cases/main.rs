@@ -2,6 +2,7 @@
 //!
 //! Nodes have 4 CPUs, pods ask for 1, and Cluster Autoscaler's default timers apply, unless stated.
 
+mod ahead;
 mod behaviour;
 mod capacity;
 mod checker;

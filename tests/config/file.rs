@@ -142,6 +142,12 @@ fn a_policy_that_cannot_work_is_refused() {
             "node_downscaler: {evictor: {disruption_budgets: [{start: '24:00'}]}}",
             "\"24:00\" is not a time of day",
         ),
+        ("schedules: [{name: a}]", "schedules[0]: asks for nothing"),
+        ("schedules: [{name: a, pods: 3}]", "schedules[0].workload: is missing"),
+        ("schedules: [{name: a, workload: web, pods: 3}]", "\"web\" is not NAMESPACE/NAME"),
+        ("schedules: [{name: a, workload: a/b, pods: 3, cpu_cores: 1}]", "give either this or"),
+        ("schedules: [{name: a, cpu_cores: 1, start: 9am}]", "\"9am\" is not a time of day"),
+        ("forecast: {time_zone: CEST}", "forecast.time_zone: \"CEST\" is not an IANA time zone"),
         ("node_pools: [{name: a}, {name: a}]", "node_pools[1].name: \"a\" is listed twice"),
         (
             "node_pools: [{name: a, max_count: 1, total_max_count: 3}]",

@@ -176,6 +176,13 @@ fn rights_follow_the_policy() {
     let policy = "{unschedulable_pods: {pod_pinner: {enabled: false}}, \
         node_downscaler: {evictor: {surge_single_replicas: true}}}";
     assert_eq!(granted(policy), [false, true]);
+    for (forecast, want) in
+        [("{}", false), ("{enabled: true}", true), ("{enabled: true, cron_jobs: false}", false)]
+    {
+        let rendered = Rendered::new(&format!("policy: {{forecast: {forecast}}}"));
+        let rules = rendered.object("ClusterRole", "plimsoll").to_string();
+        assert_eq!(rules.contains("cronjobs"), want, "{forecast}");
+    }
     let steered = Rendered::new("policy: {node_downscaler: {steering: {pod_deletion_cost: true}}}");
     let patch_pods = json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]});
     assert!(

@@ -1,5 +1,6 @@
 //! The built binary against a real control plane.
 
+mod ahead;
 mod capacity;
 mod capacity_type;
 mod lifecycle;

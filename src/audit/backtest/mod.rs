@@ -11,7 +11,7 @@ use plimsoll_model::{Span, Timestamp};
 use scene::Scene;
 use serde::Serialize;
 
-use crate::{GroupShape, PlanOptions, Result, plan};
+use crate::{Error, GroupShape, PlanOptions, Result, plan};
 
 pub struct BacktestOptions {
     /// Each with the name that its result is shown under.
@@ -21,6 +21,8 @@ pub struct BacktestOptions {
     pub history: PathBuf,
     /// From an order to a Ready node.
     pub boot: Span,
+    /// The first part of the history, which is played and not measured.
+    pub warm_up: Span,
 }
 
 #[derive(Debug, Serialize)]
@@ -63,13 +65,17 @@ pub struct Figures {
 
 /// `progress` is told which share of the work is done.
 pub fn backtest(options: BacktestOptions, progress: &dyn Fn(f64)) -> Result<Backtest> {
-    let BacktestOptions { policies, files, groups, history, boot } = options;
+    let BacktestOptions { policies, files, groups, history, boot, warm_up } = options;
     let history = history::read(&history)?;
     let rows = &history.rows;
     let (from, to) = (rows[0].at, rows[rows.len() - 1].at);
+    if from + warm_up >= to {
+        let length = to.since(from);
+        return Err(Error::Invalid(format!("--warm-up {warm_up} leaves nothing of {length}")));
+    }
     let manifests = plan::read_files(&files)?;
     let mut result = Backtest {
-        from,
+        from: from + warm_up,
         to,
         first: Figures::default(),
         policies: vec![],
@@ -82,7 +88,8 @@ pub fn backtest(options: BacktestOptions, progress: &dyn Fn(f64)) -> Result<Back
         let input = PlanOptions { config, files: files.clone(), groups: groups.clone(), now: from };
         let mut scene = Scene::of(plan::look(&input, &manifests)?)?;
         let report = |share| progress((number as f64 + share) / count);
-        let (figures, stranded) = stage::play(&mut scene, settings, &history, boot, &report)?;
+        let (figures, stranded) =
+            stage::play(&mut scene, settings, &history, (boot, warm_up), &report)?;
         scene.notes.extend(stranded.map(|stranded| format!("With {name}, {stranded}.")));
         scene.notes.retain(|note| !result.notes.contains(note));
         result.notes.extend(scene.notes);

@@ -27,7 +27,7 @@ pub fn play(
     scene: &mut Scene,
     settings: Settings,
     history: &History,
-    boot: Span,
+    (boot, warm_up): (Span, Span),
     progress: &dyn Fn(f64),
 ) -> Result<(Figures, Option<String>)> {
     let rows = &history.rows;
@@ -38,11 +38,16 @@ pub fn play(
     sim.hurry();
     set_scene(&mut sim, scene, boot);
     sim.run_to(from);
-    let before = sim.totals();
 
+    let start = from + warm_up;
+    let mut before = None;
     let mut meter = Meter { patience: Span(boot.0 + WARM_UP.0), ..Meter::default() };
     let mut revisions = BTreeMap::new();
     for moment in rows.chunk_by(|one, next| one.at == next.at) {
+        if before.is_none() {
+            sim.run_to(moment[0].at.min(start));
+            before = (start <= moment[0].at).then(|| sim.totals());
+        }
         meter.run_to(&mut sim, scene, moment[0].at);
         progress(sim.now().since(from).0.div_duration_f64(to.since(from).0));
         for row in moment {
@@ -70,12 +75,12 @@ pub fn play(
         return Err(Error::Failed("the deciders did not come to rest".into()));
     }
 
-    let after = sim.totals();
-    let seconds = to.since(from).0.as_secs_f64();
+    let (before, after) = (before.unwrap_or_default(), sim.totals());
+    let seconds = to.since(start).0.as_secs_f64();
     let evictions = after.evictions - before.evictions;
     let waiting_seconds = (after.pod_waiting.0 - before.pod_waiting.0).as_secs_f64();
     let orders = sim.actions().filter_map(|(at, action)| match action {
-        Action::Grow { from: size, to: more, .. } if from <= at => Some(more - size),
+        Action::Grow { from: size, to: more, .. } if start <= at => Some(more - size),
         _ => None,
     });
     let figures = Figures {

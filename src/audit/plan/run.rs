@@ -25,6 +25,7 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
     let mut settings =
         Settings { max_bulk_soft_taint_count: 0, ..Settings::clone(&before.settings) };
     settings.policy.node_downscaler.steering = Default::default();
+    stop_the_calendar(&mut settings, before.now);
     let mut driver = Driver::new(settings, 0);
     driver.decide = decide_between_drains;
     driver.conditions = Conditions::IDEAL;
@@ -70,6 +71,19 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
         notes.extend(given_up.iter().map(|given_up| format!("In this plan, {given_up}.")));
     }
     result(&before, driver.store.state, world, notes)
+}
+
+/// A plan is of one moment, though its deciders run for hours. So only the schedules that are open
+/// count, and they stay open.
+fn stop_the_calendar(settings: &mut Settings, now: Timestamp) {
+    let policy = &mut settings.policy;
+    policy.forecast.enabled = false;
+    policy
+        .schedules
+        .retain(|one| one.window().current_or_next(now).is_some_and(|w| w.opens <= now));
+    for schedule in &mut policy.schedules {
+        (schedule.days, schedule.duration) = (vec![], Span::minutes(24 * 60));
+    }
 }
 
 /// Examining every node is most of the work, and nothing is gained by it half-way through a drain.

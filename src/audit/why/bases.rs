@@ -1,11 +1,11 @@
 //! What the prices in a proposal rested on.
 
 use plimsoll_decide::price_basis;
-use plimsoll_event::{Disruption, NewNode, Record};
+use plimsoll_event::{Disruption, NewNode, Purpose, Record};
 use plimsoll_model::{GroupId, PriceBasis};
 use plimsoll_state::State;
 
-use super::Inquiry;
+use super::{Finding, Inquiry, ahead};
 use crate::Result;
 
 /// The state in which a proposal was made.
@@ -20,6 +20,13 @@ impl Inquiry<'_> {
 impl Bases {
     pub fn state(&self) -> &State {
         &self.0
+    }
+
+    /// The schedules and forecasts that these machines were bought for.
+    pub fn awaited(&self, new_nodes: &[NewNode]) -> Vec<Finding> {
+        let purposes = [Purpose::Schedule, Purpose::Forecast].into_iter();
+        let served = purposes.filter(|&purpose| new_nodes.iter().any(|new| new.purpose == purpose));
+        served.flat_map(|purpose| ahead::findings(&self.0, purpose)).collect()
     }
 
     pub fn of(&self, new_node: &NewNode) -> PriceBasis {

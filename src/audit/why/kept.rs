@@ -21,6 +21,7 @@ fn ease(reason: &KeepReason) -> u8 {
         KeepReason::Blocked { .. } => 2,
         KeepReason::AtMinimum(_) => 3,
         KeepReason::NoRoom { .. } | KeepReason::Headroom {} | KeepReason::Buffer { .. } => 4,
+        KeepReason::Schedule {} | KeepReason::Forecast {} => 4,
         KeepReason::SingleNode { .. } | KeepReason::FewerZones { .. } => 4,
         KeepReason::Busy { .. } => 5,
         _ => 6,

@@ -1,5 +1,6 @@
 //! Explains a pod, a workload, a node, a group or a record in short sentences.
 
+mod ahead;
 mod balance;
 mod bases;
 mod capacity;

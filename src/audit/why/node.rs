@@ -6,7 +6,7 @@ use plimsoll_model::*;
 use plimsoll_state::{NodeState, Stage, State};
 use serde_json::json;
 
-use super::{Answer, Finding, Inquiry, kept, record, warnings};
+use super::{Answer, Finding, Inquiry, ahead, kept, record, warnings};
 use crate::{Result, Subject, phrase, search::Search};
 
 /// More than a whole drain leaves.
@@ -100,6 +100,10 @@ impl Inquiry<'_> {
                     causes = kept::all_causes(&state, entry, reason);
                 }
                 findings.extend(kept::kept(&state, entry, reason, &causes, "It"));
+                // It may be kept for the very schedule or forecast that it was bought for.
+                let mut awaited = ahead::keeping(&state, reason);
+                awaited.retain(|new| findings.iter().all(|said| said.text != new.text));
+                findings.extend(awaited);
             }
             None => findings.push(undecided(&state, entry)),
         }
@@ -152,6 +156,7 @@ impl Inquiry<'_> {
             .related([Subject::Record(proposal.seq)]);
         Ok([bought]
             .into_iter()
+            .chain(bases.awaited(std::slice::from_ref(new_node)))
             .chain(plan.and_then(|plan| record::alternatives(plan, &bases)))
             .collect())
     }
@@ -225,6 +230,10 @@ pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> O
         KeepReason::Buffer { .. } => "Lower the buffer's replicas, percentage or limits.".into(),
         KeepReason::AtMinimum(_) => "Lower that minimum.".into(),
         KeepReason::Headroom {} => "Lower the headroom in policy.unschedulable_pods.".into(),
+        KeepReason::Schedule {} => "Lower or shorten that entry of policy.schedules.".into(),
+        KeepReason::Forecast {} => {
+            "To spend less on forecasts, lower policy.forecast.max_cost_percentage.".into()
+        }
         KeepReason::ControlPlane {}
         | KeepReason::OwnNode {}
         | KeepReason::Unreadable { .. }

@@ -45,6 +45,7 @@ impl Inquiry<'_> {
                 let deliveries = self.deliveries(&record, &plan.new_nodes, &bases)?;
                 findings.extend(new_nodes(&plan.new_nodes, &deliveries, &bases));
                 findings.extend(failures(&plan.new_nodes, &deliveries));
+                findings.extend(bases.awaited(&plan.new_nodes));
                 findings.extend(alternatives(plan, &bases));
             }
             Event::DisruptionProposed { disruption }
@@ -79,6 +80,8 @@ pub(super) fn purpose(new_node: &NewNode) -> String {
         Purpose::Request => "for a ProvisioningRequest".into(),
         Purpose::Buffer => "for a CapacityBuffer".into(),
         Purpose::Headroom => "as headroom".into(),
+        Purpose::Schedule => "for a schedule".into(),
+        Purpose::Forecast => "for pods that were forecast".into(),
         Purpose::GroupMinimum => "to bring its group up to its minimum".into(),
     }
 }

@@ -36,6 +36,9 @@ pub struct Backtest {
     /// How long a machine takes from its order to a Ready node [default: 75s]
     #[arg(long, value_name = "DURATION")]
     boot_time: Option<Span>,
+    /// Play this much of the history before measuring, so that a forecast can learn [default: 0s]
+    #[arg(long, value_name = "DURATION")]
+    warm_up: Option<Span>,
     #[arg(short, long, value_enum)]
     output: Option<Output>,
     /// Any flag of `run`, which holds for every file
@@ -72,6 +75,7 @@ impl Backtest {
             groups: [self.groups, later.groups].concat(),
             history,
             boot,
+            warm_up: later.warm_up.or(self.warm_up).unwrap_or_default(),
         };
         let progress = spinner("simulating");
         let report = |share: f64| progress.set_message(format!("{:.0}%", 100.0 * share));

@@ -4,6 +4,7 @@
 //! and nothing else (environment values, commands) can reach the journal.
 
 mod capacity;
+mod cron_job;
 mod meta;
 mod node;
 mod objects;
@@ -36,6 +37,8 @@ enum Unreadable {
     Shape(#[from] serde_json::Error),
     #[error(transparent)]
     Quantity(#[from] QuantityError),
+    #[error("{0}")]
+    Schedule(String),
 }
 
 /// Reads one object from a server or a manifest. `None` if its kind is not one that is watched.
@@ -48,6 +51,8 @@ pub fn convert(object: &Value) -> Result<Option<Event>, ConvertError> {
             named(name).filter(|kind| kind.is_capacity())
         }
         _ if !meta::is_built_in(&text(&object["apiVersion"])) => None,
+        // A look at one moment has no use for a schedule.
+        "CronJob" => None,
         "CSINode" => Some(Kind::CsiNode),
         "CSIDriver" => Some(Kind::CsiDriver),
         "CSIStorageCapacity" => Some(Kind::CsiStorageCapacity),
@@ -95,6 +100,7 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
             Object::Owner(objects::replicated(kind, parse(json)?))
         }
         Kind::Job => Object::Owner(objects::job(parse(json)?)),
+        Kind::CronJob => Object::CronJob(cron_job::read(key, parse(json)?)?),
         Kind::PodDisruptionBudget => Object::Budget(objects::budget(parse(json)?)),
         Kind::Namespace => Object::Namespace(objects::namespace(key, parse(json)?)),
         Kind::Pause => {

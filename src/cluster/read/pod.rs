@@ -275,7 +275,7 @@ fn protected_until(metadata: &Meta, status: &Status) -> Option<Timestamp> {
     Some(status.start_time.map_or(Timestamp::NEVER, |start| Timestamp::from(start) + span))
 }
 
-fn pod_spec(
+pub fn pod_spec(
     namespace: &Text,
     metadata: &Meta,
     spec: &Spec,

@@ -1,5 +1,6 @@
 //! Rules that a value's type does not express.
 
+mod ahead;
 mod disruption;
 pub(super) mod notes;
 mod policy;

@@ -16,6 +16,7 @@ impl Rules {
         let cpu = &policy.cluster_limits.cpu;
         self.ordered("policy.cluster_limits.cpu", cpu.min_cores, cpu.max_cores);
         self.unschedulable_pods(&policy.unschedulable_pods, provider);
+        self.ahead(policy);
         let premium = policy.availability.preference_premium_percentage;
         self.within("policy.availability.preference_premium_percentage", premium, 0..=1000);
         self.spot(&policy.spot_instances, provider);
@@ -33,7 +34,12 @@ impl Rules {
         }
     }
 
-    fn named<'a>(&mut self, list: &str, field: &str, names: impl Iterator<Item = &'a String>) {
+    pub(super) fn named<'a>(
+        &mut self,
+        list: &str,
+        field: &str,
+        names: impl Iterator<Item = &'a String>,
+    ) {
         let mut seen = BTreeSet::new();
         for (n, name) in names.enumerate() {
             let key = format!("{list}[{n}].{field}");

@@ -11,7 +11,7 @@ use crate::{ClusterStatus, spot::SPOT_KEY};
 /// A buffer is cut into equal pieces no larger than this, so that crumbs of room do not count.
 const PIECE_MILLICORES: u64 = 1000;
 const PIECE_BYTES: u64 = 4 * GIB as u64;
-const PIECES_MAX: u64 = 100_000;
+pub const PIECES_MAX: u64 = 100_000;
 
 /// Each buffer that is on, and whether it is of spot capacity.
 fn buffers(settings: &Settings) -> impl Iterator<Item = (bool, &Headroom)> {
@@ -49,6 +49,11 @@ fn requested(status: &ClusterStatus<'_>, spot: bool) -> Resources {
 fn room(requested: &Resources, buffer: &Headroom, spot: bool) -> Option<Room> {
     let cpu = requested.cpu.saturating_mul(buffer.cpu_percentage.into()) / 100;
     let memory = requested.memory.saturating_mul(buffer.memory_percentage.into()) / 100;
+    pieces(cpu, memory, spot)
+}
+
+/// Room for so many millicores and bytes.
+pub fn pieces(cpu: i64, memory: i64, spot: bool) -> Option<Room> {
     let by_cpu = cpu.unsigned_abs().div_ceil(PIECE_MILLICORES);
     let by_memory = memory.unsigned_abs().div_ceil(PIECE_BYTES);
     let count = by_cpu.max(by_memory).min(PIECES_MAX) as i64;

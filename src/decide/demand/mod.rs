@@ -2,6 +2,7 @@
 //!
 //! A new source of demand is a variant of [`Source`] and a file here.
 
+mod ahead;
 pub mod buffers;
 mod headroom;
 pub mod minimum;
@@ -28,6 +29,8 @@ pub enum Source {
     /// Planned apart from all other demand, since it is met whole or not at all.
     Request,
     Buffer,
+    Schedule,
+    Forecast,
     Headroom,
     GroupMinimum,
 }
@@ -60,6 +63,8 @@ impl Source {
             Self::Pods => Purpose::Pods,
             Self::Request => Purpose::Request,
             Self::Buffer => Purpose::Buffer,
+            Self::Schedule => Purpose::Schedule,
+            Self::Forecast => Purpose::Forecast,
             Self::Headroom => Purpose::Headroom,
             Self::GroupMinimum => Purpose::GroupMinimum,
         }
@@ -70,6 +75,8 @@ impl Source {
         match self {
             Self::Pods | Self::Request | Self::GroupMinimum => KeepReason::Reserved {},
             Self::Buffer => KeepReason::Buffer { buffer: None },
+            Self::Schedule => KeepReason::Schedule {},
+            Self::Forecast => KeepReason::Forecast {},
             Self::Headroom => KeepReason::Headroom {},
         }
     }
@@ -95,6 +102,7 @@ pub fn may_be_standing(settings: &Settings) -> bool {
 pub fn all(status: &ClusterStatus<'_>, pending: Vec<Arc<Pod>>) -> Vec<Demand> {
     let mut demands = vec![Demand { source: Source::Pods, want: Want::Pods(pending) }];
     demands.extend(buffers::demands(status.state));
+    demands.extend(ahead::demands(status.state));
     demands.extend(headroom::demands(status));
     demands.extend(minimum::demands(status));
     demands

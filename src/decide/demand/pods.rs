@@ -46,11 +46,23 @@ fn scheduler(pod: &Pod) -> &str {
 
 /// Why a pending pod asks for nothing.
 pub fn skip_reason(state: &State, waiting: &Unbound, out: &mut Output) -> Option<WaitReason> {
-    let settings = &state.settings;
     let pod = &waiting.pod;
+    let own_delay = pod.spec.marks.scale_up_delay.unwrap_or_default();
+    let delay = state.settings.new_pod_scale_up_delay.max(own_delay);
+    never_asks(state, pod).or_else(|| {
+        (delay > Span::ZERO && !out.due_or_requeue(pod.created.min(waiting.since) + delay))
+            .then_some(WaitReason::TooYoung { delay })
+    })
+}
+
+/// Whether such a pod would ask for a machine, had it waited for long enough.
+pub fn would_ask(state: &State, pod: &Pod) -> bool {
+    never_asks(state, pod).is_none()
+}
+
+fn never_asks(state: &State, pod: &Pod) -> Option<WaitReason> {
+    let settings = &state.settings;
     let allowed = &settings.allowed_scheduler_names;
-    let delay =
-        settings.new_pod_scale_up_delay.max(pod.spec.marks.scale_up_delay.unwrap_or_default());
     if pod.is_node_local() {
         Some(WaitReason::DaemonSet {})
     } else if settings.is_expendable(pod) {
@@ -65,8 +77,6 @@ pub fn skip_reason(state: &State, waiting: &Unbound, out: &mut Output) -> Option
         && !pod.spec.tolerations.iter().any(|t| t.key == SCOPED_TAINT)
     {
         Some(WaitReason::Disabled { key: "policy.is_scoped_mode".into() })
-    } else if delay > Span::ZERO && !out.due_or_requeue(pod.created.min(waiting.since) + delay) {
-        Some(WaitReason::TooYoung { delay })
     } else {
         None
     }

@@ -1,14 +1,19 @@
 //! Keeps scale-down from taking room that the estimator would then buy back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     demand::{Demand, Room, Source, Want},
-    simulation::{Placed, SchedulingSimulation, real_pods},
+    simulation::{Placed, PodGroup, SchedulingSimulation, real_pods},
 };
 use plimsoll_event::KeepReason;
 use plimsoll_fit::{NodeIndex, admits};
 use plimsoll_model::{DRAIN_TAINT, Pod, Resources};
+
+type BoundPod = (NodeIndex, Arc<Pod>);
 
 /// The demand for spare room, as far as it is met now. Whoever changes a host in the simulation
 /// calls [`Self::recount`], so that trying one node does not mean counting every other.
@@ -17,6 +22,9 @@ pub struct SpareRoom {
     needs: Vec<Need>,
     /// The hosts that count, those on their way included.
     hosts: BTreeSet<NodeIndex>,
+    /// Set if counting each need's pieces is not enough, so that they must be placed: the expendable
+    /// pods, whose room is spare.
+    expendable: Option<Arc<[BoundPod]>>,
 }
 
 #[derive(Clone)]
@@ -48,12 +56,58 @@ impl SpareRoom {
             spare.hosts = simulation.held.iter().chain(&simulation.open).copied().collect();
             spare.recount(simulation, spare.hosts.clone());
         }
+        if spare.must_be_placed() {
+            let state = simulation.status.state;
+            let hosts = simulation.snapshot.hosts().zip(&simulation.status.nodes);
+            let pods = hosts.flat_map(|(host, view)| {
+                let pods = state.cluster.pods_on(&view.node.name).iter();
+                pods.filter(|pod| state.settings.is_expendable(pod)).map(move |p| (host, p.clone()))
+            });
+            spare.expendable = Some(pods.collect());
+        }
         // What is missing already is for the estimator to buy, and keeps no node.
+        for (left_over, need) in spare.left_over(simulation).into_iter().zip(&mut spare.needs) {
+            need.room.count -= left_over;
+        }
         for need in &mut spare.needs {
             need.room.count = need.room.count.min(need.total);
         }
         spare.needs.retain(|need| need.room.count > 0);
         spare
+    }
+
+    /// Whether needs compete for one host's room, or other pods can bar their pieces from it.
+    fn must_be_placed(&self) -> bool {
+        let needs = || self.needs.iter().filter(|need| need.source != Source::Buffer);
+        let competes = |spot| needs().filter(|n| n.room.spot != Some(spot)).count() > 1;
+        let has_rules = |Need { room, .. }: &Need| {
+            let spec = &room.template.spec;
+            room.template.labels != Default::default()
+                || !(spec.host_ports.is_empty() && spec.spread.is_empty())
+                || !(spec.affinity.is_empty() && spec.anti_affinity.is_empty())
+        };
+        competes(false) || competes(true) || needs().any(has_rules)
+    }
+
+    /// How many pieces of each need find no place when all are placed as the estimator places them.
+    /// Empty if counting is enough.
+    fn left_over(&self, simulation: &SchedulingSimulation<'_>) -> Vec<usize> {
+        let Some(expendable) = &self.expendable else { return vec![] };
+        let mut trial = simulation.clone();
+        trial.open = self.hosts.iter().copied().filter(|&h| !is_going(simulation, h)).collect();
+        expendable.iter().for_each(|(host, pod)| trial.put(pod, *host, -1));
+        let place = |&Need { source, ref room, .. }: &Need| {
+            // Its chunks stand in the simulation already.
+            if source == Source::Buffer {
+                return 0;
+            }
+            let class = trial.snapshot.class_of(&room.template);
+            let pods = vec![room.template.clone(); room.count];
+            let mut pieces = PodGroup { source, class, pods, spot: room.spot };
+            trial.place(&mut pieces, &mut vec![]);
+            pieces.pods.len()
+        };
+        self.needs.iter().map(place).collect()
     }
 
     pub fn recount(
@@ -141,7 +195,9 @@ impl SpareRoom {
             let is_short =
                 total < need.room.count + need.most_spoilt(simulation, &real_pods(strays));
             if is_short { Err(need.keep_reason()) } else { Ok(()) }
-        })
+        })?;
+        let short = self.left_over(simulation).iter().position(|&pieces| pieces > 0);
+        short.map_or(Ok(()), |index| Err(self.needs[index].keep_reason()))
     }
 
     /// If chunks stand on a host that is to go, places all of them again as the estimator would
@@ -238,7 +294,13 @@ impl Need {
 /// Whether the host's free room is of the kind that is wanted.
 fn counts(simulation: &SchedulingSimulation<'_>, room: &Room, host: NodeIndex) -> bool {
     room.spot.is_none_or(|spot| spot == simulation.is_spot(host))
+        && !is_going(simulation, host)
         && admits(simulation.snapshot.node(host), &room.template.spec)
+}
+
+/// Some pods tolerate every taint, and room on such a node is no more lasting for them.
+fn is_going(simulation: &SchedulingSimulation<'_>, host: NodeIndex) -> bool {
+    simulation.snapshot.node(host).has_taint(DRAIN_TAINT)
 }
 
 /// How many pieces the host would have room for with `more` free.

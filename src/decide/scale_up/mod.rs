@@ -59,6 +59,7 @@ pub fn decide(view: &View, out: &mut Output) {
     }
     if (!asking.is_empty()
         || demand::may_be_standing(&state.settings)
+        || crate::ahead::is_open(state)
         || buffers::is_on(state)
         || demand::minimum::has_orphans(state))
         && let Some(backlog) = batch::close(state, &asking, out)

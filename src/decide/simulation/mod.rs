@@ -70,6 +70,8 @@ impl<'a> SchedulingSimulation<'a> {
             _ => None,
         });
         let movers = movers.into_iter().chain(planned_pods).map(|pod| -> &Pod { pod });
+        let expected = crate::ahead::templates(state);
+        let movers = movers.chain(expected.iter().map(|pod| &**pod));
         let snapshot = ClusterSnapshot::new(&state.cluster, nodes, movers.chain(chunks));
         let mut simulation = Self {
             status,

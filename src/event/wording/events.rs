@@ -290,6 +290,38 @@ impl Display for Event {
                 let names: Vec<&str> = avoided.iter().map(|node| &**node).collect();
                 write!(f, "new pods avoid {}", names.join(", "))
             }
+            Self::ScheduleOpened { opening } => write!(f, "{opening}"),
+            Self::WorkloadLearned { workload, .. } => {
+                write!(f, "what the pods of {workload} are like was noted")
+            }
+            Self::WorkloadsForgotten { .. } => {
+                write!(f, "what was learned of some workloads is no longer kept")
+            }
+            Self::PodsCounted { counts } => match counts.as_slice() {
+                [PodCount { workload, pods, .. }] => write!(f, "{workload} is scaled to {pods}"),
+                all => write!(f, "the pods of {} workloads were counted", all.len()),
+            },
+            Self::RiseSeen { workload, rise } => {
+                write!(f, "{workload} rose from {} to {}", rise.from, rise.to)
+            }
+            Self::ForecastsMade { forecasts } => match forecasts.len() {
+                0 => write!(f, "no rise is expected in the next hour"),
+                1 => write!(f, "one rise is expected in the next hour"),
+                count => write!(f, "{count} rises are expected in the next hour"),
+            },
+            Self::ForecastOpened { open } => write!(f, "{open}"),
+            Self::ForecastClosed { workload, at, score } => {
+                write!(f, "the forecast for {workload} at {at} ")?;
+                let Some(Score { expected, came, is_hit }) = score else {
+                    return write!(f, "is dropped unscored");
+                };
+                let verdict = if *is_hit { "came true" } else { "missed" };
+                write!(f, "{verdict}, with {came} of {expected} expected")
+            }
+            Self::ForecastMetered { bill, spend } => {
+                write!(f, "machines that wait for forecast pods cost {spend} of {bill}")
+            }
+            Self::ForecastStopped {} => write!(f, "the forecast is off, and forgets its history"),
             Self::RequestsSampled { requested } => {
                 let gib = requested.memory / plimsoll_model::GIB;
                 write!(f, "pods request {} CPU and {gib} GiB", requested.cpu / 1000)

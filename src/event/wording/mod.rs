@@ -1,5 +1,6 @@
 //! Each reason, action and event as a short plain phrase.
 
+mod ahead;
 mod events;
 mod reasons;
 

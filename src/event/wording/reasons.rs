@@ -260,6 +260,8 @@ impl Display for KeepReason {
             }
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Headroom {} => write!(f, "it is part of the headroom"),
+            Self::Schedule {} => write!(f, "a schedule asks for its room"),
+            Self::Forecast {} => write!(f, "pods are forecast to need its room"),
             Self::Cooldown { until, cause: None } => {
                 write!(f, "a move did not work out, and it is left alone until {until}")
             }

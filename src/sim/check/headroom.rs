@@ -10,11 +10,11 @@ use crate::{Host, SPOT_TOLERATION, SimGroup, World};
 pub(super) struct Buffer<'a> {
     world: &'a World,
     cutoff: i32,
-    spot: Option<bool>,
+    pub spot: Option<bool>,
     /// Whether spot machines may be bought for it.
     buys_spot: bool,
-    pieces: i64,
-    piece: Resources,
+    pub pieces: i64,
+    pub piece: Resources,
 }
 
 pub(super) fn buffers<'a>(world: &'a World, settings: &Settings) -> Vec<Buffer<'a>> {
@@ -64,6 +64,11 @@ pub(super) fn buffers<'a>(world: &'a World, settings: &Settings) -> Vec<Buffer<'
     buffers
 }
 
+pub(super) fn spoilt(piece: &Resources, pod: &Pod) -> i64 {
+    let spoilt = |(name, size): (&str, i64)| (pod.spec.requests.get(name) + size - 1) / size;
+    piece.iter().map(spoilt).max().unwrap_or(0)
+}
+
 impl Buffer<'_> {
     pub fn is_met_by<'h>(&self, hosts: impl Iterator<Item = &'h Host>) -> bool {
         self.shortfall(hosts) <= 0
@@ -83,8 +88,7 @@ impl Buffer<'_> {
 
     /// The most pieces that a pod can spoil, wherever it lands.
     pub fn pieces_spoilt_by(&self, pod: &Pod) -> i64 {
-        let spoilt = |(name, size): (&str, i64)| (pod.spec.requests.get(name) + size - 1) / size;
-        self.piece.iter().map(spoilt).max().unwrap_or(0)
+        spoilt(&self.piece, pod)
     }
 
     fn pieces_on(&self, host: &Host) -> i64 {

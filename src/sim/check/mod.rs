@@ -10,6 +10,7 @@ mod limits;
 mod orders;
 mod replay;
 mod rest;
+mod schedules;
 mod surplus;
 mod watched;
 mod wiring;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use plimsoll_config::Settings;
 use plimsoll_event::{Event, Purpose, Record};
 use plimsoll_model::*;
+use plimsoll_state::{Ahead, State};
 
 use super::{Effect, headroom, limits};
 use crate::{Life, SimMachine, Store, World};
@@ -31,6 +32,8 @@ impl Stated {
                 .extend(reservation.planned_pods.iter().map(|planned| planned.pod.uid.clone()));
             match reservation.purpose {
                 Purpose::GroupMinimum => stated.minimum += 1,
+                // Room that is wanted ahead of its pods comes first, and the world does not show it.
+                Purpose::Headroom if expects_pods(&store.state) => {}
                 Purpose::Headroom => {
                     stated.headroom = last_change_read(id.proposal, &store.records)
                 }
@@ -39,6 +42,11 @@ impl Stated {
         }
         stated
     }
+}
+
+fn expects_pods(state: &State) -> bool {
+    let Ahead { schedules, forecaster, .. } = &state.ahead;
+    schedules.values().any(|opening| state.now < opening.until) || !forecaster.open.is_empty()
 }
 
 fn last_change_read(plan: Seq, records: &[Record]) -> Option<Seq> {

@@ -6,7 +6,7 @@ use plimsoll_config::Settings;
 use plimsoll_event::{Action, Event, Outcome, Record};
 use plimsoll_model::*;
 
-use super::{capacity, headroom, lifecycle, limits, surplus};
+use super::{capacity, headroom, lifecycle, limits, schedules, surplus};
 use crate::{Host, Life, SPOT_TOLERATION, SimGroup, SimMachine, World};
 
 /// The first thing that the autoscaler has left undone.
@@ -115,21 +115,27 @@ fn unmet_demand(world: &World, settings: &Settings) -> Option<String> {
                 return Some(format!("the headroom is short, and group {id} could add to it"));
             }
         }
+        if let Some(name) = schedules::short_of(group, &next, world, settings) {
+            return Some(format!(
+                "the schedule of {name} is short of room, and group {id} could add to it"
+            ));
+        }
     }
     None
 }
 
-/// The waiting pods that a provider's template promises a place which its real nodes do not have.
+/// The waiting or scheduled pods that a provider's template promises a place which its real nodes do not have.
 /// The autoscaler cannot know that this will stay so, and rightly tries again now and then.
-pub(crate) fn mirages(world: &World) -> Vec<ObjectKey> {
+pub(crate) fn mirages(world: &World, settings: &Settings) -> Vec<ObjectKey> {
+    let expected = schedules::expected_pods(world, settings);
     let mut pods = vec![];
     for group in world.cloud.groups() {
         let Some(node) = group.group.template.clone() else { continue };
         let hosts =
             [&SimGroup { node, ..group.clone() }, group].map(|group| world.next_host(group));
         let takes = |pod: &Pod, host| world.cluster.filter(pod, Some(host)).admits(host);
-        let misled =
-            world.cluster.pending().filter(|p| takes(p, &hosts[0]) && !takes(p, &hosts[1]));
+        let wanting = world.cluster.pending().map(|pod| &**pod).chain(&expected);
+        let misled = wanting.filter(|p| takes(p, &hosts[0]) && !takes(p, &hosts[1]));
         pods.extend(misled.map(|pod| pod.key.clone()));
     }
     pods

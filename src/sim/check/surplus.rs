@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use plimsoll_config::Settings;
 use plimsoll_model::*;
 
-use super::{availability, harm, headroom, limits, rest::may_use};
+use super::{availability, harm, headroom, limits, rest::may_use, schedules};
 use crate::{Controller, Host, SimGroup, World};
 
 pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<String> {
@@ -28,6 +28,7 @@ pub(super) fn node_that_could_go(world: &World, settings: &Settings) -> Option<S
             && (!limits::is_sold_whole(&group.group, settings)
                 || could_all_go(group, world, settings))
             && have_one_destination(host, &pods, world, settings)
+            && schedules::can_spare(host, &pods, world, settings)
             && leaves_the_headroom(host, &pods, world, settings);
         could_go.then(|| format!("node {} stays, though {why}", host.node.name))
     })
@@ -49,6 +50,7 @@ fn could_all_go(group: &SimGroup, world: &World, settings: &Settings) -> bool {
     pods.all(|pod| pod.is_node_local())
         && settings.cores_total.min == 0
         && headroom::buffers(world, settings).is_empty()
+        && settings.policy.schedules.is_empty()
 }
 
 fn why_it_is_wanted_gone(

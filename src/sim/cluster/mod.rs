@@ -106,6 +106,13 @@ impl Host {
         self.pods.push(pod);
     }
 
+    /// As it would be once the pods below this priority had given way.
+    pub(super) fn without_pods_below(&self, priority: i32) -> Self {
+        let mut host = self.clone();
+        self.pods.iter().filter(|pod| pod.spec.priority < priority).for_each(|pod| host.take(pod));
+        host
+    }
+
     fn take(&mut self, pod: &Arc<Pod>) {
         self.pods.retain(|held| !Arc::ptr_eq(held, pod));
         self.requested -= &pod.spec.requests;

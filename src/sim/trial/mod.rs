@@ -1,5 +1,6 @@
 //! One seed's fault simulation: a random scenario, an hour of faults, then none until it settles.
 
+mod ahead;
 mod capacity;
 mod faults;
 mod lifecycle;
@@ -27,16 +28,20 @@ pub struct Trial {
     pub faults: BTreeMap<Fault, u32>,
     rng: Rng,
     capacity: CapacityDraws,
+    ahead: ahead::Ahead,
 }
 
 impl Trial {
     /// Equal seeds give equal runs, on every machine.
     pub fn run(seed: u64) -> (Self, Result<(), Violation>) {
         let mut rng = Rng::with_seed(seed);
-        let mut sim = scenario::random(&mut rng);
+        let mut ahead = ahead::Ahead::draw(seed);
+        let mut sim = scenario::random(&mut rng, ahead.start());
         let capacity = CapacityDraws::begin(seed, &mut sim);
-        let mut trial = Self { sim, faults: BTreeMap::new(), rng, capacity };
+        ahead.set_up(&mut sim);
+        let mut trial = Self { sim, faults: BTreeMap::new(), rng, capacity, ahead };
         let played = catch_unwind(AssertUnwindSafe(|| {
+            trial.ahead.play_earlier_days(&mut trial.sim);
             trial.storm();
             trial.end_the_faults();
             trial.sim.settle();
@@ -59,7 +64,8 @@ impl Trial {
         let kinds: Vec<_> = Fault::iter().filter(|_| self.rng.u8(..5) < 2).collect();
         let end = self.sim.now() + STORM;
         while self.sim.now() < end && !self.has_failed() {
-            self.sim.run_for(up_to(&mut self.rng, Span::minutes(3)));
+            let next = self.sim.now() + up_to(&mut self.rng, Span::minutes(3));
+            self.ahead.run_to(&mut self.sim, next);
             if self.rng.bool() {
                 scenario::change_workload(&mut self.sim, &mut self.rng);
             }

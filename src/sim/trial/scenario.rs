@@ -6,19 +6,17 @@ use plimsoll_config::{Headroom, PredictionSource, Settings};
 use plimsoll_model::*;
 
 use super::{one_of, pick};
-use crate::{
-    Availability, Controller, SPOT_TOLERATION, START, Sim, SimGroup, VOLUME_DRIVER, Workload,
-};
+use crate::{Availability, Controller, SPOT_TOLERATION, Sim, SimGroup, VOLUME_DRIVER, Workload};
 
 const DEDICATED: &str = "example.com/dedicated";
 /// A label that every node is meant to have.
 pub(super) const FEATURE: &str = "example.com/feature";
 const DEVICE: &str = "example.com/device";
 
-pub(super) fn random(rng: &mut Rng) -> Sim {
+pub(super) fn random(rng: &mut Rng, start: Timestamp) -> Sim {
     let settings = settings(rng);
     let is_spot_opt_in = settings.policy.spot_instances.enabled.is_some();
-    let mut sim = Sim::starting_at(START, settings, rng.u64(..));
+    let mut sim = Sim::starting_at(start, settings, rng.u64(..));
     sim.world.cluster.rights.bind_pods = rng.u8(..4) > 0;
     sim.world.cloud.reports_quota = rng.bool();
     for index in 0..rng.u32(1..=4) {

@@ -102,6 +102,26 @@ impl State {
                     self.work.samples.pop_front();
                 }
             }
+            Event::ScheduleOpened { opening } => self.ahead.open_schedule(opening, now),
+            Event::WorkloadLearned { workload, pod } => {
+                self.ahead.templates.insert(workload.clone(), pod.clone());
+            }
+            Event::WorkloadsForgotten { histories, templates } => {
+                self.ahead.forget(histories, templates);
+            }
+            Event::PodsCounted { counts } => self.ahead.forecaster.count(counts, now),
+            Event::RiseSeen { workload, rise } => {
+                self.ahead.forecaster.note_rise(workload, *rise, now);
+            }
+            Event::ForecastsMade { forecasts } => self.ahead.forecaster.expect(forecasts, now),
+            Event::ForecastOpened { open } => self.ahead.forecaster.open(open),
+            Event::ForecastClosed { workload, at, score } => {
+                self.ahead.forecaster.close(&(workload.clone(), *at), *score, now);
+            }
+            Event::ForecastMetered { bill, spend } => {
+                self.ahead.forecaster.ledger.meter(*bill, *spend, now);
+            }
+            Event::ForecastStopped {} => self.ahead.forecaster = Default::default(),
             Event::GroupWanted { spec } => self.propose(Proposal::Group(spec.clone())),
             Event::PodsWaiting { pods, reason } => self.explain(pods, Some(reason)),
             Event::BufferShort { buffer, reason } => self.note_buffer(buffer, reason.as_ref()),

@@ -56,6 +56,12 @@ subjects:
   resources: [pods/binding]
   verbs: [create]
 {{- end }}
+{{- if and (dig "forecast" "enabled" false $policy | include "plimsoll.isOn") (not (dig "forecast" "cron_jobs" true $policy | include "plimsoll.isOff")) }}
+# For the forecast.
+- apiGroups: [batch]
+  resources: [cronjobs]
+  verbs: [list, watch]
+{{- end }}
 {{- if dig "node_downscaler" "steering" "pod_deletion_cost" false $policy | include "plimsoll.isOn" }}
 # For pod_deletion_cost.
 - apiGroups: [""]
