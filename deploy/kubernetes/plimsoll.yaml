@@ -71,6 +71,10 @@ rules:
   - apiGroups: [""]
     resources: [events, pods/eviction]
     verbs: [create]
+  # For Dynamic Resource Allocation.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
   # For the pod pinner.
   - apiGroups: [""]
     resources: [pods/binding]

@@ -27,7 +27,14 @@ pub async fn review(client: &Client) -> Result<Rights, ApiError> {
         bind_pods: all_allowed(client, &bind).await?,
         restart_deployments: all_allowed(client, &[deployments("get"), deployments("patch")])
             .await?,
+        ..Rights::default()
     })
+}
+
+pub async fn may_follow(client: &Client, kind: Kind) -> Result<bool, ApiError> {
+    let (group, resource) = api::resource(kind);
+    let request = |verb| json!({"verb": verb, "group": group, "resource": resource});
+    all_allowed(client, &["list", "watch"].map(request)).await
 }
 
 pub async fn all_allowed(client: &Client, requests: &[Value]) -> Result<bool, ApiError> {

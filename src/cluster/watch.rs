@@ -39,6 +39,9 @@ const PAUSE_WHEN_FORBIDDEN: Duration = Duration::from_secs(60);
 const PAUSE_WITHOUT_CRD: Duration = Duration::from_secs(15);
 const RIGHTS_INTERVAL: Duration = Duration::from_secs(60);
 
+/// No pod with a resource claim can be simulated without these.
+const DEVICE_KINDS: [Kind; 3] = [Kind::DeviceClass, Kind::ResourceSlice, Kind::ResourceClaim];
+
 /// Sends facts until the receiver closes. It never gives up.
 pub fn watch(
     client: Client,
@@ -51,6 +54,8 @@ pub fn watch(
         namespace: config.runtime.namespace.clone(),
         dry_run: config.settings.dry_run,
         unwanted: Kind::iter().filter(|&kind| !config.settings.watches(kind)).collect(),
+        wants_devices: config.runtime.enable_dynamic_resource_allocation,
+        access: Mutex::default(),
         needs_priorities: config.settings.expander.contains(&Expander::Priority),
         missing: Mutex::new(Kind::iter().collect()),
         nodes_read: SetOnce::new(),
@@ -71,6 +76,10 @@ fn is_vital(kind: Kind) -> bool {
     matches!(kind, Kind::Pod | Kind::Node | Kind::PodDisruptionBudget)
 }
 
+fn is_about_devices(kind: Kind) -> bool {
+    DEVICE_KINDS.contains(&kind) || kind == Kind::ResourceClaimTemplate
+}
+
 fn cost_of_lacking(kind: Kind) -> &'static str {
     match kind {
         Kind::DaemonSet => "their pods are known only from existing nodes",
@@ -81,6 +90,10 @@ fn cost_of_lacking(kind: Kind) -> &'static str {
         }
         Kind::CronJob => "the forecast learns their runs from past days alone",
         Kind::CsiNode => "attach limits are not known",
+        Kind::DeviceClass | Kind::ResourceSlice | Kind::ResourceClaim => {
+            "pods with resource claims buy nothing and keep their nodes"
+        }
+        Kind::ResourceClaimTemplate => "an evicted pod's successor is taken to claim what it did",
         Kind::CsiDriver | Kind::CsiStorageCapacity => "nodes seem to have room for any volume",
         Kind::PodTemplate => "buffers and requests that name one get no room",
         Kind::ResourceQuota => "buffers are not trimmed to them",
@@ -98,6 +111,9 @@ struct Watcher {
     dry_run: bool,
     /// The kinds of features that are off.
     unwanted: BTreeSet<Kind>,
+    wants_devices: bool,
+    /// Held while a change of it is sent.
+    access: Mutex<Access>,
     needs_priorities: bool,
     /// The kinds that keep the view from being whole. Held while a change of that is sent.
     missing: Mutex<BTreeSet<Kind>>,
@@ -105,6 +121,25 @@ struct Watcher {
     nodes_read: SetOnce<()>,
     rights_read: SetOnce<()>,
     namespaces_readable: SetOnce<bool>,
+}
+
+/// What we may do, by the server's reviews and by its answers.
+#[derive(Default)]
+struct Access {
+    reviewed: Rights,
+    unread_device_kinds: BTreeSet<Kind>,
+}
+
+impl Access {
+    fn event(&self) -> Event {
+        let is_unread = |kind| self.unread_device_kinds.contains(kind);
+        let rights = Rights {
+            cannot_read_devices: DEVICE_KINDS.iter().any(is_unread),
+            cannot_read_claim_templates: is_unread(&Kind::ResourceClaimTemplate),
+            ..self.reviewed
+        };
+        Event::RightsSeen { rights }
+    }
 }
 
 #[derive(Deserialize)]
@@ -168,6 +203,12 @@ impl Watcher {
         if kind.is_capacity() {
             return self.follow_custom(kind).await;
         }
+        if is_about_devices(kind) {
+            if !self.wants_devices {
+                return self.do_without(kind).await;
+            }
+            self.await_right_to_follow(kind).await;
+        }
         let collection = match kind {
             Kind::Pod => Collection::everywhere(kind, LIVE_PODS),
             Kind::Pause => Collection::everywhere(kind, format!("metadata.name={PAUSE_NAMESPACE}")),
@@ -229,7 +270,12 @@ impl Watcher {
         let is_routine = error.code() == Some(410) && since.elapsed() < PATIENCE;
         if !is_routine && !std::mem::replace(&mut progress.complained, true) {
             let sequel = if lacking { cost_of_lacking(kind) } else { "trying again" };
-            tracing::warn!("cannot follow {message}; {sequel}");
+            // Servers before 1.34 have no such kinds, and that needs no one's attention.
+            if lacking && is_about_devices(kind) {
+                tracing::info!("not following {message}; {sequel}");
+            } else {
+                tracing::warn!("cannot follow {message}; {sequel}");
+            }
         }
         if lacking {
             self.do_without(kind).await;
@@ -418,9 +464,28 @@ impl Watcher {
             Kind::Namespace => drop(self.namespaces_readable.set(readable)),
             _ => {}
         }
+        if is_about_devices(kind) {
+            let mut access = self.access.lock().await;
+            let unread = &mut access.unread_device_kinds;
+            if if readable { unread.remove(&kind) } else { unread.insert(kind) } {
+                self.send(vec![access.event()]).await;
+            }
+        }
         let mut missing = self.missing.lock().await;
         if missing.remove(&kind) && missing.is_empty() {
             self.send(vec![Event::ClusterSynced {}]).await;
+        }
+    }
+
+    /// Older roles lack these rights, and asking first keeps refusals out of the audit log.
+    async fn await_right_to_follow(&self, kind: Kind) {
+        while !self.dry_run && matches!(rights::may_follow(&self.client, kind).await, Ok(false)) {
+            if self.missing.lock().await.contains(&kind) {
+                let (resource, cost) = (api::resource(kind).1, cost_of_lacking(kind));
+                tracing::info!("without list and watch on {resource}, {cost}");
+            }
+            self.do_without(kind).await;
+            time::sleep(PAUSE_WHEN_FORBIDDEN).await;
         }
     }
 
@@ -449,7 +514,9 @@ impl Watcher {
                 if !self.dry_run {
                     rights::log(rights, before);
                 }
-                self.send(vec![Event::RightsSeen { rights }]).await;
+                let mut access = self.access.lock().await;
+                access.reviewed = rights;
+                self.send(vec![access.event()]).await;
             }
             let _ = self.rights_read.set(());
             time::sleep(RIGHTS_INTERVAL).await;

@@ -30,6 +30,8 @@ pub struct Runtime {
     pub kubernetes: Option<String>,
     /// The User-Agent of requests to the API server.
     pub user_agent: String,
+    /// Read devices and the claims on them, where `resource.k8s.io/v1` is served and allowed.
+    pub enable_dynamic_resource_allocation: bool,
     /// With `gce`: discover groups in the whole region of the cloud config's `local-zone`.
     pub regional: bool,
     /// The namespace of the Lease and the ConfigMaps.
@@ -117,6 +119,7 @@ impl Default for Runtime {
             kubeconfig: None,
             kubernetes: None,
             user_agent: "plimsoll".into(),
+            enable_dynamic_resource_allocation: true,
             regional: false,
             namespace: "kube-system".into(),
             write_status_configmap: true,

@@ -32,6 +32,13 @@ reason!(
         StorageCapacity { class: Text },
         /// Missing, being deleted, waiting to be bound, or held by another pod.
         ClaimUnusable { claim: Text },
+        /// Even unused, the node's devices could not meet the pod's ResourceClaims.
+        NoDevices { class: Text },
+        DevicesTaken { class: Text },
+        /// The claim has its devices, or is to get them, on another node.
+        DeviceClaimElsewhere { claim: Text },
+        /// A claim, its template or a DeviceClass is missing, or cannot be simulated.
+        DeviceClaimUnusable { object: Text, problem: Text },
         Unmodelled { what: Text },
     }
 );

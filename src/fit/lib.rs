@@ -5,6 +5,7 @@
 //! tell apart share a [`PodClass`], and are handled by count.
 
 mod class;
+mod devices;
 mod node_rules;
 mod peers;
 mod snapshot;
@@ -15,6 +16,7 @@ mod topology;
 mod volumes;
 
 pub use class::{PodClass, PodClassId};
+pub use devices::{DeviceMeasure, has_devices_for};
 pub use node_rules::{admits, node_failure};
 use plimsoll_event::FilterFailure;
 use plimsoll_model::{NodeName, Pod};

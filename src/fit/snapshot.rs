@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{
     PodClass, PodClassId,
     class::PodClassKey,
+    devices::{DeviceNeeds, Devices},
     node_failure,
     peers::LabelFilter,
     topology::Tallies,
@@ -59,6 +60,7 @@ pub struct ClusterSnapshot<'a> {
     pub(super) classes: Vec<PodClass>,
     pub(super) label_filter: LabelFilter,
     pub(super) tallies: Tallies,
+    pub(super) devices: Devices<'a>,
     class_ids: FxHashMap<PodClassKey, PodClassId>,
     volumes: Volumes<'a>,
 }
@@ -85,6 +87,7 @@ impl<'a> ClusterSnapshot<'a> {
             classes: vec![],
             label_filter: LabelFilter::new(&cluster.repellers),
             tallies: Tallies::default(),
+            devices: Devices::default(),
             class_ids: FxHashMap::default(),
             volumes: Volumes::new(cluster),
         };
@@ -140,6 +143,8 @@ impl<'a> ClusterSnapshot<'a> {
             spec: pod.spec.clone(),
             identity: self.label_filter.identity(pod),
             volumes: self.volumes.needs(pod),
+            devices: (!pod.spec.device_claims.is_empty())
+                .then(|| Arc::new(DeviceNeeds::of(self.cluster, pod))),
             terminating: pod.deleting.is_some(),
         };
         if let Some(&known) = self.class_ids.get(&key) {
@@ -151,6 +156,8 @@ impl<'a> ClusterSnapshot<'a> {
             pod: pod.clone(),
             identity: key.identity.clone(),
             volumes: key.volumes.clone(),
+            devices: key.devices.clone(),
+            unmodelled: self.cluster.unmodelled(pod),
             rules,
         });
         self.class_ids.insert(key, id);
@@ -178,6 +185,7 @@ impl<'a> ClusterSnapshot<'a> {
             self.place(class, host, -pods);
         }
         self.tallies.pop_host(host);
+        self.devices.forget(host);
         self.hosts.pop();
     }
 
@@ -203,6 +211,9 @@ impl<'a> ClusterSnapshot<'a> {
             None => entry.changes.push((id, pods)),
         }
         self.tallies.place(&class.rules, host, pods);
+        if let Some(needs) = &class.devices {
+            self.devices.place(needs, host, pods);
+        }
     }
 
     /// Places as many pods as fit, up to `wanted`, and returns how many that was.
@@ -244,7 +255,8 @@ impl<'a> ClusterSnapshot<'a> {
             .or_else(|| class.volumes.topology_failure(&entry.node))
             .or_else(|| class.volumes.capacity_failure(&entry.node, entry.is_new))
             .or_else(|| self.attach_failure(class, entry))
-            .or_else(|| self.anti_affinity_failure(class, host));
+            .or_else(|| self.anti_affinity_failure(class, host))
+            .or_else(|| self.device_failure(class, host));
         failure.map_or(Ok(()), Err)
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Failure, GroupId, HostPort, Labels, MachineId, ObjectKey, Offering, Price, PriceBasis,
-    Resources, Span, Taint, Text, is_default,
+    Device, Failure, GroupId, HostPort, Labels, MachineId, ObjectKey, Offering, Price, PriceBasis,
+    Resources, Shared, Span, Taint, Text, is_default,
 };
 
 /// One complete look at the cloud.
@@ -118,6 +118,9 @@ pub struct Template {
     /// How many volumes each CSI driver can attach.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attach_limits: BTreeMap<Text, u32>,
+    /// What its drivers publish for Dynamic Resource Allocation, driver by driver.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<Shared<Device>>,
     /// The static and DaemonSet pods seen on real nodes. Providers leave it empty.
     #[serde(rename = "residents", skip_serializing_if = "Vec::is_empty")]
     pub node_local_pods: Vec<NodeLocalPod>,

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod capacity_type;
+mod device;
 mod failure;
 mod group;
 mod ids;
@@ -21,6 +22,7 @@ mod workload;
 
 pub use capacity::*;
 pub use capacity_type::*;
+pub use device::*;
 pub use failure::*;
 pub use group::*;
 pub use ids::*;

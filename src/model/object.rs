@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CapacityObject, Labels, NodeName, NodeTerm, ObjectKey, OwnerKind, PodSpec, PodTemplate,
-    ResourceAmounts, Selector, Shared, Text,
+    CapacityObject, ClaimSpec, DeviceClaim, DeviceClass, DeviceSlice, Labels, NodeName, NodeTerm,
+    ObjectKey, OwnerKind, PodSpec, PodTemplate, ResourceAmounts, Selector, Shared, Text,
 };
 
 /// Each kind of object that is watched.
@@ -51,6 +51,10 @@ pub enum Kind {
     ProvisioningRequest,
     CsiDriver,
     CsiStorageCapacity,
+    DeviceClass,
+    ResourceSlice,
+    ResourceClaim,
+    ResourceClaimTemplate,
 }
 
 impl OwnerKind {
@@ -82,6 +86,11 @@ pub enum Object {
     StorageClass(StorageClass),
     /// From a CSINode: how many volumes each driver can attach.
     AttachLimits(BTreeMap<Text, u32>),
+    DeviceClass(DeviceClass),
+    DeviceSlice(DeviceSlice),
+    DeviceClaim(DeviceClaim),
+    /// From a ResourceClaimTemplate.
+    ClaimTemplate(Shared<ClaimSpec>),
     Priorities(Priorities),
     PodTemplate(PodTemplate),
     ResourceQuota {
@@ -210,6 +219,11 @@ pub struct Rights {
     #[serde(skip_serializing_if = "super::is_default")]
     pub delete_pods: bool,
     pub cannot_taint: bool,
+    /// DeviceClasses, ResourceSlices or ResourceClaims are not served, not allowed, or turned off.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cannot_read_devices: bool,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cannot_read_claim_templates: bool,
     pub cannot_evict: bool,
 }
 

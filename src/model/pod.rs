@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Labels, NodeName, NodeTerm, ObjectKey, Preference, Resources, Selector, Shared, Span, Taint,
-    Text, Timestamp, Toleration, Uid, is_default,
+    ClaimSource, Labels, NodeName, NodeTerm, ObjectKey, Preference, Resources, Selector, Shared,
+    Span, Taint, Text, Timestamp, Toleration, Uid, is_default,
 };
 
 /// A pod that has not finished. Succeeded and Failed pods count as gone.
@@ -129,6 +129,9 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host_ports: Vec<HostPort>,
+    /// `resourceClaims`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_claims: Vec<ClaimSource>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub affinity: Vec<AffinityTerm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -164,6 +167,11 @@ impl PodSpec {
         let required = terms.chain(self.spread.iter().map(|rule| &rule.selector));
         let preferred = self.preferences.iter().filter_map(|wanted| wanted.rule.selector());
         required.chain(preferred).flat_map(Selector::keys)
+    }
+
+    /// Whether it names a ResourceClaim, which ties all pods that use it to one node's devices.
+    pub fn shares_devices(&self) -> bool {
+        self.device_claims.iter().any(|source| matches!(source, ClaimSource::Named(_)))
     }
 
     pub fn grace(&self) -> Span {

@@ -18,7 +18,8 @@ use std::{collections::BTreeMap, fmt::Write, path::Path};
 pub use check::{Invariant, Violation, Wiring};
 pub use cloud::{Cloud, Life, SimGroup, SimMachine, SimProvider, Supply};
 pub use cluster::{
-    Availability, Cluster, Controller, Host, Late, VOLUME_DRIVER, Workload, labelled, marked,
+    Availability, Cluster, Controller, DEVICE_CLASS, Host, Late, VOLUME_DRIVER, Workload, labelled,
+    marked,
 };
 pub use demo::{Day, play_a_day};
 pub use driver::{Call, Conditions, Driver, Environment, Recovery, Store};
@@ -78,13 +79,16 @@ impl Sim {
     pub fn add_node(&mut self, node: Node, group: Option<&str>) {
         let cloud = &mut self.world.cloud;
         group.and_then(|group| cloud.adopt(group, Some(node.machine.clone())));
-        let limits = group.and_then(|group| cloud.group(group)).map(|g| &g.node.attach_limits);
+        let like = group.and_then(|group| cloud.group(group)).map(|group| &group.node);
+        let limits = like.map(|like| &like.attach_limits);
+        let name = node.name.clone();
         self.world.cluster.register(
             node,
             limits.unwrap_or(&BTreeMap::new()),
             None,
             &Late::default(),
         );
+        like.inspect(|like| self.world.cluster.start_drivers(&name, &like.devices, None));
     }
 
     pub fn add(&mut self, workload: Workload) {

@@ -98,6 +98,9 @@ impl World {
         let name = node.name.clone();
         let startup = (!machine.defective).then_some(group.startup);
         self.cluster.register(node, &group.node.attach_limits, startup, &group.late);
+        let delay =
+            (!ready).then(|| Span(group.startup.0 + group.late.devices.unwrap_or_default().0));
+        self.cluster.start_drivers(&name, &group.node.devices, delay);
         Some(name)
     }
 
@@ -113,6 +116,7 @@ impl World {
     pub(super) fn next_host(&self, group: &SimGroup) -> Host {
         let node = Node { ready: true, ..group.node_for(&"vm-next".into(), self.now) };
         let mut host = Host::new(node, &group.node.attach_limits);
+        host.devices.clone_from(&group.node.devices);
         for daemon in self.cluster.workloads().filter(|w| w.controller == Controller::DaemonSet) {
             let pod = Pod { spec: Shared::new(daemon.spec.clone()), ..Default::default() };
             if self.cluster.filter(&pod, None).admits(&host) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use plimsoll_event::Action;
 use plimsoll_model::{
-    CloudInfo, Failure, FailureClass, Group, GroupId, Machine, MachineId, MachineState, NoticeKind,
-    Offering, Seq, Span, Template, Text, Timestamp,
+    CloudInfo, Device, Failure, FailureClass, Group, GroupId, INSTANCE_TYPE_LABEL, Machine,
+    MachineId, MachineState, NoticeKind, Offering, Seq, Shared, Span, Template, Text, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,10 @@ pub struct GroupState {
     pub learned: Option<Arc<Template>>,
     /// When that last changed.
     pub learned_at: Timestamp,
+    /// The devices of its last definition, until a node of the new one is seen. Few providers
+    /// describe devices, so without these a new image would end all buying for claims.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_devices: Vec<Shared<Device>>,
     /// When a machine was last bought in spite of it, and how many such tries that made.
     pub retried: Option<(Timestamp, u32)>,
     pub unreadable: Option<Text>,
@@ -127,7 +131,20 @@ impl MachineRecord {
     }
 }
 
+fn machine_type(group: &Group) -> Option<&Text> {
+    group.template.as_ref()?.labels.get(INSTANCE_TYPE_LABEL)
+}
+
 impl GroupState {
+    /// The devices that its next node is expected to publish.
+    pub fn devices(&self) -> &[Shared<Device>] {
+        match (&self.learned, &self.group.template) {
+            (Some(learned), _) => &learned.devices,
+            (None, Some(declared)) if !declared.devices.is_empty() => &declared.devices,
+            _ => &self.former_devices,
+        }
+    }
+
     /// Machines that count towards the target.
     pub fn members(&self) -> impl Iterator<Item = (&MachineId, &MachineRecord)> {
         self.machines.iter().filter(|(_, machine)| !machine.is_leaving())
@@ -228,6 +245,10 @@ impl Cloud {
         };
         if known.group.revision != group.revision {
             known.redefined = seq;
+            let is_same_machine = machine_type(&known.group) == machine_type(group);
+            let has_seen = known.learned.as_ref().map(|learned| learned.devices.clone());
+            known.former_devices = has_seen.unwrap_or_else(|| known.former_devices.clone());
+            known.former_devices.retain(|_| is_same_machine);
             known.learned = None;
             known.retried = None;
         }

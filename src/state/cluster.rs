@@ -10,7 +10,7 @@ use plimsoll_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Ban, Index, Link, Repellers};
+use super::{Ban, Index, Link, Repellers, devices::DeviceIndex};
 
 /// The facts are stored; the indexes are rebuilt when a snapshot is read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub struct Cluster {
     pub repellers: Repellers,
     #[serde(skip)]
     pub capacity_type: CapacityTypePods,
+    #[serde(skip)]
+    pub(super) devices: DeviceIndex,
     /// The pods bound to each node, in the order of their keys.
     #[serde(skip)]
     bound: Index<NodeName, Arc<Vec<Arc<Pod>>>>,
@@ -439,11 +441,19 @@ impl Cluster {
             id.clone(),
             ObjectState { object: crate::sharing::deduplicated(object), changed: now },
         );
+        old.iter().for_each(|old| self.devices.remove(&id.key, &old.object));
+        self.devices.add(&id.key, object);
         let desired =
             |object: &Object| if let Object::Owner(owner) = object { owner.desired } else { 0 };
         let rose = desired(object) > old.map_or(0, |old| desired(&old.object));
         if rose && id.kind == Kind::ReplicaSet && self.link == Link::Synced {
             self.growing.insert(id.clone(), now);
+        }
+    }
+
+    pub(super) fn drop_object(&mut self, id: &ObjectRef) {
+        if let Some(old) = self.objects.remove(id) {
+            self.devices.remove(&id.key, &old.object);
         }
     }
 
@@ -543,6 +553,7 @@ impl<'de> Deserialize<'de> for Cluster {
         let mut cluster = Self::deserialize(deserializer)?;
         cluster.pods.clone().values().for_each(|pod| cluster.index(pod));
         cluster.nodes.clone().values().for_each(|entry| cluster.link_machine(&entry.node));
+        cluster.objects.iter().for_each(|(id, entry)| cluster.devices.add(&id.key, &entry.object));
         Ok(cluster)
     }
 }

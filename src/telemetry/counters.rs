@@ -295,18 +295,23 @@ impl Counters {
 
 /// The labels by which Cluster Autoscaler tells GPU nodes apart, and perhaps a reason.
 fn devices(group: Option<(&State, &GroupId)>, reason: Option<&str>) -> Attributes {
-    let gpu = group.and_then(|(state, id)| {
+    let template = group.and_then(|(state, id)| {
         let group = state.cloud.groups.get(id)?;
-        let template = group.learned.as_deref().or(group.group.template.as_ref())?;
+        group.learned.as_deref().or(group.group.template.as_ref())
+    });
+    let gpu = group.zip(template).and_then(|((state, _), template)| {
         let resource = template.capacity.extended.keys().find(|name| name.ends_with("/gpu"))?;
         let name = state.cloud.info.gpu_label.as_ref().and_then(|key| template.labels.get(key));
         Some((resource.to_string(), name.map_or("generic", Text::as_str).to_owned()))
     });
     let (resource, name) = gpu.unwrap_or_default();
+    let mut drivers: Vec<_> =
+        template.iter().flat_map(|t| &t.devices).map(|d| &*d.driver).collect();
+    drivers.dedup();
     let mut labels = vec![
         KeyValue::new("gpu_resource_name", resource),
         KeyValue::new("gpu_name", name),
-        label("dra_drivers", ""),
+        KeyValue::new("dra_drivers", drivers.join(",")),
     ];
     labels.extend(reason.map(|reason| KeyValue::new("reason", reason.to_owned())));
     labels

@@ -115,6 +115,23 @@ fn a_dump_gets_its_moves_removals_blockers_and_saving() {
 }
 
 #[test]
+fn claims_get_nodes_with_the_devices_that_the_dump_shows() {
+    use testbed::devices::*;
+    let train = objects::pod("train", 10, 64).with(from_template("pair"));
+    let mut more = vec![
+        class("gpu", DRIVER),
+        template("pair", wanting(json!({"count": 2}))),
+        objects::deployment(train, 7),
+        objects::pod("lost", 10, 64).with(from_template("absent")),
+    ];
+    more.extend(["busy", "empty", "idle", "stuck"].map(|node| slice(node, node, gpus(2, 40))));
+    let forecast = plan(dump(&more), "-o json").json();
+    assert_eq!(column(&forecast, "add", "group"), json!(["pool", "pool", "pool"]));
+    assert_eq!((&forecast["remove"], &forecast["after"]["waiting_count"]), (&json!([]), &json!(1)));
+    plan(dump(&more), "").says(&["ResourceClaimTemplate absent is missing"]);
+}
+
+#[test]
 fn a_budget_without_a_status_counts_by_its_spec() {
     for (spec, removed) in [
         (json!({"minAvailable": "100%"}), json!(["empty"])),

@@ -9,6 +9,7 @@ mod checker;
 mod churn;
 mod commitments;
 mod cooldowns;
+mod devices;
 mod faults;
 mod guards;
 mod harm;

@@ -46,12 +46,7 @@ fn upstream_defaults_are_ours_but_for_the_documented_few() {
             differ.push(name);
         }
     }
-    let documented = [
-        "blocking-system-pod-distruption-timeout",
-        "cloud-provider",
-        "enable-dynamic-resource-allocation",
-        "user-agent",
-    ];
+    let documented = ["blocking-system-pod-distruption-timeout", "cloud-provider", "user-agent"];
     assert_eq!(differ, documented);
 }
 

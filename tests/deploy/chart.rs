@@ -162,6 +162,18 @@ fn upstream_values_give_upstream_flags() {
 }
 
 #[test]
+fn devices_may_be_read_unless_that_is_turned_off() {
+    let granted = |values: &str| {
+        let rules = Rendered::new(values).object("ClusterRole", "plimsoll").to_string();
+        rules.contains("resource.k8s.io")
+    };
+    if require(&["helm"]) {
+        assert!(granted("policy: {}"));
+        assert!(!granted("extraArgs: {enable-dynamic-resource-allocation: false}"));
+    }
+}
+
+#[test]
 fn rights_follow_the_policy() {
     if !require(&["helm"]) {
         return;

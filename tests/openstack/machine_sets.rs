@@ -76,8 +76,18 @@ async fn a_template_comes_from_the_flavor_and_both_families_of_annotations(api: 
         format!("{CAPACITY}/csi-driver"): "cinder=25",
     }));
     site.add_group("w", 0, annotations.with(json!({"spec": {"template": {"spec": node}}}))).await;
+    let with_driver = json!({
+        format!("{CAPACITY}/dra-driver"): "gpu.example.com",
+        format!("{CAPACITY}/gpu-count"): "2",
+    });
+    site.add_group("x", 0, annotated(with_driver)).await;
 
-    let group = site.first_look().await.groups.remove(0).group;
+    let mut groups = site.first_look().await.groups;
+    groups.sort_by_key(|status| status.group.id.clone());
+    let Template { devices, capacity, .. } = groups.remove(1).group.template.unwrap();
+    assert_eq!((devices.len(), &*devices[0].driver, capacity.gpus()), (2, "gpu.example.com", 0));
+
+    let group = groups.remove(0).group;
     assert_eq!(group.options.unneeded_time, Some(Span::secs(90)));
     let Template { capacity, labels, taints, attach_limits, .. } = group.template.unwrap();
     assert_eq!((capacity.cpu, capacity.memory, capacity.storage), (3500, 6 * GIB, 40 * GIB));

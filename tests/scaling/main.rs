@@ -3,6 +3,7 @@
 mod ahead;
 mod capacity;
 mod capacity_type;
+mod devices;
 mod lifecycle;
 mod operation;
 mod pinner;

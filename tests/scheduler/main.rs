@@ -1,10 +1,13 @@
 //! Compares, for seeded clusters and pods, the nodes that kube-scheduler accepts with those that
 //! our watcher and `fit` accept. `SCHEDULER_SEEDS=A..B` tries other clusters.
 
+mod claims;
+mod devices;
 mod dice;
 mod oracle;
 mod probes;
 mod scene;
+mod selectors;
 #[path = "../cluster/view.rs"]
 mod view;
 mod volumes;
@@ -26,6 +29,7 @@ use testbed::{ControlPlane, Parts};
 use view::View;
 
 const SEEDS: Range<u64> = 0..20;
+const DEVICE_SEEDS: Range<u64> = 0..3;
 const CASES_MIN: usize = 500;
 /// How often each rule must have let a pod onto a node, and how often kept one off.
 const VERDICTS_MIN: u32 = 15;
@@ -49,7 +53,7 @@ async fn we_accept_exactly_the_nodes_that_the_scheduler_accepts() {
     }
     let oracle = Oracle::start(&plane).await;
     let mut findings = Findings::default();
-    for seed in seeds() {
+    for seed in seeds(SEEDS) {
         let scene = Scene::generate(seed);
         set_up(&plane, &scene).await;
         let view = View::start(plane.client(), &Config::default());
@@ -72,11 +76,21 @@ async fn we_accept_exactly_the_nodes_that_the_scheduler_accepts() {
         }
         clear(&plane).await;
     }
-    findings.conclude();
+    let rules = RULES.iter().map(|rule| rule.name).chain(CIRCUMSTANCES.map(|(name, _)| name));
+    findings.conclude(rules, CASES_MIN);
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SCHEDULER_SEEDS") else { return SEEDS };
+#[tokio::test(flavor = "multi_thread")]
+async fn we_find_devices_on_exactly_the_nodes_that_the_scheduler_does() {
+    if testbed::require(&["kube-scheduler"])
+        && let Some(plane) = ControlPlane::start(Parts::ApiServer).await
+    {
+        devices::compare(&plane, &Oracle::start(&plane).await, seeds(DEVICE_SEEDS)).await;
+    }
+}
+
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SCHEDULER_SEEDS") else { return usual };
     let (first, end) = text.split_once("..").expect("SCHEDULER_SEEDS=A..B");
     first.parse().expect("a first seed")..end.parse().expect("a last seed")
 }
@@ -136,15 +150,15 @@ impl Findings {
         }
     }
 
-    fn conclude(self) {
+    fn conclude(self, rules: impl Iterator<Item = &'static str>, cases_min: usize) {
         println!(
             "{} cases; nodes accepted and refused: {:#?}",
             self.cases,
             self.verdicts.iter().map(|(rule, n)| format!("{rule} {n:?}")).collect::<Vec<_>>()
         );
         assert!(self.disagreements.is_empty(), "{:#?}", self.disagreements);
-        assert!(self.cases >= CASES_MIN, "only {} cases", self.cases);
-        for rule in RULES.iter().map(|rule| rule.name).chain(CIRCUMSTANCES.map(|(name, _)| name)) {
+        assert!(self.cases >= cases_min, "only {} cases", self.cases);
+        for rule in rules {
             let counts = self.verdicts.get(rule).copied().unwrap_or_default();
             assert!(counts.iter().all(|&count| count >= VERDICTS_MIN), "{rule}: only {counts:?}");
         }

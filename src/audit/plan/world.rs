@@ -8,9 +8,9 @@ use plimsoll_decide::{ClusterStatus, Condition, GroupView, next_node};
 use plimsoll_event::{Action, Actor, DisruptionReason, Event, Outcome, PodRef, Record, WaitReason};
 use plimsoll_fit::ClusterSnapshot;
 use plimsoll_model::{
-    GroupId, GroupSpec, GroupStatus, HOSTNAME_LABEL, Kind, Machine, MachineId, MachineState, Node,
-    NodeName, Notice, ObjectKey, Observation, OwnerKind, OwnerRef, Placement, Pod, PodSpec, Rights,
-    Seq, Timestamp,
+    Device, DeviceSlice, GroupId, GroupSpec, GroupStatus, HOSTNAME_LABEL, Kind, Machine, MachineId,
+    MachineState, Node, NodeName, Notice, Object, ObjectKey, ObjectRef, Observation, OwnerKind,
+    OwnerRef, Placement, Pod, PodSpec, Rights, Seq, Shared, Timestamp,
 };
 use plimsoll_sim::{Call, Environment, SimGroup, Store, labelled, marked};
 use plimsoll_state::{Input, State, Unbound};
@@ -20,6 +20,7 @@ pub struct PlanWorld {
     now: Timestamp,
     cloud: Observation,
     cloud_version: u64,
+    rights: Rights,
     facts: Vec<Event>,
     /// How many of the journal's records the scheduler has read.
     records_read: usize,
@@ -35,6 +36,14 @@ impl PlanWorld {
             now: state.now,
             cloud,
             cloud_version: 0,
+            // A plan may do anything, but knows no more than could be read.
+            rights: Rights {
+                bind_pods: true,
+                restart_deployments: true,
+                cannot_read_devices: state.cluster.rights.cannot_read_devices,
+                cannot_read_claim_templates: state.cluster.rights.cannot_read_claim_templates,
+                ..Rights::default()
+            },
             facts: vec![],
             records_read: 0,
             added: vec![],
@@ -47,6 +56,9 @@ impl PlanWorld {
             let taints = template.map_or(&view.node.taints, |template| &template.taints).clone();
             let node = Arc::new(Node { ready: true, taints, ..Node::clone(view.node) });
             world.facts.push(Event::NodeSeen { node });
+            if let Some(template) = status.awaited_devices(view) {
+                world.publish(state, &view.node.name, &template.devices);
+            }
         }
         for group in &status.groups {
             let booting = group
@@ -97,8 +109,30 @@ impl PlanWorld {
         let labels = blank.labels.with([(HOSTNAME_LABEL, name.0.clone())]);
         let node = Node { name: name.clone(), machine, labels, created: self.now, ..blank };
         self.facts.push(Event::NodeSeen { node: Arc::new(node) });
+        if let Some(template) = &group.template {
+            self.publish(status.state, &name, &template.devices);
+        }
         for (index, pod) in pods.iter().enumerate() {
             self.place(&node_local_pod(pod, &name, index), Placement::Bound(name.clone()));
+        }
+    }
+
+    /// Stands in for the DRA drivers that have yet to publish a node's devices.
+    fn publish(&mut self, state: &State, node: &NodeName, devices: &[Shared<Device>]) {
+        let by_driver = devices.chunk_by(|one, next| one.driver == next.driver);
+        for devices in by_driver.filter(|devices| state.cluster.awaits_driver(node, devices)) {
+            let driver = devices[0].driver.clone();
+            let key = ObjectKey::global(format!("{driver} on {node}"));
+            let slice = DeviceSlice {
+                driver,
+                pool: key.name.clone(),
+                generation: 0,
+                slices: 1,
+                node: Some(node.clone()),
+                devices: devices.to_vec(),
+            };
+            let id = ObjectRef { kind: Kind::ResourceSlice, key };
+            self.facts.push(Event::ObjectSeen { id, object: Object::DeviceSlice(slice).into() });
         }
     }
 
@@ -205,7 +239,7 @@ impl Environment for PlanWorld {
     }
 
     fn rights(&self) -> Rights {
-        Rights { bind_pods: true, restart_deployments: true, ..Rights::default() }
+        self.rights
     }
 
     fn take_facts(&mut self, store: &Store) -> Vec<Event> {

@@ -143,6 +143,10 @@ fn waiting(state: &State, unbound: &Unbound) -> Vec<Finding> {
     let pod = &unbound.pod;
     let requests = &unbound.pod.spec.requests;
     let devices = requests.extended.iter().map(|(name, count)| format!(", {count} {name}"));
+    let devices = devices.chain(pod.spec.device_claims.iter().map(|source| match source {
+        ClaimSource::Template { template, .. } => format!(", a claim from the template {template}"),
+        ClaimSource::Named(claim) => format!(", the ResourceClaim {claim}"),
+    }));
     let text = format!(
         "Pod {} has waited {} for a node. It requests {} CPU, {} MiB{}.",
         pod.key,

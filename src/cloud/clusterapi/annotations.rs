@@ -15,6 +15,8 @@ use super::{
 pub const MIN_SIZE: &str = "cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster-api-autoscaler-node-group-max-size";
 pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+/// What one ResourceSlice holds.
+const DEVICES_MAX: u32 = 128;
 /// Marks a MachineSet as ours. Its value is the MachineSet's name.
 pub const MARK: &str = "plimsoll.dev/created-as";
 /// Cluster API passes only these labels of a Machine on to its node.
@@ -90,7 +92,34 @@ pub fn template(
         template.taints.push(taint);
     }
     template.attach_limits.extend(items(object, "csi-driver").filter_map(pair::<u32>));
+    if let Some(driver) = dra_driver(object) {
+        template.devices = declared_gpus(object, driver)?;
+        // The driver takes the place of the device plug-in, unless a resource is named as well.
+        if object.annotation(&format!("{CAPACITY_PREFIX}gpu-type")).is_none() {
+            template.capacity.set(NVIDIA_GPU, 0);
+            template.allocatable.set(NVIDIA_GPU, 0);
+        }
+    }
     Ok(template)
+}
+
+fn dra_driver(object: &DynamicObject) -> Option<&str> {
+    let driver = object.annotation(&format!("{CAPACITY_PREFIX}dra-driver"));
+    driver.map(str::trim).filter(|driver| !driver.is_empty())
+}
+
+/// `gpu-count` devices, of which no more is known than that they are GPUs.
+fn declared_gpus(object: &DynamicObject, driver: &str) -> Result<Vec<Shared<Device>>, String> {
+    let key = format!("{CAPACITY_PREFIX}gpu-count");
+    let form = format!("a whole number up to {DEVICES_MAX}");
+    let parse = |text: &str| text.parse().ok().filter(|&count| count <= DEVICES_MAX);
+    let gpu = |index| Device {
+        driver: driver.into(),
+        name: format!("gpu-{index}").into(),
+        attributes: [(format!("{driver}/type").into(), Attribute::String("gpu".into()))].into(),
+        ..Device::default()
+    };
+    Ok((0..parsed(object, &key, &form, parse)?.unwrap_or(0)).map(gpu).map(Shared::new).collect())
 }
 
 /// The list items that `template` passes over. Cluster Autoscaler skips them too, so they can have

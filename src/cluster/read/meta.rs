@@ -41,6 +41,7 @@ wire! {
         pub api_version: Text,
         pub kind: Text,
         pub name: Text,
+        pub uid: Text,
         pub controller: bool,
     }
 
@@ -61,6 +62,7 @@ impl Identity {
             Pause => "",
             Node | Namespace | PersistentVolume | StorageClass | CsiNode | CsiDriver => "",
             CapacityQuota => "",
+            DeviceClass | ResourceSlice => "",
             _ if self.namespace.is_empty() => "default",
             _ => &self.namespace,
         };
@@ -95,6 +97,8 @@ impl Meta {
 pub fn is_built_in(api_version: &str) -> bool {
     let group = api_version.split_once('/').map_or("", |(group, _)| group);
     matches!(group, "" | "apps" | "batch" | "extensions" | "policy" | "storage.k8s.io")
+        // Its earlier versions have other fields.
+        || api_version == "resource.k8s.io/v1"
 }
 
 pub fn condition<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {

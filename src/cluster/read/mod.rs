@@ -5,6 +5,7 @@
 
 mod capacity;
 mod cron_job;
+mod devices;
 mod meta;
 mod node;
 mod objects;
@@ -114,6 +115,10 @@ fn read(kind: Kind, key: &ObjectKey, json: &str) -> Result<Event, Unreadable> {
         Kind::PersistentVolume => Object::Volume(storage::volume(parse(json)?)?),
         Kind::StorageClass => Object::StorageClass(storage::class(parse(json)?)),
         Kind::CsiNode => Object::AttachLimits(storage::attach_limits(parse(json)?)),
+        Kind::DeviceClass => Object::DeviceClass(devices::class(parse(json)?)),
+        Kind::ResourceSlice => Object::DeviceSlice(devices::slice(parse(json)?)?),
+        Kind::ResourceClaim => Object::DeviceClaim(devices::claim(parse(json)?)),
+        Kind::ResourceClaimTemplate => Object::ClaimTemplate(devices::template(parse(json)?)),
         Kind::CsiDriver => storage::driver(parse(json)?),
         Kind::CsiStorageCapacity => Object::StorageCapacity(storage::capacity(parse(json)?)?),
         Kind::Priorities => Object::Priorities(objects::priorities(parse(json)?)),
@@ -139,6 +144,9 @@ fn stand_in(kind: Kind, key: &ObjectKey, json: &str, error: &Unreadable) -> Even
         }
         // It might cover any pod in its namespace.
         Kind::PodDisruptionBudget => seen(kind, key, Object::Budget(Budget::default())),
+        Kind::DeviceClass | Kind::ResourceClaim | Kind::ResourceClaimTemplate => {
+            seen(kind, key, devices::stand_in(kind, &message))
+        }
         // Pods whose owner or volume is missing buy nothing or keep their node.
         _ => gone(kind, key.clone()),
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     Unreadable,
+    devices::PodClaim,
     meta::*,
     requests::{self, Amounts, Container, ContainerStatus, Requirements},
     rules::{self, Affinity, PodTerm, SpreadConstraint, WireToleration},
@@ -54,7 +55,7 @@ wire! {
         termination_grace_period_seconds: Option<i64>,
         volumes: Vec<PodVolume>,
         scheduling_gates: Vec<IgnoredAny>,
-        resource_claims: Vec<IgnoredAny>,
+        resource_claims: Vec<PodClaim>,
         workload_ref: Option<IgnoredAny>,
         scheduling_group: Option<IgnoredAny>,
     }
@@ -75,7 +76,7 @@ wire! {
     struct PodVolume {
         name: Text,
         empty_dir: Option<EmptyDir>,
-        persistent_volume_claim: Option<ClaimSource>,
+        persistent_volume_claim: Option<VolumeClaim>,
         #[serde(flatten)]
         source: BTreeMap<Text, IgnoredAny>,
     }
@@ -84,7 +85,7 @@ wire! {
         medium: Text,
     }
 
-    struct ClaimSource {
+    struct VolumeClaim {
         claim_name: Text,
     }
 
@@ -302,6 +303,7 @@ pub fn pod_spec(
         node_affinity: rules::node_terms(spec.affinity.node_affinity.required.as_ref()),
         tolerations: spec.tolerations.iter().filter_map(WireToleration::read).collect(),
         host_ports: host_ports(spec),
+        device_claims: spec.resource_claims.iter().filter_map(PodClaim::read).collect(),
         affinity: terms(&spec.affinity.pod_affinity.required),
         anti_affinity: terms(&spec.affinity.pod_anti_affinity.required),
         spread,
@@ -337,8 +339,8 @@ fn host_ports(spec: &Spec) -> Vec<HostPort> {
 }
 
 fn unmodelled(spec: &Spec) -> Option<Text> {
-    if !spec.resource_claims.is_empty() {
-        return Some("dynamic resource claims".into());
+    if spec.resource_claims.iter().any(|claim| claim.read().is_none()) {
+        return Some("a resource claim with no source".into());
     }
     if spec.workload_ref.is_some() || spec.scheduling_group.is_some() {
         return Some("gang scheduling".into());

@@ -202,10 +202,6 @@ const OTHERS: &[(Class, &[Named])] = &[
         &[("grpc-expander-cert", TEXT), ("pod-injection-limit", INTEGER)],
     ),
     (
-        refused_unless("false", "devices of Dynamic Resource Allocation are not simulated"),
-        &[("enable-dynamic-resource-allocation", SWITCH)],
-    ),
-    (
         refused_unless("false", "machines are bought only for pods that exist, and for headroom"),
         &[("enable-proactive-scaleup", SWITCH)],
     ),

@@ -121,6 +121,9 @@ fn shaped_like(
     if let Some(what) = &pod.spec.unmodelled {
         return Err(format!("Plimsoll cannot simulate its pods ({what})"));
     }
+    if !pod.spec.device_claims.is_empty() {
+        return Err("no room is kept for pods with dynamic resource claims".into());
+    }
     let (labels, spec) = (pod.labels.clone(), pod.spec.clone());
     let pod = Arc::new(Pod { key: key.clone(), labels, spec, ..Default::default() });
     Ok(Chunks { pod, count: 0, template, trimmed_by: None })

@@ -1,7 +1,7 @@
 //! Which unbound pods ask for a machine.
 
 use plimsoll_event::{FilterFailure, WaitReason};
-use plimsoll_fit::admits;
+use plimsoll_fit::{admits, has_devices_for};
 use plimsoll_model::{Placement, Pod, Span};
 use plimsoll_state::{Ban, State, Unbound};
 
@@ -33,6 +33,9 @@ fn is_refuted(state: &State, ban: &Ban, pod: &Pod) -> bool {
         let node = &entry.node;
         let is_mended = match ban.failure {
             FilterFailure::Taint { .. } | FilterFailure::Insufficient { .. } => true,
+            FilterFailure::NoDevices { .. } | FilterFailure::DeviceClaimUnusable { .. } => {
+                has_devices_for(&state.cluster, &node.name, pod)
+            }
             _ => node.labels != ban.labels,
         };
         is_mended && admits(node, &pod.spec) && node.allocatable.holds(&pod.spec.requests)

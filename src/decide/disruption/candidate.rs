@@ -1,6 +1,6 @@
 //! A node that nothing about the node itself keeps, and the pods that would have to move.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use plimsoll_event::KeepReason;
 use plimsoll_fit::NodeIndex;
@@ -139,16 +139,17 @@ impl<'a> Candidate<'a> {
             |used: i64, of: i64| if used > 0 { used as f64 / of.max(0) as f64 } else { 0.0 };
         let gpu_label = self.state.cloud.info.gpu_label.as_ref();
         let is_labelled = gpu_label.is_some_and(|key| self.view.node.labels.get(key).is_some());
+        let of_devices = self.device_utilization();
         let (used, threshold) = if is_labelled || room.gpus() > 0 {
             let default = settings.scale_down_gpu_utilization_threshold;
             (
-                share(requested.gpus(), room.gpus()),
+                share(requested.gpus(), room.gpus()).max(of_devices.unwrap_or(0.0)),
                 options.gpu_utilization_threshold.unwrap_or(default),
             )
         } else {
             let used = share(requested.cpu, room.cpu).max(share(requested.memory, room.memory));
             (
-                used,
+                of_devices.unwrap_or(used),
                 options.utilization_threshold.unwrap_or(settings.scale_down_utilization_threshold),
             )
         };
@@ -158,21 +159,48 @@ impl<'a> Candidate<'a> {
         Ok(())
     }
 
-    /// Pods that the settings leave out of utilisation count for neither.
-    fn requested_and_room(&self) -> (Resources, Resources) {
+    /// The share of its fullest pool of devices that its pods hold. `None` if it has no devices.
+    fn device_utilization(&self) -> Option<f64> {
+        let cluster = &self.state.cluster;
+        let mut pools = cluster.device_pools(Some(self.name()));
+        pools.retain(|pool| !pool.devices.is_empty());
+        if pools.is_empty() {
+            return None;
+        }
+        let counted = self.pods().iter().filter(|pod| !self.is_ignored(pod) && self.is_load(pod));
+        let held: BTreeSet<_> = counted.flat_map(|pod| cluster.devices_of(pod)).collect();
+        let shares = pools.iter().map(|pool| {
+            let used = held.iter().filter(|id| (&id.driver, &id.pool) == (pool.driver, pool.name));
+            // How much of a partitionable or shared device is left is not modelled.
+            let is_opaque = pool.devices.iter().any(|device| device.unmodelled.is_some());
+            match used.count() {
+                1.. if is_opaque => 1.0,
+                used => used as f64 / pool.devices.len() as f64,
+            }
+        });
+        shares.reduce(f64::max)
+    }
+
+    /// Whether the settings leave the pod out of utilisation.
+    fn is_ignored(&self, pod: &Pod) -> bool {
         let settings = &self.state.settings;
         let own = self.group.state.group.options.ignore_daemonsets_utilization;
-        let ignore_daemons = own.unwrap_or(settings.ignore_daemonsets_utilization);
+        (own.unwrap_or(settings.ignore_daemonsets_utilization) && pod.is_daemon())
+            || (settings.ignore_mirror_pods_utilization && pod.spec.marks.mirror)
+    }
+
+    fn is_load(&self, pod: &Pod) -> bool {
+        pod.is_node_local() || !matches!(role(self.state, pod), Role::Stays | Role::Expendable)
+    }
+
+    /// Pods that the settings leave out of utilisation count for neither.
+    fn requested_and_room(&self) -> (Resources, Resources) {
         let mut requested = Resources::default();
         let mut room = self.view.node.allocatable.clone();
         for pod in self.pods() {
-            if (ignore_daemons && pod.is_daemon())
-                || (settings.ignore_mirror_pods_utilization && pod.spec.marks.mirror)
-            {
+            if self.is_ignored(pod) {
                 room -= &pod.spec.requests;
-            } else if pod.is_node_local()
-                || !matches!(role(self.state, pod), Role::Stays | Role::Expendable)
-            {
+            } else if self.is_load(pod) {
                 requested += &pod.spec.requests;
             }
         }

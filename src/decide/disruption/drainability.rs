@@ -78,7 +78,7 @@ fn blocker_under(state: &State, pod: &Pod, owner: Option<&Owner>, terms: Terms) 
     if role(state, pod) != Role::Mover {
         return None;
     }
-    if let Some(what) = pod.spec.unmodelled.clone() {
+    if let Some(what) = state.cluster.unmodelled(pod) {
         return Some(Blocker::Unmodelled { what });
     }
     if marks.disposable && terms.evictor_options {
@@ -169,7 +169,8 @@ pub fn surged_by(state: &State, pod: &Pod, terms: Terms) -> Option<ObjectKey> {
     let wanted = state.settings.policy.node_downscaler.evictor.surge_single_replicas
         && terms.evictor_options;
     // No room is kept for an expendable pod, so its new one might never start.
-    let can_surge = pod.claims.is_empty() && !state.settings.is_expendable(pod);
+    let can_surge =
+        pod.claims.is_empty() && !pod.spec.shares_devices() && !state.settings.is_expendable(pod);
     if !wanted || !can_surge || !state.cluster.rights.restart_deployments {
         return None;
     }

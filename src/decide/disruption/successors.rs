@@ -59,11 +59,11 @@ pub fn check(state: &State, drain: &Drain, out: &mut Output) -> Result<(), Aband
     Ok(())
 }
 
-/// From when a successor has only the plan to blame for having no node. Anti-affinity or a volume
-/// can keep it out for as long as its predecessor is stopping.
+/// From when a successor has only the plan to blame for having no node. Anti-affinity, a volume
+/// or a shared device can keep it out for as long as its predecessor is stopping.
 fn free_since(state: &State, drain: &Drain, waiting: &Unbound) -> Timestamp {
     let pod = &waiting.pod;
-    if pod.spec.anti_affinity.is_empty() && pod.claims.is_empty() {
+    if pod.spec.anti_affinity.is_empty() && pod.claims.is_empty() && !pod.spec.shares_devices() {
         return waiting.since;
     }
     let gone_by = |other: &Arc<Pod>| match role(state, other) {

@@ -147,7 +147,11 @@ impl<'a> Arbiter<'a> {
             return Err(taken(node));
         }
         for pod in pods.iter().filter_map(|key| status.state.cluster.pods.get(key)) {
-            if !simulation.snapshot.free(host).holds(&pod.spec.requests) {
+            let class = simulation.snapshot.class_of(pod);
+            let snapshot = &simulation.snapshot;
+            if !snapshot.has_room(class, host)
+                || snapshot.device_failure(snapshot.class(class), host).is_some()
+            {
                 return Err(taken(node));
             }
             simulation.put(pod, host, 1);

@@ -167,6 +167,7 @@ fn is_groups_fault(
         Insufficient { .. } => !view.node.allocatable.holds(&pod.spec.requests),
         Taint { .. } | NodeLabel { .. } | NodeAffinity {} | VolumeTopology { .. } => true,
         StorageCapacity { .. } => true,
+        NoDevices { .. } | DeviceClaimUnusable { .. } => true,
         // The cloud picks the zone of such a group's next machine.
         Spread { .. } | PodAffinity { .. } | AntiAffinity { .. } => {
             status.group_of(view).is_some_and(|group| spans_zones(status, group))

@@ -90,6 +90,9 @@ impl<'a> SchedulingSimulation<'a> {
             {
                 simulation.open.push(host);
             }
+            if let Some(template) = status.awaited_devices(view) {
+                simulation.snapshot.assume_devices(host, template.devices.as_slice().into());
+            }
             if is_new(status, view) {
                 let template = status.group_of(view).and_then(|group| group.template.as_deref());
                 reserve_daemons(state, &mut simulation.snapshot, host, template);

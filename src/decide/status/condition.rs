@@ -76,13 +76,18 @@ fn has_failed(state: &State, entry: &NodeState) -> bool {
     !node.ready && (entry.failed_at_work || (node.has_taint(UNREACHABLE_TAINT) && has_pods()))
 }
 
-/// Whether a device plug-in has yet to advertise what the node's label or its group promises.
+/// Whether a device plug-in or a DRA driver has yet to publish what the node's label or its group promises.
 fn lacks_devices(state: &State, node: &Node, group: Option<&GroupState>) -> bool {
     let labelled =
         state.cloud.info.gpu_label.as_ref().is_some_and(|key| node.labels.get(key).is_some());
     let expected =
         group.and_then(|group| group.learned.as_deref().or(group.group.template.as_ref()));
     let mut devices = expected.iter().flat_map(|template| template.allocatable.extended.keys());
-    (labelled && node.allocatable.extended.keys().all(|name| !name.contains('/')))
+    let has_none = || {
+        node.allocatable.extended.keys().all(|name| !name.contains('/'))
+            && state.cluster.devices_on(&node.name).is_empty()
+    };
+    (labelled && has_none())
+        || group.is_some_and(|group| state.cluster.awaits_driver(&node.name, group.devices()))
         || devices.any(|name| name.contains('/') && node.allocatable.get(name) == 0)
 }

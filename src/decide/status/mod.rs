@@ -200,6 +200,15 @@ impl<'a> ClusterStatus<'a> {
         view.state.born() + startup_time(&self.state.settings, group)
     }
 
+    /// Its group's template, if the node is young and a driver has yet to publish its devices.
+    pub fn awaited_devices(&self, view: &NodeView<'_>) -> Option<&Template> {
+        self.group_of(view)?.template.as_deref().filter(|template| {
+            !template.devices.is_empty()
+                && self.state.now < self.startup_deadline(view)
+                && self.state.cluster.awaits_driver(&view.node.name, &template.devices)
+        })
+    }
+
     /// Whether pods can be bound to their planned nodes.
     pub fn can_pin(&self) -> bool {
         let settings = &self.state.settings;

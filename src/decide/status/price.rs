@@ -1,7 +1,7 @@
 //! What one machine costs.
 
 use plimsoll_config::Settings;
-use plimsoll_model::{INSTANCE_TYPE_LABEL, Price, PriceBasis, Resources, Text};
+use plimsoll_model::{INSTANCE_TYPE_LABEL, NVIDIA_GPU, Price, PriceBasis, Resources, Text};
 use plimsoll_state::{GroupState, State};
 
 /// The price of one of a group's machines: the provider's, else one from the settings.
@@ -24,8 +24,12 @@ fn priced(state: &State, group: &GroupState) -> (Price, PriceBasis) {
     if let Some(&entry) = [id, pool].into_iter().find_map(|name| entries.get(name?.as_str())) {
         return (Price::hourly(entry), PriceBasis::Setting);
     }
-    let unknown = Resources::default();
-    type_price(&state.settings, machine_type, capacity.unwrap_or(&unknown), definition.spot)
+    let mut capacity = capacity.cloned().unwrap_or_default();
+    let gpus = group.devices().iter().filter(|device| device.is_gpu());
+    if capacity.gpus() == 0 {
+        capacity.set(NVIDIA_GPU, gpus.count() as i64);
+    }
+    type_price(&state.settings, machine_type, &capacity, definition.spot)
 }
 
 /// What a group's machines are priced by.

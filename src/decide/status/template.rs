@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use plimsoll_config::Settings;
 use plimsoll_model::{
-    DRAIN_TAINT, Effect, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Labels, Node, NodeLocalPod,
-    Object, ObjectKey, OwnerKind, Pod, Span, Taint, Template, Timestamp,
+    DRAIN_TAINT, Device, Effect, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Labels, Node,
+    NodeLocalPod, Object, ObjectKey, OwnerKind, Pod, Shared, Span, Taint, Template, Timestamp,
 };
 use plimsoll_state::{NodeState, State};
 
@@ -81,6 +81,9 @@ pub fn may_be_lifted(entry: &NodeState, taint: &Taint, template: &Template) -> b
 /// The provider's template, less the taints that a node loses as it starts.
 pub fn declared(state: &State, group: &GroupView<'_>) -> Option<Template> {
     let mut template = group.state.group.template.clone()?;
+    if template.devices.is_empty() {
+        template.devices.clone_from(&group.state.former_devices);
+    }
     template.taints.retain(|taint| !is_transient(&taint.key, &state.settings));
     Some(template)
 }
@@ -119,10 +122,15 @@ pub fn sample(state: &State, group: &GroupView<'_>, nodes: &[NodeView<'_>]) -> O
         capacity: newest.capacity.clone(),
         allocatable: newest.allocatable.clone(),
         attach_limits: Default::default(),
+        devices: devices(state, &samples),
         node_local_pods: node_local_pods(state, newest),
     };
     if let Some(before) = remembered(state, group) {
         template.attach_limits.clone_from(&before.attach_limits);
+        // A driver withdraws its slices while it restarts, so one node's lack of them proves nothing.
+        if trust < Trust::Settled || samples.len() < 2 {
+            add_other_drivers(&mut template.devices, &before.devices);
+        }
         if trust < Trust::Settled {
             template.labels = before.labels.with(template.labels.owned());
         }
@@ -182,6 +190,24 @@ fn shared_labels(newest_first: &[&NodeState], declared: Option<&Template>) -> La
     })
 }
 
+/// Each driver's devices, from the newest node for which it has published any.
+fn devices(state: &State, newest_first: &[&NodeState]) -> Vec<Shared<Device>> {
+    let mut devices = vec![];
+    for entry in newest_first {
+        add_other_drivers(&mut devices, &state.cluster.devices_on(&entry.node.name));
+    }
+    devices
+}
+
+fn add_other_drivers(devices: &mut Vec<Shared<Device>>, more: &[Shared<Device>]) {
+    for of_driver in more.chunk_by(|one, next| one.driver == next.driver) {
+        if devices.iter().all(|known| known.driver != of_driver[0].driver) {
+            devices.extend_from_slice(of_driver);
+        }
+    }
+    devices.sort_by(|one, other| one.driver.cmp(&other.driver));
+}
+
 fn node_local_pods(state: &State, node: &Node) -> Vec<NodeLocalPod> {
     let pods = state
         .cluster
@@ -217,6 +243,7 @@ pub fn hoped_for(state: &State, group: &GroupView<'_>) -> Option<Template> {
     let promised =
         declared.labels.filtered(|key| known.labels.get(key).is_none() || group.samples < 2);
     hoped.labels = known.labels.with(promised.owned());
+    add_other_drivers(&mut hoped.devices, &declared.devices);
     // Providers often know nothing of taints and overstate sizes, so several nodes settle those.
     if group.samples < 2 {
         hoped.taints.retain(|taint| declared.taints.contains(taint));

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use plimsoll_fit as fit;
 use plimsoll_fit::{ClusterSnapshot, NodeIndex};
 use plimsoll_model::{
-    GIB, HOSTNAME_LABEL, Kind, Node, NodeLocalPod, Object, Pod, PodSpec, Resources, Template, Text,
-    ZONE_LABEL,
+    Device, GIB, HOSTNAME_LABEL, Kind, Node, NodeLocalPod, Object, Pod, PodSpec, Resources, Shared,
+    Template, Text, ZONE_LABEL,
 };
 use plimsoll_state::State;
 
@@ -23,6 +23,7 @@ const PODS_ASSUMED: i64 = 110;
 #[derive(Clone)]
 pub struct TemplateNode {
     pub node: Node,
+    pub devices: Arc<[Shared<Device>]>,
     node_local_pods: Vec<Arc<Pod>>,
     attach_limits: Arc<BTreeMap<Text, u32>>,
 }
@@ -92,7 +93,12 @@ impl TemplateNode {
             });
         let node_local_pods =
             statics.chain(daemons(state, &node, &template.node_local_pods)).collect();
-        Self { node, node_local_pods, attach_limits: Arc::new(template.attach_limits.clone()) }
+        Self {
+            node,
+            devices: template.devices.as_slice().into(),
+            node_local_pods,
+            attach_limits: Arc::new(template.attach_limits.clone()),
+        }
     }
 
     pub fn attach_limit(&self, driver: &Text) -> Option<u32> {
@@ -113,6 +119,7 @@ impl TemplateNode {
         let host =
             snapshot.add_host(Arc::new(Node { name: name.into(), labels, ..self.node.clone() }));
         snapshot.assume_new(host, self.attach_limits.clone());
+        snapshot.assume_devices(host, self.devices.clone());
         self.node_local_pods.iter().for_each(|pod| add_daemon_pod(snapshot, host, pod));
         host
     }

@@ -32,6 +32,14 @@ impl Display for FilterFailure {
             Self::ClaimUnusable { claim } => {
                 write!(f, "claim {claim} is missing, unbound or in use")
             }
+            Self::NoDevices { class } => {
+                write!(f, "too few devices of class {class} meet the pod's claims")
+            }
+            Self::DevicesTaken { class } => write!(f, "the devices of class {class} are in use"),
+            Self::DeviceClaimElsewhere { claim } => {
+                write!(f, "ResourceClaim {claim} is tied to another node's devices")
+            }
+            Self::DeviceClaimUnusable { object, problem } => write!(f, "{object} {problem}"),
             Self::Unmodelled { what } => write!(f, "Plimsoll cannot simulate the pod ({what})"),
         }
     }

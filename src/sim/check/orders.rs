@@ -8,7 +8,7 @@ use plimsoll_model::*;
 use plimsoll_state::{Ahead, State};
 
 use super::{Effect, headroom, limits};
-use crate::{Life, SimMachine, Store, World};
+use crate::{Life, SimGroup, SimMachine, Store, World};
 
 /// What the daemon says that an order is for. Whether it was needed is judged by the world.
 #[derive(Clone, Default)]
@@ -108,7 +108,12 @@ impl Orders {
     ) -> Option<String> {
         let is_booting =
             |id: &MachineId| world.cloud.machine(id).is_some_and(|m| m.life == Life::Booting);
-        self.open.retain(|order| order.machines.iter().all(is_booting));
+        self.open.retain(|order| {
+            order
+                .machines
+                .iter()
+                .all(|id| is_booting(id) || awaits_only_its_driver(id, order, world, settings))
+        });
         let fault = (self.repeats_pods(effect, world))
             .or_else(|| self.repeats_headroom(effect))
             .or_else(|| passes_minimum(effect, (group, size_before), world, settings));
@@ -150,6 +155,29 @@ impl Orders {
         })?;
         Some(format!("the headroom already has machines on their way, from #{}", order.intent))
     }
+}
+
+/// Whether the order is for pods with claims, and this node lacks nothing for them but its devices,
+/// which it is given `max_node_startup_time` to publish.
+fn awaits_only_its_driver(
+    id: &MachineId,
+    order: &Order,
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let claims = |uid: &Uid| {
+        world.cluster.pending().any(|pod| pod.uid == *uid && !pod.spec.device_claims.is_empty())
+    };
+    let is_staying = world.cloud.machine(id).is_some_and(|m| m.is_member() && !m.interrupted);
+    let Some(host) = world.cluster.host_of(id).filter(|_| is_staying) else { return false };
+    let is_as_ordered = |group: &SimGroup| {
+        host.devices.len() < group.node.devices.len() && host.node.taints == group.node.taints
+    };
+    world.group_of(host).is_some_and(is_as_ordered)
+        && world.now() < host.node.created + settings.max_node_startup_time
+        && host.pods.iter().all(|pod| pod.is_node_local())
+        && !order.stated.pods.is_empty()
+        && order.stated.pods.iter().all(claims)
 }
 
 fn fills_headroom(group: &GroupId, machines: usize, world: &World, settings: &Settings) -> bool {

@@ -63,7 +63,11 @@ fn why_it_is_wanted_gone(
     let node_local_pods = host.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_node_local());
     node_local_pods.chain(pods.iter().copied()).for_each(|pod| used += &pod.spec.requests);
     let share = |name| used.get(name) as f64 / host.node.allocatable.get(name) as f64;
-    let is_idle = share("cpu").max(share("memory")) <= settings.scale_down_utilization_threshold;
+    let utilization = match host.devices.len() {
+        0 => share("cpu").max(share("memory")),
+        all => world.cluster.devices_claimed(pods.iter().copied()) as f64 / all as f64,
+    };
+    let is_idle = utilization <= settings.scale_down_utilization_threshold;
 
     let downscaler = &settings.policy.node_downscaler;
     let is_redundant = |pod: &&Pod| {

@@ -124,7 +124,11 @@ impl Cluster {
             node.taints.retain(|taint| taint.key != HOLD_TAINT);
             let filter = self.filter(pod, None);
             let has_room = filter.has_room(host);
-            let is_allowed = has_room && suits(&pod.spec, &node) && filter.likes(&node.labels);
+            // Only the scheduler allocates devices.
+            let is_allowed = has_room
+                && pod.spec.device_claims.is_empty()
+                && suits(&pod.spec, &node)
+                && filter.likes(&node.labels);
             self.pods_misplaced += u32::from(!is_allowed);
             self.bind(&wanted.key, name);
             if !has_room {

@@ -88,6 +88,7 @@ impl Cluster {
         if def.controller == Controller::DaemonSet {
             def = def.tolerate(CORDON_TAINT);
         }
+        self.add_claim_template(&def);
         let index = self.workloads.len();
         let spec = Shared::new(def.spec.clone());
         self.workload_index.insert(def.key.clone(), index);
@@ -301,6 +302,7 @@ impl Cluster {
             self.provision(key.sibling(claim));
         }
         self.facts.push(Event::PodSeen { pod: pod.clone() });
+        self.put_claim(&pod, None);
         self.pods.insert(key.clone(), Entry { pod, workload: index, serial: self.serial });
         self.unbound.insert(self.serial, key.clone());
         key

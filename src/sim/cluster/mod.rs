@@ -4,6 +4,7 @@ mod api;
 mod budgets;
 mod capacity;
 mod controllers;
+mod devices;
 mod preemption;
 mod scheduler;
 mod scoring;
@@ -20,6 +21,7 @@ pub use api::{labelled, marked};
 pub use budgets::Availability;
 use controllers::Managed;
 pub(super) use controllers::pinned_to;
+pub use devices::DEVICE_CLASS;
 use plimsoll_event::Event;
 use plimsoll_model::*;
 use startup::Arrival;
@@ -84,6 +86,8 @@ pub struct Host {
     /// Another controller has cordoned it, and has not uncordoned it.
     pub cordoned_by_another: bool,
     pub requested: Resources,
+    /// What its DRA drivers have published.
+    pub devices: Vec<Shared<Device>>,
     attach_limit: Option<u32>,
     /// The autoscaler's note that the cordon came with its drain taint.
     drain_cordon: bool,
@@ -133,6 +137,7 @@ enum Due {
     NodeGivenUp(NodeName),
     Arrival(NodeName, Arrival),
     Detached(NodeName),
+    Published(NodeName, Vec<Shared<Device>>),
 }
 
 impl Cluster {
@@ -283,7 +288,9 @@ impl Cluster {
             self.note_disturbance(&pod.key);
             self.drop_pod(&pod.key);
         }
-        self.hosts.remove(name);
+        if let Some(host) = self.hosts.remove(name) {
+            self.withdraw_devices(name, &host.devices);
+        }
         self.facts.push(Event::NodeGone { node: name.clone() });
         self.drop_object(Kind::CsiNode, ObjectKey::global(name.0.clone()));
         self.stir_nodes();
@@ -322,6 +329,7 @@ impl Cluster {
                 Due::NodeGivenUp(name) => self.give_up(&name),
                 Due::Arrival(name, arrival) => self.arrive(&name, arrival),
                 Due::Detached(name) => self.finish_detach(&name),
+                Due::Published(name, devices) => self.publish_devices(&name, devices),
             }
         }
     }
@@ -392,6 +400,9 @@ impl Cluster {
     }
 
     fn bind(&mut self, key: &ObjectKey, node: &NodeName) {
+        if let Some(pod) = self.pod(key).cloned() {
+            self.put_claim(&pod, Some(node));
+        }
         self.edit_pod(key, |pod| {
             pod.placement = Placement::Bound(node.clone());
             pod.refusal = None;
@@ -437,6 +448,7 @@ impl Cluster {
         }
         self.facts.push(Event::PodGone { pod: key.clone() });
         self.begin_detach(&pod);
+        self.drop_claim(&pod);
         self.disown(workload, &pod);
         self.stir();
     }

@@ -33,8 +33,9 @@ impl Cluster {
             }
             None
         };
-        let (victims, node) =
-            self.hosts().filter_map(victims_on).min_by_key(|(all, _)| all.len())?;
+        // The scheduler preempts no pod for its devices.
+        let hosts = self.hosts().filter(|host| self.has_devices_for(pod, host));
+        let (victims, node) = hosts.filter_map(victims_on).min_by_key(|(all, _)| all.len())?;
         self.edit_pod(&pod.key, |pod| pod.placement = Placement::Nominated(node));
         victims.iter().for_each(|victim| self.delete_pod(victim));
         Some(())

@@ -85,8 +85,15 @@ impl Cluster {
         let nominees =
             if any_preempts { self.pending().filter(outranks).collect() } else { vec![] };
         let volume = self.volume_affinity(pod);
-        let mut filter =
-            Filter { pod, repelled: vec![], attracted: vec![], spread, nominees, volume };
+        let mut filter = Filter {
+            cluster: self,
+            pod,
+            repelled: vec![],
+            attracted: vec![],
+            spread,
+            nominees,
+            volume,
+        };
         let any_repels = self.workloads().any(|def| !def.spec.anti_affinity.is_empty());
         if any_repels || !pod.spec.affinity.is_empty() {
             for host in hosts {
@@ -98,6 +105,7 @@ impl Cluster {
 }
 
 pub(crate) struct Filter<'a> {
+    cluster: &'a Cluster,
     pod: &'a Pod,
     /// The domains, as keys and values, that anti-affinity closes and that affinity opens.
     repelled: Vec<(&'a Text, &'a Text)>,
@@ -158,6 +166,7 @@ impl<'a> Filter<'a> {
         spec.requests.cpu <= (node.allocatable.cpu - used.cpu).max(0)
             && spec.requests.iter().all(fits)
             && !spec.host_ports.iter().any(clashes)
+            && self.cluster.has_devices_for(self.pod, host)
             && (volumes == 0
                 || host.attach_limit.is_none_or(|n| attached() + volumes <= n as usize))
     }

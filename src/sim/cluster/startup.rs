@@ -11,7 +11,7 @@ pub struct Late {
     pub label: Option<(Text, Span)>,
     /// A start-up taint is lifted.
     pub taint: Option<(Text, Span)>,
-    /// Its devices are advertised.
+    /// Its devices are advertised, or published by their DRA driver.
     pub devices: Option<Span>,
     /// From its registering.
     pub provider_id: Option<Span>,

@@ -2,6 +2,8 @@
 
 use plimsoll_model::*;
 
+use super::devices::DeviceWish;
+
 /// The CSI driver of every simulated volume.
 pub const VOLUME_DRIVER: &str = "disk.csi.example.com";
 
@@ -22,6 +24,7 @@ pub struct Workload {
     pub has_volume: bool,
     /// That volume is tied to a zone.
     pub is_zonal: bool,
+    pub devices: Option<DeviceWish>,
     /// Its pods preempt those of lower priority.
     pub preempts: bool,
     /// A plug-in that the autoscaler does not know refuses every node, with this message.
@@ -62,6 +65,7 @@ impl Workload {
             protected: false,
             has_volume: false,
             is_zonal: false,
+            devices: None,
             preempts: false,
             refusal: None,
         }
@@ -100,6 +104,10 @@ impl Workload {
             None => Controller::None,
         };
         let mut spec = PodSpec::clone(&pod.spec);
+        // The simulated scheduler knows only the claims that a scenario describes to it.
+        if !std::mem::take(&mut spec.device_claims).is_empty() {
+            spec.unmodelled = Some("dynamic resource claims, in a simulated cluster".into());
+        }
         if controller == Controller::DaemonSet {
             spec.node_affinity.retain(|term| term.name.is_empty());
         }

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod capacity;
+mod devices;
 mod faults;
 mod lifecycle;
 mod scenario;
@@ -40,6 +41,7 @@ impl Trial {
         let capacity = CapacityDraws::begin(seed, &mut sim);
         ahead.set_up(&mut sim);
         let mut trial = Self { sim, faults: BTreeMap::new(), rng, capacity, ahead };
+        devices::add(&mut trial.sim, seed);
         let played = catch_unwind(AssertUnwindSafe(|| {
             trial.ahead.play_earlier_days(&mut trial.sim);
             trial.storm();

@@ -77,6 +77,7 @@ impl State {
             Some(group) if group.redefined <= read => {
                 group.learned = Some(template.clone());
                 group.learned_at = self.now;
+                group.former_devices.clear();
             }
             Some(_) => self.overtake(Overtaking::GroupRedefined { group: id.clone() }),
             None => {}

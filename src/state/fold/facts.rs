@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_event::CooldownSubject;
 use plimsoll_model::{
     CORDON_TAINT, Failure, GroupId, HOLD_TAINT, Machine, MachineId, MachineState, Node, NodeName,
-    Notice, NoticeKind, ObjectKey, Pod, Taint, Timestamp, Uid,
+    Notice, NoticeKind, Object, ObjectKey, ObjectRef, Pod, Taint, Timestamp, Uid,
 };
 
 use crate::{Answer, Link, RECLAIM_HISTORY, State, drains::Step, orders::launch_failure};
@@ -92,6 +92,15 @@ impl State {
         }
         if old.is_some_and(|old| admits_otherwise(&old, node)) {
             self.work.note_progress(&node.name, self.now);
+        }
+    }
+
+    pub(super) fn see_object(&mut self, id: &ObjectRef, object: &Arc<Object>, now: Timestamp) {
+        self.cluster.put_object(id, object, now);
+        if let Object::DeviceSlice(slice) = &**object
+            && let Some(node) = &slice.node
+        {
+            self.work.note_progress(node, self.now);
         }
     }
 

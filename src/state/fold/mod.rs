@@ -48,11 +48,11 @@ impl State {
             Event::NodeGone { node } => self.lose_node(node),
             Event::ObjectSeen { id, object } => {
                 self.forget_capacity(id, Some(object));
-                self.cluster.put_object(id, object, now);
+                self.see_object(id, object, now);
             }
             Event::ObjectGone { id } => {
                 self.forget_capacity(id, None);
-                self.cluster.objects.remove(id);
+                self.cluster.drop_object(id);
                 self.cooldowns.forget(&CooldownSubject::Owner(id.clone()));
             }
             Event::RightsSeen { rights } => self.cluster.rights = *rights,

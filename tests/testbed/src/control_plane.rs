@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::{Api, Pki, Process, With, lock, objects, port, process::Log, require, wait::Patience};
 
 const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,job,disruption,\
-    nodelifecycle,garbagecollector,podgc,namespace,persistentvolume-binder";
+    nodelifecycle,garbagecollector,podgc,namespace,persistentvolume-binder,resourceclaim-controller";
 const CLIENT_FLAGS: &str = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
     --kube-api-qps=500 --kube-api-burst=1000";
 
@@ -34,6 +34,8 @@ pub struct ControlPlane {
     etcd_url: String,
     kubeconfig: Value,
     api_server: Mutex<Option<Process>>,
+    /// An API version that is turned off.
+    unserved: Mutex<Option<String>>,
     api_server_log: Arc<Log>,
     others: Vec<Process>,
     pki: Pki,
@@ -91,6 +93,13 @@ impl ControlPlane {
         lock(&self.api_server).take();
     }
 
+    /// Restarts the API server without this version of a group, as an older one would be.
+    pub async fn stop_serving(&self, api_version: &str) {
+        *lock(&self.unserved) = Some(api_version.into());
+        self.stop_api_server();
+        self.start_api_server().await;
+    }
+
     /// Returns once it is ready.
     pub async fn start_api_server(&self) {
         let patience = Patience::new("kube-apiserver to be ready");
@@ -136,6 +145,7 @@ impl ControlPlane {
             etcd_url: format!("http://127.0.0.1:{}", port()),
             kubeconfig,
             api_server: Mutex::default(),
+            unserved: Mutex::default(),
             api_server_log: Log::new("kube-apiserver", 8),
             others: vec![],
             pki,
@@ -172,6 +182,8 @@ impl ControlPlane {
             self.etcd_url, self.port
         );
         let mut command = self.command("kube-apiserver", &flags);
+        command
+            .args(lock(&self.unserved).iter().map(|api| format!("--runtime-config={api}=false")));
         command.arg("--tls-cert-file").arg(self.pki.server_cert());
         command.arg("--tls-private-key-file").arg(self.pki.server_key());
         *server = Some(Process::spawn_into(&self.api_server_log, &mut command));

@@ -8,6 +8,7 @@ mod api;
 pub mod cloud;
 mod control_plane;
 mod daemon;
+pub mod devices;
 mod kubelet;
 mod nats;
 pub mod objects;

@@ -50,6 +50,12 @@ subjects:
   resources: [events, pods/eviction]
   verbs: [create]
 {{- include "plimsoll.rules.capacity" . }}
+{{- if not (include "plimsoll.flag" (list . "enable-dynamic-resource-allocation" "true") | include "plimsoll.isOff") }}
+# For Dynamic Resource Allocation.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+  verbs: [list, watch]
+{{- end }}
 {{- if not (dig "unschedulable_pods" "pod_pinner" "enabled" true $policy | include "plimsoll.isOff") }}
 # For the pod pinner.
 - apiGroups: [""]

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_config::Expander;
-use plimsoll_fit::{ClusterSnapshot, NodeIndex, PodClass, PodClassId};
+use plimsoll_fit::{ClusterSnapshot, DeviceMeasure, NodeIndex, PodClass, PodClassId};
 use plimsoll_model::{HOSTNAME_LABEL, Price, Resources, Spread, Text};
 
 use super::{ScaleUpPlan, Suitability};
@@ -37,6 +37,7 @@ pub struct Model {
 enum Dimension {
     Resource(Text),
     Volumes(Text),
+    Devices(DeviceMeasure),
 }
 
 impl Model {
@@ -49,12 +50,17 @@ impl Model {
                 class.spec().requests.iter().map(|(name, _)| Dimension::Resource(name.into())),
             );
             dimensions.extend(class.drivers().cloned().map(Dimension::Volumes));
+            dimensions.extend(class.device_demands().into_keys().map(Dimension::Devices));
         }
         let bin = |(option, room): (&crate::scale_up::options::ExpansionOption<'_>, &Resources)| {
             let amount = |dimension: &Dimension| match dimension {
                 Dimension::Resource(name) => room.get(name).max(0) as f64,
                 Dimension::Volumes(driver) => {
                     option.template_node.attach_limit(driver).unwrap_or(u32::MAX).into()
+                }
+                Dimension::Devices(measure) => {
+                    let devices = &option.template_node.devices;
+                    plan.simulation.snapshot.device_supply(measure, devices).into()
                 }
             };
             Bin {
@@ -149,11 +155,13 @@ impl Model {
     }
 
     fn size(&self, class: &PodClass) -> Vec<f64> {
+        let devices = class.device_demands();
         let amount = |dimension: &Dimension| match dimension {
             Dimension::Resource(name) => class.spec().requests.get(name).max(0) as f64,
             Dimension::Volumes(driver) => {
                 class.drivers().filter(|own| *own == driver).count() as f64
             }
+            Dimension::Devices(measure) => devices.get(measure).map_or(0.0, |&count| count.into()),
         };
         self.dimensions.iter().map(amount).collect()
     }

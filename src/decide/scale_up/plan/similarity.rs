@@ -47,6 +47,13 @@ pub fn dissimilarity(
     if one.spot != other.spot {
         return Some(Dissimilarity::Spot);
     }
+    let count = |node: &TemplateNode, driver: &Text| {
+        node.devices.iter().filter(|device| device.driver == *driver).count()
+    };
+    let mut drivers = left.devices.iter().chain(&*right.devices).map(|device| &device.driver);
+    if let Some(driver) = drivers.find(|driver| count(left, driver) != count(right, driver)) {
+        return Some(Dissimilarity::Capacity(driver.clone()));
+    }
     // A real node has more labels and less memory than its template, so like is compared with like.
     let is_declared = |option: &ExpansionOption<'_>| option.group().is_none_or(|g| g.is_declared());
     let as_declared = |option: &ExpansionOption<'_>| {
