@@ -219,3 +219,17 @@ fn a_timer_runs_out_however_long_it_is() {
         assert_eq!(column(&forecast, "remove", "node"), json!(["empty", "idle"]), "{wait}");
     }
 }
+
+#[test]
+fn a_plan_replaces_the_nodes_that_are_too_old_and_comes_to_an_end() {
+    let dir = Stopped::empty();
+    dir.write("in.json", dump(&[]));
+    dir.write(
+        "age.yaml",
+        "policy: {node_lifecycle: {max_node_age: 720h}, availability: {allow_single_node: true}}",
+    );
+    let forecast = dir.run("plan --config age.yaml -f in.json -o json").json();
+    assert_eq!(column(&forecast, "remove", "node"), json!(["busy", "empty", "idle"]));
+    assert_eq!(forecast["remove"][0]["kind"], "expired");
+    assert!(!forecast["notes"].to_string().contains("did not come to rest"), "{forecast}");
+}

@@ -148,6 +148,25 @@ fn a_policy_that_cannot_work_is_refused() {
         ("schedules: [{name: a, workload: a/b, pods: 3, cpu_cores: 1}]", "give either this or"),
         ("schedules: [{name: a, cpu_cores: 1, start: 9am}]", "\"9am\" is not a time of day"),
         ("forecast: {time_zone: CEST}", "forecast.time_zone: \"CEST\" is not an IANA time zone"),
+        (
+            "node_downscaler: {evictor: {disruption_budgets: [{time_zone: CEST}]}}",
+            "\"CEST\" is not an IANA time zone",
+        ),
+        (
+            "node_downscaler: {evictor: {disruption_budgets: [{reasons: [drift]}]}}",
+            "did you mean drifted?",
+        ),
+        (
+            "node_downscaler: {evictor: {disruption_budgets: [{maintenance_window: true}]}}",
+            "this window never closes",
+        ),
+        ("node_lifecycle: {repair: [{condition: GpuFault}]}", "say which status of \"GpuFault\""),
+        ("node_lifecycle: {repair: [{condition: ready}]}", "did you mean Ready?"),
+        ("node_lifecycle: {repair: [{condition: Ready, status: True}]}", "every healthy node has"),
+        (
+            "node_lifecycle: {drain_deadline: {bypass_pod_disruption_budgets_after: 1h}}",
+            "needs drain_deadline.after",
+        ),
         ("node_pools: [{name: a}, {name: a}]", "node_pools[1].name: \"a\" is listed twice"),
         (
             "node_pools: [{name: a, max_count: 1, total_max_count: 3}]",

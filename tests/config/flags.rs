@@ -244,3 +244,18 @@ fn a_setting_that_another_overrules_gets_a_note() {
     }
     assert_eq!(load("--config=config/savings.yaml").unwrap().notes, [""; 0]);
 }
+
+#[test]
+fn drain_priorities_are_tiers_as_the_kubelet_has_them() {
+    let settings = load("--drain-priority-config=10000:20,0:60,1000:100").unwrap().config.settings;
+    let graces = [-5, 0, 999, 1000, 2_000_000].map(|pod| settings.drain_tier(pod).grace_seconds);
+    assert_eq!(graces, [60, 60, 60, 100, 20]);
+    for (flags, fault) in [
+        ("10:20,30", "\"30\" is not PRIORITY:SECONDS"),
+        ("10:20,10:30", "the priority 10 is listed twice"),
+        ("10:20 --max-graceful-termination-sec=5", "give either this or"),
+    ] {
+        let error = load(&format!("--drain-priority-config={flags}")).err().unwrap();
+        assert_says(&error.to_string(), fault);
+    }
+}

@@ -203,6 +203,14 @@ fn rights_follow_the_policy() {
             .unwrap()
             .contains(&patch_pods)
     );
+    let may_delete_pods = |deadline: &str| {
+        let chart =
+            Rendered::new(&format!("policy: {{node_lifecycle: {{drain_deadline: {deadline}}}}}"));
+        let rule = json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]});
+        chart.object("ClusterRole", "plimsoll")["rules"].as_array().unwrap().contains(&rule)
+    };
+    assert!(!may_delete_pods("{after: 1h}"));
+    assert!(may_delete_pods("{after: 1h, bypass_pod_disruption_budgets_after: 0s}"));
     // The daemon takes these words for a switch too.
     assert_eq!(granted(&policy.replace("false", "'off'").replace("true", "'Yes'")), [false, true]);
 }

@@ -14,6 +14,8 @@ use crate::{Detail, Status, status::cost_basis};
 /// been done for this long, and then for so many more timers.
 const STILLNESS: Span = Span::minutes(60);
 const IDLE_TIMERS_MAX: u32 = 32;
+/// With `max_node_age` there is always a next node to replace, so the plan looks only this far.
+const EXPIRY_HORIZON: Span = Span::minutes(24 * 60);
 /// Moves that undo each other would otherwise go on for ever.
 const CALLS_MAX_PER_OBJECT: usize = 100;
 
@@ -37,12 +39,17 @@ pub(super) fn run(given: PlanInput, cloud: Observation) -> PlanResult {
 
     let objects =
         before.cluster.pods.len() + before.cluster.nodes.len() + before.cloud.groups.len();
+    let mut horizon = Timestamp::NEVER;
+    if before.settings.policy.node_lifecycle.max_node_age.is_some() {
+        horizon = before.now + EXPIRY_HORIZON;
+        notes.push(format!("Nodes that pass max_node_age within {EXPIRY_HORIZON} are replaced."));
+    }
     let mut calls = 0;
     let mut end = before.now + STILLNESS;
     let mut idle_timers = 0;
     while calls <= objects * CALLS_MAX_PER_OBJECT {
         if !driver.step(&mut world, end) {
-            if driver.next() == Timestamp::NEVER || idle_timers == IDLE_TIMERS_MAX {
+            if driver.next() >= horizon || idle_timers == IDLE_TIMERS_MAX {
                 break;
             }
             idle_timers += 1;
