@@ -48,6 +48,16 @@ async fn the_page_follows_the_daemon_and_explains_what_is_clicked() {
     assert_eq!(browser.evaluate(fetched).await, json!([]));
     assert_eq!(browser.complaints().await, json!([]));
 
+    let mut sim = morning(Default::default());
+    sim.world.cluster.edit_node(&"small-3".into(), |node| node.marks.retire = true);
+    sim.run_to(minute(61));
+    let rolling = Served::start(sim.records(), None);
+    browser.open(&rolling.url).await;
+    browser.shows("#rolls", "retired").await;
+    browser.shows("#roll-causes", "keeps data in the local volume scratch").await;
+    browser.click("#roll-causes a").await;
+    browser.shows("#explanation", "It is to be replaced, as it is marked").await;
+
     let guarded = Served::start(&MORNING, Some("sesame"));
     browser.open(&guarded.url).await;
     // `fetch` throws on such a token.

@@ -74,6 +74,19 @@ export function tables(status) {
       ["Kind", (row) => link(`record/${row.claim}`, row.kind), "brief"],
       ["Stage", (row) => row.stage, "brief"],
     ]),
+    ...card("rolls", "Nodes to replace", status.rolls, [
+      ["As", (row) => row.kind, "brief"],
+      ["Nodes", (row) => row.nodes, "number"],
+      ["Under way", (row) => row.under_way, "number"],
+      ["Waiting", (row) => row.waiting, "number"],
+      ["Blocked", (row) => row.blocked, "number"],
+      ["Overdue", (row) => row.overdue, "number"],
+    ]),
+    ...card("roll-causes", "Not replaced yet", status.rolls.flatMap((roll) => roll.causes), [
+      ["Such as", (row) => link(`node/${row.node}`, row.node)],
+      ["Nodes", (row) => row.nodes, "number"],
+      ["Why", (row) => row.text],
+    ]),
     ...card("blockers", "Costliest blockers", status.blockers, blocker),
     ...card("busy-blockers", "Busy, and blocked too", status.busy_blockers, blocker),
     ...card("groups", "Groups", status.groups, [
