@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_config::nearest;
+use plimsoll_config::{Schedule, nearest};
 use plimsoll_decide::{
     ClusterStatus, Commitments, GroupView, marked_pods, spared_machines, unknown_pools,
 };
@@ -130,6 +130,13 @@ pub(super) fn all_warnings(status: &ClusterStatus<'_>) -> Vec<String> {
         )
     }));
     all.extend(crate::rolls::warnings(status));
+    let has_claims = |schedule: &&Schedule| {
+        let template = schedule.workload_ref().and_then(|named| state.ahead.templates.get(&named));
+        template.is_some_and(|pod| !pod.spec.device_claims.is_empty())
+    };
+    all.extend(state.settings.policy.schedules.iter().filter(has_claims).map(|schedule| {
+        format!("Schedule {} keeps no room: its pods have dynamic resource claims.", schedule.name)
+    }));
     let mut unmatched: BTreeSet<_> = (0..state.settings.prices.commitments.len()).collect();
     for group in &status.groups {
         let refusal = group.state.group.removal_refused.as_ref();

@@ -203,6 +203,10 @@ fn cause_of(state: &State, reason: &KeepReason) -> Option<(Cause, String)> {
         Keep::SingleNode { .. } => (Blockers, "Set policy.availability.allow_single_node.".into()),
         Keep::FewerZones { .. } => (Blockers, "Set policy.availability.allow_fewer_zones.".into()),
         Keep::Headroom {} => (Headroom, SPARE.into()),
+        Keep::Buffer { .. } => (Headroom, "Make the CapacityBuffers smaller.".into()),
+        Keep::Schedule { .. } => (Headroom, "Shorten or lower policy.schedules.".into()),
+        Keep::Forecast {} => (Headroom, "Lower policy.forecast.max_cost_percentage.".into()),
+        Keep::Booked { .. } => (Waits, "Start the ProvisioningRequests' pods sooner.".into()),
         Keep::AtMinimum(limit) => (Headroom, format!("Lower {limit}.")),
         Keep::Starting {} | Keep::Reserved {} | Keep::MachineOnItsWay { .. } => {
             (Waits, BOOTING.into())

@@ -33,7 +33,7 @@ pub use subject::{answered, subjects};
 
 /// The version of the fold and the deciders. `replay --verify` recomputes only decisions that this
 /// logic made, so it rises with any change that decides otherwise on the same records.
-pub const LOGIC: u32 = 1;
+pub const LOGIC: u32 = 2;
 
 /// An event at its place in the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -147,3 +147,17 @@ fn where_devices_cannot_be_read_no_node_waits_for_them_and_claims_buy_nothing() 
     );
     assert_eq!((case.size("gpu"), case.first_eviction()), (2, None));
 }
+
+#[test]
+fn a_schedule_for_pods_with_claims_does_not_buy_what_scale_down_would_remove() {
+    let mut case = Case::with([gpus("gpu", 1, "small", 1.0)], |settings| {
+        let workload = Some("default/train".into());
+        let duration = Span::minutes(24 * 60);
+        let always =
+            plimsoll::config::Schedule { workload, pods: 4, duration, ..Default::default() };
+        settings.policy.schedules = vec![always];
+    });
+    case.add(claiming("train", 1, 1));
+    case.run_minutes(120);
+    assert_eq!(case.bought("gpu"), 1);
+}

@@ -34,6 +34,9 @@ pub struct Census {
 impl Census {
     pub fn count(&mut self, mut tree: Tree) {
         tree.walk(Place::default(), &mut |tree, place| match &*tree {
+            Tree::Text(key) if names_an_object(place) => {
+                key.split('/').for_each(|part| self.add(part, Keep::Nothing));
+            }
             Tree::Text(text) if !public::is_field(place) => {
                 self.add(text, Keep::Nothing);
                 if place.is_map_key || place.field.ends_with("key") {
@@ -138,6 +141,11 @@ impl Census {
     }
 }
 
+/// A schedule's workload is plain text, as `NAMESPACE/NAME`.
+fn names_an_object(place: Place) -> bool {
+    place.in_settings && place.field == "workload"
+}
+
 fn is_message(text: &str) -> bool {
     text.split(' ').nth(2).is_some()
 }
@@ -169,6 +177,9 @@ impl Aliases {
     pub fn apply(&self, tree: &mut Tree) {
         tree.walk(Place::default(), &mut |tree, place| match (&mut *tree, place.field) {
             (Tree::Text(_), _) if public::is_field(place) => {}
+            (Tree::Text(key), _) if names_an_object(place) => {
+                *key = self.of_object(&ObjectKey::from(&**key)).to_string();
+            }
             (Tree::Text(pattern), "tiers") => *pattern = self.matching_groups(pattern),
             (Tree::List(patterns), "applies_to") => {
                 let matches = |pattern: &str, name: &str| {

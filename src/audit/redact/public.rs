@@ -67,6 +67,7 @@ pub fn is_field(Place { parent, field, in_settings, .. }: Place) -> bool {
     match (parent, field) {
         ("" | "started", "version") => true,
         ("disabled" | "scale_down_delay" | "policy", "key") | ("quota", "resource") => true,
+        ("cron_job", "schedule" | "time_zone") => true,
         (_, "start" | "time_zone" | "nodes" | "reasons" | "drain_priority_config") => in_settings,
         _ => false,
     }

@@ -12,7 +12,7 @@ use super::{
     boot, budget, recurrence, rises,
     workloads::{self, Census},
 };
-use crate::{ClusterStatus, Output, demand::pods::would_ask};
+use crate::{ClusterStatus, Output, demand::pods::may_be_expected};
 
 const HORIZON: Span = Span::minutes(60);
 /// Forecasts are made anew after this long, so each is known for at least the longest lead.
@@ -61,7 +61,8 @@ fn make(status: &ClusterStatus<'_>) -> Vec<Arc<Forecast>> {
     let span = (state.now, state.now + HORIZON);
     let mut forecasts = vec![];
     let mut add = |workload: &WorkloadRef, (at, until), (level, gain_max), evidence| {
-        if let Some(pod) = workloads::template(state, workload).filter(|pod| would_ask(state, pod))
+        if let Some(pod) =
+            workloads::template(state, workload).filter(|pod| may_be_expected(state, pod))
         {
             let boot = boot::usual(status, &pod.spec).unwrap_or(BOOT_DEFAULT);
             let lead = Span(boot.0.saturating_add(LEAD_MARGIN.0)).min(LEAD_MAX);

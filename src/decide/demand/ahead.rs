@@ -6,7 +6,10 @@ use plimsoll_event::WaitReason;
 use plimsoll_model::{GIB, Placement, Pod, Resources, WorkloadRef};
 use plimsoll_state::State;
 
-use super::{Demand, Room, Source, Want, headroom, pods::would_ask};
+use super::{
+    Demand, Room, Source, Want, headroom,
+    pods::{may_be_expected, would_ask},
+};
 use crate::{
     ahead::{self, forecasts, schedules, workloads},
     simulation::bulk,
@@ -44,7 +47,7 @@ fn for_workloads(state: &State) -> Vec<(Source, Room)> {
     let mut rooms = vec![];
     for (workload, (scheduled, forecast)) in missing {
         let template = workloads::template(state, &workload);
-        let Some(template) = template.filter(|pod| would_ask(state, pod)) else { continue };
+        let Some(template) = template.filter(|pod| may_be_expected(state, pod)) else { continue };
         let beyond = forecast.saturating_sub(scheduled);
         for (source, count) in [(Source::Schedule, scheduled), (Source::Forecast, beyond)] {
             let count = u64::from(count).min(headroom::PIECES_MAX) as usize;

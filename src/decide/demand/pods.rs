@@ -63,6 +63,12 @@ pub fn would_ask(state: &State, pod: &Pod) -> bool {
     never_asks(state, pod).is_none()
 }
 
+/// Whether room can be kept for such a pod before it exists. Scale-down does not count spare
+/// devices, and so would remove what was bought for a claim.
+pub fn may_be_expected(state: &State, pod: &Pod) -> bool {
+    would_ask(state, pod) && pod.spec.device_claims.is_empty()
+}
+
 fn never_asks(state: &State, pod: &Pod) -> Option<WaitReason> {
     let settings = &state.settings;
     let allowed = &settings.allowed_scheduler_names;
