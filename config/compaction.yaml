@@ -1,4 +1,4 @@
-# Pack pods onto fewer and cheaper nodes, gently during the working week.
+# Consolidation: pack pods onto fewer and cheaper nodes, gently during the working week.
 policy:
   node_downscaler:
     empty_nodes:
@@ -17,5 +17,5 @@ policy:
         - nodes: 10%
         - nodes: "1"
           days: [mon, tue, wed, thu, fri]
-          start: "08:00" # UTC
+          start: "08:00" # UTC, unless time_zone is set
           duration: 10h

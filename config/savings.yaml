@@ -1,4 +1,4 @@
-# The least cost over a day in which replicas come and go, for about three evictions a pod.
+# The least cost over a day in which replicas come and go. docs/performance.md has the figures.
 # Try it on your own history first: plimsoll backtest --history FILE --config savings.yaml
 policy:
   unschedulable_pods:
