@@ -7,7 +7,7 @@ use plimsoll_decide::{
     ClusterStatus, Commitments, GroupView, marked_pods, spared_machines, unknown_pools,
 };
 use plimsoll_event::WaitReason;
-use plimsoll_model::{MIB, Placement, Price, PriceBasis, Span, Timestamp};
+use plimsoll_model::{MIB, Object, Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
@@ -42,6 +42,15 @@ pub fn caveat(basis: PriceBasis) -> Option<&'static str> {
         PriceBasis::List => Some("The cost rests on list prices of one region and one day."),
         PriceBasis::Guess => Some("The cost rests on a guess: give prices in prices.machines."),
     }
+}
+
+/// What to say of a simulation of this cluster, if it has objects that the simulation leaves out.
+pub(crate) fn unsimulated(state: &State) -> Option<&'static str> {
+    let mut objects = state.cluster.objects.iter();
+    objects.any(|(_, entry)| matches!(*entry.object, Object::Capacity(_))).then_some(
+        "CapacityBuffers, CapacityQuotas and ProvisioningRequests are not simulated: the room that \
+         they hold counts as saved.",
+    )
 }
 
 /// An amount of a resource, in the unit that people use for it.

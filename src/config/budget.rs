@@ -5,8 +5,9 @@ use plimsoll_model::Span;
 use crate::{Weekday, Window};
 
 /// The reasons that a budget can be scoped to.
-pub const BUDGET_REASONS: [&str; 12] = [
+pub const BUDGET_REASONS: [&str; 13] = [
     "empty",
+    "unused_order",
     "underutilized",
     "unready",
     "compaction",

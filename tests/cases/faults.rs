@@ -196,10 +196,11 @@ fn a_replacement_is_not_bought_while_the_pods_last_machine_is_still_booting() {
         settings.scale_down_delay_after_add = Span::ZERO;
     });
     let node = case.add_nodes("dear", 1).remove(0);
-    case.world.cluster.edit_node(&node, |node| node.taints.push(Taint::no_schedule("wait", "")));
+    // Not a taint: on a young node, that could be a start-up taint, which is waited for.
+    case.world.cluster.edit_node(&node, |node| node.cordoned = true);
     case.add(Workload::deployment("web", 3));
     case.run_minutes(1);
-    case.world.cluster.edit_node(&node, |node| node.taints.clear());
+    case.world.cluster.edit_node(&node, |node| node.cordoned = false);
     case.run_minutes(8);
     let replacement = DisruptionReason::new("replacement");
     let reason = case.state().cluster.nodes[&node].passed_over_by(&replacement);

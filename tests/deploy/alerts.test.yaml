@@ -36,7 +36,6 @@ tests:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
         exp_samples: [{ value: 10 }]
-        exp_samples: [{ value: 9 }]
 
   - name: an overdue drain raises its alert at once, and a pause after a day
     interval: 1m

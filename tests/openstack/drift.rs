@@ -52,7 +52,7 @@ impl Roll {
     async fn progress(&self) -> Value {
         let daemon = &self.cluster.daemon;
         let output = daemon.command(["status", "-o", "json", "--server", &daemon.api_url()]).await;
-        serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["rolls"][0].take()
+        serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["rolls"][0].clone()
     }
 }
 

@@ -35,6 +35,7 @@ impl Scene {
         notes.extend(unknown.map(|g| format!("Group {} has no template, and is left out.", g.id)));
         let basis = status.groups.iter().map(|group| price_basis(&state, group.state)).max();
         notes.extend(basis.and_then(phrase::caveat).map(String::from));
+        notes.extend(phrase::unsimulated(&state).map(String::from));
         let offers = status.groups.iter().filter_map(|group| {
             let room = room_on_next_node(&status, group).filter(|_| group.max > 0)?;
             let committed = Commitments::new(&state).of_group(group.state);

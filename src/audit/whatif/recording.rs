@@ -91,6 +91,8 @@ impl Recording {
         let groups = machines.finish(&meter.state, &mut whole, &mut notes);
         let bases = meter.state.cloud.groups.values().map(|group| price_basis(&meter.state, group));
         notes.extend(phrase::caveat(bases.max().unwrap_or_default()).map(String::from));
+        let left_out = phrase::unsimulated(&start).or(phrase::unsimulated(&meter.state));
+        notes.extend(left_out.map(String::from));
         whole.append(&mut script);
         whole.sort_by_key(|(at, _)| *at);
         let end = meter.state.now;

@@ -202,7 +202,10 @@ const OTHERS: &[(Class, &[Named])] = &[
         &[("grpc-expander-cert", TEXT), ("pod-injection-limit", INTEGER)],
     ),
     (
-        refused_unless("false", "machines are bought only for pods that exist, and for headroom"),
+        refused_unless(
+            "false",
+            "pods are not guessed from replica counts: use headroom, a CapacityBuffer or the forecast",
+        ),
         &[("enable-proactive-scaleup", SWITCH)],
     ),
     (
