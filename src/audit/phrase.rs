@@ -7,7 +7,7 @@ use plimsoll_decide::{
     ClusterStatus, Commitments, GroupView, marked_pods, spared_machines, unknown_pools,
 };
 use plimsoll_event::WaitReason;
-use plimsoll_model::{MIB, Object, Placement, Price, PriceBasis, Span, Timestamp};
+use plimsoll_model::{Kind, MIB, Object, Placement, Price, PriceBasis, Span, Timestamp};
 use plimsoll_state::{Link, State, Unbound};
 
 /// Enough to recognise a set by. JSON has all of it.
@@ -104,6 +104,15 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
             !(state.cluster.rights.patch_pods || state.settings.dry_run) && marked_pods(state) > 0,
             "Some pods keep Plimsoll's deletion cost until they are replaced: removing it needs the right to patch pods.",
         ),
+        (
+            state.cluster.rights.cannot_read_pod_templates
+                && state.settings.watches(Kind::PodTemplate),
+            "Buffers and requests that name a PodTemplate get no room: that needs the rights to list and watch podtemplates.",
+        ),
+        (
+            state.cluster.rights.cannot_read_quotas && state.settings.capacity_quotas_enabled,
+            "No CapacityQuota is enforced: their CRD is missing, or the rights to list and watch them.",
+        ),
         (state.halted, "Scaling has halted: too many nodes are unready."),
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
         (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),
@@ -175,6 +184,13 @@ pub(super) fn group_warnings(
             count(failed, "failed machine")
         )
     });
+    let orphans = plimsoll_decide::orphans(state, group);
+    let orphans = (orphans > 0 && view.min >= view.max).then(|| {
+        format!(
+            "Group {id} can neither grow nor shrink, so it keeps {} whose Node was deleted. Raise its maximum, or set force_delete_unregistered_nodes.",
+            count(orphans, "machine")
+        )
+    });
     let spared = spared_machines(group).count();
     let spared = (spared > 0).then(|| {
         format!(
@@ -186,7 +202,7 @@ pub(super) fn group_warnings(
     let undone =
         group.orders.undone.filter(|last| last.is_habit() && state.now < last.at + remembered);
     let undone = undone.map(|last| format!("At {}, {}.", last.at, group.describe_undone(&last)));
-    [failed, spared, undone].into_iter().flatten()
+    [failed, orphans, spared, undone].into_iter().flatten()
 }
 
 /// Why a pod has no node, when no room is set aside for it.

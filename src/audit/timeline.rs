@@ -198,6 +198,9 @@ impl Timeline {
                 _ => return,
             },
             Event::BackedOff { .. } => own("backoff"),
+            Event::DrainAbandoned { reason: plimsoll_event::AbandonReason::DryRun {}, .. } => {
+                return;
+            }
             Event::DrainAbandoned { .. } => own("abandoned"),
             Event::Halted { .. } => own("halt"),
             Event::Started { .. } => own("start"),

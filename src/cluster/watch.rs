@@ -127,15 +127,17 @@ struct Watcher {
 #[derive(Default)]
 struct Access {
     reviewed: Rights,
-    unread_device_kinds: BTreeSet<Kind>,
+    unread_kinds: BTreeSet<Kind>,
 }
 
 impl Access {
     fn event(&self) -> Event {
-        let is_unread = |kind| self.unread_device_kinds.contains(kind);
+        let is_unread = |kind| self.unread_kinds.contains(kind);
         let rights = Rights {
             cannot_read_devices: DEVICE_KINDS.iter().any(is_unread),
             cannot_read_claim_templates: is_unread(&Kind::ResourceClaimTemplate),
+            cannot_read_pod_templates: is_unread(&Kind::PodTemplate),
+            cannot_read_quotas: is_unread(&Kind::CapacityQuota),
             ..self.reviewed
         };
         Event::RightsSeen { rights }
@@ -464,9 +466,9 @@ impl Watcher {
             Kind::Namespace => drop(self.namespaces_readable.set(readable)),
             _ => {}
         }
-        if is_about_devices(kind) {
+        if is_about_devices(kind) || matches!(kind, Kind::PodTemplate | Kind::CapacityQuota) {
             let mut access = self.access.lock().await;
-            let unread = &mut access.unread_device_kinds;
+            let unread = &mut access.unread_kinds;
             if if readable { unread.remove(&kind) } else { unread.insert(kind) } {
                 self.send(vec![access.event()]).await;
             }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use plimsoll_decide::{
-    ClusterStatus, Commitments, Condition, NodeView, room_on_next_node, spare_room,
-    would_have_been_removed,
+    ClusterStatus, Commitments, Condition, NodeView, remedy_for, removal_due, room_on_next_node,
+    spare_room, would_have_been_removed,
 };
 use plimsoll_event::KeepReason;
 use plimsoll_model::Resources;
@@ -87,7 +87,7 @@ impl Gap {
         for (view, price, market, own) in nodes {
             let all = weight(state, &markets[market].requested);
             let due = if all > 0.0 { floors[market] * own / all } else { 0.0 };
-            *excess.entry(cause(state, view)).or_default() += (price - due).max(0.0);
+            *excess.entry(cause(status, view)).or_default() += (price - due).max(0.0);
         }
         // Nodes that are packed better than the floor's average make up for some of the others.
         let sum: f64 = excess.values().sum();
@@ -165,7 +165,8 @@ impl Market {
 }
 
 /// Why a node is not given up, with the change that would help.
-fn cause(state: &State, view: &NodeView<'_>) -> (Cause, String) {
+fn cause(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> (Cause, String) {
+    let state = status.state;
     let wait = |change: &str| (Cause::Waits, change.to_owned());
     if would_have_been_removed(state, view.state) {
         return wait("Run without --dry-run.");
@@ -173,11 +174,8 @@ fn cause(state: &State, view: &NodeView<'_>) -> (Cause, String) {
         return wait("Have pods stop and start sooner, so that drains take less time.");
     } else if view.condition == Condition::Starting {
         return wait(BOOTING);
-    } else if view.state.unneeded_since.is_some() {
-        return wait(match view.condition {
-            Condition::Unready => "Lower scale_down_unready_time.",
-            _ => "Lower scale_down_unneeded_time and scale_down_delay_after_add.",
-        });
+    } else if let Some((_, key)) = removal_due(status, view) {
+        return wait(&format!("Lower {key}."));
     }
     // Where the node is only too busy for one method, another may have found a harder reason.
     let others = view.state.passed_over.iter().map(|(_, reason)| reason);
@@ -191,7 +189,7 @@ fn cause_of(state: &State, reason: &KeepReason) -> Option<(Cause, String)> {
     Some(match reason {
         Keep::Blocked { pod, blocker } => {
             let owner = workload(state, state.cluster.pods.get(pod)?);
-            (Blockers, format!("{owner}: {}", blocker.remedy()))
+            (Blockers, format!("{owner}: {}", remedy_for(state, pod, blocker)))
         }
         Keep::Protected { mark } => (Blockers, format!("Remove {mark} from nodes that may go.")),
         Keep::Disabled { key } => (Blockers, format!("Change {key}.")),

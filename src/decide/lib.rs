@@ -30,8 +30,8 @@ mod trend;
 mod view;
 
 pub use ahead::schedules::in_force as schedules_in_force;
-pub use demand::spare_room;
-pub use disruption::causes::{Causes, blocking_pods, causes};
+pub use demand::{minimum::orphans, spare_room};
+pub use disruption::causes::{Causes, blocking_pods, causes, remedy_for};
 pub use disruption::cooldown::would_have_been_removed;
 pub use disruption::{
     Progress, Standing, marked_pods, motive, progress, removal_due, scale_down_delay,
@@ -42,7 +42,7 @@ use output::Output;
 use plimsoll_event::Decider;
 use plimsoll_model::Span;
 use plimsoll_state::{Link, State};
-pub use reports::capacity_statuses;
+pub use reports::{FIXED_MESSAGES, capacity_statuses};
 pub use scale_up::provisioning::{creatable_groups, created_name};
 pub use scale_up::{
     plan::Dissimilarity,

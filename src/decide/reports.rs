@@ -23,6 +23,15 @@ const IN_FLIGHT_MAX: usize = 64;
 /// A reason can name every group, and the API server takes 32,768 characters.
 const MESSAGE_CHARS_MAX: usize = 2000;
 
+const SERVED: &str = "Plimsoll serves this request";
+const HAS_ROOM: &str = "all its pods have room on ready nodes";
+const RESOLVED: &str = "its shape and size are known";
+const UNTRIMMED: &str = "no ResourceQuota trims it";
+const KEPT: &str = "its room is bought and kept";
+const ENFORCED: &str = "it is enforced";
+/// The messages that hold no name.
+pub const FIXED_MESSAGES: [&str; 6] = [SERVED, HAS_ROOM, RESOLVED, UNTRIMMED, KEPT, ENFORCED];
+
 /// A condition's type, whether it holds, its reason and its message.
 type Finding = (&'static str, bool, &'static str, String);
 
@@ -48,6 +57,7 @@ fn is_due(state: &State, id: &ObjectRef, wanted: &CapacityStatus, out: &mut Outp
     }
     match state.work.capacity.reports.get(id) {
         Some(last) if state.work.intents.contains_key(&last.intent) => false,
+        Some(last) if last.is_pretended && !state.settings.dry_run => true,
         // A write that left no trace, as when an old CRD drops a field, would leave none again.
         Some(last) if *last.status == *wanted => {
             (!last.is_done || entry.changed >= last.at)
@@ -107,7 +117,7 @@ fn of_request(request: &Request<'_>) -> CapacityStatus {
         }
         RequestStage::Ordered {} => vec![provisioned(false, "CapacityIsOrdered", standing)],
         RequestStage::Booked { .. } => {
-            vec![provisioned(true, found, "all its pods have room on ready nodes".into())]
+            vec![provisioned(true, found, HAS_ROOM.into())]
         }
         RequestStage::Missed { reason, .. } => {
             vec![provisioned(false, "CapacityIsNotFound", reason.to_string())]
@@ -126,7 +136,7 @@ fn of_request(request: &Request<'_>) -> CapacityStatus {
             vec![("Failed", true, cause, reason.to_string())]
         }
     };
-    findings.insert(0, ("Accepted", true, "Accepted", "Plimsoll serves this request".into()));
+    findings.insert(0, ("Accepted", true, "Accepted", SERVED.into()));
     with_conditions(request.object, findings)
 }
 
@@ -136,14 +146,12 @@ fn of_buffer(state: &State, Buffer { key, object, chunks }: &Buffer<'_>) -> Capa
     let is_controller = settings.capacity_buffer_controller_enabled;
     if is_controller {
         findings.push(match chunks {
-            Ok(_) => {
-                ("ReadyForProvisioning", true, "Resolved", "its shape and size are known".into())
-            }
+            Ok(_) => ("ReadyForProvisioning", true, "Resolved", RESOLVED.into()),
             Err(why) => ("ReadyForProvisioning", false, "Unresolved", why.clone()),
         });
         let quota = chunks.as_ref().ok().and_then(|chunks| chunks.trimmed_by.as_ref());
         let message = quota.map_or_else(
-            || "no ResourceQuota trims it".into(),
+            || UNTRIMMED.into(),
             |name| format!("ResourceQuota {name} allows no more"),
         );
         findings.push(("LimitedByQuotas", quota.is_some(), "ResourceQuotasAllocated", message));
@@ -154,9 +162,7 @@ fn of_buffer(state: &State, Buffer { key, object, chunks }: &Buffer<'_>) -> Capa
             (Ok(_), Some(why)) => {
                 ("Provisioning", false, "CapacityIsNotFound", format!("a chunk lacks room: {why}"))
             }
-            (Ok(_), None) => {
-                ("Provisioning", true, "RoomIsKept", "its room is bought and kept".into())
-            }
+            (Ok(_), None) => ("Provisioning", true, "RoomIsKept", KEPT.into()),
         });
     }
     let resolved = chunks.as_ref().map(|chunks| BufferStatus {
@@ -188,10 +194,7 @@ fn of_quota(state: &State, object: &CapacityObject) -> CapacityStatus {
             };
             let used = quota.limits.keys().map(|name| (name.clone(), used(name))).collect();
             let reasons = ["ValidationSucceeded", "ReconciliationSucceeded"];
-            CapacityStatus {
-                used: Some(used),
-                ..conditions(true, reasons, "it is enforced".into())
-            }
+            CapacityStatus { used: Some(used), ..conditions(true, reasons, ENFORCED.into()) }
         }
         CapacitySpec::Malformed { message } => {
             let reasons = ["ValidationFailed", "ReconciliationFailed"];

@@ -107,3 +107,9 @@ pub struct ReservationId {
     pub proposal: Seq,
     pub index: u32,
 }
+
+impl Purpose {
+    pub fn is_spare_room(self) -> bool {
+        matches!(self, Self::Buffer | Self::Headroom | Self::Schedule | Self::Forecast)
+    }
+}

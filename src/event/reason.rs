@@ -304,3 +304,15 @@ reason!(
         Expired {},
     }
 );
+
+impl KeepReason {
+    /// Whether only PodDisruptionBudgets stand in the way.
+    pub fn is_pdb(&self) -> bool {
+        use crate::Blocker::{NotEnoughPdb, SeveralBudgets};
+        matches!(
+            self,
+            Self::PdbTaken { .. }
+                | Self::Blocked { blocker: NotEnoughPdb { .. } | SeveralBudgets { .. }, .. }
+        )
+    }
+}

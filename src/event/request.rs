@@ -19,6 +19,9 @@ pub struct RequestProgress {
     /// fail on the very machines that were bought for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub layout: Vec<NodeLayout>,
+    /// Once pods have used part of a booking: what is left of each pod set. It outlasts those pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused: Vec<u32>,
 }
 
 /// So many nodes each hold these numbers of pods, by pod set.

@@ -16,7 +16,7 @@ mod topology;
 mod volumes;
 
 pub use class::{PodClass, PodClassId};
-pub use devices::{DeviceMeasure, has_devices_for};
+pub use devices::{DeviceMeasure, check_selector, has_devices_for, selector_matches};
 pub use node_rules::{admits, node_failure};
 use plimsoll_event::FilterFailure;
 use plimsoll_model::{NodeName, Pod};

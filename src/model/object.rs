@@ -224,6 +224,11 @@ pub struct Rights {
     pub cannot_read_devices: bool,
     #[serde(skip_serializing_if = "super::is_default")]
     pub cannot_read_claim_templates: bool,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cannot_read_pod_templates: bool,
+    /// CapacityQuotas are turned on, and are not served or not allowed.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cannot_read_quotas: bool,
     pub cannot_evict: bool,
 }
 

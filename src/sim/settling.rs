@@ -13,11 +13,17 @@ const HOUR: Span = Span::minutes(60);
 const STILLNESS: Span = Span::minutes(48 * 60);
 /// Time for a day's cooldown to end, and for what it held up to be done.
 const SETTLING_MAX: Span = Span::minutes(30 * 60);
+/// A rise that has stopped coming is still bought for on the second day: after three hits, one miss
+/// leaves the 75% that `min_hit_percentage` asks for.
+const UNLEARNING: Span = Span::minutes(24 * 60);
 
 impl Sim {
     /// Runs until no call has been made for 48 hours. [`Self::verify`] then has the verdict.
     pub fn settle(&mut self) {
         let mut deadline = self.now() + SETTLING_MAX;
+        if self.driver.settings.policy.forecast.enabled {
+            deadline = deadline + UNLEARNING;
+        }
         let mut still_since = self.now();
         while self.now() < still_since + STILLNESS {
             if self.checker.violation.is_some() {

@@ -29,6 +29,8 @@ pub struct Report {
     pub status: Arc<CapacityStatus>,
     /// The API server has taken it, or this is a dry run.
     pub is_done: bool,
+    #[serde(default)]
+    pub is_pretended: bool,
 }
 
 impl Cluster {
@@ -83,7 +85,8 @@ impl State {
     pub(crate) fn begin_report(&mut self, id: &ObjectRef, uid: &Uid, status: &Arc<CapacityStatus>) {
         if self.has_object(id, uid) {
             let (intent, at) = (self.seq, self.now);
-            let report = Report { intent, at, status: status.clone(), is_done: false };
+            let report =
+                Report { intent, at, status: status.clone(), is_done: false, is_pretended: false };
             self.work.capacity.reports.insert(id.clone(), report);
         }
     }
@@ -93,6 +96,7 @@ impl State {
             && report.intent == intent
         {
             report.is_done = matches!(outcome, Outcome::Done {} | Outcome::DryRun {});
+            report.is_pretended = *outcome == Outcome::DryRun {};
         }
     }
 }

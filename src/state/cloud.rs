@@ -92,6 +92,9 @@ pub struct MachineRecord {
     pub found: bool,
     /// It has had a node.
     pub joined: bool,
+    /// We ordered it, and its Node was deleted before it was ever Ready.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed_to_start: bool,
     /// It answers an order of ours.
     #[serde(default)]
     pub ordered: bool,
@@ -119,6 +122,11 @@ impl MachineRecord {
     /// Whether it will never be of use.
     pub fn is_dead(&self) -> bool {
         self.timed_out || self.has_failed()
+    }
+
+    /// Whether being without a Node, as it may be, is no sign that its group is broken.
+    pub fn has_worked(&self) -> bool {
+        self.joined && !self.failed_to_start
     }
 
     pub fn has_failed(&self) -> bool {
@@ -288,6 +296,7 @@ impl Cloud {
                 since: now,
                 found,
                 joined: false,
+                failed_to_start: false,
                 ordered: false,
                 spared: false,
                 timed_out: false,

@@ -116,6 +116,9 @@ pub struct NodeState {
     /// When it was reported to have passed that deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_since: Option<Timestamp>,
+    /// That report named a PodDisruptionBudget.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overdue_for_pdb: bool,
 
     /// The last taint or cordon change that we asked for, and when. It keeps us from asking again
     /// before the watch can have shown the result.

@@ -272,3 +272,27 @@ fn the_log_has_plain_words_and_right_plurals() {
         "bind 1 pod to",
     ]);
 }
+
+#[test]
+fn an_order_that_the_cloud_refused_outright_is_told_as_failed() {
+    let mut sim = Sim::new(Settings::default());
+    let refused = plimsoll::sim::Supply::Refused(FailureClass::Quota);
+    sim.add_group(SimGroup::new("cheap", 0..=5).price(0.1).supply(refused));
+    sim.add_group(SimGroup::new("dear", 0..=5));
+    sim.add(Workload::stateful_set("db", 1));
+    sim.run_to(minute(5));
+    let text = ask(&sim, "why pod/default/db-0").text();
+    in_order(&text, &["group cheap for it", "it did not come (quota:", "group dear for it"]);
+}
+
+#[test]
+fn a_node_that_is_due_gets_the_remedy_for_its_replacement_alone() {
+    let mut sim = Sim::new(Settings::default());
+    sim.add_group(SimGroup::new("w", 0..=1));
+    let node = sim.add_nodes("w", 1).remove(0);
+    sim.add(Workload::deployment("web", 3));
+    sim.world.cluster.edit_node(&node, |node| node.marks.retire = true);
+    sim.run_to(minute(5));
+    let text = ask(&sim, &format!("why node/{node}")).text();
+    assert!(text.contains("leave room for one more machine") && !text.contains("Lower"), "{text}");
+}

@@ -233,3 +233,29 @@ fn a_plan_replaces_the_nodes_that_are_too_old_and_comes_to_an_end() {
     assert_eq!(forecast["remove"][0]["kind"], "expired");
     assert!(!forecast["notes"].to_string().contains("did not come to rest"), "{forecast}");
 }
+
+#[test]
+fn a_request_keeps_its_machines_and_a_misspelt_quota_is_named() {
+    let objects = "\
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: worker}
+template: {spec: {containers: [{name: c, resources: {requests: {cpu: 3}}}]}}
+---
+apiVersion: autoscaling.x-k8s.io/v1
+kind: ProvisioningRequest
+metadata: {name: job}
+spec:
+  provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+  podSets: [{podTemplateRef: {name: worker}, count: 3}]
+---
+apiVersion: autoscaling.x-k8s.io/v1beta1
+kind: CapacityQuota
+metadata: {name: cap}
+spec: {limits: {resources: {node: 1}}}
+";
+    let flags = format!("{SMALL} --enable-provisioning-requests --capacity-quotas-enabled");
+    let forecast = plan(objects, &format!("{flags} -o json")).json();
+    assert_eq!(column(&forecast, "add", "group"), json!(["small", "small", "small"]));
+    plan(objects, &flags).says(&["CapacityQuota cap: it is not enforced", "which no node has"]);
+}

@@ -116,7 +116,7 @@ fn nothing_of_the_users_is_left_and_every_decision_still_follows() {
 
 #[test]
 fn the_journals_of_random_faults_still_replay() {
-    let seeds = std::env::var("REDACT_SEEDS").map_or(1, |count| count.parse().unwrap());
+    let seeds = std::env::var("REDACT_SEEDS").map_or(3, |count| count.parse().unwrap());
     for seed in 1..=seeds {
         let (trial, _) = Trial::run(seed);
         let records = trial.sim.records();

@@ -372,3 +372,56 @@ fn a_booking_whose_room_is_taken_buys_it_again_under_its_own_name() {
     });
     assert_eq!(purposes.collect::<Vec<_>>(), [Purpose::Request]);
 }
+
+#[test]
+fn a_booking_that_was_used_is_not_bought_again_when_its_pods_have_gone() {
+    let mut case = case_of([group("w")]);
+    case.request("job", ATOMIC_SCALE_UP, &[("three", 2)]);
+    case.run_minutes(3);
+    let train = Workload::deployment("train", 2).cpu(3000);
+    case.add(train.with(|train| train.spec.marks.consumes = Some("job".into())));
+    case.run_minutes(1);
+    case.scale("train", 0);
+    case.run_minutes(1);
+    case.add(Workload::deployment("web", 2).cpu(3000));
+    case.run_minutes(3);
+    assert_eq!((case.bought("w"), case.pending()), (2, 0));
+}
+
+#[test]
+fn a_request_is_tried_as_soon_as_a_pause_is_lifted() {
+    let mut case = case_of([group("w")]);
+    let pause =
+        Pause { scope: PauseScope::All, until: Timestamp::NEVER, reason: "".into(), invalid: None };
+    case.world.cluster.set_pause(Some(pause));
+    case.request("job", ATOMIC_SCALE_UP, &[("three", 2)]);
+    case.run_minutes(30);
+    assert_eq!(case.bought("w"), 0);
+    case.world.cluster.set_pause(None);
+    case.run_for(Span::secs(5));
+    assert_eq!(case.bought("w"), 2);
+}
+
+#[test]
+fn what_a_dry_run_pretended_is_done_as_soon_as_it_ends() {
+    let mut case = case_of([group("w")]);
+    let mut settings = Settings::default();
+    all_on(&mut settings);
+    case.configure(Settings { dry_run: true, ..settings.clone() });
+    case.buffer("spare", chunks("three", 1));
+    case.add(Workload::deployment("web", 1).cpu(3000));
+    case.run_minutes(2);
+    assert_eq!(case.size("w"), 0);
+    case.configure(settings);
+    case.run_for(Span::secs(5));
+    assert_eq!((case.size("w"), case.chunk_count("spare")), (2, Some(1)));
+}
+
+#[test]
+fn a_request_does_not_fail_for_a_template_that_may_not_be_read() {
+    let mut case = case_of([group("w")]);
+    case.world.cluster.rights.cannot_read_pod_templates = true;
+    case.request("job", ATOMIC_SCALE_UP, &[("unread", 1)]);
+    case.run_minutes(60);
+    assert_eq!(case.conditions("job"), ["Accepted"]);
+}

@@ -1,9 +1,13 @@
 //! Runs the deciders until they rest, and reports the net change.
 
+use std::sync::Arc;
+
 use plimsoll_config::Settings;
-use plimsoll_decide::{ClusterStatus, Decision, View, decide, group_price, price_basis};
-use plimsoll_event::{Decider, Event};
-use plimsoll_model::{NodeName, Observation, Span, Timestamp};
+use plimsoll_decide::{
+    ClusterStatus, Decision, View, capacity_statuses, decide, group_price, price_basis,
+};
+use plimsoll_event::{Decider, Event, RequestStage};
+use plimsoll_model::{NodeName, Observation, Span, StatusCondition, Timestamp};
 use plimsoll_sim::{Conditions, Driver, Environment};
 use plimsoll_state::{Input, State};
 
@@ -98,7 +102,30 @@ fn decide_between_drains(decider: Decider, view: &View) -> Decision {
     if decider == Decider::ScaleDownPlanner && !view.state().work.drains.is_empty() {
         return Decision::default();
     }
-    decide(decider, view)
+    let mut decision = decide(decider, view);
+    decision.events.iter_mut().for_each(hold_booking);
+    decision
+}
+
+/// A plan is of one moment, so a ProvisioningRequest's booking does not run out in it.
+fn hold_booking(event: &mut Event) {
+    if let Event::RequestAdvanced { progress, .. } = event
+        && matches!(progress.stage, RequestStage::Booked { .. } | RequestStage::BookingExpired {})
+    {
+        Arc::make_mut(progress).stage = RequestStage::Booked { until: Timestamp::NEVER };
+    }
+}
+
+/// The buffers, quotas and requests that are not served, each with the cause.
+fn unserved(state: &State) -> impl Iterator<Item = String> {
+    capacity_statuses(state).into_iter().filter_map(|(id, status)| {
+        let is_fault = |one: &&StatusCondition| match one.name.as_str() {
+            "Failed" | "LimitedByQuotas" => one.holds,
+            _ => !one.holds,
+        };
+        let fault = status.conditions.iter().find(is_fault)?;
+        Some(format!("{} {}: {}.", id.kind, id.key, fault.message))
+    })
 }
 
 /// Only the net change counts: a pod that is moved twice is moved once.
@@ -108,6 +135,7 @@ fn result(
     world: PlanWorld,
     mut notes: Vec<String>,
 ) -> PlanResult {
+    notes.extend(unserved(&after));
     after.now = before.now;
     let priced = |state: &State, name: &NodeName| {
         let group = state.group_of(&state.cluster.nodes.get(name)?.node)?;

@@ -6,6 +6,7 @@
 mod names;
 mod order;
 mod public;
+mod selectors;
 mod tree;
 
 use std::{
@@ -15,10 +16,10 @@ use std::{
 };
 
 use names::{Aliases, Census};
-use plimsoll_decide::{View, creatable_groups, created_name, decide};
-use plimsoll_event::{Decider, Event, KeepReason, LOGIC, Record};
+use plimsoll_decide::{View, capacity_statuses, creatable_groups, created_name, decide};
+use plimsoll_event::{Action, Decider, Event, KeepReason, LOGIC, Record};
 use plimsoll_journal::{Hash, Head, Snapshot};
-use plimsoll_model::{GroupSpec, NodeName, Seq, Text};
+use plimsoll_model::{CapacityStatus, GroupSpec, NodeName, Seq, Text};
 use plimsoll_state::State;
 use serde::Serialize;
 use tree::Tree;
@@ -44,7 +45,7 @@ pub fn export_redacted(
 ) -> Result<Redaction> {
     let (start, end) = whole_decisions(history, query)?;
     let first = history.snapshot_at(start)?;
-    let Survey { aliases, readings, adoptions } = Survey::of(history, &first, end)?;
+    let Survey { mut aliases, readings, adoptions } = Survey::of(history, &first, end)?;
     let mut head = Head { journal: JOURNAL_ID.into(), hash: Hash::NONE, ..first.head };
     let state = aliases.state(&first.state)?;
     let mut copy =
@@ -149,8 +150,18 @@ impl Aliases {
         rmp_serde::to_vec(&tree).map_err(failed)
     }
 
-    fn state(&self, state: &State) -> Result<State> {
-        let mut state = plimsoll_codec::decode_state(&mut &*self.encode(state)?).map_err(failed)?;
+    fn state(&mut self, original: &State) -> Result<State> {
+        let redact = |aliases: &Self| {
+            plimsoll_codec::decode_state(&mut &*aliases.encode(original)?).map_err(failed)
+        };
+        let mut state = redact(self)?;
+        let statuses = capacity_statuses(original);
+        if !statuses.is_empty() {
+            for ((_, old), (_, new)) in statuses.iter().zip(capacity_statuses(&state)) {
+                self.learn_conditions(old, &new);
+            }
+            state = redact(self)?;
+        }
         reword_refusals(&mut state);
         Ok(state)
     }
@@ -176,6 +187,13 @@ fn reword_refusals(state: &mut State) {
             }
             _ => {}
         }
+    }
+}
+
+fn reported(event: &Event) -> Option<&CapacityStatus> {
+    match event {
+        Event::Intent { action: Action::Report { status, .. }, .. } => Some(status),
+        _ => None,
     }
 }
 
@@ -215,6 +233,9 @@ impl Rewriter {
             let follows = match rest.pop_front() {
                 Some(event) if event == record.event => true,
                 Some(event) if self.aliases.is_same(&tree(&original.event)?, &tree(&event)?) => {
+                    if let Some((old, new)) = reported(&original.event).zip(reported(&event)) {
+                        self.aliases.learn_conditions(old, new);
+                    }
                     record.event = event;
                     true
                 }

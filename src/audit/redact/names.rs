@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_model::{INSTANCE_TYPE_LABEL, ObjectKey};
+use plimsoll_model::{CapacityStatus, INSTANCE_TYPE_LABEL, ObjectKey};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{
     order::{self, Keep},
     public,
+    selectors::{Selectors, is_device, is_selector},
     tree::{Place, Tree},
 };
 
 /// A volume's label lists its zones with this between them.
 const ZONE_JOINT: &str = "__";
+const GPU_DRIVER: &str = "gpu.";
 
 #[derive(Default)]
 pub struct Census {
@@ -29,12 +31,16 @@ pub struct Census {
     numbers: BTreeMap<String, BTreeSet<String>>,
     /// The labels that a selector compares by size.
     compared: BTreeSet<String>,
+    selectors: Selectors,
+    /// Those whose name says that their devices are GPUs, which a guessed price goes by.
+    gpu_drivers: BTreeSet<String>,
 }
 
 impl Census {
     pub fn count(&mut self, mut tree: Tree) {
         tree.walk(Place::default(), &mut |tree, place| match &*tree {
-            Tree::Text(key) if names_an_object(place) => {
+            Tree::Text(expression) if is_selector(place) => self.selectors.add(expression),
+            Tree::Text(key) if is_path(place) => {
                 key.split('/').for_each(|part| self.add(part, Keep::Nothing));
             }
             Tree::Text(text) if !public::is_field(place) => {
@@ -44,6 +50,8 @@ impl Census {
                     if place.field == "extended" && text.contains('/') {
                         self.devices.insert(text.clone());
                     }
+                } else if place.field == "driver" && text.starts_with(GPU_DRIVER) {
+                    self.gpu_drivers.insert(text.clone());
                 } else if (place.parent, place.field) == ("pool", "name") {
                     self.priced.insert(text.clone());
                 }
@@ -104,7 +112,17 @@ impl Census {
     }
 
     pub fn into_aliases(self) -> Aliases {
-        let Self { texts, keys, devices, groups, mut priced, numbers, compared } = self;
+        let Self {
+            texts,
+            keys,
+            devices,
+            groups,
+            mut priced,
+            numbers,
+            compared,
+            selectors,
+            gpu_drivers,
+        } = self;
         priced.extend(groups.iter().cloned());
         let sized = compared.iter().filter_map(|key| numbers.get(key)).flatten();
         let sized: BTreeSet<_> = sized.map(|text| (text.parse::<i64>().ok(), text)).collect();
@@ -137,13 +155,20 @@ impl Census {
                 alias.push_str("/device");
             }
         }
-        Aliases { aliases, keys, groups, priced, created: FxHashMap::default() }
+        for driver in &gpu_drivers {
+            aliases.entry(driver.clone()).and_modify(|alias| alias.insert_str(0, GPU_DRIVER));
+        }
+        let (created, conditions) = Default::default();
+        Aliases { aliases, keys, groups, priced, selectors, created, conditions }
     }
 }
 
-/// A schedule's workload is plain text, as `NAMESPACE/NAME`.
-fn names_an_object(place: Place) -> bool {
-    place.in_settings && place.field == "workload"
+/// Whether each part between slashes is a name: of a schedule's workload, or of a device request.
+fn is_path(place: Place) -> bool {
+    match (place.parent, place.field) {
+        ("requests", "name") | ("constraints", "requests") => true,
+        (_, field) => place.in_settings && field == "workload",
+    }
 }
 
 fn is_message(text: &str) -> bool {
@@ -155,6 +180,9 @@ pub struct Aliases {
     keys: BTreeSet<String>,
     groups: BTreeSet<String>,
     priced: BTreeSet<String>,
+    selectors: Selectors,
+    /// The messages of conditions that the deciders wrote, each as they word it from the aliases.
+    conditions: FxHashMap<String, String>,
     /// A created group's name is a hash of its spec, so its alias is that of the redacted spec.
     pub created: FxHashMap<String, String>,
 }
@@ -177,8 +205,17 @@ impl Aliases {
     pub fn apply(&self, tree: &mut Tree) {
         tree.walk(Place::default(), &mut |tree, place| match (&mut *tree, place.field) {
             (Tree::Text(_), _) if public::is_field(place) => {}
-            (Tree::Text(key), _) if names_an_object(place) => {
-                *key = self.of_object(&ObjectKey::from(&**key)).to_string();
+            (Tree::Text(text), _) if is_selector(place) => *text = self.selectors.alias(text),
+            (Tree::Text(path), _) if is_path(place) => {
+                *path = path.split('/').map(|part| self.of(part)).collect::<Vec<_>>().join("/");
+            }
+            (Tree::Text(text), "message")
+                if place.parent == "conditions" && self.conditions.contains_key(text) =>
+            {
+                *text = self.conditions[text].clone();
+            }
+            (device @ Tree::Map(_), _) if is_device(device, place) => {
+                self.selectors.add_verdicts(device);
             }
             (Tree::Text(pattern), "tiers") => *pattern = self.matching_groups(pattern),
             (Tree::List(patterns), "applies_to") => {
@@ -203,6 +240,13 @@ impl Aliases {
             (Tree::Object(key), _) => *key = self.of_object(key),
             _ => {}
         });
+    }
+
+    /// A status comes back with its object, and would be written again if its messages differed.
+    pub fn learn_conditions(&mut self, original: &CapacityStatus, redacted: &CapacityStatus) {
+        for (old, new) in original.conditions.iter().zip(&redacted.conditions) {
+            self.conditions.insert(old.message.to_string(), new.message.to_string());
+        }
     }
 
     /// No pattern fits the aliases, so each gives way to the aliases of all that it matched.

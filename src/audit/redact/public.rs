@@ -52,7 +52,7 @@ pub fn is_word(text: &str) -> bool {
 }
 
 pub fn is_key(text: &str) -> bool {
-    KEYS.split(' ').any(|key| key == text)
+    KEYS.split(' ').any(|key| key == text) || plimsoll_decide::FIXED_MESSAGES.contains(&text)
 }
 
 /// The start and the end of a key that must stay. Either may be empty.

@@ -1,7 +1,7 @@
 //! Every cause that keeps a node, the hardest first, and what would lift each.
 
 use plimsoll_decide::{Causes, ClusterStatus};
-use plimsoll_event::{Blocker, KeepReason};
+use plimsoll_event::KeepReason;
 use plimsoll_model::*;
 use plimsoll_state::{NodeState, State};
 use serde_json::json;
@@ -118,20 +118,6 @@ pub(super) fn when_busy(state: &State, entry: &NodeState, causes: &Causes) -> St
                 .into()
         }
         None => "Compaction is on, so being busy needs no remedy.".into(),
-    }
-}
-
-pub(super) fn when_blocked(state: &State, pod: &ObjectKey, blocker: &Blocker) -> String {
-    const AGGRESSIVE: &str = "policy.node_downscaler.evictor.aggressive_mode";
-    let Some(pod) = state.cluster.pods.get(pod) else { return blocker.remedy() };
-    let kind = pod.owner.as_ref().map(|owner| owner.kind);
-    let can_have_replicas =
-        matches!(kind, Some(OwnerKind::ReplicaSet | OwnerKind::ReplicationController));
-    match (blocker, can_have_replicas, pod.claims.is_empty()) {
-        (Blocker::NeedsAggressiveMode {}, true, false) => "Add a replica.".into(),
-        (Blocker::NeedsAggressiveMode {}, false, true) => format!("Set {AGGRESSIVE}."),
-        (Blocker::NeedsAggressiveMode {}, false, false) => Blocker::HasVolumeClaim {}.remedy(),
-        _ => blocker.remedy(),
     }
 }
 

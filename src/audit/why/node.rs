@@ -82,6 +82,7 @@ impl Inquiry<'_> {
         findings.extend(warnings(&state));
         findings.extend(self.new_node(entry)?);
         findings.extend(super::replacement::findings(&state, name));
+        let is_due = findings.iter().any(|finding| finding.kind == "due");
         if state.work.drains.contains_key(name) || entry.deleting {
             findings.extend(self.departure_under_way(name, &state, records)?);
             return Ok(findings);
@@ -99,7 +100,9 @@ impl Inquiry<'_> {
                 } else {
                     causes = kept::all_causes(&state, entry, reason);
                 }
-                findings.extend(kept::kept(&state, entry, reason, &causes, "It"));
+                // What would let scale-down take it is beside the point of a replacement.
+                let said = kept::kept(&state, entry, reason, &causes, "It").into_iter();
+                findings.extend(said.filter(|finding| !is_due || finding.kind != "remedy"));
                 // It may be kept for the very schedule or forecast that it was bought for.
                 let mut awaited = ahead::keeping(&state, reason);
                 awaited.retain(|new| findings.iter().all(|said| said.text != new.text));
@@ -195,7 +198,7 @@ pub(super) fn culprit(reason: &KeepReason) -> Option<&ObjectKey> {
 
 pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> Option<String> {
     Some(match reason {
-        KeepReason::Blocked { pod, blocker } => kept::when_blocked(state, pod, blocker),
+        KeepReason::Blocked { pod, blocker } => plimsoll_decide::remedy_for(state, pod, blocker),
         KeepReason::Protected { mark } => format!("Remove {mark} once the node may go."),
         KeepReason::Disabled { key } => format!("Change {key} to let it go."),
         KeepReason::Paused { .. } => "Run `plimsoll resume` to end the pause.".into(),

@@ -67,6 +67,18 @@ impl Inquiry<'_> {
                         ReservationEnd::Filled {} | ReservationEnd::Expired {} => None,
                     };
                 }
+                // A call that is refused takes its reservations with it, and no record closes them.
+                Event::Outcome { intent, outcome: Outcome::Failed { failure }, .. } => {
+                    for (id, reservation) in state.work.reservations_of(proposal.seq) {
+                        if reservation.order == Some(*intent)
+                            && reservation.node.is_none()
+                            && let Some(each) = all.get_mut(id.index as usize)
+                        {
+                            each.ended = Some(record.at);
+                            each.failure = Some(format!("{NO_MACHINE} ({failure})"));
+                        }
+                    }
+                }
                 Event::Planned { plan } => {
                     let failed = all.iter_mut().zip(new_nodes).filter(|(d, _)| d.failure.is_some());
                     for (each, ordered) in failed {

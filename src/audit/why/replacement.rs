@@ -1,6 +1,7 @@
 //! Why a node is to be replaced, and what that is waiting for.
 
 use plimsoll_decide::{ClusterStatus, Condition, NodeView, Standing, progress};
+use plimsoll_event::KeepReason;
 use plimsoll_model::NodeName;
 use plimsoll_state::{Stage, State};
 use serde_json::json;
@@ -12,7 +13,11 @@ pub(super) fn findings(state: &State, name: &NodeName) -> Vec<Finding> {
     let status = ClusterStatus::of(state);
     let Some(view) = status.node(name) else { return vec![] };
     let due = due(&status, view).or_else(|| drifted(view));
-    due.into_iter().chain(overdue(view)).chain(awaited(&status, name)).collect()
+    due.into_iter()
+        .chain(remedy(&status, view))
+        .chain(overdue(view))
+        .chain(awaited(&status, name))
+        .collect()
 }
 
 fn due(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Finding> {
@@ -27,6 +32,15 @@ fn due(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Finding> {
     let standing: &str = progress.standing.into();
     let data = json!({"method": progress.method, "due": progress.due, "standing": standing});
     Some(Finding::new("due", text, data))
+}
+
+fn remedy(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Finding> {
+    let Standing::Blocked(reason) = progress(status, view)?.standing else { return None };
+    let text = match reason {
+        KeepReason::NoReplacement { .. } => "Leave room for one more machine that fits it.".into(),
+        _ => super::node::remedy(status.state, view.state, reason)?,
+    };
+    Some(Finding::new("remedy", text, json!({})))
 }
 
 fn drifted(view: &NodeView<'_>) -> Option<Finding> {

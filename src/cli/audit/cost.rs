@@ -107,12 +107,18 @@ fn as_csv(bill: &Bill) -> csv::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A spreadsheet would run `=1+1`, and turn `007`, `1e5`, `3-4` or `true` into something else.
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
+
+/// A spreadsheet would run `=1+1`, and turn `007`, `1e5`, `3-4`, `mar-1` or `true` into something else.
 fn as_text(name: &str) -> String {
     let name = escaped(name);
     let is_numeral = name.starts_with(|c: char| c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_digit() || "eE.,:/-%".contains(c));
     let is_formula = name.trim_start().starts_with(['=', '+', '-', '@']);
     let is_switch = ["true", "false"].iter().any(|word| name.eq_ignore_ascii_case(word));
-    if is_numeral || is_formula || is_switch { format!("'{name}") } else { name }
+    let month = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-/ ".contains(c));
+    let is_date = (3..name.len()).contains(&month.len())
+        && MONTHS.split(' ').any(|full| full.starts_with(&month.to_ascii_lowercase()));
+    if is_numeral || is_formula || is_switch || is_date { format!("'{name}") } else { name }
 }

@@ -159,6 +159,16 @@ fn quota(wire: WireQuota) -> Result<CapacitySpec, String> {
     if limits.is_empty() {
         return Err("spec.limits.resources is empty".into());
     }
+    let is_known = |name: &str| {
+        ["nodes", "cpu", "memory", "ephemeral-storage", "pods"].contains(&name)
+            || name.starts_with("hugepages-")
+            || name.contains('/')
+    };
+    if let Some(name) = limits.keys().find(|name| !is_known(name)) {
+        return Err(format!(
+            "spec.limits.resources has {name:?}, which no node has: use nodes, cpu, memory or a name with a domain"
+        ));
+    }
     Ok(CapacitySpec::Quota(QuotaSpec { nodes, limits }))
 }
 

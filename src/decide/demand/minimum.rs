@@ -23,10 +23,10 @@ pub fn has_orphans(state: &State) -> bool {
 }
 
 /// How many machines have lost their Node for good. At a minimum, another must come before one can go.
-fn orphans(state: &State, group: &GroupState) -> u32 {
+pub fn orphans(state: &State, group: &GroupState) -> u32 {
     if group.node_lost.is_none() || state.settings.force_delete_unregistered_nodes {
         return 0;
     }
-    let given_up = group.members().filter(|(_, machine)| machine.joined && machine.timed_out);
+    let given_up = group.members().filter(|(_, machine)| machine.has_worked() && machine.timed_out);
     given_up.filter(|(id, _)| !state.cluster.has_node(id)).count() as u32
 }

@@ -97,8 +97,19 @@ impl Request<'_> {
         }
         if matches!(self.progress.stage, RequestStage::Booked { .. }) {
             self.subtract_consumers(&state.cluster, &mut rooms);
+            for (room, &unused) in rooms.iter_mut().zip(&self.progress.unused) {
+                room.count = room.count.min(unused as usize);
+            }
         }
         Ok(rooms)
+    }
+
+    /// Whether its [`Self::rooms`] are smaller than the journal has them.
+    pub fn has_new_consumers(&self, rooms: &[Room]) -> bool {
+        let CapacitySpec::Request(spec) = &self.object.spec else { return false };
+        let known =
+            |index: usize| self.progress.unused.get(index).unwrap_or(&spec.pod_sets[index].1);
+        rooms.iter().enumerate().any(|(index, room)| room.count < *known(index) as usize)
     }
 
     /// A pod that has its node has used its part of the booking. It does not name its pod set, and

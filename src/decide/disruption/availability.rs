@@ -10,7 +10,12 @@ use plimsoll_model::{
 };
 use plimsoll_state::{Drain, NodeState, State};
 
-use super::drainability::{as_owner, owner_id, owner_of};
+use super::{
+    drainability::{Role, as_owner, owner_id, owner_of, role},
+    method::Method,
+    methods::REPAIR,
+    successors::siblings,
+};
 use crate::simulation::{released, replicas::zones_asked};
 
 /// The most nodes that are held to keep one pod in its zone.
@@ -151,7 +156,19 @@ pub fn warming_workload(state: &State, drain: &Drain) -> Option<ObjectKey> {
         return None;
     }
     let ((namespace, owner), _) = drain.ready_before.iter().find(|(workload, before)| {
-        state.cluster.count(workload).ready < wanted(state, workload).min(*before)
+        let ready = state.cluster.count(workload).ready;
+        let due = wanted(state, workload).min(*before);
+        ready < due && ready + stuck_on_sick_node(state, drain, workload) < due
     })?;
     Some(ObjectKey::new(namespace.clone(), owner.name.clone()))
+}
+
+/// A StatefulSet's pod that cannot stop gets no successor until its machine has gone.
+fn stuck_on_sick_node(state: &State, drain: &Drain, workload: &WorkloadId) -> u32 {
+    if workload.1.kind != OwnerKind::StatefulSet || drain.reason != REPAIR.name() {
+        return 0;
+    }
+    let pods = siblings(state, drain).flat_map(|(node, _)| state.cluster.pods_on(node));
+    let own = pods.filter(|pod| pod.workload().as_ref() == Some(workload));
+    own.filter(|pod| role(state, pod) == Role::Stays).count() as u32
 }

@@ -1,8 +1,8 @@
 //! Everything that keeps a node. The pipeline stops at the first cause, and journals only that.
 
-use plimsoll_event::{KeepReason, Terms};
+use plimsoll_event::{Blocker, KeepReason, Terms};
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::NodeName;
+use plimsoll_model::{NodeName, ObjectKey, OwnerKind};
 use plimsoll_state::State;
 
 use super::{
@@ -76,4 +76,19 @@ fn uncompactable(candidate: &Candidate<'_>) -> Option<KeepReason> {
         let blocker = compaction.check_pod(state, pod, owner).err()?;
         Some(KeepReason::Blocked { pod: pod.key.clone(), blocker })
     })
+}
+
+/// The change that would let this very pod go.
+pub fn remedy_for(state: &State, pod: &ObjectKey, blocker: &Blocker) -> String {
+    const AGGRESSIVE: &str = "policy.node_downscaler.evictor.aggressive_mode";
+    let Some(pod) = state.cluster.pods.get(pod) else { return blocker.remedy() };
+    let kind = pod.owner.as_ref().map(|owner| owner.kind);
+    let can_have_replicas =
+        matches!(kind, Some(OwnerKind::ReplicaSet | OwnerKind::ReplicationController));
+    match (blocker, can_have_replicas, pod.claims.is_empty()) {
+        (Blocker::NeedsAggressiveMode {}, true, false) => "Add a replica.".into(),
+        (Blocker::NeedsAggressiveMode {}, false, true) => format!("Set {AGGRESSIVE}."),
+        (Blocker::NeedsAggressiveMode {}, false, false) => Blocker::HasVolumeClaim {}.remedy(),
+        _ => blocker.remedy(),
+    }
 }

@@ -13,6 +13,7 @@ use crate::{ClusterStatus, Output};
 pub fn track(status: &ClusterStatus<'_>, out: &mut Output) {
     let state = status.state;
     let after = state.settings.policy.node_lifecycle.drain_deadline.after;
+    let after = after.filter(|_| state.pause().is_none());
     for view in &status.nodes {
         let (blocked, overdue) = (view.state.blocked_since, view.state.overdue_since);
         let node = || view.node.name.clone();
@@ -25,7 +26,15 @@ pub fn track(status: &ClusterStatus<'_>, out: &mut Output) {
             continue;
         };
         if let Some(overdue) = overdue {
-            bypass_after(state).into_iter().for_each(|wait| out.requeue_at(overdue + wait));
+            let Some(wait) = bypass_after(state) else { continue };
+            if view.state.overdue_for_pdb {
+                out.requeue_at(overdue + wait);
+            } else if let (Standing::Blocked(reason), Some(since)) = (standing, blocked)
+                && reason.is_pdb()
+            {
+                // The budget's owner gets a warning and a wait of their own.
+                out.emit(Event::DrainOverdue { node: node(), due, reason: reason.clone(), since });
+            }
             continue;
         }
         match (standing, blocked) {
@@ -53,5 +62,5 @@ pub fn bypass_after(state: &State) -> Option<Span> {
 
 pub fn bypasses_pdbs(&Candidate { state, view, .. }: &Candidate<'_>) -> bool {
     let times = view.state.overdue_since.zip(bypass_after(state));
-    times.is_some_and(|(overdue, wait)| overdue + wait <= state.now)
+    view.state.overdue_for_pdb && times.is_some_and(|(overdue, wait)| overdue + wait <= state.now)
 }

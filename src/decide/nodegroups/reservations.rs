@@ -43,12 +43,14 @@ pub fn close_unanswered(status: &ClusterStatus<'_>, out: &mut Output) {
             continue;
         }
         // The machine of a dry run never comes, so it is pretended for as long as a real one is
-        // waited for, and only while a pod wants it.
+        // waited for, and only while a pod wants it and the dry run lasts.
         let is_outlived = reservation.dry_run && {
             let is_wanted = reservation.planned_pods.is_empty()
                 || PlannedPodStatus::all(state, id, reservation).next().is_some();
             let timeout = status.groups[group].provision_time(&state.settings);
-            !is_wanted || out.due_or_requeue(reservation.progressed + timeout)
+            !is_wanted
+                || !state.settings.dry_run
+                || out.due_or_requeue(reservation.progressed + timeout)
         };
         if is_outlived || coming[group] == 0 {
             close(state, id, ReservationEnd::NoMachine {}, out);

@@ -83,7 +83,7 @@ fn time_out(state: &State, group: &GroupView<'_>, out: &mut Output) {
         for (id, machine) in group.state.members() {
             let is_awaited = !machine.is_dead() && !state.cluster.has_node(id);
             if is_awaited && out.due_or_requeue(machine.since + limit) {
-                if machine.joined { &mut orphans } else { &mut machines }.push(id.clone());
+                if machine.has_worked() { &mut orphans } else { &mut machines }.push(id.clone());
             }
         }
     }

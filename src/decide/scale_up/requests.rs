@@ -7,18 +7,19 @@
 
 use std::sync::Arc;
 
-use plimsoll_event::{Event, RequestMiss, RequestProgress, RequestStage};
+use plimsoll_event::{Event, Purpose, RequestMiss, RequestProgress, RequestStage, WaitReason};
 use plimsoll_model::{CapacitySpec, Span, Timestamp};
 use plimsoll_state::{State, Unbound};
 
 use super::{options::ExpansionOptions, order, plan::ScaleUpPlan, stopped_by};
 use crate::{
-    ClusterStatus, Output, View,
+    ClusterStatus, Condition, Output, View,
     demand::{
         Room,
         requests::{self, BOOKING, Request},
     },
     simulation::{SchedulingSimulation, booking::Booking},
+    status::template::falls_short,
 };
 
 const LIFETIME: Span = Span::minutes(7 * 24 * 60);
@@ -92,12 +93,28 @@ fn due_rooms(state: &State, request: &Request<'_>, out: &mut Output) -> Option<V
     let stage = match (&request.progress.stage, request.rooms(state)) {
         (BookingExpired {} | Failed { .. }, _) => return None,
         (Booked { until }, _) if out.due_or_requeue(*until) => BookingExpired {},
+        (Booked { .. }, Ok(rooms)) if request.has_new_consumers(&rooms) => {
+            let unused = rooms.iter().map(|room| room.count as u32).collect();
+            record(
+                request,
+                RequestProgress { unused, ..RequestProgress::clone(&request.progress) },
+                out,
+            );
+            return None;
+        }
         (Booked { .. }, rooms) => return rooms.ok().filter(|_| request.is_atomic()),
         _ if created > Timestamp::default() && out.due_or_requeue(created + LIFETIME) => {
             Failed { reason: RequestMiss::Expired {} }
         }
+        (Missed { reason: RequestMiss::NoMachines { reason, .. }, .. }, Ok(rooms))
+            if matches!(**reason, WaitReason::Paused { .. }) && state.full_pause().is_none() =>
+        {
+            return Some(rooms);
+        }
         (Missed { until, .. }, _) if !out.due_or_requeue(*until) => return None,
         (_, Ok(rooms)) => return Some(rooms),
+        // The template may well exist.
+        (Incomplete { .. }, _) if state.cluster.rights.cannot_read_pod_templates => return None,
         (Incomplete { until, .. }, _) if !out.due_or_requeue(*until) => return None,
         (New {} | Ordered {} | Missed { .. }, Err(RequestMiss::NoTemplate { template })) => {
             Incomplete { template, until: state.now + TEMPLATE_WAIT }
@@ -147,7 +164,7 @@ fn advance(
     true
 }
 
-/// Returns whether it has proposed the machines. If not, their group is being created.
+/// Returns whether it has proposed the machines. If not, it waits for a group or for its new nodes.
 fn order_the_rest(
     request: &Request<'_>,
     booking: &Booking,
@@ -164,6 +181,9 @@ fn order_the_rest(
     if let Some(reason) = stopped_by(status).map(Box::new) {
         return Err(RequestMiss::NoMachines { template, pods, reason });
     }
+    if next.orders > 0 && awaits_start_up(status, out) {
+        return Ok(false);
+    }
     if next.orders >= ORDERS_MAX {
         return Err(RequestMiss::FellShort { orders: next.orders });
     }
@@ -173,6 +193,19 @@ fn order_the_rest(
     next.orders += 1;
     next.layout = booking.layout(&placed);
     Ok(true)
+}
+
+/// Whether a node that a request bought may yet lose a start-up taint, or gain a label. Giving it
+/// back now would only have the next attempt buy another like it.
+fn awaits_start_up(status: &ClusterStatus<'_>, out: &mut Output) -> bool {
+    status.nodes.iter().any(|view| {
+        let promised = status.group_of(view).and_then(|group| group.state.group.template.as_ref());
+        matches!(view.state.bought, Some((_, Purpose::Request)))
+            && view.condition == Condition::Ready
+            && !view.state.was_used
+            && promised.is_some_and(|own| falls_short(view.state, own, &status.state.settings))
+            && !out.due_or_requeue(status.startup_deadline(view))
+    })
 }
 
 fn missed(

@@ -423,7 +423,12 @@ impl<'a> GroupView<'a> {
     }
 
     fn settling_until(&self, state: &State, view: &NodeView<'_>) -> Option<Timestamp> {
-        let due = template::settles_at(view.state, self, &state.settings);
+        let mut due = template::settles_at(view.state, self, &state.settings);
+        // No pod waits for spare room, and another machine would be just as slow.
+        if view.state.bought.is_some_and(|(_, purpose)| purpose.is_spare_room()) {
+            let startup = startup_time(&state.settings, Some(&self.state.group));
+            due = due.max(view.state.born() + startup);
+        }
         let is_settling = view.condition == Condition::Ready
             && state.now < due
             && template::falls_short(view.state, self.template.as_ref()?, &state.settings);

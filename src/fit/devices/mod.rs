@@ -18,6 +18,7 @@ use plimsoll_event::FilterFailure;
 use plimsoll_model::{Device, DeviceId, DeviceRequest, NodeName, ObjectKey, Pod, Shared, Text};
 use plimsoll_state::Cluster;
 use rustc_hash::FxHashMap;
+pub use selector::{check as check_selector, matches as selector_matches};
 
 use super::{ClusterSnapshot, NodeIndex, PodClass, node_rules::meets_any};
 

@@ -169,12 +169,12 @@ impl State {
             Event::DrainBlocked { node, is_blocked } => {
                 if let Some(node) = self.cluster.node_mut(node) {
                     node.blocked_since = is_blocked.then_some(now);
-                    node.overdue_since = None;
+                    (node.overdue_since, node.overdue_for_pdb) = (None, false);
                 }
             }
-            Event::DrainOverdue { node, .. } => {
+            Event::DrainOverdue { node, reason, .. } => {
                 if let Some(node) = self.cluster.node_mut(node) {
-                    node.overdue_since = Some(now);
+                    (node.overdue_since, node.overdue_for_pdb) = (Some(now), reason.is_pdb());
                 }
             }
             Event::NodeDrained { node } => self.step_drain(node, Step::Drained),

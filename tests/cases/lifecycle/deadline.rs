@@ -69,3 +69,29 @@ fn waiting_for_a_budget_of_nodes_is_not_being_blocked() {
     case.run_minutes(24 * 60);
     assert_eq!(reports(&case), []);
 }
+
+#[test]
+fn time_that_a_mark_or_a_pause_took_does_not_count_towards_a_bypass() {
+    let mut marked = Case::with([group("a", 0..=9)], |settings| {
+        lifecycle(settings).drain_deadline.after = Some(HOUR);
+        lifecycle(settings).drain_deadline.bypass_pod_disruption_budgets_after = Some(HOUR);
+    });
+    let node = marked.fill("a", 2, 3, &web()).remove(0);
+    let pod = marked.world.cluster.host(&node).unwrap().pods[0].key.clone();
+    let until = marked.now() + HOUR.times(5);
+    marked.world.cluster.edit_pod(&pod, |pod| pod.protected_until = Some(until));
+    marked.retire(&node);
+    marked.run_minutes(4 * 60);
+    marked.add_budget("web", Availability::MinAvailable(6));
+
+    let (mut paused, _) = blocked(Some(HOUR));
+    paused.run_minutes(90);
+    let pause = Pause { scope: PauseScope::ScaleDown, until, reason: "".into(), invalid: None };
+    paused.world.cluster.set_pause(Some(pause));
+
+    for mut case in [marked, paused] {
+        case.run_to(until + HOUR.times(3));
+        assert_eq!(reports(&case).len(), 2);
+        assert!(case.first_eviction().unwrap() >= reports(&case)[1] + HOUR);
+    }
+}

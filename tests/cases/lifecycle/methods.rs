@@ -278,3 +278,31 @@ fn pods_are_evicted_from_the_lowest_priority_up_each_with_its_tiers_grace() {
     assert!(second.since(first) >= Span::secs(400));
     assert_eq!(case.moves("retired"), 1);
 }
+
+#[test]
+fn a_replacement_whose_new_node_other_pods_took_is_planned_again_soon() {
+    let mut case = Case::new([group("a", 0..=9)]);
+    case.world.cluster.rights.bind_pods = false;
+    let node = case.fill("a", 2, 3, &web()).remove(0);
+    case.retire(&node);
+    case.run_for(Span::secs(20));
+    case.scale("web", 8);
+    case.roll_off(&[node]);
+    let is_miss = |event: &Event| {
+        matches!(event, Event::DrainAbandoned { reason: AbandonReason::PlanMissed { .. }, .. })
+    };
+    assert!(case.events().any(is_miss));
+}
+
+#[test]
+fn a_new_node_that_is_deleted_before_it_was_ready_is_a_failed_scale_up() {
+    let mut case = Case::new([group("a", 0..=5).supply(Supply::NeverReady)]);
+    case.add(Workload::deployment("web", 1));
+    assert!(case.run_until(Span::minutes(5), |sim| sim.world.cluster.hosts().len() == 1));
+    case.run_for(Span::secs(10));
+    let node = case.world.cluster.hosts().next().unwrap().node.name.clone();
+    case.world.cluster.delete_node(&node);
+    case.run_minutes(20);
+    assert!(!case.events().any(|event| matches!(event, Event::MachinesOrphaned { .. })));
+    assert!(case.events().any(|event| matches!(event, Event::BackedOff { .. })));
+}

@@ -16,7 +16,7 @@ mod underutilized;
 mod unready;
 mod unused_order;
 
-pub use repair::sickness;
+pub use repair::{REPAIR, sickness};
 
 use super::{method::Method, roll::Roll};
 

@@ -10,6 +10,8 @@ pub mod revision;
 use plimsoll_config::NodeLifecycle;
 use plimsoll_event::{Disruption, DisruptionReason, Due, KeepReason, Terms};
 
+use plimsoll_state::{Drain, Stage};
+
 use super::{
     budget::{Budgets, Disrupted},
     candidate::Candidate,
@@ -60,6 +62,14 @@ pub fn is_called_off(
 ) -> bool {
     let mut rolls = ROLLS.iter().filter(|roll| roll.name() == *reason);
     rolls.any(|roll| roll.due_now(status, view).is_none())
+}
+
+/// Whether a replacement that missed had sound new nodes and had evicted nothing. Then other pods
+/// took its room, and the plan was not at fault.
+pub fn was_overtaken(drain: &Drain) -> bool {
+    ROLLS.iter().any(|roll| roll.name() == drain.reason)
+        && drain.stage == Stage::Tainted
+        && drain.evictions.is_empty()
 }
 
 impl Method for Roll {

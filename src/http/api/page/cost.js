@@ -12,6 +12,7 @@ const LABEL = "label:";
 
 const SPLITS = { namespace: "By namespace", workload: "By workload", group: "By group" };
 const RANGES = { "7d": "Last week", "24h": "Last day", "1h": "Last hour" };
+const RANGE_HOURS = { "7d": 168, "24h": 24, "1h": 1 };
 
 function select(id, title, options) {
   const choices = Object.entries(options).map(([value, text]) => html("option", { value }, text));
@@ -54,7 +55,14 @@ function figures(bill) {
 export function mountCost(section) {
   let isSmall = false;
   const split = (view) => view.by ?? (isSmall ? "namespace" : null);
-  const ask = (view) => split(view) && { by: split(view), since: view.billed ?? "24h" };
+  let shownAt = null;
+  function ask(view) {
+    const since = view.billed ?? "24h";
+    if (!view.at) return split(view) && { by: split(view), since };
+    // The daemon would count a span back from now.
+    const from = new Date(Math.max(shownAt - (RANGE_HOURS[since] ?? 24) * 3600 * 1000, 0));
+    return shownAt && split(view) && { by: split(view), since: from.toISOString(), until: view.at };
+  }
   const feed = new Feed("cost", ask, { restMillis: 30000, restFactor: 50 });
 
   const by = select("cost-by", "Split the bill", SPLITS);
@@ -71,6 +79,7 @@ export function mountCost(section) {
   section.append(html("div", { class: "heading" }, html("h2", {}, "Cost"), by, form, range), body);
 
   function show(status, view) {
+    shownAt = status.at;
     isSmall = status.node_count <= UNASKED_NODES_MAX;
     const chosen = split(view) ?? "";
     by.value = chosen;
