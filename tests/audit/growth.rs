@@ -64,7 +64,7 @@ fn a_new_policy_key_or_field_is_passed_over() {
             configured["settings"]["policy"]["node_downscaler"]["evictor"]["eagerness"] = json!(3);
         }
         if let Some(seen) = event.get_mut("node_seen") {
-            seen["node"]["conditions"] = json!(["KernelDeadlock"]);
+            seen["node"]["firmware"] = json!(["2.1"]);
         }
     });
     assert_eq!(assert_opens_whole(&dir)["records_unknown"], 0);
