@@ -466,7 +466,8 @@ impl Watcher {
             Kind::Namespace => drop(self.namespaces_readable.set(readable)),
             _ => {}
         }
-        if is_about_devices(kind) || matches!(kind, Kind::PodTemplate | Kind::CapacityQuota) {
+        let is_reported = matches!(kind, Kind::PodTemplate | Kind::CapacityQuota);
+        if is_about_devices(kind) || (is_reported && !self.unwanted.contains(&kind)) {
             let mut access = self.access.lock().await;
             let unread = &mut access.unread_kinds;
             if if readable { unread.remove(&kind) } else { unread.insert(kind) } {

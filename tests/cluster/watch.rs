@@ -50,6 +50,7 @@ async fn the_first_view_is_whole(view: &View) {
             bind_pods: true,
             restart_deployments: true,
             patch_pods: true,
+            delete_pods: true,
             ..Rights::default()
         }
     );
@@ -116,7 +117,13 @@ async fn an_old_role_is_enough(plane: &ControlPlane) {
     plane.create(objects::pod("choosy", 100, 64).with(json!({"spec": {"affinity": rules}}))).await;
     let client = client_with(plane, "old", old_role()).await;
     let state = View::start(client, &Config::default()).synced().await;
-    assert_eq!(state.cluster.rights, Rights::default());
+    // That role is older than resource.k8s.io.
+    let blind = Rights {
+        cannot_read_devices: true,
+        cannot_read_claim_templates: true,
+        ..Rights::default()
+    };
+    assert_eq!(state.cluster.rights, blind);
     assert_eq!(state.cluster.objects_of(Kind::DaemonSet, None).count(), 1);
     let unmodelled = state.cluster.pods.values().filter(|pod| pod.spec.unmodelled.is_some());
     assert_eq!(unmodelled.map(|pod| &pod.key.name).collect::<Vec<_>>(), ["choosy"]);
