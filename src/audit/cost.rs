@@ -89,7 +89,12 @@ pub fn cost(history: &dyn History, query: &CostQuery) -> Result<Bill> {
     let (end, to) = history.locate(query.until)?;
     let asked = match query.since {
         None => None,
-        Some(Moment::Record(seq)) => Some(history.time_of(seq.min(history.last()))?),
+        Some(Moment::Record(seq)) if seq > end => {
+            return Err(Error::Invalid(format!(
+                "the range starts at #{seq}, after its end at #{end}"
+            )));
+        }
+        Some(Moment::Record(seq)) => Some(history.time_of(seq)?),
         Some(Moment::Time(time)) => Some(moment::extent(time).0),
         Some(Moment::Ago(span)) => Some(history.ago(span)?),
     };

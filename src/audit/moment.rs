@@ -26,17 +26,10 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, MomentError> {
         (text.strip_prefix('#').unwrap_or(text).parse().ok().map(Self::Record))
-            .or_else(|| span(text).map(Self::Ago))
+            .or_else(|| text.parse().ok().map(Self::Ago))
             .or_else(|| text.parse().ok().map(Self::Time))
             .ok_or_else(|| MomentError(text.into()))
     }
-}
-
-/// A duration, which here may start with whole days.
-fn span(text: &str) -> Option<Span> {
-    let Some((days, rest)) = text.split_once('d') else { return text.parse().ok() };
-    let hours = days.parse::<u32>().ok()?.checked_mul(24)?;
-    format!("{hours}h{rest}").parse().ok()
 }
 
 impl TryFrom<String> for Moment {

@@ -84,8 +84,12 @@ impl Name {
     /// Takes what is only half typed, too.
     pub(super) fn lenient(text: &str) -> Self {
         let text = text.trim();
+        if let Some((name, namespace)) = text.split_once(" -n ") {
+            return Self::lenient(name).within(namespace.trim());
+        }
         let number = text.strip_prefix('#').unwrap_or(text);
-        if number.parse::<Seq>().is_ok() {
+        // `007` is somebody's name.
+        if number.parse::<Seq>().is_ok_and(|seq| seq.to_string() == number) {
             return Self::new(NameKind::Record, number);
         }
         let parts = text.split_once(['/', ' ']);
@@ -97,17 +101,18 @@ impl Name {
 
     /// From a command line: `NAME`, `KIND/NAME` or `KIND NAME`, and `-n NAMESPACE`.
     pub fn from_words(words: &[String], namespace: Option<&str>) -> Result<Self, NameError> {
-        let mut name: Self = words.join("/").parse()?;
+        let name: Self = words.join("/").parse()?;
         if words.len() > 1 && name.kind.is_none() {
             return Err(NameError(words.join(" ")));
         }
-        if let Some(namespace) = namespace
-            && name.kind.is_none_or(NameKind::has_namespace)
-            && !name.path.contains('/')
-        {
-            name.path = format!("{namespace}/{}", name.path).into();
+        Ok(namespace.into_iter().fold(name, Self::within))
+    }
+
+    fn within(mut self, namespace: &str) -> Self {
+        if self.kind.is_none_or(NameKind::has_namespace) && !self.path.contains('/') {
+            self.path = format!("{namespace}/{}", self.path).into();
         }
-        Ok(name)
+        self
     }
 
     pub(super) fn key(&self) -> ObjectKey {
@@ -163,5 +168,23 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.kind.map_or(Ok(()), |kind| write!(f, "{}/", kind.word()))?;
         f.write_str(&self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_takes_what_kubectl_does() {
+        for (typed, meant) in [
+            ("pod web-1 -n shop", "pod/shop/web-1"),
+            ("deploy/web -n  shop ", "deployment/shop/web"),
+            ("node w-1 -n shop", "node/w-1"),
+            ("7", "record/7"),
+            ("007", "007"),
+        ] {
+            assert_eq!(Name::lenient(typed).to_string(), meant);
+        }
     }
 }

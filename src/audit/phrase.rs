@@ -113,6 +113,10 @@ pub(super) fn warnings(state: &State) -> Vec<String> {
             state.cluster.rights.cannot_read_quotas && state.settings.capacity_quotas_enabled,
             "No CapacityQuota is enforced: their CRD is missing, or the rights to list and watch them.",
         ),
+        (
+            state.cluster.rights.cannot_answer_requests,
+            "No ProvisioningRequest is served: that needs the rights to get them, and to update provisioningrequests/status.",
+        ),
         (state.halted, "Scaling has halted: too many nodes are unready."),
         (!state.settings.policy.enabled, "Scaling is turned off by policy.enabled."),
         (state.settings.dry_run, "This is a dry run: nothing that is decided is done."),

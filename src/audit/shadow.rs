@@ -4,7 +4,7 @@ use plimsoll_model::{Price, Span, Timestamp};
 use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, History, Result, phrase, plan, whatif};
+use super::{Comparison, History, Result, phrase, plan, status::cost_basis, whatif};
 
 /// A shorter replay would show little but the timers that a scale-down waits for.
 const REPLAY_MIN: Span = Span::minutes(60);
@@ -50,10 +50,10 @@ pub fn shadow_saving(history: &dyn History) -> Result<Option<Saving>> {
     if now.since(history.time_of(start.max(1))?) >= REPLAY_MIN {
         let comparison = whatif::of_dry_run(history, start, now)?;
         if comparison.to.since(comparison.from) >= REPLAY_MIN {
-            return Ok(Some(replayed(&comparison)));
+            return Ok(Some(replayed(&comparison).qualified(&state)));
         }
     }
-    Ok(Some(planned(&state)))
+    Ok(Some(planned(&state).qualified(&state)))
 }
 
 fn replayed(Comparison { from, to, recorded, simulated, .. }: &Comparison) -> Saving {
@@ -87,6 +87,12 @@ fn planned(state: &State) -> Saving {
 }
 
 impl Saving {
+    /// Says so if the prices are not the user's or the cloud's own.
+    fn qualified(mut self, state: &State) -> Self {
+        self.text = phrase::qualified(self.text.trim_end_matches('.'), cost_basis(state)) + ".";
+        self
+    }
+
     fn new(
         [recorded, simulated]: [f64; 2],
         method: SavingMethod,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::api::{self, ApiError};
 
-pub async fn review(client: &Client) -> Result<Rights, ApiError> {
+pub async fn review(client: &Client, serves_requests: bool) -> Result<Rights, ApiError> {
     let listing = |kind| {
         let (group, resource) = api::resource(kind);
         json!({"verb": "list", "group": group, "resource": resource})
@@ -19,7 +19,12 @@ pub async fn review(client: &Client) -> Result<Rights, ApiError> {
     let bind = [binding, listing(Kind::CsiNode), listing(Kind::Namespace)];
     let nodes = |verb| json!({"verb": verb, "resource": "nodes"});
     let eviction = json!({"verb": "create", "resource": "pods", "subresource": "eviction"});
+    let (group, resource) = api::resource(Kind::ProvisioningRequest);
+    let answer = [("get", ""), ("update", "status")].map(|(verb, subresource)| {
+        json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource})
+    });
     Ok(Rights {
+        cannot_answer_requests: serves_requests && !all_allowed(client, &answer).await?,
         patch_pods: all_allowed(client, &[json!({"verb": "patch", "resource": "pods"})]).await?,
         delete_pods: all_allowed(client, &[json!({"verb": "delete", "resource": "pods"})]).await?,
         cannot_taint: !all_allowed(client, &[nodes("get"), nodes("update")]).await?,

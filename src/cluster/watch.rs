@@ -505,11 +505,12 @@ impl Watcher {
     /// A dry run sends nothing but reads, not even a review.
     async fn follow_rights(&self) {
         self.nodes_read.wait().await;
+        let serves_requests = !self.unwanted.contains(&Kind::ProvisioningRequest);
         let mut known = None;
         loop {
             let reviewed = match self.dry_run {
                 true => Ok(Rights::default()),
-                false => rights::review(&self.client).await,
+                false => rights::review(&self.client, serves_requests).await,
             };
             let rights = reviewed.ok().or(known).unwrap_or_default();
             let before = known.replace(rights);

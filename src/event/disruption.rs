@@ -88,6 +88,9 @@ pub struct Terms {
     /// New pods are kept off the node while its replacement boots. In a busy cluster one would
     /// otherwise arrive before every drain, and end it.
     pub holds_source: bool,
+    /// Successors may preempt the expendable pods that have taken their new node. Such pods often
+    /// wait for good, and would take every replacement that is bought.
+    pub preempts_expendable: bool,
     /// A pod whose PodDisruptionBudget refuses its eviction is deleted.
     pub bypasses_pdbs: bool,
 }
@@ -129,6 +132,7 @@ impl Terms {
         node_is_down: false,
         cools_destinations: false,
         holds_source: false,
+        preempts_expendable: false,
         bypasses_pdbs: false,
     };
 
@@ -138,7 +142,12 @@ impl Terms {
 
     /// The replacement of a node for what it is, and not for what it costs. At a minimum, its
     /// successor is bought first.
-    pub const ROLLING: Self = Self { may_pass_floor: true, holds_source: true, ..Self::PINNED };
+    pub const ROLLING: Self = Self {
+        may_pass_floor: true,
+        holds_source: true,
+        preempts_expendable: true,
+        ..Self::PINNED
+    };
 
     /// A drain of a machine that is about to be taken away.
     pub const FORCED: Self = Self {

@@ -229,6 +229,9 @@ pub struct Rights {
     /// CapacityQuotas are turned on, and are not served or not allowed.
     #[serde(skip_serializing_if = "super::is_default")]
     pub cannot_read_quotas: bool,
+    /// ProvisioningRequests are turned on, and their status may not be written.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cannot_answer_requests: bool,
     pub cannot_evict: bool,
 }
 

@@ -208,6 +208,9 @@ pub struct PodMarks {
     /// It is in a pod group, which a scheduler plug-in starts whole or not at all.
     #[serde(skip_serializing_if = "is_default")]
     pub gang: bool,
+    /// Its `preemptionPolicy` is `Never`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub never_preempts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

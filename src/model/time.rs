@@ -76,7 +76,7 @@ impl Span {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SpanError {
-    #[error("{0:?} is not a duration: write numbers with units, such as 90s or 1h30m")]
+    #[error("{0:?} is not a duration: write numbers with units, such as 90s, 1h30m or 7d")]
     Malformed(String),
     #[error("the duration {0:?} is negative")]
     Negative(String),
@@ -84,7 +84,7 @@ pub enum SpanError {
     TooLong(String),
 }
 
-const NANOS_PER_UNIT: [(&str, u128); 8] = [
+const NANOS_PER_UNIT: [(&str, u128); 9] = [
     ("ns", 1),
     ("us", 1_000),
     ("\u{b5}s", 1_000),
@@ -93,6 +93,7 @@ const NANOS_PER_UNIT: [(&str, u128); 8] = [
     ("s", 1_000_000_000),
     ("m", 60_000_000_000),
     ("h", 3_600_000_000_000),
+    ("d", 86_400_000_000_000),
 ];
 
 impl FromStr for Span {
@@ -180,12 +181,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_parse_as_in_go() {
+    fn durations_parse_as_in_go_and_in_days() {
         for (text, nanos) in [
             ("0", 0),
             ("-0s", 0),
             ("+5s", 5_000_000_000),
             ("1h30m", 5_400_000_000_000),
+            ("1d12h", 129_600_000_000_000),
             (".5m", 30_000_000_000),
             ("1.s", 1_000_000_000),
             ("1\u{b5}s2ns", 1_002),
@@ -198,7 +200,7 @@ mod tests {
 
     #[test]
     fn bad_durations_name_their_fault() {
-        for text in ["", "5", "s", ".s", "1.2.3s", "1d", "1h 30m", "1h-5m"] {
+        for text in ["", "5", "s", ".s", "1.2.3s", "1w", "1h 30m", "1h-5m"] {
             assert_eq!(text.parse::<Span>(), Err(SpanError::Malformed(text.into())));
         }
         assert!(matches!("-1s".parse::<Span>(), Err(SpanError::Negative(_))));

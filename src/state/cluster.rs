@@ -105,6 +105,9 @@ pub struct NodeState {
     /// The keys of the taints that it did not have when it was first seen, and when each came.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub added_taints: Vec<(Text, Timestamp)>,
+    /// The keys of the labels that it has had, and has no more.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_labels: Vec<Text>,
     /// When the journal first showed it.
     watched_since: Timestamp,
     /// The conditions that have changed since then, and when each last did.
@@ -205,6 +208,10 @@ impl NodeState {
         self.added_taints.retain(|(key, _)| node.has_taint(key));
         let added = node.taints.iter().filter(|taint| !self.node.has_taint(&taint.key));
         self.added_taints.extend(added.map(|taint| (taint.key.clone(), now)));
+        if node.labels != self.node.labels {
+            self.lost_labels.extend(self.node.labels.iter().map(|(key, _)| key.clone()));
+            self.lost_labels.retain(|key| node.labels.get(key).is_none());
+        }
         let is_unchanged =
             |name: &Text| node.conditions.get(name) == self.node.conditions.get(name);
         self.changed_conditions.retain(|(name, _)| is_unchanged(name));

@@ -114,6 +114,7 @@ fn a_bad_question_is_refused() {
         daemon.ask(&format!("cost --by {by}")).fails(2, "workload, group or label:KEY");
     }
     daemon.ask("cost --since 10m --until 1h").fails(2, "after its end");
+    daemon.ask("cost --since 99999").fails(2, "after its end");
     daemon.ask("cost --since yesterday").fails(2, "is not a moment");
 }
 

@@ -72,6 +72,9 @@ async fn the_page_leads_with_the_saving_and_splits_the_bill() {
     browser.resize(390, 844).await;
     browser.holds("document.documentElement.scrollWidth <= innerWidth").await;
     assert_eq!(browser.complaints().await, json!([]));
+    let past = format!("{}/#at={}", daemon.url, minute(5));
+    browser.open(&past).await;
+    browser.shows("#cost", "05:00Z, split by requests").await;
     browser.open(&format!("{}/#by=colour", daemon.url)).await;
     browser.shows("#cost", "cannot be split by").await;
     browser.close().await;

@@ -194,3 +194,20 @@ fn a_forecast_that_is_turned_off_keeps_nothing_and_writes_nothing() {
     case.run_minutes(24 * 60);
     assert_eq!(case.records().len(), known);
 }
+
+#[test]
+fn a_node_whose_provider_id_is_late_does_not_count_twice_as_room() {
+    let mut late = SimGroup::new("general", 0..=30);
+    late.late.provider_id = Some(Span::secs(40));
+    let mut case = Case::with([late], |settings| {
+        let duration = Span::minutes(120);
+        let schedule = Schedule { cpu_cores: 8, duration, ..Default::default() };
+        settings.policy.schedules =
+            vec![Schedule { start: Some("00:00".into()), ..at_nine(schedule) }];
+        settings.scale_down_unneeded_time = Span::secs(10);
+        settings.scale_down_delay_after_add = Span::ZERO;
+    });
+    case.add_nodes("general", 1);
+    case.run_minutes(60);
+    assert_eq!((case.bought("general"), case.size("general")), (1, 2));
+}

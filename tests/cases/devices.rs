@@ -161,3 +161,19 @@ fn a_schedule_for_pods_with_claims_does_not_buy_what_scale_down_would_remove() {
     case.run_minutes(120);
     assert_eq!(case.bought("gpu"), 1);
 }
+
+#[test]
+fn a_group_whose_driver_was_forgotten_gets_its_start_up_time_when_it_is_tried_again() {
+    let mut group = gpus("gpu", 1, "small", 1.0);
+    group.late.devices = Some(Span::secs(200));
+    let mut case = Case::with([group], |settings| {
+        settings.scale_down_unneeded_time = Span::secs(10);
+        settings.scale_down_delay_after_add = Span::ZERO;
+    });
+    case.add(claiming("train", 2, 1));
+    case.run_minutes(2);
+    // Its first two nodes go before their driver has published, and look as if they had none.
+    case.shift_clock(20 * 60_000);
+    case.run_minutes(60);
+    assert_eq!(case.pending(), 0);
+}

@@ -425,3 +425,37 @@ fn a_request_does_not_fail_for_a_template_that_may_not_be_read() {
     case.run_minutes(60);
     assert_eq!(case.conditions("job"), ["Accepted"]);
 }
+
+#[test]
+fn a_request_gets_the_devices_that_its_template_claims_and_none_that_a_pod_holds() {
+    let mut gpus = group("gpu").devices(2, "small");
+    gpus.late.devices = Some(Span::minutes(4));
+    let mut case = case_of([gpus, group("plain").price(0.1)]);
+    let claiming = |name| Workload::deployment(name, 0).cpu(100).claim_devices(1, None);
+    case.fill("gpu", 1, 2, &claiming("filler").with(|filler| filler.spec.priority = -100));
+    let train = claiming("train").with(|train| train.spec.marks.consumes = Some("job".into()));
+    case.world.cluster.add_pod_template(&train);
+    case.add(train);
+    case.request("job", ATOMIC_SCALE_UP, &[("train", 3)]);
+    case.run_minutes(4);
+    assert_eq!((case.bought("gpu"), case.conditions("job")), (2, vec!["Accepted"]));
+    case.run_minutes(3);
+    assert_eq!(case.conditions("job"), ["Accepted", "Provisioned"]);
+    case.scale("train", 3);
+    case.run_minutes(2);
+    assert_eq!((case.bought("gpu"), case.bought("plain"), case.pending()), (2, 0, 0));
+}
+
+#[test]
+fn a_request_does_not_move_onto_the_machines_that_are_bought_for_headroom() {
+    let groups = [group("a"), group("z").spot().price(0.3).boot(Span::minutes(3))];
+    let mut case = Case::with(groups, |settings| {
+        all_on(settings);
+        headroom(100)(settings);
+    });
+    case.world.cluster.add_pod_template(&Workload::bare("whole", 0).cpu(4000));
+    case.fill("a", 1, 1, &Workload::deployment("web", 0).cpu(3000));
+    case.request("job", ATOMIC_SCALE_UP, &[("whole", 4)]);
+    case.run_for(Span::secs(30));
+    assert_eq!((case.bought("z"), case.bought("a")), (4, 1));
+}

@@ -195,7 +195,7 @@ fn a_schedule_becomes_windows_or_else_applies_at_all_times() {
 #[test]
 fn a_node_pool_that_makes_no_sense_is_refused_with_its_line() {
     for (text, wanted) in [
-        (pool("p", "", "expireAfter: 30d"), "line 4: spec.template.spec.expireAfter: \"30d\""),
+        (pool("p", "", "expireAfter: 4w"), "line 4: spec.template.spec.expireAfter: \"4w\""),
         (pool("p", "limits: {memory: 64 GB}", ""), "\"64 GB\" is not a quantity"),
         (pool("p", "limits: 100", ""), "spec.limits: expected a block"),
         (

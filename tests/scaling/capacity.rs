@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use testbed::{
     Fault, Group, Parts, Supply, With, World,
     cloud::GROUP_LABEL,
-    grant,
-    objects::{NAMESPACE, items, pod, text},
-    until_async,
+    devices, grant,
+    objects::{NAMESPACE, items, name, pod, text},
+    until_async, until_some,
 };
 
 use crate::PLIMSOLL;
@@ -21,7 +21,7 @@ const ATOMIC: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
 
 const RIGHTS: &str = "
     core pods,nodes,namespaces,persistentvolumeclaims,persistentvolumes,replicationcontrollers list,watch
-    apps,batch,policy,storage.k8s.io * list,watch
+    apps,batch,policy,storage.k8s.io,resource.k8s.io * list,watch
     core nodes,configmaps get,update
     core events,configmaps,pods/eviction,pods/binding create
     core podtemplates,resourcequotas list,watch
@@ -237,6 +237,42 @@ async fn a_request_gets_all_its_machines_or_none_across_a_crash() {
     // A group's target can lag behind its last removal, and the order then comes in two parts.
     let bought: u32 = world.cloud.orders()[2..].iter().map(|(_, machines)| machines).sum();
     assert_eq!((bought, size(&world)), (2, 2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_gets_the_devices_that_it_claims_once_it_may_be_answered() {
+    let Some(mut world) = world(&["--enable-provisioning-requests"]).await else { return };
+    world.cloud.offer(Group::new("gpu", 4, 16, 2.0));
+    install_crds(&world).await;
+    let first = world.cloud.add_machine("gpu").await;
+    world.plane.create(devices::class("gpu", devices::DRIVER)).await;
+    world.plane.create(devices::slice(&first, &first, devices::gpus(1, 40))).await;
+    world.plane.create(devices::template("one", devices::wanting(json!({})))).await;
+    let train = pod("train", 100, 64).with(devices::from_template("one"));
+    world.plane.create(template_of(train.clone())).await;
+    world.plane.create(request("job", ATOMIC, &[("train", 2)])).await;
+
+    grant(&world.plane, "mute", None, RIGHTS.rsplit_once('\n').unwrap().0).await;
+    let [mute, able] = ["mute", "autoscaler"].map(|user| world.plane.kubeconfig_for(user));
+    world.daemon.args([format!("--kubeconfig={}", mute.display())]).start().healthy().await;
+    let answer = why(&mut world, "group/gpu").await;
+    assert!(answer.contains("No ProvisioningRequest is served"), "{answer}");
+    assert_eq!(world.cloud.orders(), []);
+
+    world.daemon.args([format!("--kubeconfig={}", able.display())]).start();
+    let new_node = || world.kubelet.nodes().into_iter().find(|node| name(node) != first);
+    let second = name(&until_some("a second node", new_node).await).to_owned();
+    condition(&world, format!("{REQUESTS}/job"), ["Provisioned=False", ""]).await;
+    world.plane.create(devices::slice(&second, &second, devices::gpus(1, 40))).await;
+    condition(&world, format!("{REQUESTS}/job"), ["Provisioned=True", ""]).await;
+    let annotations = json!({"autoscaling.x-k8s.io/consume-provisioning-request": "job"});
+    for name in ["train-0", "train-1"] {
+        let metadata = json!({"name": name, "annotations": annotations});
+        world.plane.create(train.clone().with(json!({"metadata": metadata}))).await;
+    }
+    world.running("train", 2).await;
+    assert_eq!(world.cloud.target("gpu"), 2);
+    world.finish().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

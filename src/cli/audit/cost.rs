@@ -122,3 +122,18 @@ fn as_text(name: &str) -> String {
         && MONTHS.split(' ').any(|full| full.starts_with(&month.to_ascii_lowercase()));
     if is_numeral || is_formula || is_switch || is_date { format!("'{name}") } else { name }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_spreadsheet_would_change_is_quoted() {
+        for name in ["mar-1", "SEPT2", "1e5", "3-4", "true", "@x"] {
+            assert_eq!(as_text(name), format!("'{name}"));
+        }
+        for name in ["march", "market-1", "ma-1", "3scale"] {
+            assert_eq!(as_text(name), name);
+        }
+    }
+}

@@ -30,8 +30,8 @@ wire! {
     struct WireBuffer {
         pod_template_ref: Option<Named>,
         scalable_ref: Option<ScalableRef>,
-        replicas: Option<i64>,
-        percentage: Option<i64>,
+        replicas: Value,
+        percentage: Value,
         limits: Amounts,
     }
 
@@ -127,9 +127,10 @@ fn buffer(wire: WireBuffer) -> Result<CapacitySpec, String> {
         }
         _ => return Err("the spec must name exactly one of podTemplateRef and scalableRef".into()),
     };
-    let checked = |field: &str, number: Option<i64>| match number {
+    let checked = |field: &str, value: Value| match value.as_i64() {
         Some(..0) => Err(format!("spec.{field} is negative")),
-        _ => Ok(number.map(count)),
+        None if !value.is_null() => Err(format!("spec.{field} is {value}, not a whole number")),
+        number => Ok(number.map(count)),
     };
     let replicas = checked("replicas", wire.replicas)?;
     let percentage = checked("percentage", wire.percentage)?;

@@ -51,6 +51,7 @@ wire! {
         host_network: bool,
         priority: Option<i32>,
         priority_class_name: Text,
+        preemption_policy: Text,
         scheduler_name: Text,
         termination_grace_period_seconds: Option<i64>,
         volumes: Vec<PodVolume>,
@@ -186,10 +187,7 @@ pub fn daemon_set(
 
 pub fn template(key: &ObjectKey, wire: WireTemplate) -> Result<PodTemplate, Unreadable> {
     let Wire { metadata, spec, .. } = wire.template;
-    let mut shared = pod_spec(&key.namespace, &metadata, &spec, &Status::default())?;
-    if !spec.resource_claims.is_empty() {
-        shared.unmodelled = Some("dynamic resource claims".into());
-    }
+    let shared = pod_spec(&key.namespace, &metadata, &spec, &Status::default())?;
     let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
     Ok(PodTemplate {
         generation: wire.metadata.generation,
@@ -377,6 +375,7 @@ fn marks(metadata: &Meta, spec: &Spec) -> PodMarks {
         consumes: (metadata.annotation("autoscaling.x-k8s.io/consume-provisioning-request"))
             .or(ours.get("consume-provisioning-request").copied())
             .map(Text::from),
+        never_preempts: spec.preemption_policy == "Never",
         gang: GANG_KEYS.iter().any(|&key| {
             metadata.labels.contains_key(key) || metadata.annotations.contains_key(key)
         }),

@@ -23,7 +23,8 @@ pub struct Request<'a> {
 /// The requests that are ours, and whose status does not show that they have ended. Oldest first.
 pub fn all(state: &State) -> Vec<Request<'_>> {
     let settings = &state.settings;
-    if !settings.enable_provisioning_requests {
+    // Machines are of no use to a request that is never told of them.
+    if !settings.enable_provisioning_requests || state.cluster.rights.cannot_answer_requests {
         return vec![];
     }
     let instance = settings.check_capacity_processor_instance.as_str();
@@ -123,7 +124,8 @@ impl Request<'_> {
             let unlikeness = |room: &&mut Room| {
                 let set = &room.template.spec.requests;
                 let cpu = own.cpu.abs_diff(set.cpu);
-                (own.gpus().abs_diff(set.gpus()), cpu, own.memory.abs_diff(set.memory))
+                let claims = pod.spec.device_claims != room.template.spec.device_claims;
+                (claims, own.gpus().abs_diff(set.gpus()), cpu, own.memory.abs_diff(set.memory))
             };
             if let Some(room) = rooms.iter_mut().filter(|r| r.count > 0).min_by_key(unlikeness) {
                 room.count -= 1;

@@ -116,7 +116,7 @@ pub fn after_abandoning(
     let doubled = |count: u32| first.times(1 << (count - 1).min(16)).min(after_miss.max(first));
     set(state, subject(), DrainFailed, Cleanup, |count| state.now + doubled(count), out);
 
-    if matches!(reason, AbandonReason::PlanMissed { .. }) && !roll::was_overtaken(drain) {
+    if matches!(reason, AbandonReason::PlanMissed { .. }) && !roll::was_overtaken(state, drain) {
         set(state, subject(), PlanMissed, Relocation, |_| state.now + after_miss, out);
         let bought =
             state.work.reservations_of(drain.proposal).filter_map(|(_, r)| r.group.clone());

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
-    simulation::planned_pod::{PlannedPodStatus, barred, new_nodes_are_ready},
+    simulation::planned_pod::{PlannedPodStatus, barred, new_nodes_are_ready, to_preempt},
     status::limits::ResourceLimits,
 };
 
@@ -252,7 +252,11 @@ impl<'a> Drainer<'a> {
             let (Some(_), Some(node)) = (&reservation.group, &reservation.node) else { continue };
             let Some(entry) = state.cluster.nodes.get(node) else { continue };
             let mut free = entry.free();
-            for planned in PlannedPodStatus::all(state, id, reservation) {
+            let planned: Vec<_> = PlannedPodStatus::all(state, id, reservation).collect();
+            if planned.iter().all(|planned| !planned.pod().spec.marks.never_preempts) {
+                to_preempt(state, reservation).for_each(|pod| free += &pod.spec.requests);
+            }
+            for planned in planned {
                 let pod = planned.pod();
                 if !free.holds(&pod.spec.requests) {
                     return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });

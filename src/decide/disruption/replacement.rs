@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
 use plimsoll_model::{GroupId, Price};
+use plimsoll_state::Unbound;
 
 use super::{
     budget::{Budgets, Disrupted},
@@ -269,8 +270,16 @@ fn check_not_repeated(
         return Err(KeepReason::MachineOnItsWay { pod: planned.pod.key.clone() });
     }
     // A new node that is not held goes to whichever pod is waiting when it joins.
-    let may_be_taken =
-        !bought_for.is_empty() && !round.status.can_pin() && !state.cluster.unbound.is_empty();
+    let mut movers = sources.iter().flat_map(|source| &source.movers);
+    let cannot_preempt = movers.any(|pod| pod.spec.marks.never_preempts);
+    let would_keep_it = |waiting: &Unbound| {
+        if planned.terms.preempts_expendable && state.settings.is_expendable(&waiting.pod) {
+            cannot_preempt
+        } else {
+            !round.status.can_pin()
+        }
+    };
+    let may_be_taken = !bought_for.is_empty() && state.cluster.unbound.values().any(would_keep_it);
     let destinations = planned.transfers.len()
         + planned.new_nodes.iter().filter(|new| !new.pods.is_empty()).count();
     if (may_be_taken || destinations > 1) && sources.iter().any(|s| cooldown::has_missed(s)) {

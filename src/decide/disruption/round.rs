@@ -173,6 +173,14 @@ impl<'a> Space<'a> {
         let state = status.state;
         let every_pod = state.cluster.pods.values().map(|pod| &**pod);
         let mut simulation = SchedulingSimulation::new(status, every_pod);
+        // Until its provider ID is known, a new node is in no group and its machine is still awaited.
+        // Counting the room of both would let other nodes go that are then bought back.
+        if status.groups.iter().any(|group| group.upcoming > 0) {
+            let may_be_awaited = |view: &NodeView<'_>| {
+                view.group.is_none() && state.now < status.startup_deadline(view)
+            };
+            simulation.open.retain(|host| !status.nodes.get(host.0).is_some_and(may_be_awaited));
+        }
         let mut booked = BTreeMap::new();
         for (request, booking) in simulation.place_bookings() {
             booked.extend(booking.placed.iter().map(|placed| (placed.host, request)));

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use plimsoll_event::AbandonReason;
-use plimsoll_model::{NodeName, Pod, Timestamp};
+use plimsoll_model::{NodeName, Placement, Pod, Timestamp};
 use plimsoll_state::{Drain, Stage, State, Unbound};
 
 use super::{
     availability::warming_workload,
-    drainability::{Role, role},
+    drainability::{Role, overdue_at, role},
 };
 use crate::{Output, simulation::planned_pod::PlannedPodStatus};
 
@@ -60,9 +60,18 @@ pub fn check(state: &State, drain: &Drain, out: &mut Output) -> Result<(), Aband
 }
 
 /// From when a successor has only the plan to blame for having no node. Anti-affinity, a volume
-/// or a shared device can keep it out for as long as its predecessor is stopping.
+/// or a shared device can keep it out for as long as its predecessor is stopping, and so can the pods
+/// that it has preempted.
 fn free_since(state: &State, drain: &Drain, waiting: &Unbound) -> Timestamp {
     let pod = &waiting.pod;
+    if let Placement::Nominated(node) = &pod.placement
+        && drain.terms().preempts_expendable
+    {
+        let victims = state.cluster.pods_on(node).iter();
+        return victims
+            .filter_map(|pod| overdue_at(state, pod))
+            .fold(waiting.since, Timestamp::max);
+    }
     if pod.spec.anti_affinity.is_empty() && pod.claims.is_empty() && !pod.spec.shares_devices() {
         return waiting.since;
     }

@@ -25,7 +25,7 @@ use crate::{
     ClusterStatus, Condition, NodeView, Output,
     disruption::availability::nodes_to_guard,
     simulation::{
-        planned_pod::{PlannedPodStatus, new_nodes_are_ready},
+        planned_pod::{PlannedPodStatus, new_nodes_are_ready, to_preempt},
         released,
     },
     status::{
@@ -321,7 +321,9 @@ impl<'a> Pinner<'a> {
         view: &NodeView<'_>,
         may_bind_all: bool,
     ) -> bool {
-        if !self.status.can_pin() || reservation.unpinned {
+        // Only the scheduler preempts.
+        let must_preempt = to_preempt(self.status.state, reservation).next().is_some();
+        if !self.status.can_pin() || reservation.unpinned || must_preempt {
             return false;
         }
         let is_new = reservation.group.is_some();

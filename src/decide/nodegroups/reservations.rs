@@ -5,9 +5,11 @@ use plimsoll_model::{GroupId, NodeName, Pod, Span};
 use plimsoll_state::{Reservation, Stage, State};
 
 use crate::{
-    ClusterStatus, Condition, NodeView, Output, disruption::cooldown,
-    scale_up::retries::wait_after, simulation::planned_pod::PlannedPodStatus,
-    status::template_node::spans_zones,
+    ClusterStatus, Condition, NodeView, Output,
+    disruption::cooldown,
+    scale_up::retries::wait_after,
+    simulation::planned_pod::PlannedPodStatus,
+    status::{template::declared, template_node::spans_zones},
 };
 
 /// How long a ready node's room stays reserved with nothing happening.
@@ -118,7 +120,10 @@ pub fn end(
     let is_too_small = |(_, failure): &(_, FilterFailure)| matches!(failure, FilterFailure::Insufficient { resource } if !resource.contains('/'));
     let is_hopeless = failures.len() == wanted && failures.iter().all(is_too_small);
     let settling_until = view.settling_until.filter(|_| !failures.is_empty()).unwrap_or_default();
-    let due = settling_until.max(reservation.progressed + IDLE_MAX);
+    let mut due = settling_until.max(reservation.progressed + IDLE_MAX);
+    if !failures.is_empty() && may_get_devices(status, view) {
+        due = due.max(status.startup_deadline(view));
+    }
     if !is_hopeless && (is_moving || !out.due_or_requeue(due)) {
         return None;
     }
@@ -130,6 +135,13 @@ pub fn end(
     };
     ban(status.state, group, &view.node.name, &blamed, out);
     Some(ReservationEnd::DidNotHelp { pods: blamed.iter().map(|(p, _)| p.key.clone()).collect() })
+}
+
+/// Whether a driver that the provider promises has yet to publish. If earlier nodes went without it,
+/// this one does not count as starting, and yet was bought to see whether it comes.
+fn may_get_devices(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> bool {
+    let promised = status.group_of(view).and_then(|group| declared(status.state, group));
+    promised.is_some_and(|own| status.state.cluster.awaits_driver(&view.node.name, &own.devices))
 }
 
 /// Each time that a group fails a pod, it is left alone for that pod for twice as long.

@@ -45,7 +45,7 @@ impl<'a> SchedulingSimulation<'a> {
         if holding.is_empty() {
             return BTreeMap::new();
         }
-        self.on_spare_room(|simulation| {
+        self.on_spare_room(Source::Request, |simulation| {
             let book = |request: &Request<'a>| {
                 Some((request.key, simulation.book(request, request.rooms(state).ok()?)))
             };
@@ -59,7 +59,9 @@ impl<'a> SchedulingSimulation<'a> {
         let status = self.status;
         let open = self.open.clone();
         self.open.retain(|&host| request.is_atomic() || status.is_ready(host));
-        self.open.sort_by_key(|&host| (!status.is_ready(host), host));
+        let mut hosts = std::mem::take(&mut self.open);
+        hosts.sort_by_key(|&host| (self.rank(host), host));
+        self.open = hosts;
         let mut sets: Vec<_> =
             rooms.iter().map(|room| self.pod_group(Source::Request, room)).collect();
         let mut placed = vec![];
@@ -74,6 +76,12 @@ impl<'a> SchedulingSimulation<'a> {
         Booking { rooms, placed, unmet: sets }
     }
 
+    /// Lower is tried first. A request that moved onto each machine that is bought as spare room
+    /// would have that room bought again and again.
+    fn rank(&self, host: NodeIndex) -> (bool, bool) {
+        (!self.status.is_ready(host), self.spare.contains(&host))
+    }
+
     /// Puts each node's worth of pods on the host with the least room that takes them all.
     fn follow(&mut self, layout: &[NodeLayout], sets: &mut [PodGroup], placed: &mut Vec<Placed>) {
         let mut layout: Vec<_> = layout.iter().collect();
@@ -85,8 +93,7 @@ impl<'a> SchedulingSimulation<'a> {
         });
         for NodeLayout { nodes, pods } in layout {
             let mut hosts = self.open.clone();
-            hosts
-                .sort_by_key(|&host| (!self.status.is_ready(host), bulk(self.snapshot.free(host))));
+            hosts.sort_by_key(|&host| (self.rank(host), bulk(self.snapshot.free(host))));
             let filled =
                 hosts.into_iter().filter(|&host| self.fill_whole(host, pods, sets, placed));
             filled.take(*nodes as usize).for_each(drop);

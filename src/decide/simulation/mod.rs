@@ -51,6 +51,8 @@ pub struct SchedulingSimulation<'a> {
     /// The pods that have room reserved, or are being bound, with their hosts.
     planned: Vec<(NodeIndex, &'a Arc<Pod>)>,
     spot: Vec<bool>,
+    /// The hosts that were bought as spare room.
+    spare: FxHashSet<NodeIndex>,
 }
 
 impl<'a> SchedulingSimulation<'a> {
@@ -81,9 +83,13 @@ impl<'a> SchedulingSimulation<'a> {
             reserved_for: FxHashSet::default(),
             planned: vec![],
             spot: vec![],
+            spare: FxHashSet::default(),
         };
         for (host, view) in simulation.snapshot.hosts().zip(&status.nodes) {
             simulation.spot.push(status.is_spot(view));
+            if view.state.bought.is_some_and(|(_, purpose)| purpose.is_spare_room()) {
+                simulation.spare.insert(host);
+            }
             if matches!(view.condition, Condition::Ready | Condition::Starting)
                 && (!status.is_draining(view.node) || is_given_back(state, view))
                 && !view.interrupted
@@ -147,6 +153,9 @@ impl<'a> SchedulingSimulation<'a> {
                 }
             };
             let Some(host) = host else { continue };
+            if reservation.purpose.is_spare_room() {
+                self.spare.insert(host);
+            }
             if reservation.terms().is_some_and(|terms| terms.pinning == Pinning::All) {
                 self.held.extend(self.open.extract_if(.., |open| *open == host));
             }

@@ -86,3 +86,14 @@ pub fn barred<'a>(view: &NodeView<'_>, reservation: &'a Reservation) -> Option<&
         .map(|planned| &*planned.pod)
         .find(|pod| !admits(&node, &pod.spec))
 }
+
+/// The expendable pods on a reservation's new node, if its terms let the planned pods preempt them.
+pub fn to_preempt<'a>(
+    state: &'a State,
+    reservation: &'a Reservation,
+) -> impl Iterator<Item = &'a Arc<Pod>> {
+    let may_preempt = reservation.terms().is_some_and(|terms| terms.preempts_expendable);
+    let node = reservation.node.as_ref().filter(|_| may_preempt && reservation.group.is_some());
+    let pods = node.into_iter().flat_map(|node| state.cluster.pods_on(node));
+    pods.filter(|pod| state.settings.is_expendable(pod))
+}

@@ -178,10 +178,12 @@ fn most_trusted<'a>(
     Some((most, equals.map(|(_, entry)| entry).collect()))
 }
 
-/// The labels that most of the nodes have, and those that one has and the provider promises.
+/// The labels that most of the nodes have, and those that the provider promises and one has or had.
 fn shared_labels(newest_first: &[&NodeState], declared: Option<&Template>) -> Labels {
-    let all: Labels =
-        newest_first.iter().rev().flat_map(|entry| entry.node.labels.owned()).collect();
+    let lost = newest_first.iter().flat_map(|entry| &entry.lost_labels);
+    let lost = lost.filter_map(|key| Some((key.clone(), declared?.labels.get(key)?.clone())));
+    let present = newest_first.iter().rev().flat_map(|entry| entry.node.labels.owned());
+    let all: Labels = lost.chain(present).collect();
     all.filtered(|key| {
         let bearers = newest_first.iter().filter(|entry| entry.node.labels.get(key).is_some());
         let bearers = bearers.filter(|entry| entry.node.marks.labelled.as_ref() != Some(key));

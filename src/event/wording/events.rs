@@ -258,7 +258,10 @@ impl Display for Event {
                 let (nth, plan) = (ordinal(reservation.index), reservation.proposal);
                 match reason {
                     ReservationEnd::Filled {} => {
-                        write!(f, "no pod waits for the {nth} node of plan #{plan} any more")
+                        write!(
+                            f,
+                            "plan #{plan} no longer keeps room on the {nth} node that it uses"
+                        )
                     }
                     ReservationEnd::NoMachine {} => {
                         write!(f, "the {nth} node of plan #{plan} will not come, or has gone")

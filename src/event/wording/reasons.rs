@@ -273,6 +273,9 @@ impl Display for KeepReason {
             Self::Cooldown { until, cause: None } => {
                 write!(f, "a move did not work out, and it is left alone until {until}")
             }
+            Self::Cooldown { cause: Some(CooldownCause::DryRun), .. } => {
+                write!(f, "this is a dry run, or it would have been removed")
+            }
             Self::Cooldown { until, cause: Some(cause) } => {
                 write!(f, "{cause}, and a cooldown lasts until {until}")
             }

@@ -53,7 +53,10 @@ pub(super) fn unserved(world: &World, settings: &Settings) -> Option<String> {
                 let pod = world.cluster.pod_like(key.sibling(name))?;
                 let suits = may_use(&pod, group, settings)
                     && world.cluster.filter(&pod, Some(&next)).admits(&next);
-                suits.then(|| count.div_ceil(holds(&free, &pod.spec.requests)))
+                let by_devices =
+                    next.devices.len().checked_div(world.cluster.devices_claimed([&pod]));
+                let each = holds(&free, &pod.spec.requests).min(by_devices.unwrap_or(1000) as u32);
+                suits.then(|| count.div_ceil(each))
             });
             let machines: Option<u32> = machines.sum();
             machines.is_some_and(|extra| limits::may_grow_by(group, extra, world, settings))

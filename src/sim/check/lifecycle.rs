@@ -5,7 +5,7 @@ use plimsoll_event::Action;
 use plimsoll_model::*;
 
 use super::{BLIND_SPELL, limits, surplus};
-use crate::{Host, World, cluster::pinned_to};
+use crate::{Host, SimGroup, World, cluster::pinned_to};
 
 /// The bad condition that the fault simulation gives to nodes.
 pub(crate) const SICKNESS: &str = "KernelDeadlock";
@@ -49,10 +49,31 @@ pub(super) fn node_that_could_be_replaced(world: &World, settings: &Settings) ->
             && !limits::is_sold_whole(&group.group, settings)
             && limits::may_grow(group, world, settings)
             && daemons <= next.pods.len()
+            && !would_be_lost(group, &next, &pods, world, settings)
             && surplus::may_be_evicted(host, world, settings)
             && surplus::takes_all(&next, Some(group), host, &pods, world, settings);
         could_go.then(|| format!("node {} is not replaced, though {why}", host.node.name))
     })
+}
+
+/// Whether an expendable pod would get the new node before any hold, and could not be preempted.
+fn would_be_lost(
+    group: &SimGroup,
+    next: &Host,
+    pods: &[&Pod],
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let is_held = world.cluster.rights.bind_pods
+        && settings.policy.unschedulable_pods.pod_pinner.enabled
+        && group.late.provider_id.is_none();
+    let takes_it = |pod: &Pod| {
+        pod.spec.priority < settings.expendable_pods_priority_cutoff
+            && world.cluster.filter(pod, Some(next)).admits(next)
+    };
+    !is_held
+        && pods.iter().any(|pod| pod.spec.marks.never_preempts)
+        && world.cluster.pending().any(|pod| takes_it(pod))
 }
 
 fn why_it_is_due(host: &Host, world: &World, settings: &Settings) -> Option<&'static str> {

@@ -61,6 +61,8 @@ impl CapacityDraws {
                 cluster.create_object(Kind::CapacityBuffer, "spare", ACTIVE_CAPACITY, spec);
             }
             2..=4 if settings.enable_provisioning_requests => {
+                let claims = cluster.pod_like("default/train0".into()).is_some() && rng.bool();
+                let template = if claims { "train0".into() } else { template };
                 let mut pod_sets = vec![(template, one_of(rng, [1, 3, 6, 12]))];
                 pod_sets.extend(rng.bool().then(|| ("small".into(), 1)));
                 let spec = CapacitySpec::Request(RequestSpec { pod_sets, no_retry: rng.bool() });

@@ -39,7 +39,9 @@ pub(super) fn add(sim: &mut Sim, seed: u64) {
         };
         let model = one_of(rng, [None, None, Some("small"), Some("large")]);
         let workload = workload.claim_devices(one_of(rng, [1, 1, 2]), model).tolerate(TAINT);
-        sim.add(workload.cpu(one_of(rng, [250, 1000, 1500])));
+        let workload = workload.cpu(one_of(rng, [250, 1000, 1500]));
+        sim.world.cluster.add_pod_template(&workload);
+        sim.add(workload);
         if rng.u8(..4) == 0 {
             sim.add_budget(&name, Availability::MaxUnavailable(1));
         }

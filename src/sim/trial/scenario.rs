@@ -114,6 +114,7 @@ fn workload(name: &str, rng: &mut Rng) -> Workload {
     workload.spec.grace_seconds = (workload.stops_after > Span::secs(30)).then_some(90);
     workload.is_zonal = rng.bool();
     workload.preempts = rng.bool();
+    workload.spec.marks.never_preempts = !workload.preempts;
     let marks = &mut workload.spec.marks;
     match rng.u8(..16) {
         0 => marks.safe_to_evict = Some(SafeToEvict::No),

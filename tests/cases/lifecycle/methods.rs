@@ -155,6 +155,19 @@ fn a_node_that_is_down_is_replaced_even_at_the_minimum() {
 }
 
 #[test]
+fn a_repair_does_not_wait_for_the_successor_of_a_stateful_pod_that_cannot_stop() {
+    let mut case =
+        Case::with([group("a", 0..=9)], |settings| lifecycle(settings).repair_defaults = true);
+    let stuck = |db: &mut Workload| db.stops_after = Span::minutes(100_000);
+    let nodes = case.fill("a", 3, 1, &Workload::stateful_set("db", 0).cpu(3000).with(stuck));
+    case.run_minutes(1);
+    sicken(&mut case, &nodes[2], "ContainerRuntimeUnhealthy");
+    case.roll_off(&nodes[2..]);
+    case.run_minutes(5);
+    assert_eq!((case.bought("a"), case.moves("unhealthy"), case.pending()), (1, 1, 0));
+}
+
+#[test]
 fn repair_stops_while_too_many_are_sick() {
     let groups = [group("a", 0..=20), group("b", 0..=20)];
     let mut case = Case::with(groups, |settings| lifecycle(settings).repair_defaults = true);
@@ -305,4 +318,74 @@ fn a_new_node_that_is_deleted_before_it_was_ready_is_a_failed_scale_up() {
     case.run_minutes(20);
     assert!(!case.events().any(|event| matches!(event, Event::MachinesOrphaned { .. })));
     assert!(case.events().any(|event| matches!(event, Event::BackedOff { .. })));
+}
+
+#[test]
+fn expendable_pods_that_take_the_new_node_are_preempted_or_else_not_bought_for_again() {
+    for (can_pin, preempts) in [(false, true), (true, true), (false, false), (true, false)] {
+        let mut late = group("a", 0..=9);
+        late.late.provider_id = Some(Span::secs(40));
+        let mut case = Case::new([late]);
+        case.world.cluster.rights.bind_pods = can_pin;
+        let mut web = web().with(|web| web.preempts = preempts);
+        web.spec.marks.never_preempts = !preempts;
+        let nodes = case.fill("a", 2, 3, &web);
+        let slow_to_stop = |filler: &mut Workload| {
+            (filler.stops_after, filler.spec.grace_seconds) = (Span::secs(80), Some(90));
+        };
+        case.add(Workload::deployment("filler", 9).cpu(1000).priority(-100).with(slow_to_stop));
+        case.retire(&nodes[0]);
+        case.run_minutes(3 * 24 * 60);
+        assert_eq!((case.bought("a"), case.has_node(&nodes[0])), (1, !preempts), "{can_pin}");
+        if !preempts {
+            assert_eq!(case.why_not("retired", &nodes[0]), KeepReason::MissedBefore {});
+            assert_eq!(case.totals().evictions, 4, "only the expendable pods");
+        }
+    }
+}
+
+#[test]
+fn a_node_that_never_became_ready_is_repaired_at_the_minimum() {
+    let mut case = Case::with([group("a", 1..=3).supply(Supply::NeverReady)], |settings| {
+        lifecycle(settings).repair_defaults = true;
+        settings.enforce_node_group_min_size = true;
+    });
+    case.run_minutes(5);
+    case.world.cloud.set_supply("a", Supply::Plenty);
+    case.run_minutes(60);
+    let ready: Vec<_> = case.world.cluster.hosts().map(|host| host.node.ready).collect();
+    assert_eq!((ready, case.bought("a")), (vec![true], 2));
+}
+
+#[test]
+fn a_groups_only_node_is_replaced_though_it_has_lost_the_label_that_its_pod_selects() {
+    let mut case = Case::new([group("a", 0..=3).label("disk", "ssd")]);
+    let nodes = case.fill("a", 1, 1, &web().select("disk", "ssd"));
+    case.run_minutes(10);
+    let unlabel = |node: &mut Node| node.labels = node.labels.filtered(|key| key != "disk");
+    case.world.cluster.edit_node(&nodes[0], unlabel);
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes);
+    assert_eq!((case.bought("a"), case.pending()), (1, 0));
+}
+
+#[test]
+fn after_a_miss_a_node_gets_one_successor_though_two_small_ones_cost_less() {
+    let tiny = group("tiny", 0..=5).cpus(3).price(0.1);
+    let mut case = Case::new([group("a", 0..=5).cpus(8), group("fixed", 2..=2), tiny]);
+    case.fill("fixed", 1, 1, &Workload::bare("light", 0).cpu(1500));
+    case.fill("fixed", 1, 1, &Workload::bare("heavy", 0).cpu(3000));
+    // The small pod's successor comes first, and takes the only room for the large one.
+    let nodes = case.fill("a", 1, 1, &Workload::deployment("small", 0));
+    case.add(Workload::stateful_set("large", 0).cpu(2500));
+    case.place("large", &nodes[0]);
+    case.run_minutes(15);
+    case.scale("small", 0);
+    case.run_minutes(1);
+    case.place("small", &nodes[0]);
+    case.run_minutes(25 * 60);
+    assert_eq!(case.why_kept(&nodes[0]), KeepReason::MissedBefore {});
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes);
+    assert_eq!((case.bought("a"), case.bought("tiny")), (1, 0));
 }

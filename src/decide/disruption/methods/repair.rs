@@ -21,9 +21,7 @@ pub const REPAIR: Roll = Roll {
 
 /// The bad condition that has the node replaced first, and when it does.
 pub fn sickness(state: &State, view: &NodeView<'_>) -> Option<(Timestamp, Due)> {
-    // One that we have given up waiting for is removed as such, and its group is backed off.
-    if matches!(view.condition, Condition::Starting | Condition::Leaving) || view.startup_timed_out
-    {
+    if matches!(view.condition, Condition::Starting | Condition::Leaving) {
         return None;
     }
     let bad = view.node.conditions.iter().filter_map(|(condition, status)| {

@@ -10,7 +10,7 @@ pub mod revision;
 use plimsoll_config::NodeLifecycle;
 use plimsoll_event::{Disruption, DisruptionReason, Due, KeepReason, Terms};
 
-use plimsoll_state::{Drain, Stage};
+use plimsoll_state::{Drain, Reservation, Stage, State};
 
 use super::{
     budget::{Budgets, Disrupted},
@@ -20,7 +20,7 @@ use super::{
     methods::ROLLS,
     round::Round,
 };
-use crate::{ClusterStatus, Condition, NodeView, Output};
+use crate::{ClusterStatus, Condition, NodeView, Output, simulation::planned_pod::to_preempt};
 
 /// How many nodes are planned for in one round, before it is taken that none can be replaced.
 const ATTEMPTS_MAX: usize = 16;
@@ -65,11 +65,18 @@ pub fn is_called_off(
 }
 
 /// Whether a replacement that missed had sound new nodes and had evicted nothing. Then other pods
-/// took its room, and the plan was not at fault.
-pub fn was_overtaken(drain: &Drain) -> bool {
+/// took its room, and the plan was not at fault. Expendable pods would take the next one's too.
+pub fn was_overtaken(state: &State, drain: &Drain) -> bool {
+    let mut reservations = state.work.reservations_of(drain.proposal);
     ROLLS.iter().any(|roll| roll.name() == drain.reason)
+        && reservations.all(|(_, reservation)| !must_preempt_and_cannot(state, reservation))
         && drain.stage == Stage::Tainted
         && drain.evictions.is_empty()
+}
+
+fn must_preempt_and_cannot(state: &State, reservation: &Reservation) -> bool {
+    to_preempt(state, reservation).next().is_some()
+        && reservation.planned_pods.iter().any(|planned| planned.pod.spec.marks.never_preempts)
 }
 
 impl Method for Roll {

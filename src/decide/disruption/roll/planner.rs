@@ -113,8 +113,9 @@ fn attempts(source: &Candidate<'_>, round: &Round<'_>, is_at_floor: bool) -> Vec
                 attempts.push(Attempt { hosts, keeps_spare_room, own_group_only });
             }
         }
-        // Under a limit, a cheap machine can take the last place and yet not hold all the pods.
-        if !is_at_floor && matches!(hosts, Hosts::Lasting) {
+        // Cheap machines can be several where one is wanted, or take a limit's last place and yet
+        // not hold all the pods.
+        if !is_at_floor && !matches!(hosts, Hosts::Any) {
             attempts.push(Attempt { hosts, keeps_spare_room: false, own_group_only: true });
         }
     }

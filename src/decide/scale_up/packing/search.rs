@@ -100,19 +100,30 @@ impl<'a> Search<'a> {
         best
     }
 
-    /// The last bin is seldom full, and may have room for all that a better-value one holds.
+    /// A bin that was bought for the remainder may have room for all that a better-value one holds.
+    /// That is the last, or after a repacking the emptiest.
     fn absorb(&self, best: &mut Packing) {
-        let Some(mut last) = best.patterns.pop_if(|pattern| pattern.times == 1) else { return };
-        for pattern in &mut best.patterns {
-            while pattern.times > 0 && self.add_to(&mut last, &pattern.items) {
-                pattern.times -= 1;
-                let bin = &self.problem.bins[pattern.bin];
-                draw(&mut best.stocks, bin, -1);
-                best.cost -= bin.cost;
+        let bins = self.problem.bins;
+        let waste =
+            |pattern: &Pattern| bins[pattern.bin].cost - worth_of(&pattern.items, &self.fair);
+        let indexes = 0..best.patterns.len();
+        let emptiest = (indexes.clone().filter(|&index| best.patterns[index].times == 1))
+            .max_by(|&a, &b| waste(&best.patterns[a]).total_cmp(&waste(&best.patterns[b])));
+        for index in indexes.last().into_iter().chain(emptiest) {
+            if best.patterns[index].times != 1 {
+                continue;
             }
+            let mut roomy = best.patterns.remove(index);
+            for pattern in &mut best.patterns {
+                while pattern.times > 0 && self.add_to(&mut roomy, &pattern.items) {
+                    pattern.times -= 1;
+                    draw(&mut best.stocks, &bins[pattern.bin], -1);
+                    best.cost -= bins[pattern.bin].cost;
+                }
+            }
+            best.patterns.insert(index, roomy);
         }
         best.patterns.retain(|pattern| pattern.times > 0);
-        best.patterns.push(last);
     }
 
     /// Adds the items to a pattern if they all fit.

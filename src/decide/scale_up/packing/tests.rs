@@ -38,6 +38,15 @@ fn a_bin_is_not_bought_if_the_next_one_holds_everything() {
     let bins = [bin([8.0, 8.0], 4.0), only_one];
     let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 1] });
     assert_eq!(cost(&patterns, &bins), 4.0);
+
+    // Repacking leaves the large bin anywhere in the list.
+    for small in 1..=9 {
+        let items = [item([1.0, 1.0], 1, 2), item([0.9, 1.0 + f64::from(small) / 10.0], 2, 2)];
+        let only_two = Bin { usage: vec![(1, 1)], ..bin([1.7, 3.7], 0.88) };
+        let bins = [bin([3.7, 15.0], 1.8), only_two];
+        let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 2] });
+        assert_eq!(cost(&patterns, &bins), 1.8, "{patterns:?}");
+    }
 }
 
 proptest! {
