@@ -454,8 +454,10 @@ fn a_request_does_not_move_onto_the_machines_that_are_bought_for_headroom() {
         headroom(100)(settings);
     });
     case.world.cluster.add_pod_template(&Workload::bare("whole", 0).cpu(4000));
-    case.fill("a", 1, 1, &Workload::deployment("web", 0).cpu(3000));
+    case.fill("a", 1, 1, &Workload::deployment("small", 0).cpu(100));
     case.request("job", ATOMIC_SCALE_UP, &[("whole", 4)]);
+    case.run_for(Span::secs(10));
+    case.add(Workload::deployment("web", 1).cpu(3000));
     case.run_for(Span::secs(30));
     assert_eq!((case.bought("z"), case.bought("a")), (4, 1));
 }
