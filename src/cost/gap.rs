@@ -6,7 +6,7 @@ use plimsoll_decide::{
     ClusterStatus, Commitments, Condition, NodeView, remedy_for, removal_due, room_on_next_node,
     spare_room, would_have_been_removed,
 };
-use plimsoll_event::KeepReason;
+use plimsoll_event::{FilterFailure, KeepReason, Limit};
 use plimsoll_model::Resources;
 use plimsoll_state::State;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,7 @@ use crate::{
 
 const EVICTOR: &str = "policy.node_downscaler.evictor";
 const BOOTING: &str = "Use a node image that boots and starts sooner.";
+const NODELESS: &str = "Remove the machines that have no node, or find out why they have none.";
 const SPARE: &str = "Ask for less spare room, such as in policy.unschedulable_pods.headroom.";
 
 #[derive(
@@ -83,7 +84,11 @@ impl Gap {
         // A node's excess is its price, less its pods' part of the floor.
         let mut excess = BTreeMap::<_, f64>::new();
         let without_node = prices.bill - nodes.iter().map(|(_, price, ..)| price).sum::<f64>();
-        excess.insert((Cause::Waits, BOOTING.into()), without_node.max(0.0));
+        let lost =
+            status.groups.iter().map(|g| g.price.per_hour() * f64::from(g.long_unregistered));
+        let lost = lost.sum::<f64>().min(without_node).max(0.0);
+        excess.insert((Cause::Blockers, NODELESS.into()), lost);
+        excess.insert((Cause::Waits, BOOTING.into()), (without_node - lost).max(0.0));
         for (view, price, market, own) in nodes {
             let all = weight(state, &markets[market].requested);
             let due = if all > 0.0 { floors[market] * own / all } else { 0.0 };
@@ -177,6 +182,11 @@ fn cause(status: &ClusterStatus<'_>, view: &NodeView<'_>) -> (Cause, String) {
     } else if let Some((_, key)) = removal_due(status, view) {
         return wait(&format!("Lower {key}."));
     }
+    if let (Some(KeepReason::AtMinimum(Limit::GroupSize { size })), Some(group)) =
+        (&view.state.kept, status.group_of(view))
+    {
+        return (Cause::Headroom, format!("Lower group {}'s minimum of {size}.", group.id));
+    }
     // Where the node is only too busy for one method, another may have found a harder reason.
     let others = view.state.passed_over.iter().map(|(_, reason)| reason);
     let mut reasons = view.state.kept.iter().chain(others);
@@ -205,6 +215,10 @@ fn cause_of(state: &State, reason: &KeepReason) -> Option<(Cause, String)> {
         Keep::Schedule { .. } => (Headroom, "Shorten or lower policy.schedules.".into()),
         Keep::Forecast {} => (Headroom, "Lower policy.forecast.max_cost_percentage.".into()),
         Keep::Booked { .. } => (Waits, "Start the ProvisioningRequests' pods sooner.".into()),
+        Keep::NoRoom {
+            failure: Some(FilterFailure::NoDevices { .. } | FilterFailure::DevicesTaken { .. }),
+            ..
+        } => (Fragmentation, "Add a group whose devices fit the pods' claims better.".into()),
         Keep::AtMinimum(limit) => (Headroom, format!("Lower {limit}.")),
         Keep::Starting {} | Keep::Reserved {} | Keep::MachineOnItsWay { .. } => {
             (Waits, BOOTING.into())

@@ -92,7 +92,7 @@ pub struct MachineRecord {
     pub found: bool,
     /// It has had a node.
     pub joined: bool,
-    /// We ordered it, and its Node was deleted before it was ever Ready.
+    /// We saw it come, and its Node was deleted before it was ever Ready.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed_to_start: bool,
     /// It answers an order of ours.

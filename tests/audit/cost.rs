@@ -127,7 +127,7 @@ fn the_gap_is_put_down_to_what_keeps_each_node() {
         ("{}", [4, 1], true, 0, "blockers 0.07", "shop/last: If that data may be lost"),
         ("{}", [4, 0], false, 1, "waits 0.09", "Lower scale_down_unneeded_time"),
         ("{}", [3, 3], false, 2, "fragmentation 0.05", "Turn on compaction"),
-        (minimum, [4, 0], false, 3, "headroom 0.09", "Lower the group's bound"),
+        (minimum, [4, 0], false, 3, "headroom 0.09", "Lower group w's minimum of 2"),
         (headroom, [3, 3], false, 3, "headroom 0.03", "Ask for less spare room"),
     ] {
         let (mut sim, nodes) = cluster(policy, "w", 2);

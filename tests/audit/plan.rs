@@ -194,6 +194,11 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
         (SHOP.replace("10", "2000000000"), "limit of 300000 pods"),
         (SHOP.replace("cpu: 1,", "cpu: '-4',"), "cpu is \"-4\", and may not be negative"),
         (SHOP.replace("name: web, n", &format!("name: {}, n", "w".repeat(254))), "limit of 253"),
+        (
+            "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}, spec: {template: {}}}".into(),
+            "it has no template.spec.containers",
+        ),
+        (BUFFER.replace("replicas", "replica"), "no field replica; did you mean replicas?"),
         ("[".repeat(100_000), "in.yaml: "),
         (format!("a0: &a0 [x]\n{}", aliases.collect::<String>()), "in.yaml: "),
     ] {
@@ -202,6 +207,60 @@ fn a_bad_file_is_refused_with_its_place_and_cause() {
     plan(SHOP, "").fails(2, "there is no node group");
     plan(dump(&[]), "--nodes=0:1:other").fails(2, "the groups are: pool");
     plan(SHOP, "--max-nodes-totl=3").fails(2, "max-nodes-total");
+}
+
+const BUFFER: &str = "{apiVersion: autoscaling.x-k8s.io/v1beta1, kind: CapacityBuffer, \
+                      metadata: {name: spare}, spec: {podTemplateRef: {name: a}, replicas: 2}}";
+
+#[test]
+fn what_is_left_out_for_a_flag_or_a_version_is_named() {
+    let old = "{apiVersion: resource.k8s.io/v1beta1, kind: DeviceClass, metadata: {name: gpu}}";
+    plan(format!("{BUFFER}\n---\n{old}"), SMALL).says(&[
+        "it needs --capacity-buffer-controller-enabled",
+        "DeviceClass of resource.k8s.io/v1beta1, not v1",
+    ]);
+}
+
+/// Six pods of a CPU each name one claim, and the node that there is has room for two.
+#[test]
+fn a_requests_pods_that_share_a_claim_get_one_node() {
+    let group = "labels: {node.kubernetes.io/instance-type: gpu}";
+    let size = "{cpu: 8, memory: 32Gi, pods: 110}";
+    let cpu =
+        |cores| format!("containers: [{{name: c, resources: {{requests: {{cpu: {cores}}}}}}}]");
+    let dra = "apiVersion: resource.k8s.io/v1";
+    let objects = [
+        format!(
+            "apiVersion: v1, kind: Node, metadata: {{name: n, {group}}}, status: {{capacity: {size}, \
+             allocatable: {size}, conditions: [{{type: Ready, status: 'True'}}]}}"
+        ),
+        format!(
+            "apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{nodeName: n, {}}}",
+            cpu(6)
+        ),
+        format!("{dra}, kind: DeviceClass, metadata: {{name: gpu}}"),
+        format!(
+            "{dra}, kind: ResourceSlice, metadata: {{name: s}}, spec: {{driver: gpu.example.com, \
+             nodeName: n, pool: {{name: n, resourceSliceCount: 1}}, devices: [{{name: d}}]}}"
+        ),
+        format!(
+            "{dra}, kind: ResourceClaim, metadata: {{name: one}}, \
+             spec: {{devices: {{requests: [{{name: r, exactly: {{deviceClassName: gpu}}}}]}}}}"
+        ),
+        format!(
+            "apiVersion: v1, kind: PodTemplate, metadata: {{name: t}}, template: {{spec: \
+             {{resourceClaims: [{{name: g, resourceClaimName: one}}], {}}}}}",
+            cpu(1)
+        ),
+        format!(
+            "apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {{name: job}}, \
+             spec: {{provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io, \
+             podSets: [{{podTemplateRef: {{name: t}}, count: 6}}]}}"
+        ),
+    ];
+    let file = objects.map(|object| format!("{{{object}}}")).join("\n---\n");
+    let planned = plan(file, "--enable-provisioning-requests -o json").json();
+    assert_eq!(planned["add"].as_array().unwrap().len(), 1, "{planned:#}");
 }
 
 #[test]

@@ -177,3 +177,15 @@ fn a_group_whose_driver_was_forgotten_gets_its_start_up_time_when_it_is_tried_ag
     case.run_minutes(60);
     assert_eq!(case.pending(), 0);
 }
+
+#[test]
+fn expendable_pods_do_not_get_a_node_whose_driver_is_awaited() {
+    let mut group = gpus("gpu", 1, "small", 1.0);
+    group.late.devices = Some(Span::secs(200));
+    let mut case = Case::new([group]);
+    case.add(Workload::deployment("filler", 9).cpu(4000).priority(-100));
+    case.add(claiming("train", 1, 1));
+    case.run_minutes(30);
+    assert_eq!((case.bought("gpu"), case.pending()), (1, 9));
+    assert_eq!(case.world.cluster.pending().filter(|pod| pod.spec.priority == 0).count(), 0);
+}

@@ -461,3 +461,31 @@ fn a_request_does_not_move_onto_the_machines_that_are_bought_for_headroom() {
     case.run_for(Span::secs(30));
     assert_eq!((case.bought("z"), case.bought("a")), (4, 1));
 }
+
+#[test]
+fn a_request_that_never_preempts_is_not_given_the_room_of_expendable_pods() {
+    for (never_preempts, bought) in [(false, 0), (true, 1)] {
+        let mut case = case_of([group("w")]);
+        case.fill("w", 1, 1, &Workload::deployment("filler", 0).cpu(4000).priority(-100));
+        let shy =
+            Workload::bare("shy", 0).with(|shy| shy.spec.marks.never_preempts = never_preempts);
+        case.world.cluster.add_pod_template(&shy);
+        case.request("job", ATOMIC_SCALE_UP, &[("shy", 1)]);
+        case.run_minutes(3);
+        assert_eq!(case.conditions("job"), ["Accepted", "Provisioned"]);
+        assert_eq!(case.bought("w"), bought);
+    }
+}
+
+#[test]
+fn a_request_under_a_memory_limit_gets_the_dearer_machines_that_fit_in_it() {
+    let groups = [group("roomy").memory_gib(32).price(0.5), group("lean").memory_gib(8)];
+    let mut case = Case::with(groups, |settings| {
+        all_on(settings);
+        settings.memory_total.max = 40;
+    });
+    case.world.cluster.add_pod_template(&Workload::bare("three", 0).cpu(3000));
+    case.request("job", ATOMIC_SCALE_UP, &[("three", 4)]);
+    case.run_minutes(3);
+    assert_eq!((case.bought("lean"), case.conditions("job").len()), (4, 2));
+}

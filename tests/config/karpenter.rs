@@ -197,6 +197,18 @@ fn a_node_pool_that_makes_no_sense_is_refused_with_its_line() {
     for (text, wanted) in [
         (pool("p", "", "expireAfter: 4w"), "line 4: spec.template.spec.expireAfter: \"4w\""),
         (pool("p", "limits: {memory: 64 GB}", ""), "\"64 GB\" is not a quantity"),
+        (
+            pool(
+                "p",
+                "",
+                "requirements: [{key: kubernetes.io/arch, operator: In, values: [x86_64]}]",
+            ),
+            "has no value \"x86_64\": it is one of amd64, arm64",
+        ),
+        (
+            pool("p", "", "requirements: [{key: a, operator: NotIn, value: [spot]}]"),
+            "NotIn on a needs values",
+        ),
         (pool("p", "limits: 100", ""), "spec.limits: expected a block"),
         (
             pool("p", "disruption: {consolidationPolicy: WhenUnderutilized}", ""),

@@ -254,9 +254,14 @@ async fn a_request_gets_the_devices_that_it_claims_once_it_may_be_answered() {
 
     grant(&world.plane, "mute", None, RIGHTS.rsplit_once('\n').unwrap().0).await;
     let [mute, able] = ["mute", "autoscaler"].map(|user| world.plane.kubeconfig_for(user));
-    world.daemon.args([format!("--kubeconfig={}", mute.display())]).start().healthy().await;
-    let answer = why(&mut world, "group/gpu").await;
-    assert!(answer.contains("No ProvisioningRequest is served"), "{answer}");
+    world.daemon.args([format!("--kubeconfig={}", mute.display())]).start();
+    let status = ["status", "--server", &world.daemon.api_url()];
+    until_async("the warning", async || {
+        let text = String::from_utf8(world.daemon.command(status).await.stdout).unwrap();
+        text.contains("No ProvisioningRequest is served") && text.contains("gpu ")
+    })
+    .await;
+    world.daemon.finish().await;
     assert_eq!(world.cloud.orders(), []);
 
     world.daemon.args([format!("--kubeconfig={}", able.display())]).start();
@@ -271,8 +276,8 @@ async fn a_request_gets_the_devices_that_it_claims_once_it_may_be_answered() {
         world.plane.create(train.clone().with(json!({"metadata": metadata}))).await;
     }
     world.running("train", 2).await;
-    assert_eq!(world.cloud.target("gpu"), 2);
     world.finish().await;
+    assert_eq!(world.cloud.target("gpu"), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

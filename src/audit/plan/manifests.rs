@@ -8,7 +8,7 @@ use plimsoll_model::*;
 use plimsoll_sim::Availability;
 use serde_json::{Value, json};
 
-use super::{PlanInput, files::Manifest};
+use super::{PlanInput, fields, files::Manifest};
 use crate::{Result, lineage, phrase};
 
 /// Twice what Kubernetes supports.
@@ -20,6 +20,7 @@ pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) 
     for manifest in manifests {
         check_spelling(manifest)?;
         check_bounds(manifest)?;
+        fields::check(manifest)?;
         let object = normalised(manifest)?;
         match convert(&object).map_err(|error| manifest.invalid(error))? {
             Some(Event::ObjectGone { id }) => {
@@ -27,9 +28,21 @@ pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) 
                     .notes
                     .push(format!("{} {} cannot be read, and is left out.", id.kind, id.key));
             }
+            Some(Event::ObjectSeen { id, .. })
+                if id.kind.is_capacity() && !given.state.settings.watches(id.kind) =>
+            {
+                let flag = match id.kind {
+                    Kind::CapacityQuota => "--capacity-quotas-enabled",
+                    Kind::ProvisioningRequest => "--enable-provisioning-requests",
+                    _ => {
+                        "--capacity-buffer-controller-enabled and --capacity-buffer-pod-injection-enabled"
+                    }
+                };
+                given.notes.push(format!("{} {} is left out: it needs {flag}.", id.kind, id.key));
+            }
             Some(event) => given.assume([event]),
             None if controller_kind(&object).is_some() => {}
-            None => *skipped.entry(object["kind"].as_str().map(String::from)).or_default() += 1,
+            None => *skipped.entry(kind_of(&object)).or_default() += 1,
         }
     }
     let mut replicas = count_replicas(given);
@@ -54,9 +67,26 @@ pub(super) fn add(given: &mut PlanInput, manifests: &[Manifest], is_live: bool) 
     Ok(())
 }
 
+/// With its version, where another version of it would have been read.
+fn kind_of(object: &Value) -> Option<String> {
+    let (kind, version) = (object["kind"].as_str()?, object["apiVersion"].as_str());
+    let is_older =
+        |version: &&str| version.starts_with("resource.k8s.io/v1") && version.contains("beta");
+    Some(
+        version
+            .filter(is_older)
+            .map_or_else(|| kind.into(), |old| format!("{kind} of {old}, not v1")),
+    )
+}
+
 /// Silently skipping a workload because of a typo would make the plan look cheaper than it is.
 fn check_spelling(manifest: &Manifest) -> Result<()> {
-    const KINDS: [&str; 9] = [
+    const KINDS: [&str; 14] = [
+        "PodTemplate",
+        "DeviceClass",
+        "ResourceSlice",
+        "ResourceClaim",
+        "ResourceClaimTemplate",
         "Pod",
         "Node",
         "Deployment",

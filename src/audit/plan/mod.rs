@@ -1,5 +1,6 @@
 //! One look at a cluster: what the deciders would add, move and remove.
 
+mod fields;
 mod files;
 mod groups;
 mod live;

@@ -185,6 +185,9 @@ fn chosen(proposal: &Record, disruption: &Disruption, bases: &Bases) -> Finding 
     let basis = bases.of_saving(disruption);
     let saving = phrase::qualified(phrase::monthly(disruption.saving), basis);
     let text = match disruption.nodes.len() {
+        _ if disruption.saving == Price::default() => {
+            format!("It was chosen to go at {at}, as {motive}.")
+        }
         1 => format!("It was chosen to go at {at}, as {motive}. That saves {saving}."),
         all => format!(
             "It was chosen to go at {at}, as {motive}. With {}, that saves {saving}.",

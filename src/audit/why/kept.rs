@@ -12,6 +12,8 @@ use super::{
 };
 use crate::{Subject, phrase};
 
+const NO_REMEDY: &str = "Compaction is on, so being busy needs no remedy.";
+
 /// Lower is harder to get past. What ends by itself comes last.
 fn ease(reason: &KeepReason) -> u8 {
     match reason {
@@ -73,6 +75,7 @@ pub(super) fn kept(
             KeepReason::Busy { .. } => Some(when_busy(state, entry, causes)),
             _ => remedy(state, entry, reason),
         };
+        let step = step.filter(|step| step != NO_REMEDY || causes.lasting.len() == 1);
         let whose = culprit(reason).filter(|_| causes.lasting.len() > 1);
         let step = step.map(|step| whose.map_or(step.clone(), |pod| format!("For {pod}: {step}")));
         steps.extend(step.filter(|step| !steps.contains(step)));
@@ -117,7 +120,7 @@ pub(super) fn when_busy(state: &State, entry: &NodeState, causes: &Causes) -> St
             "Compaction only suggests moves: turn off policy.node_downscaler.evictor.dry_run."
                 .into()
         }
-        None => "Compaction is on, so being busy needs no remedy.".into(),
+        None => NO_REMEDY.into(),
     }
 }
 

@@ -81,6 +81,12 @@ impl Inquiry<'_> {
         let mut findings = vec![identity(&state, entry, &standing, "is").list("Pods", on_it)];
         findings.extend(warnings(&state));
         findings.extend(self.new_node(entry)?);
+        let marks = &entry.node.marks;
+        if entry.node.cordoned && !(marks.held || marks.draining || marks.retire) {
+            let text = "It is cordoned, which moves no pod. To have it replaced, annotate it \
+                        plimsoll.dev/retire=true.";
+            findings.push(Finding::new("cordoned", text, json!({})));
+        }
         findings.extend(super::replacement::findings(&state, name));
         let is_due = findings.iter().any(|finding| finding.kind == "due");
         if state.work.drains.contains_key(name) || entry.deleting {
@@ -255,7 +261,11 @@ pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> O
         | KeepReason::NoReplacement { .. }
         | KeepReason::MachineOnItsWay { .. }
         | KeepReason::LikeForLike {} => return None,
-        KeepReason::MissedBefore {} => "Drain it by hand, or wait for its pods to change.".into(),
+        KeepReason::MissedBefore {} => {
+            "Drain it by hand, or wait for its pods to change. If waiting pods took the node that was \
+             bought for them, such as pods of low priority, scale those down."
+                .into()
+        }
         KeepReason::NotWorthEvictions {} => {
             "To save more by evicting more, lower policy.node_downscaler.evictor.eviction_cost."
                 .into()

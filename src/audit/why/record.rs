@@ -76,6 +76,7 @@ pub(super) fn purpose(new_node: &NewNode) -> String {
     match new_node.purpose {
         Purpose::Pods => format!("to hold {pods}"),
         Purpose::SpotBackup => format!("to hold {pods} while no spot machine was to be had"),
+        Purpose::Replacement if new_node.pods.is_empty() => "in the place of another node".into(),
         Purpose::Replacement => format!("to take {pods} off other nodes"),
         Purpose::Request => "for a ProvisioningRequest".into(),
         Purpose::Buffer => "for a CapacityBuffer".into(),

@@ -23,8 +23,7 @@ pub struct Request<'a> {
 /// The requests that are ours, and whose status does not show that they have ended. Oldest first.
 pub fn all(state: &State) -> Vec<Request<'_>> {
     let settings = &state.settings;
-    // Machines are of no use to a request that is never told of them.
-    if !settings.enable_provisioning_requests || state.cluster.rights.cannot_answer_requests {
+    if !settings.enable_provisioning_requests {
         return vec![];
     }
     let instance = settings.check_capacity_processor_instance.as_str();
@@ -35,7 +34,10 @@ pub fn all(state: &State) -> Vec<Request<'_>> {
             class => class == ATOMIC_SCALE_UP && instance.is_empty(),
         };
         let endings = ["Failed", "BookingExpired", "CapacityRevoked"];
-        is_ours && endings.iter().all(|name| object.status.holding(name).is_none())
+        // Machines are of no use to a request that is never told of them.
+        let is_told = !state.cluster.rights.cannot_answer_requests
+            || object.status.holding("Provisioned").is_some();
+        is_ours && is_told && endings.iter().all(|name| object.status.holding(name).is_none())
     });
     let request = |(key, object)| Request { key, object, progress: progress(state, key, object) };
     all.into_iter().map(request).collect()
@@ -113,11 +115,15 @@ impl Request<'_> {
         rooms.iter().enumerate().any(|(index, room)| room.count < *known(index) as usize)
     }
 
-    /// A pod that has its node has used its part of the booking. It does not name its pod set, and
-    /// admission may have added to it, so it is put down to the set that it is most like.
+    /// A pod that has its node, or the devices that it gets just before, has used its part of the
+    /// booking. It does not name its pod set, and admission may have added to it, so it is put down
+    /// to the set that it is most like.
     fn subtract_consumers(&self, cluster: &Cluster, rooms: &mut [Room]) {
         for pod in cluster.pods_in(Some(&self.key.namespace)) {
-            if pod.spec.marks.consumes.as_ref() != Some(&self.key.name) || pod.node().is_none() {
+            if pod.spec.marks.consumes.as_ref() != Some(&self.key.name)
+                || (pod.node().is_none()
+                    && (pod.spec.shares_devices() || cluster.devices_of(pod).is_empty()))
+            {
                 continue;
             }
             let own = &pod.spec.requests;

@@ -13,15 +13,18 @@ use super::{
     budget::{Budgets, Disrupted},
     candidate::check_enabled,
     cooldown,
-    drainability::{Role, blocker, grace, overdue_at, role},
+    drainability::{Role, blocker, check_evictable, grace, overdue_at, role},
     eviction::Evictions,
+    preemption,
     priority::Turn,
     roll,
     successors::{self, siblings},
 };
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
-    simulation::planned_pod::{PlannedPodStatus, barred, new_nodes_are_ready, to_preempt},
+    simulation::planned_pod::{
+        PlannedPodStatus, barred, first_without_devices, new_nodes_are_ready,
+    },
     status::limits::ResourceLimits,
 };
 
@@ -253,8 +256,12 @@ impl<'a> Drainer<'a> {
             let Some(entry) = state.cluster.nodes.get(node) else { continue };
             let mut free = entry.free();
             let planned: Vec<_> = PlannedPodStatus::all(state, id, reservation).collect();
-            if planned.iter().all(|planned| !planned.pod().spec.marks.never_preempts) {
-                to_preempt(state, reservation).for_each(|pod| free += &pod.spec.requests);
+            if preemption::clears_the_node(state, reservation) {
+                preemption::squatters(state, reservation)
+                    .for_each(|pod| free += &pod.spec.requests);
+            }
+            if let Some(pod) = first_without_devices(state, node, &planned) {
+                return give_up(AbandonReason::PlanMissed { pod: pod.key.clone() });
             }
             for planned in planned {
                 let pod = planned.pod();
@@ -419,7 +426,13 @@ fn check_as_planned(state: &State, drain: &Drain, node: &Node, pods: &[Arc<Pod>]
         if let Some(blocker) = blocker(state, pod, drain.terms()) {
             return give_up(AbandonReason::Blocked { pod: pod.key.clone(), blocker });
         }
-        if role(state, pod) == Role::Mover && !drain.planned.contains(&pod.uid) {
+        let is_unplanned = match role(state, pod) {
+            Role::Mover => !drain.planned.contains(&pod.uid),
+            // Each that is evicted would be followed by another.
+            Role::Expendable => check_evictable(state, pod).is_err(),
+            _ => false,
+        };
+        if is_unplanned {
             return give_up(AbandonReason::PodArrived { pod: pod.key.clone() });
         }
     }

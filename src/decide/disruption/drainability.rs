@@ -55,7 +55,14 @@ pub fn grace(state: &State, pod: &Pod) -> Span {
 pub fn overdue_at(state: &State, pod: &Pod) -> Option<Timestamp> {
     let deadline = pod.deleting?;
     let seen = state.cluster.terminating_since(pod).unwrap_or(state.now);
-    Some((deadline + TERMINATION_MARGIN).max(seen) + grace(state, pod))
+    // A tier shortens only the grace period of our own evictions.
+    let drain = pod.node().and_then(|node| state.work.drains.get(node));
+    let mut grace = grace(state, pod);
+    if !drain.is_some_and(|drain| drain.has_evicted(&pod.uid)) {
+        let longest = Span::secs(state.settings.max_graceful_termination_sec.into());
+        grace = grace.max(pod.spec.grace().min(longest));
+    }
+    Some((deadline + TERMINATION_MARGIN).max(seen) + grace)
 }
 
 /// The rules that hold for as long as a drain lasts. Budgets are left to the Eviction API.
@@ -179,7 +186,7 @@ pub fn surged_by(state: &State, pod: &Pod, terms: Terms) -> Option<ObjectKey> {
 }
 
 /// Fails if a drain could be started, and never be finished.
-fn check_evictable(state: &State, pod: &Pod) -> Result<(), Blocker> {
+pub fn check_evictable(state: &State, pod: &Pod) -> Result<(), Blocker> {
     let tolerates = |key| pod.spec.tolerates(&Taint::no_schedule(key, ""));
     let would_return = pod.owner.is_some()
         && tolerates(DRAIN_TAINT)

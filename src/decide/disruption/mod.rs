@@ -19,6 +19,7 @@ mod methods;
 mod obstacles;
 mod payback;
 mod pipeline;
+pub mod preemption;
 mod priority;
 mod relocation;
 mod replacement;

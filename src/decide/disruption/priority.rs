@@ -21,13 +21,21 @@ impl Turn {
             return Self::default();
         }
         let (done, left): (Vec<_>, Vec<_>) = pods.partition(|pod| role(state, pod) == Role::Stays);
-        let tiers = left.iter().map(|pod| state.settings.drain_tier(pod.spec.priority).priority);
+        let tiers = left.iter().map(|pod| tier(state, pod));
         let stuck = done.iter().filter(|pod| !pod.is_node_local());
         let given_up = stuck.filter_map(|pod| overdue_at(state, pod));
         Self { priority: tiers.min(), since: given_up.fold(drain.pod_left, Timestamp::max) }
     }
 
     pub fn is_later(&self, state: &State, pod: &Pod) -> bool {
-        self.priority.is_some_and(|now| now < state.settings.drain_tier(pod.spec.priority).priority)
+        self.priority.is_some_and(|now| now < tier(state, pod))
     }
+}
+
+/// Expendable pods go after all others, or their successors would take the room of those.
+fn tier(state: &State, pod: &Pod) -> i32 {
+    if state.settings.is_expendable(pod) {
+        return i32::MAX;
+    }
+    state.settings.drain_tier(pod.spec.priority).priority
 }

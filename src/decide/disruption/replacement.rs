@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
+use plimsoll_fit::admits;
 use plimsoll_model::{GroupId, Price};
 use plimsoll_state::Unbound;
 
@@ -12,11 +13,12 @@ use super::{
     cooldown,
     method::Method,
     payback::Payback,
+    preemption,
     relocation::{disruption, unsteered},
     round::Round,
 };
 use crate::{
-    Output,
+    ClusterStatus, Condition, GroupView, Output,
     demand::{Room, Source},
     scale_up::plan::{Negotiation, ScaleUpPlan, Suitability},
     simulation::{
@@ -25,6 +27,7 @@ use crate::{
         tainted,
     },
     spot,
+    status::template_node::TemplateNode,
 };
 
 pub struct Replacement {
@@ -269,23 +272,53 @@ fn check_not_repeated(
     if let Some(planned) = provided_for.find(|planned| bought_for.contains(&planned.pod.key)) {
         return Err(KeepReason::MachineOnItsWay { pod: planned.pod.key.clone() });
     }
+    // After a lost journal, a machine that no reservation explains may be for these very pods.
+    for new in &planned.new_nodes {
+        let group = round.status.group(&new.group);
+        if let Some(pod) = new.pods.first()
+            && group.is_some_and(|group| has_unexplained_machine(round.status, group))
+        {
+            return Err(KeepReason::MachineOnItsWay { pod: pod.clone() });
+        }
+    }
     // A new node that is not held goes to whichever pod is waiting when it joins.
     let mut movers = sources.iter().flat_map(|source| &source.movers);
     let cannot_preempt = movers.any(|pod| pod.spec.marks.never_preempts);
     let would_keep_it = |waiting: &Unbound| {
         if planned.terms.preempts_expendable && state.settings.is_expendable(&waiting.pod) {
-            cannot_preempt
+            cannot_preempt || !preemption::is_sure_victim(state, &waiting.pod)
         } else {
             !round.status.can_pin()
         }
     };
-    let may_be_taken = !bought_for.is_empty() && state.cluster.unbound.values().any(would_keep_it);
+    let is_bought = |id: &GroupId| planned.new_nodes.iter().any(|new| new.group == *id);
+    let fits_it = |waiting: &&Unbound| {
+        let spec = &waiting.pod.spec;
+        round.options().options.iter().filter(|option| is_bought(&option.id)).any(|option| {
+            let TemplateNode { node, devices, .. } = &option.template_node;
+            admits(node, spec)
+                && node.allocatable.holds(&spec.requests)
+                && (spec.device_claims.is_empty() || !devices.is_empty())
+        })
+    };
+    let may_be_taken = || {
+        !bought_for.is_empty() && state.cluster.unbound.values().filter(fits_it).any(would_keep_it)
+    };
     let destinations = planned.transfers.len()
         + planned.new_nodes.iter().filter(|new| !new.pods.is_empty()).count();
-    if (may_be_taken || destinations > 1) && sources.iter().any(|s| cooldown::has_missed(s)) {
+    if sources.iter().any(|s| cooldown::has_missed(s)) && (destinations > 1 || may_be_taken()) {
         return Err(KeepReason::MissedBefore {});
     }
     Ok(())
+}
+
+/// Whether a machine is on its way, or starting, that no reservation is for.
+fn has_unexplained_machine(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
+    let reservations = status.state.work.reservations.values();
+    let awaited = reservations.filter(|r| r.node.is_none() && r.group.as_ref() == Some(group.id));
+    let mut nodes = group.nodes.iter().map(|&index| &status.nodes[index]);
+    group.upcoming as usize > awaited.count()
+        || nodes.any(|view| view.condition == Condition::Starting && view.state.bought.is_none())
 }
 
 /// Buying fewer of the very machines that go would move every pod for the sake of a repacking.

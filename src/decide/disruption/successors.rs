@@ -8,7 +8,7 @@ use plimsoll_state::{Drain, Stage, State, Unbound};
 
 use super::{
     availability::warming_workload,
-    drainability::{Role, overdue_at, role},
+    drainability::{Role, role},
 };
 use crate::{Output, simulation::planned_pod::PlannedPodStatus};
 
@@ -45,7 +45,12 @@ pub fn unbound<'a>(state: &'a State, drain: &Drain) -> Vec<(Option<&'a NodeName>
 pub fn check(state: &State, drain: &Drain, out: &mut Output) -> Result<(), AbandonReason> {
     let policy = &state.settings.policy.node_downscaler;
     for (_, waiting) in unbound(state, drain) {
-        if out.due_or_requeue(free_since(state, drain, waiting) + policy.successor_timeout) {
+        // One that has preempted others has its place, and waits only for them to stop.
+        let timeout = match waiting.pod.placement {
+            Placement::Nominated(_) => policy.rollout_timeout.max(policy.successor_timeout),
+            _ => policy.successor_timeout,
+        };
+        if out.due_or_requeue(free_since(state, drain, waiting) + timeout) {
             return Err(AbandonReason::PlanMissed { pod: waiting.pod.key.clone() });
         }
     }
@@ -60,18 +65,9 @@ pub fn check(state: &State, drain: &Drain, out: &mut Output) -> Result<(), Aband
 }
 
 /// From when a successor has only the plan to blame for having no node. Anti-affinity, a volume
-/// or a shared device can keep it out for as long as its predecessor is stopping, and so can the pods
-/// that it has preempted.
+/// or a shared device can keep it out for as long as its predecessor is stopping.
 fn free_since(state: &State, drain: &Drain, waiting: &Unbound) -> Timestamp {
     let pod = &waiting.pod;
-    if let Placement::Nominated(node) = &pod.placement
-        && drain.terms().preempts_expendable
-    {
-        let victims = state.cluster.pods_on(node).iter();
-        return victims
-            .filter_map(|pod| overdue_at(state, pod))
-            .fold(waiting.since, Timestamp::max);
-    }
     if pod.spec.anti_affinity.is_empty() && pod.claims.is_empty() && !pod.spec.shares_devices() {
         return waiting.since;
     }

@@ -23,9 +23,9 @@ use super::{
 };
 use crate::{
     ClusterStatus, Condition, NodeView, Output,
-    disruption::availability::nodes_to_guard,
+    disruption::{availability::nodes_to_guard, preemption},
     simulation::{
-        planned_pod::{PlannedPodStatus, new_nodes_are_ready, to_preempt},
+        planned_pod::{PlannedPodStatus, new_nodes_are_ready},
         released,
     },
     status::{
@@ -182,7 +182,7 @@ impl<'a> Pinner<'a> {
         let hold = if lingers || (pins && !pinnable.is_empty()) {
             self.steer(reservation, view, host, &pinnable, out)
         } else {
-            None
+            self.must_await_driver(view, &wanted).then_some(Marking::Hold)
         };
         // If our watch lags, the scheduler's probably does too. So the wait starts when our watch
         // showed the last binding, and not when we made it.
@@ -201,6 +201,16 @@ impl<'a> Pinner<'a> {
             }
         }
         hold
+    }
+
+    /// Whether expendable pods would take the node while the pods with claims cannot yet.
+    fn must_await_driver(&self, view: &NodeView<'_>, wanted: &[PlannedPodStatus<'_>]) -> bool {
+        let state = self.status.state;
+        wanted.iter().any(|planned| !planned.pod().spec.device_claims.is_empty())
+            && view.condition == Condition::Starting
+            && view.is_unused(state)
+            && self.status.awaited_devices(view).is_some()
+            && state.cluster.unbound.values().any(|other| state.settings.is_expendable(&other.pod))
     }
 
     /// The other nodes that must be held for the reservation's pods to end up apart from their replicas.
@@ -322,7 +332,7 @@ impl<'a> Pinner<'a> {
         may_bind_all: bool,
     ) -> bool {
         // Only the scheduler preempts.
-        let must_preempt = to_preempt(self.status.state, reservation).next().is_some();
+        let must_preempt = preemption::clears_the_node(self.status.state, reservation);
         if !self.status.can_pin() || reservation.unpinned || must_preempt {
             return false;
         }

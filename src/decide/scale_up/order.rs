@@ -90,7 +90,11 @@ pub fn propose_whole(
 ) -> Result<Option<Vec<Placed>>, RequestMiss> {
     let most = wanted.simulation.status.state.settings.max_nodes_per_scaleup;
     let pod_groups = wanted.pod_groups.clone();
-    let (mut plan, suits) = cheapest(wanted);
+    let mut best = cheapest(wanted.clone());
+    if best.0.unplaced() > 0 && !best.0.machines.is_empty() {
+        best = from_one_group(&wanted).unwrap_or(best);
+    }
+    let (mut plan, suits) = best;
     if let Some(index) = plan.pod_groups.iter().position(|left| !left.pods.is_empty()) {
         let reason = Box::new(why_left(&mut plan, &suits, index));
         let left = &plan.pod_groups[index].pods;
@@ -118,6 +122,18 @@ pub fn propose_whole(
         out.emit(Event::Planned { plan: Arc::new(whole) });
     }
     Ok(Some(plan.placed))
+}
+
+/// The cheapest plan that buys from one group and places every pod. Under a limit, the machines that
+/// are the best value can use it up and yet hold too few.
+fn from_one_group<'a>(wanted: &ScaleUpPlan<'a>) -> Option<(ScaleUpPlan<'a>, Suitability)> {
+    let plans = wanted.expansion.options.iter().map(|option| {
+        let mut plan = wanted.clone();
+        plan.expansion.options = vec![option.clone()];
+        let suits = Suitability::new(&mut plan);
+        (plan.solve(&suits), suits)
+    });
+    plans.filter(|(plan, _)| plan.unplaced() == 0).min_by_key(|(plan, _)| plan.price())
 }
 
 /// Why the pods that are left of a pod group get no machine.

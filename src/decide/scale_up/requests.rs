@@ -15,7 +15,7 @@ use super::{options::ExpansionOptions, order, plan::ScaleUpPlan, stopped_by};
 use crate::{
     ClusterStatus, Condition, Output, View,
     demand::{
-        Room, Source,
+        Room,
         requests::{self, BOOKING, Request},
     },
     simulation::{SchedulingSimulation, booking::Booking},
@@ -61,7 +61,7 @@ pub fn try_others(view: &View, asking: &[&Unbound], out: &mut Output) {
     simulation.place_all(&mut pending, &mut vec![]);
     for (request, rooms) in due.into_iter().take(ATTEMPTS_MAX) {
         let mut trial = simulation.clone();
-        let booking = trial.on_spare_room(Source::Request, |trial| trial.book(&request, rooms));
+        let booking = trial.book(&request, rooms);
         if advance(&request, &booking, &trial, out) {
             simulation = trial;
         }

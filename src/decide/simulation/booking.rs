@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use plimsoll_event::NodeLayout;
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::ObjectKey;
+use plimsoll_model::{ObjectKey, Pod};
 
 use super::{Placed, PodGroup, SchedulingSimulation, bulk, by_host};
 use crate::demand::{
@@ -42,20 +42,21 @@ impl<'a> SchedulingSimulation<'a> {
         let state = self.status.state;
         let mut holding = requests::all(state);
         holding.retain(|request| request.holds_room(state));
-        if holding.is_empty() {
-            return BTreeMap::new();
-        }
-        self.on_spare_room(Source::Request, |simulation| {
-            let book = |request: &Request<'a>| {
-                Some((request.key, simulation.book(request, request.rooms(state).ok()?)))
-            };
-            holding.iter().filter_map(book).collect()
-        })
+        let book = |request: &Request<'a>| {
+            Some((request.key, self.book(request, request.rooms(state).ok()?)))
+        };
+        holding.iter().filter_map(book).collect()
     }
 
-    /// Tries ready nodes first, and for a request that buys nothing no others. It is to be called
-    /// within [`Self::on_spare_room`].
+    /// Tries ready nodes first, and for a request that buys nothing no others.
     pub fn book(&mut self, request: &Request<'_>, rooms: Vec<Room>) -> Booking {
+        let preempts = rooms.iter().all(|room| !room.template.spec.marks.never_preempts);
+        // The scheduler preempts no pod for its devices.
+        let gives_way = |pod: &Pod| preempts && pod.spec.device_claims.is_empty();
+        self.on_spare_room(gives_way, |simulation| simulation.book_open_room(request, rooms))
+    }
+
+    fn book_open_room(&mut self, request: &Request<'_>, rooms: Vec<Room>) -> Booking {
         let status = self.status;
         let open = self.open.clone();
         self.open.retain(|&host| request.is_atomic() || status.is_ready(host));
@@ -66,14 +67,38 @@ impl<'a> SchedulingSimulation<'a> {
             rooms.iter().map(|room| self.pod_group(Source::Request, room)).collect();
         let mut placed = vec![];
         self.follow(&request.progress.layout, &mut sets, &mut placed);
+        let sharing = self.place_sharers(&mut sets, &mut placed);
         sets.sort_by_key(|set| {
             let requests = &self.snapshot.class(set.class).spec().requests;
             Reverse((requests.gpus(), bulk(requests)))
         });
         self.place_all(&mut sets, &mut placed);
+        sets.extend(sharing);
         sets.retain(|set| !set.pods.is_empty());
         self.open = open;
         Booking { rooms, placed, unmet: sets }
+    }
+
+    /// Pods that name one claim share its node, so they go whole onto a host or not at all. Takes
+    /// their sets out, and returns what is left of those.
+    fn place_sharers(
+        &mut self,
+        sets: &mut Vec<PodGroup>,
+        placed: &mut Vec<Placed>,
+    ) -> Vec<PodGroup> {
+        let shares =
+            |set: &mut PodGroup| set.pods.first().is_some_and(|pod| pod.spec.shares_devices());
+        let mut sharing: Vec<_> = sets.extract_if(.., shares).collect();
+        let claims = |set: &PodGroup| set.pods.first().map(|pod| pod.spec.device_claims.clone());
+        for index in 0..sharing.len() {
+            let Some(own) = claims(&sharing[index]) else { continue };
+            let count =
+                |set| if claims(set).as_ref() == Some(&own) { set.pods.len() as u32 } else { 0 };
+            let counts: Vec<_> = sharing.iter().map(count).collect();
+            let mut hosts = self.open.clone().into_iter();
+            hosts.any(|host| self.fill_whole(host, &counts, &mut sharing, placed));
+        }
+        sharing
     }
 
     /// Lower is tried first. A request that moved onto each machine that is bought as spare room

@@ -95,12 +95,15 @@ impl SchedulingSimulation<'_> {
         placed: &mut Vec<Placed>,
     ) -> PodGroup {
         let mut pod_group = self.pod_group(source, room);
-        self.on_spare_room(source, |simulation| {
-            if source == Source::Buffer {
-                simulation.sort_for_buffers();
-            }
-            simulation.place(&mut pod_group, placed);
-        });
+        self.on_spare_room(
+            |_| true,
+            |simulation| {
+                if source == Source::Buffer {
+                    simulation.sort_for_buffers();
+                }
+                simulation.place(&mut pod_group, placed);
+            },
+        );
         pod_group
     }
 
@@ -116,8 +119,13 @@ impl SchedulingSimulation<'_> {
         open.sort_by_key(|&host| (!status.is_ready(host), bulk(snapshot.free(host)), host));
     }
 
-    /// Runs `place` while all the room that counts as spare is free and open.
-    pub fn on_spare_room<T>(&mut self, source: Source, place: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs `place` while all the room that counts as spare is free and open. `gives_way` is asked
+    /// of each expendable pod.
+    pub fn on_spare_room<T>(
+        &mut self,
+        gives_way: impl Fn(&Pod) -> bool,
+        place: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         // Room that expendable pods occupy counts as free. Otherwise scale-up would buy a node to
         // restore the headroom, scale-down would evict those pods into it, and so on for ever.
         let state = self.status.state;
@@ -126,9 +134,7 @@ impl SchedulingSimulation<'_> {
             let pods = state.cluster.pods_on(&view.node.name).iter();
             expendable.extend(pods.filter(|p| state.settings.is_expendable(p)).map(|p| (host, p)));
         }
-        // The scheduler preempts no pod for its devices, so a request cannot be promised those.
-        expendable
-            .retain(|(_, pod)| source != Source::Request || pod.spec.device_claims.is_empty());
+        expendable.retain(|(_, pod)| gives_way(pod));
         expendable.iter().for_each(|&(host, pod)| self.put(pod, host, -1));
         // No pod can use a held node now, but its room is spare again as soon as the hold ends.
         let open = self.open.clone();

@@ -1,10 +1,10 @@
 //! How each pod of a reservation stands.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use plimsoll_event::ReservationId;
-use plimsoll_fit::admits;
-use plimsoll_model::{Pod, Seq};
+use plimsoll_fit::{ClusterSnapshot, admits};
+use plimsoll_model::{NodeName, Pod, Seq};
 use plimsoll_state::{PlannedPod, Reservation, State, Unbound};
 
 use super::released;
@@ -87,13 +87,22 @@ pub fn barred<'a>(view: &NodeView<'_>, reservation: &'a Reservation) -> Option<&
         .find(|pod| !admits(&node, &pod.spec))
 }
 
-/// The expendable pods on a reservation's new node, if its terms let the planned pods preempt them.
-pub fn to_preempt<'a>(
-    state: &'a State,
-    reservation: &'a Reservation,
-) -> impl Iterator<Item = &'a Arc<Pod>> {
-    let may_preempt = reservation.terms().is_some_and(|terms| terms.preempts_expendable);
-    let node = reservation.node.as_ref().filter(|_| may_preempt && reservation.group.is_some());
-    let pods = node.into_iter().flat_map(|node| state.cluster.pods_on(node));
-    pods.filter(|pod| state.settings.is_expendable(pod))
+/// The first of these pods whose claims the node cannot meet as it is now, after those before it.
+pub fn first_without_devices<'a>(
+    state: &State,
+    node: &NodeName,
+    planned: &[PlannedPodStatus<'a>],
+) -> Option<&'a Arc<Pod>> {
+    let mut pods: Vec<_> = planned.iter().map(PlannedPodStatus::pod).collect();
+    pods.retain(|pod| !pod.spec.device_claims.is_empty());
+    pods.first()?;
+    let nodes = state.cluster.nodes.values().map(|entry| Cow::Borrowed(&entry.node));
+    let mut snapshot = ClusterSnapshot::new(&state.cluster, nodes, pods.iter().map(|pod| &***pod));
+    let host = snapshot.find(node)?;
+    pods.into_iter().find(|pod| {
+        let class = snapshot.class_of(pod);
+        let failure = snapshot.device_failure(snapshot.class(class), host);
+        snapshot.place(class, host, 1);
+        failure.is_some()
+    })
 }

@@ -258,10 +258,7 @@ impl Display for Event {
                 let (nth, plan) = (ordinal(reservation.index), reservation.proposal);
                 match reason {
                     ReservationEnd::Filled {} => {
-                        write!(
-                            f,
-                            "plan #{plan} no longer keeps room on the {nth} node that it uses"
-                        )
+                        write!(f, "plan #{plan} has no more pods to place on its {nth} node")
                     }
                     ReservationEnd::NoMachine {} => {
                         write!(f, "the {nth} node of plan #{plan} will not come, or has gone")
@@ -369,11 +366,11 @@ impl Display for Event {
             Self::NodesPassedOver { method, nodes, reason } => {
                 let nodes = match nodes.as_slice() {
                     [node] => format!("node {node}"),
-                    all => format!("{} nodes", all.len()),
+                    all => format!("each of {} nodes", all.len()),
                 };
                 match reason {
-                    Some(reason) => write!(f, "{method} passes over {nodes}: {reason}"),
-                    None => write!(f, "{method} no longer passes over {nodes}"),
+                    Some(reason) => write!(f, "the {method} method passes over {nodes}: {reason}"),
+                    None => write!(f, "the {method} method no longer passes over {nodes}"),
                 }
             }
             Self::MethodHeld { method, reason: Some(reason) } => {

@@ -416,7 +416,7 @@ impl Display for AbandonReason {
             Self::AtMinimum(limit) => write!(f, "removing it would go below {limit}"),
             Self::Paused {} => write!(f, "scale-down is paused"),
             Self::NoLongerDue {} => write!(f, "it is no longer to be replaced"),
-            Self::Stopped {} => write!(f, "scale-down has stopped"),
+            Self::Stopped {} => write!(f, "scale-down is off or halted, or its window has closed"),
             Self::DryRun {} => write!(f, "this is a dry run"),
         }
     }

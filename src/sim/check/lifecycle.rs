@@ -56,7 +56,7 @@ pub(super) fn node_that_could_be_replaced(world: &World, settings: &Settings) ->
     })
 }
 
-/// Whether an expendable pod would get the new node before any hold, and could not be preempted.
+/// Whether an expendable pod would get the new node before any hold, and could not safely be preempted.
 fn would_be_lost(
     group: &SimGroup,
     next: &Host,
@@ -70,10 +70,10 @@ fn would_be_lost(
     let takes_it = |pod: &Pod| {
         pod.spec.priority < settings.expendable_pods_priority_cutoff
             && world.cluster.filter(pod, Some(next)).admits(next)
+            && (pods.iter().any(|pod| pod.spec.marks.never_preempts)
+                || world.cluster.budgets_of(pod).next().is_some())
     };
-    !is_held
-        && pods.iter().any(|pod| pod.spec.marks.never_preempts)
-        && world.cluster.pending().any(|pod| takes_it(pod))
+    !is_held && world.cluster.pending().any(|pod| takes_it(pod))
 }
 
 fn why_it_is_due(host: &Host, world: &World, settings: &Settings) -> Option<&'static str> {

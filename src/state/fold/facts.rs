@@ -111,7 +111,7 @@ impl State {
             && let Some(machine) = group.machines.get_mut(&old.node.machine)
         {
             machine.since = now;
-            machine.failed_to_start = machine.ordered && old.never_ready;
+            machine.failed_to_start = (machine.ordered || !machine.found) && old.never_ready;
             if machine.state == MachineState::Creating {
                 machine.await_again(now);
             }

@@ -8,6 +8,11 @@ fn sicken(case: &mut Case, node: &NodeName, condition: &str) {
     });
 }
 
+fn has_evicted(case: &Case, workload: &str) -> bool {
+    case.actions()
+        .any(|(_, action)| matches!(action, Action::Evict { pod, .. } if pod.key.name.starts_with(workload)))
+}
+
 #[test]
 fn a_retired_node_is_replaced_by_the_cheapest_machine_before_its_first_eviction() {
     let mut case = Case::new([group("dear", 0..=5), group("cheap", 0..=5).price(0.5)]);
@@ -158,10 +163,12 @@ fn a_node_that_is_down_is_replaced_even_at_the_minimum() {
 fn a_repair_does_not_wait_for_the_successor_of_a_stateful_pod_that_cannot_stop() {
     let mut case =
         Case::with([group("a", 0..=9)], |settings| lifecycle(settings).repair_defaults = true);
-    let stuck = |db: &mut Workload| db.stops_after = Span::minutes(100_000);
-    let nodes = case.fill("a", 3, 1, &Workload::stateful_set("db", 0).cpu(3000).with(stuck));
+    let nodes = case.fill("a", 3, 1, &Workload::stateful_set("db", 0).cpu(3000));
     case.run_minutes(1);
     sicken(&mut case, &nodes[2], "ContainerRuntimeUnhealthy");
+    case.run_to_intent(Span::minutes(20), |action| matches!(action, Action::Evict { .. }));
+    case.run_for(Span::secs(1));
+    case.world.cluster.break_node(&nodes[2]);
     case.roll_off(&nodes[2..]);
     case.run_minutes(5);
     assert_eq!((case.bought("a"), case.moves("unhealthy"), case.pending()), (1, 1, 0));
@@ -339,7 +346,7 @@ fn expendable_pods_that_take_the_new_node_are_preempted_or_else_not_bought_for_a
         assert_eq!((case.bought("a"), case.has_node(&nodes[0])), (1, !preempts), "{can_pin}");
         if !preempts {
             assert_eq!(case.why_not("retired", &nodes[0]), KeepReason::MissedBefore {});
-            assert_eq!(case.totals().evictions, 4, "only the expendable pods");
+            assert!(!has_evicted(&case, "web"));
         }
     }
 }
@@ -388,4 +395,91 @@ fn after_a_miss_a_node_gets_one_successor_though_two_small_ones_cost_less() {
     case.retire(&nodes[0]);
     case.roll_off(&nodes);
     assert_eq!((case.bought("a"), case.bought("tiny")), (1, 0));
+}
+
+#[test]
+fn nothing_is_evicted_towards_expendable_pods_that_the_scheduler_would_not_preempt() {
+    for has_devices in [false, true] {
+        let mut case = Case::new([group("a", 0..=9).devices(3, "small")]);
+        case.world.cluster.rights.bind_pods = false;
+        let mut web = web().with(|web| web.preempts = true);
+        let mut filler = Workload::deployment("filler", 9).cpu(1000).priority(-100);
+        if has_devices {
+            (web, filler) = (web.claim_devices(1, None), filler.cpu(10).claim_devices(1, None));
+        }
+        let nodes = case.fill("a", 2, 3, &web);
+        case.add(filler);
+        if !has_devices {
+            case.add_budget("filler", Availability::MaxUnavailable(1));
+        }
+        case.retire(&nodes[0]);
+        case.run_minutes(3 * 24 * 60);
+        assert_eq!((case.bought("a"), has_evicted(&case, "web")), (1, false), "{has_devices}");
+    }
+}
+
+#[test]
+fn an_expendable_pod_that_tolerates_the_drain_is_not_evicted_again_and_again() {
+    let mut case = Case::new([group("a", 0..=3)]);
+    let nodes = case.fill("a", 2, 3, &web());
+    case.retire(&nodes[0]);
+    case.run_to_intent(Span::minutes(5), |action| matches!(action, Action::Evict { .. }));
+    case.add(Workload::deployment("filler", 9).cpu(1000).priority(-100).tolerate(""));
+    case.run_minutes(30);
+    assert!(!has_evicted(&case, "filler"));
+    assert!(case.state().work.drains.is_empty());
+}
+
+#[test]
+fn expendable_pods_are_evicted_after_every_tier() {
+    let mut case = Case::with([group("a", 0..=9), group("fixed", 1..=1)], |settings| {
+        settings.drain_priority_config = Some("0:60,-1000:60".into());
+    });
+    case.add_nodes("fixed", 1);
+    let nodes = case.fill("a", 1, 1, &Workload::deployment("web", 0).cpu(1900));
+    case.add(Workload::deployment("filler", 0).cpu(2100).priority(-100));
+    case.place("filler", &nodes[0]);
+    case.add(Workload::daemon_set("logs").cpu(1).select(INSTANCE_TYPE_LABEL, "fixed"));
+    case.roll_off(&nodes);
+    assert!(!case.events().any(|event| matches!(event, Event::DrainAbandoned { .. })));
+}
+
+#[test]
+fn a_group_below_its_minimum_gets_all_that_it_lacks_in_one_order() {
+    let mut case = Case::new([group("a", 4..=9)]);
+    let nodes = case.fill("a", 1, 3, &web());
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes);
+    assert_eq!((case.orders().len(), case.moves("retired"), case.size("a")), (1, 1, 4));
+}
+
+#[test]
+fn a_replacement_that_is_booting_is_not_bought_again_after_a_lost_journal() {
+    let mut case = Case::new([group("a", 0..=9).boot(Span::minutes(5))]);
+    let nodes = case.fill("a", 2, 3, &web());
+    case.retire(&nodes[0]);
+    case.run_minutes(1);
+    case.crash(Recovery::Empty);
+    case.start();
+    case.roll_off(&nodes[..1]);
+    assert_eq!((case.bought("a"), case.size("a")), (0, 2));
+}
+
+#[test]
+fn a_tier_does_not_shorten_the_wait_for_a_pod_that_someone_else_has_deleted() {
+    let mut case = Case::with([group("a", 0..=9)], |settings| {
+        settings.drain_priority_config = Some("0:10".into());
+    });
+    let slow = |web: &mut Workload| {
+        (web.stops_after, web.spec.grace_seconds) = (Span::secs(80), Some(90));
+    };
+    let nodes = case.fill("a", 1, 1, &web().with(slow));
+    case.run_minutes(1);
+    case.shift_clock(20 * 60_000);
+    case.run_minutes(1);
+    case.scale("web", 0);
+    let deleted = case.now();
+    case.retire(&nodes[0]);
+    case.run_to_intent(Span::minutes(5), |action| matches!(action, Action::Remove { .. }));
+    assert!(case.now().since(deleted) >= Span::secs(80));
 }

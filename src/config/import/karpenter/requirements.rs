@@ -46,7 +46,9 @@ impl<'a> Rule<'a> {
         };
         let bound = || bound().ok_or(format!("{operator} on {key} needs one whole number"));
         let test = match operator {
-            "In" if values.is_empty() => return Err(format!("In on {key} needs values")),
+            "In" | "NotIn" if values.is_empty() => {
+                return Err(format!("{operator} on {key} needs values"));
+            }
             "In" => Test::In,
             "NotIn" => Test::NotIn,
             "Exists" => Test::Exists,
@@ -60,6 +62,14 @@ impl<'a> Rule<'a> {
                 return Err(format!("the operator {operator:?} is not one of {known}"));
             }
         };
+        let known: &[&str] = match key {
+            CAPACITY_TYPE_LABEL => &[SPOT, ON_DEMAND, "reserved"],
+            ARCH_LABEL => &["amd64", "arm64"],
+            _ => &values,
+        };
+        if let Some(odd) = values.iter().find(|value| !known.contains(value)) {
+            return Err(format!("{key} has no value {odd:?}: it is one of {}", known.join(", ")));
+        }
         Ok(Self { source, key, test, values })
     }
 

@@ -10,7 +10,7 @@ pub mod revision;
 use plimsoll_config::NodeLifecycle;
 use plimsoll_event::{Disruption, DisruptionReason, Due, KeepReason, Terms};
 
-use plimsoll_state::{Drain, Reservation, Stage, State};
+use plimsoll_state::{Drain, Stage, State};
 
 use super::{
     budget::{Budgets, Disrupted},
@@ -18,9 +18,10 @@ use super::{
     deadline,
     method::{Method, Motive, Turn},
     methods::ROLLS,
+    preemption,
     round::Round,
 };
-use crate::{ClusterStatus, Condition, NodeView, Output, simulation::planned_pod::to_preempt};
+use crate::{ClusterStatus, Condition, NodeView, Output};
 
 /// How many nodes are planned for in one round, before it is taken that none can be replaced.
 const ATTEMPTS_MAX: usize = 16;
@@ -69,14 +70,9 @@ pub fn is_called_off(
 pub fn was_overtaken(state: &State, drain: &Drain) -> bool {
     let mut reservations = state.work.reservations_of(drain.proposal);
     ROLLS.iter().any(|roll| roll.name() == drain.reason)
-        && reservations.all(|(_, reservation)| !must_preempt_and_cannot(state, reservation))
+        && reservations.all(|(_, one)| preemption::squatters(state, one).next().is_none())
         && drain.stage == Stage::Tainted
         && drain.evictions.is_empty()
-}
-
-fn must_preempt_and_cannot(state: &State, reservation: &Reservation) -> bool {
-    to_preempt(state, reservation).next().is_some()
-        && reservation.planned_pods.iter().any(|planned| planned.pod.spec.marks.never_preempts)
 }
 
 impl Method for Roll {

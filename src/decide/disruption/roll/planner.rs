@@ -43,7 +43,8 @@ pub fn plan<'a>(
     let unproven: BTreeSet<_> = unproven.map(|group| group.id.clone()).collect();
     let own = own_option(source, round, out);
     let is_at_floor = round.floors().passed_by_node(status, source.view).is_some();
-    let successor = if is_at_floor { Some(own.clone()?) } else { None };
+    let successors =
+        if is_at_floor { Some(successors(source, own.clone()?, round)?) } else { None };
 
     let mut failure = None;
     for attempt in attempts(source, round, is_at_floor) {
@@ -60,7 +61,7 @@ pub fn plan<'a>(
         let mut simulation = round.space().simulation.clone();
         simulation.open.retain(|&host| attempt.hosts.admit(source, host));
         match replacement.plan(simulation, &[source], round, out) {
-            Ok(planned) => return Ok(with_successor(planned, successor, source)),
+            Ok(planned) => return Ok(with_successors(planned, successors, source)),
             Err(why) => failure = Some(why),
         }
     }
@@ -145,13 +146,31 @@ fn own_option<'r, 'a>(
     own.unavailable.clone().map_or(Ok(own), |exclusion| Err(cannot(exclusion)))
 }
 
-/// Adds the machine that keeps a minimum, unless the plan has one of that group.
-fn with_successor(
+/// How many machines of its own group must come before the node may go: more than one, if the group
+/// or the cluster is below its minimum.
+fn successors<'r, 'a>(
+    source: &Candidate<'a>,
+    own: &'r ExpansionOption<'a>,
+    round: &Round<'a>,
+) -> Result<(&'r ExpansionOption<'a>, u32), KeepReason> {
+    let lacking = round.floors().shortfall_without(round.status, source.view);
+    let count = lacking.saturating_sub(source.group.upcoming).max(1);
+    match round.options().limits.passed_by(&own.usage, count) {
+        Some(limit) => {
+            Err(KeepReason::GroupCannotGrow { exclusion: Box::new(Exclusion::Limit(limit)) })
+        }
+        None => Ok((own, count)),
+    }
+}
+
+/// Adds those of the machines that keep a minimum which the plan lacks.
+fn with_successors(
     mut planned: Disruption,
-    successor: Option<&ExpansionOption<'_>>,
+    successors: Option<(&ExpansionOption<'_>, u32)>,
     source: &Candidate<'_>,
 ) -> Disruption {
-    if let Some(own) = successor.filter(|own| planned.new_nodes.iter().all(|n| n.group != own.id)) {
+    let Some((own, count)) = successors else { return planned };
+    for _ in planned.new_nodes.iter().filter(|new| new.group == own.id).count()..count as usize {
         planned.new_nodes.push(own.new_node(source.state, Purpose::Replacement, &[]));
         planned.saving = planned.saving.saturating_sub(own.price);
     }

@@ -39,14 +39,12 @@ fn a_bin_is_not_bought_if_the_next_one_holds_everything() {
     let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 1] });
     assert_eq!(cost(&patterns, &bins), 4.0);
 
-    // Repacking leaves the large bin anywhere in the list.
-    for small in 1..=9 {
-        let items = [item([1.0, 1.0], 1, 2), item([0.9, 1.0 + f64::from(small) / 10.0], 2, 2)];
-        let only_two = Bin { usage: vec![(1, 1)], ..bin([1.7, 3.7], 0.88) };
-        let bins = [bin([3.7, 15.0], 1.8), only_two];
-        let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 2] });
-        assert_eq!(cost(&patterns, &bins), 1.8, "{patterns:?}");
-    }
+    // Here repacking leaves the large bin in the middle of the list.
+    let items = [item([1850.0, 256.0], 1, 3), item([975.0, 640.0], 2, 3)];
+    let only_two = Bin { usage: vec![(1, 1)], ..bin([1900.0, 3968.0], 0.088) };
+    let bins = [bin([7900.0, 16256.0], 0.352), bin([3900.0, 16256.0], 0.18), only_two];
+    let patterns = pack(Problem { items: &items, bins: &bins, stocks: &[9, 2] });
+    assert_eq!(cost(&patterns, &bins), 0.18, "{patterns:?}");
 }
 
 proptest! {
