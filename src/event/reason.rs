@@ -216,6 +216,8 @@ reason!(
         MachineOnItsWay { pod: ObjectKey },
         /// These pods missed their planned places before, and this plan could be missed too.
         MissedBefore {},
+        /// This expendable pod waits, and would take a replacement and keep it.
+        Contested { pod: ObjectKey },
         /// All the replicas of the pod's workload would be left on one node.
         SingleNode { pod: ObjectKey },
         /// The pod's workload would be left in fewer zones than it asks for.

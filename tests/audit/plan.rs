@@ -252,11 +252,10 @@ fn a_requests_pods_that_share_a_claim_get_one_node() {
              {{resourceClaims: [{{name: g, resourceClaimName: one}}], {}}}}}",
             cpu(1)
         ),
-        format!(
-            "apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {{name: job}}, \
-             spec: {{provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io, \
-             podSets: [{{podTemplateRef: {{name: t}}, count: 6}}]}}"
-        ),
+        "apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {name: job}, \
+         spec: {provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io, \
+         podSets: [{podTemplateRef: {name: t}, count: 6}]}"
+            .into(),
     ];
     let file = objects.map(|object| format!("{{{object}}}")).join("\n---\n");
     let planned = plan(file, "--enable-provisioning-requests -o json").json();

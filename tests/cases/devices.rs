@@ -184,7 +184,7 @@ fn expendable_pods_do_not_get_a_node_whose_driver_is_awaited() {
     group.late.devices = Some(Span::secs(200));
     let mut case = Case::new([group]);
     case.add(Workload::deployment("filler", 9).cpu(4000).priority(-100));
-    case.add(claiming("train", 1, 1));
+    case.add(claiming("train", 1, 1).with(|train| train.spec.marks.never_preempts = true));
     case.run_minutes(30);
     assert_eq!((case.bought("gpu"), case.pending()), (1, 9));
     assert_eq!(case.world.cluster.pending().filter(|pod| pod.spec.priority == 0).count(), 0);

@@ -261,11 +261,8 @@ pub(super) fn remedy(state: &State, entry: &NodeState, reason: &KeepReason) -> O
         | KeepReason::NoReplacement { .. }
         | KeepReason::MachineOnItsWay { .. }
         | KeepReason::LikeForLike {} => return None,
-        KeepReason::MissedBefore {} => {
-            "Drain it by hand, or wait for its pods to change. If waiting pods took the node that was \
-             bought for them, such as pods of low priority, scale those down."
-                .into()
-        }
+        KeepReason::MissedBefore {} => "Drain it by hand, or wait for its pods to change.".into(),
+        KeepReason::Contested { .. } => "Scale that pod's workload down for the time being.".into(),
         KeepReason::NotWorthEvictions {} => {
             "To save more by evicting more, lower policy.node_downscaler.evictor.eviction_cost."
                 .into()

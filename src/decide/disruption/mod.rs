@@ -8,6 +8,7 @@ pub mod availability;
 mod budget;
 mod candidate;
 pub mod causes;
+mod contention;
 pub mod cooldown;
 mod deadline;
 mod delay;

@@ -3,17 +3,14 @@
 use std::collections::BTreeSet;
 
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
-use plimsoll_fit::admits;
 use plimsoll_model::{GroupId, Price};
-use plimsoll_state::Unbound;
 
 use super::{
     budget::{Budgets, Disrupted},
     candidate::Candidate,
-    cooldown,
+    contention, cooldown,
     method::Method,
     payback::Payback,
-    preemption,
     relocation::{disruption, unsteered},
     round::Round,
 };
@@ -27,7 +24,6 @@ use crate::{
         tainted,
     },
     spot,
-    status::template_node::TemplateNode,
 };
 
 pub struct Replacement {
@@ -281,35 +277,15 @@ fn check_not_repeated(
             return Err(KeepReason::MachineOnItsWay { pod: pod.clone() });
         }
     }
-    // A new node that is not held goes to whichever pod is waiting when it joins.
-    let mut movers = sources.iter().flat_map(|source| &source.movers);
-    let cannot_preempt = movers.any(|pod| pod.spec.marks.never_preempts);
-    let would_keep_it = |waiting: &Unbound| {
-        if planned.terms.preempts_expendable && state.settings.is_expendable(&waiting.pod) {
-            cannot_preempt || !preemption::is_sure_victim(state, &waiting.pod)
-        } else {
-            !round.status.can_pin()
-        }
-    };
-    let is_bought = |id: &GroupId| planned.new_nodes.iter().any(|new| new.group == *id);
-    let fits_it = |waiting: &&Unbound| {
-        let spec = &waiting.pod.spec;
-        round.options().options.iter().filter(|option| is_bought(&option.id)).any(|option| {
-            let TemplateNode { node, devices, .. } = &option.template_node;
-            admits(node, spec)
-                && node.allocatable.holds(&spec.requests)
-                && (spec.device_claims.is_empty() || !devices.is_empty())
-        })
-    };
-    let may_be_taken = || {
-        !bought_for.is_empty() && state.cluster.unbound.values().filter(fits_it).any(would_keep_it)
-    };
+    let has_missed = sources.iter().any(|source| cooldown::has_missed(source));
     let destinations = planned.transfers.len()
         + planned.new_nodes.iter().filter(|new| !new.pods.is_empty()).count();
-    if sources.iter().any(|s| cooldown::has_missed(s)) && (destinations > 1 || may_be_taken()) {
+    if has_missed && destinations > 1 {
         return Err(KeepReason::MissedBefore {});
     }
-    Ok(())
+    let movers = sources.iter().flat_map(|source| source.movers.iter().map(|pod| &***pod));
+    let movers: Vec<_> = movers.filter(|pod| bought_for.contains(&pod.key)).collect();
+    contention::check(planned, &movers, has_missed, round)
 }
 
 /// Whether a machine is on its way, or starting, that no reservation is for.

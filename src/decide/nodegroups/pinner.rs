@@ -203,14 +203,17 @@ impl<'a> Pinner<'a> {
         hold
     }
 
-    /// Whether expendable pods would take the node while the pods with claims cannot yet.
+    /// Whether expendable pods would take the node while the pods with claims cannot yet, and keep it.
+    /// Those that claim devices too have no such head start, and a hold would put them first.
     fn must_await_driver(&self, view: &NodeView<'_>, wanted: &[PlannedPodStatus<'_>]) -> bool {
         let state = self.status.state;
-        wanted.iter().any(|planned| !planned.pod().spec.device_claims.is_empty())
+        let has_claims = |pod: &Pod| !pod.spec.device_claims.is_empty();
+        let mut waiting = state.cluster.unbound.values().map(|waiting| &waiting.pod);
+        wanted.iter().any(|one| has_claims(one.pod()) && one.pod().spec.marks.never_preempts)
             && view.condition == Condition::Starting
             && view.is_unused(state)
             && self.status.awaited_devices(view).is_some()
-            && state.cluster.unbound.values().any(|other| state.settings.is_expendable(&other.pod))
+            && waiting.any(|pod| state.settings.is_expendable(pod) && !has_claims(pod))
     }
 
     /// The other nodes that must be held for the reservation's pods to end up apart from their replicas.

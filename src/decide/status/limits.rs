@@ -221,13 +221,11 @@ impl ResourceLimits {
         self.passed_by(&self.usage(NodeCapacity::of_node(status, view)), 1)
     }
 
-    /// How many nodes like this one the floors would lack without it.
-    pub fn shortfall_without(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> u32 {
+    /// How far below the floors it would be without this node, in the sum of their units.
+    pub fn lacking_without(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> i64 {
         let usage = self.usage(NodeCapacity::of_node(status, view));
-        let lacking = usage.iter().map(|&(bound, amount)| {
-            amount.saturating_sub(self.left[bound]).max(0).unsigned_abs().div_ceil(amount as u64)
-        });
-        lacking.max().unwrap_or(0).try_into().unwrap_or(u32::MAX)
+        let lacking = usage.iter().map(|&(bound, amount)| amount.saturating_sub(self.left[bound]));
+        lacking.fold(0, |sum, lacking| sum.saturating_add(lacking.max(0)))
     }
 
     pub fn take_node(

@@ -316,6 +316,9 @@ impl Display for KeepReason {
             Self::MachineOnItsWay { pod } => {
                 write!(f, "a machine that was bought for pod {pod} is still on its way")
             }
+            Self::Contested { pod } => {
+                write!(f, "the waiting pod {pod} would take its replacement, and not be preempted")
+            }
             Self::MissedBefore {} => write!(
                 f,
                 "its pods missed their planned places before, and no one node is sure to take them all"

@@ -39,7 +39,8 @@ pub(super) fn add(sim: &mut Sim, seed: u64) {
         };
         let model = one_of(rng, [None, None, Some("small"), Some("large")]);
         let workload = workload.claim_devices(one_of(rng, [1, 1, 2]), model).tolerate(TAINT);
-        let workload = workload.cpu(one_of(rng, [250, 1000, 1500]));
+        let mut workload = workload.cpu(one_of(rng, [250, 1000, 1500]));
+        workload.spec.marks.never_preempts = !workload.preempts;
         sim.world.cluster.add_pod_template(&workload);
         sim.add(workload);
         if rng.u8(..4) == 0 {

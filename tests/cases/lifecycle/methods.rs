@@ -345,7 +345,7 @@ fn expendable_pods_that_take_the_new_node_are_preempted_or_else_not_bought_for_a
         case.run_minutes(3 * 24 * 60);
         assert_eq!((case.bought("a"), case.has_node(&nodes[0])), (1, !preempts), "{can_pin}");
         if !preempts {
-            assert_eq!(case.why_not("retired", &nodes[0]), KeepReason::MissedBefore {});
+            assert!(matches!(case.why_not("retired", &nodes[0]), KeepReason::Contested { .. }));
             assert!(!has_evicted(&case, "web"));
         }
     }
@@ -414,7 +414,8 @@ fn nothing_is_evicted_towards_expendable_pods_that_the_scheduler_would_not_preem
         }
         case.retire(&nodes[0]);
         case.run_minutes(3 * 24 * 60);
-        assert_eq!((case.bought("a"), has_evicted(&case, "web")), (1, false), "{has_devices}");
+        assert_eq!((case.bought("a"), has_evicted(&case, "web")), (u32::from(!has_devices), false));
+        assert!(matches!(case.why_not("retired", &nodes[0]), KeepReason::Contested { .. }));
     }
 }
 
@@ -482,4 +483,14 @@ fn a_tier_does_not_shorten_the_wait_for_a_pod_that_someone_else_has_deleted() {
     case.retire(&nodes[0]);
     case.run_to_intent(Span::minutes(5), |action| matches!(action, Action::Remove { .. }));
     assert!(case.now().since(deleted) >= Span::secs(80));
+}
+
+#[test]
+fn another_group_makes_up_the_clusters_minimum_when_the_nodes_own_cannot() {
+    let groups = [group("a", 0..=2), group("b", 0..=5).price(2.0)];
+    let mut case = Case::with(groups, |settings| settings.cores_total.min = 7);
+    let nodes = case.fill("a", 1, 3, &web());
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes);
+    assert_eq!((case.moves("retired"), case.bought("a"), case.bought("b")), (1, 1, 1));
 }

@@ -3,6 +3,7 @@
 //! Each says when a node is due. One node at a time then gets the cheapest room for its pods, as
 //! far as the budgets allow.
 
+mod minimum;
 mod planner;
 pub mod progress;
 pub mod revision;

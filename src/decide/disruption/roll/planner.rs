@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_event::{Disruption, Exclusion, KeepReason, Purpose};
+use plimsoll_event::{Disruption, Exclusion, KeepReason};
 use plimsoll_fit::NodeIndex;
 use plimsoll_model::GroupId;
 
-use super::{Roll, is_due, revision};
+use super::{Roll, is_due, minimum, revision};
 use crate::{
     Output,
     disruption::{
@@ -26,6 +26,7 @@ pub fn is_its_verdict(reason: &KeepReason) -> bool {
             | GroupCannotGrow { .. }
             | MachineOnItsWay { .. }
             | MissedBefore {}
+            | Contested { .. }
             | SingleNode { .. }
             | FewerZones { .. }
     )
@@ -43,8 +44,8 @@ pub fn plan<'a>(
     let unproven: BTreeSet<_> = unproven.map(|group| group.id.clone()).collect();
     let own = own_option(source, round, out);
     let is_at_floor = round.floors().passed_by_node(status, source.view).is_some();
-    let successors =
-        if is_at_floor { Some(successors(source, own.clone()?, round)?) } else { None };
+    let keepers =
+        if is_at_floor { minimum::machines(source, own.clone()?, round)? } else { vec![] };
 
     let mut failure = None;
     for attempt in attempts(source, round, is_at_floor) {
@@ -61,7 +62,7 @@ pub fn plan<'a>(
         let mut simulation = round.space().simulation.clone();
         simulation.open.retain(|&host| attempt.hosts.admit(source, host));
         match replacement.plan(simulation, &[source], round, out) {
-            Ok(planned) => return Ok(with_successors(planned, successors, source)),
+            Ok(planned) => return Ok(minimum::add(planned, &keepers, source)),
             Err(why) => failure = Some(why),
         }
     }
@@ -144,35 +145,4 @@ fn own_option<'r, 'a>(
         return Err(cannot(Exclusion::Policy { key }));
     }
     own.unavailable.clone().map_or(Ok(own), |exclusion| Err(cannot(exclusion)))
-}
-
-/// How many machines of its own group must come before the node may go: more than one, if the group
-/// or the cluster is below its minimum.
-fn successors<'r, 'a>(
-    source: &Candidate<'a>,
-    own: &'r ExpansionOption<'a>,
-    round: &Round<'a>,
-) -> Result<(&'r ExpansionOption<'a>, u32), KeepReason> {
-    let lacking = round.floors().shortfall_without(round.status, source.view);
-    let count = lacking.saturating_sub(source.group.upcoming).max(1);
-    match round.options().limits.passed_by(&own.usage, count) {
-        Some(limit) => {
-            Err(KeepReason::GroupCannotGrow { exclusion: Box::new(Exclusion::Limit(limit)) })
-        }
-        None => Ok((own, count)),
-    }
-}
-
-/// Adds those of the machines that keep a minimum which the plan lacks.
-fn with_successors(
-    mut planned: Disruption,
-    successors: Option<(&ExpansionOption<'_>, u32)>,
-    source: &Candidate<'_>,
-) -> Disruption {
-    let Some((own, count)) = successors else { return planned };
-    for _ in planned.new_nodes.iter().filter(|new| new.group == own.id).count()..count as usize {
-        planned.new_nodes.push(own.new_node(source.state, Purpose::Replacement, &[]));
-        planned.saving = planned.saving.saturating_sub(own.price);
-    }
-    planned
 }
