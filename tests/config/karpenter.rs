@@ -220,7 +220,13 @@ fn a_node_pool_that_makes_no_sense_is_refused_with_its_line() {
         (requiring(&[("cpu", "Gt", "many")]), "needs one whole number"),
         (requiring(&[("cpu", "Above", "1")]), "the operator \"Above\""),
         (requiring(&[("family", "In", "m5"), ("category", "In", "c")]), "no machine family"),
-        (requiring(&[("kubernetes.io/arch", "In", "s390x")]), "no value of kubernetes.io/arch"),
+        (
+            requiring(&[
+                ("kubernetes.io/arch", "In", "amd64"),
+                ("kubernetes.io/arch", "In", "arm64"),
+            ]),
+            "no value of kubernetes.io/arch",
+        ),
         (budgeting("nodes: lots"), "neither a count nor a percentage"),
         (budgeting("node: 0"), "\"node\" is not one of nodes"),
         (budgeting("reasons: [Expired]"), "not one of Empty"),

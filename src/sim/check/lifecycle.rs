@@ -35,7 +35,8 @@ pub(super) fn may_bypass(node: &NodeName, world: &World, settings: &Settings) ->
     deadline.bypass_pod_disruption_budgets_after.is_some() && world.cluster.host(node).is_some()
 }
 
-/// Part of invariant 6. A node counts only if one more machine of its own group would do.
+/// Part of invariant 6. A node counts only if one machine of its own group would take its pods,
+/// and that group alone could keep the minimums.
 pub(super) fn node_that_could_be_replaced(world: &World, settings: &Settings) -> Option<String> {
     world.cluster.hosts().find_map(|host| {
         let why = why_it_is_due(host, world, settings)?;
@@ -47,7 +48,7 @@ pub(super) fn node_that_could_be_replaced(world: &World, settings: &Settings) ->
         let could_go = host.node.marks.protected_by.is_none()
             && group.group.rolled_by.is_none()
             && !limits::is_sold_whole(&group.group, settings)
-            && limits::may_grow(group, world, settings)
+            && limits::may_replace(host, group, world, settings)
             && daemons <= next.pods.len()
             && !would_be_lost(group, &next, &pods, world, settings)
             && surplus::may_be_evicted(host, world, settings)

@@ -105,9 +105,31 @@ pub(super) fn may_shrink(
     world: &World,
     settings: &Settings,
 ) -> bool {
+    meets_floors(gone, group, 0, world, settings)
+}
+
+/// Whether the group can grow by so much that every minimum is met without the node.
+pub(super) fn may_replace(
+    gone: &Host,
+    group: &SimGroup,
+    world: &World,
+    settings: &Settings,
+) -> bool {
+    let mut allowed = (1..).take_while(|&extra| may_grow_by(group, extra, world, settings));
+    allowed.any(|extra| meets_floors(gone, group, extra, world, settings))
+}
+
+fn meets_floors(
+    gone: &Host,
+    group: &SimGroup,
+    extra: u32,
+    world: &World,
+    settings: &Settings,
+) -> bool {
     let [size, _, cores, memory] = gauges(group, 0, world, settings);
     let mut left = Resources::default();
-    let mut members = 0;
+    left.add_times(&group.node.capacity, extra.into());
+    let mut members = i64::from(extra);
     for host in world.cluster.hosts().filter(|host| host.node.name != gone.node.name) {
         left += &host.node.capacity;
         members +=
