@@ -29,7 +29,11 @@ const RIGHTS: &str = "
     autoscaling.x-k8s.io capacitybuffers/status,capacityquotas/status,provisioningrequests/status update";
 
 async fn world(flags: &[&str]) -> Option<World> {
-    let mut world = World::start(Parts::Scheduler, PLIMSOLL).await?;
+    world_of(Parts::Scheduler, flags).await
+}
+
+async fn world_of(parts: Parts, flags: &[&str]) -> Option<World> {
+    let mut world = World::start(parts, PLIMSOLL).await?;
     grant(&world.plane, "autoscaler", None, RIGHTS).await;
     let identity = format!("--kubeconfig={}", world.plane.kubeconfig_for("autoscaler").display());
     world.daemon.hurried().args(flags).args([identity]);
@@ -241,7 +245,9 @@ async fn a_request_gets_all_its_machines_or_none_across_a_crash() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_request_gets_the_devices_that_it_claims_once_it_may_be_answered() {
-    let Some(mut world) = world(&["--enable-provisioning-requests"]).await else { return };
+    // The controller manager makes each pod's claim from the template.
+    let flags = ["--enable-provisioning-requests"];
+    let Some(mut world) = world_of(Parts::Full, &flags).await else { return };
     world.cloud.offer(Group::new("gpu", 4, 16, 2.0));
     install_crds(&world).await;
     let first = world.cloud.add_machine("gpu").await;
