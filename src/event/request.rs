@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use plimsoll_model::{Text, Timestamp};
+use plimsoll_model::{ObjectKey, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::WaitReason;
@@ -87,6 +87,10 @@ pub enum RequestMiss {
     FellShort {
         orders: u32,
     },
+    /// An expendable pod that waits would take its new machines, and could not be preempted.
+    Contested {
+        pod: ObjectKey,
+    },
     NoTemplate {
         template: Text,
     },
@@ -125,6 +129,11 @@ impl Display for RequestMiss {
             Self::FellShort { orders } => {
                 write!(f, "{orders} orders in a row did not bring all its machines")
             }
+            Self::Contested { pod } => write!(
+                f,
+                "expendable pods such as {pod} would take its new machines, and its own pods could \
+                 not preempt them"
+            ),
             Self::NoTemplate { template } => write!(f, "there is no PodTemplate {template}"),
             Self::Malformed { message } => f.write_str(message),
             Self::Expired {} => write!(f, "it has found no capacity in 7 days"),

@@ -7,6 +7,7 @@ mod order;
 mod packing;
 pub mod plan;
 pub mod provisioning;
+mod rehearsal;
 mod requests;
 pub mod retries;
 pub mod survey;

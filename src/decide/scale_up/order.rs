@@ -90,11 +90,7 @@ pub fn propose_whole(
 ) -> Result<Option<Vec<Placed>>, RequestMiss> {
     let most = wanted.simulation.status.state.settings.max_nodes_per_scaleup;
     let pod_groups = wanted.pod_groups.clone();
-    let mut best = cheapest(wanted.clone());
-    if best.0.unplaced() > 0 && !best.0.machines.is_empty() {
-        best = from_one_group(&wanted).unwrap_or(best);
-    }
-    let (mut plan, suits) = best;
+    let (mut plan, suits) = solve_whole(wanted);
     if let Some(index) = plan.pod_groups.iter().position(|left| !left.pods.is_empty()) {
         let reason = Box::new(why_left(&mut plan, &suits, index));
         let left = &plan.pod_groups[index].pods;
@@ -122,6 +118,15 @@ pub fn propose_whole(
         out.emit(Event::Planned { plan: Arc::new(whole) });
     }
     Ok(Some(plan.placed))
+}
+
+/// The cheapest plan, or a dearer one if only that places every pod.
+pub fn solve_whole(wanted: ScaleUpPlan<'_>) -> (ScaleUpPlan<'_>, Suitability) {
+    let best = cheapest(wanted.clone());
+    if best.0.unplaced() > 0 && !best.0.machines.is_empty() {
+        return from_one_group(&wanted).unwrap_or(best);
+    }
+    best
 }
 
 /// The cheapest plan that buys from one group and places every pod. Under a limit, the machines that

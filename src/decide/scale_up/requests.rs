@@ -11,7 +11,13 @@ use plimsoll_event::{Event, Purpose, RequestMiss, RequestProgress, RequestStage,
 use plimsoll_model::{CapacitySpec, Span, Timestamp};
 use plimsoll_state::{State, Unbound};
 
-use super::{options::ExpansionOptions, order, plan::ScaleUpPlan, stopped_by};
+use super::{
+    options::ExpansionOptions,
+    order,
+    plan::ScaleUpPlan,
+    rehearsal::{self, Landing},
+    stopped_by,
+};
 use crate::{
     ClusterStatus, Condition, Output, View,
     demand::{
@@ -189,6 +195,13 @@ fn order_the_rest(
     }
     let options = ExpansionOptions::new(status);
     let wanted = ScaleUpPlan::new(simulation.clone(), options, booking.unmet.clone());
+    // The first attempt hopes for the best. Later ones must not buy the same machines in vain again.
+    let landing = if next.misses == 0 { Landing::Packed } else { Landing::Spread };
+    if next.orders == 0
+        && let Some(pod) = rehearsal::spoiler(&wanted, &booking.rooms, ORDERS_MAX, landing)
+    {
+        return Err(RequestMiss::Contested { pod });
+    }
     let Some(placed) = order::propose_whole(wanted, request.key, out)? else { return Ok(false) };
     next.orders += 1;
     next.layout = booking.layout(&placed);

@@ -36,6 +36,13 @@ impl Booking {
     }
 }
 
+/// Whether the pods of a request would preempt this expendable pod. The scheduler preempts no pod
+/// for its devices.
+pub fn gives_way(pod: &Pod, rooms: &[Room]) -> bool {
+    pod.spec.device_claims.is_empty()
+        && rooms.iter().all(|room| !room.template.spec.marks.never_preempts)
+}
+
 impl<'a> SchedulingSimulation<'a> {
     /// Gives each request that holds room its place. That comes before all other demand.
     pub fn place_bookings(&mut self) -> BTreeMap<&'a ObjectKey, Booking> {
@@ -50,10 +57,8 @@ impl<'a> SchedulingSimulation<'a> {
 
     /// Tries ready nodes first, and for a request that buys nothing no others.
     pub fn book(&mut self, request: &Request<'_>, rooms: Vec<Room>) -> Booking {
-        let preempts = rooms.iter().all(|room| !room.template.spec.marks.never_preempts);
-        // The scheduler preempts no pod for its devices.
-        let gives_way = |pod: &Pod| preempts && pod.spec.device_claims.is_empty();
-        self.on_spare_room(gives_way, |simulation| simulation.book_open_room(request, rooms))
+        let book = |simulation: &mut Self| simulation.book_open_room(request, rooms.clone());
+        self.on_spare_room(|pod| gives_way(pod, &rooms), book)
     }
 
     fn book_open_room(&mut self, request: &Request<'_>, rooms: Vec<Room>) -> Booking {

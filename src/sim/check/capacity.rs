@@ -59,11 +59,41 @@ pub(super) fn unserved(world: &World, settings: &Settings) -> Option<String> {
                 suits.then(|| count.div_ceil(each))
             });
             let machines: Option<u32> = machines.sum();
-            machines.is_some_and(|extra| limits::may_grow_by(group, extra, world, settings))
+            // At worst each of these spoils one machine, and so costs one of an attempt's four orders.
+            let mut templates = spec.pod_sets.iter().map(|(name, _)| key.sibling(name));
+            let never_preempts = templates.any(|name| {
+                world.cluster.pod_like(name).is_some_and(|pod| pod.spec.marks.never_preempts)
+            });
+            let takes_room = |pod: &&Pod| {
+                pod.spec.priority < settings.expendable_pods_priority_cutoff
+                    && (never_preempts || !pod.spec.device_claims.is_empty())
+                    && world.cluster.filter(pod, Some(&next)).admits(&next)
+            };
+            let spoilt = world.cluster.pending().map(|pod| -> &Pod { pod }).filter(takes_room);
+            let spoilt = spoilt.count() as u32;
+            spoilt < 4
+                && machines
+                    .is_some_and(|own| limits::may_grow_by(group, own + spoilt, world, settings))
         };
         let group =
             world.cloud.groups().filter(|_| object.class == ATOMIC_SCALE_UP).find(serves)?;
         Some(format!("request {key} waits, and group {} could serve it", group.group.id))
+    })
+}
+
+/// The pod sets for which room is booked.
+pub(super) fn booked(world: &World) -> impl Iterator<Item = (Pod, u32)> {
+    world.cluster.capacity_objects().flat_map(move |(key, object)| {
+        let holds = |name| object.status.holding(name).is_some();
+        let sets = match &object.spec {
+            CapacitySpec::Request(spec) if holds("Provisioned") && !holds("BookingExpired") => {
+                &spec.pod_sets[..]
+            }
+            _ => &[],
+        };
+        sets.iter().filter_map(move |(name, count)| {
+            Some((world.cluster.pod_like(key.sibling(name))?, *count))
+        })
     })
 }
 

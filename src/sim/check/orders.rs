@@ -7,7 +7,7 @@ use plimsoll_event::{Event, Purpose, Record};
 use plimsoll_model::*;
 use plimsoll_state::{Ahead, State};
 
-use super::{Effect, headroom, limits};
+use super::{Effect, capacity, headroom, limits};
 use crate::{Life, SimGroup, SimMachine, Store, World};
 
 /// What the daemon says that an order is for. Whether it was needed is judged by the world.
@@ -184,9 +184,11 @@ fn fills_headroom(group: &GroupId, machines: usize, world: &World, settings: &Se
     let Some(group) = world.cloud.group(group) else { return false };
     headroom::buffers(world, settings).iter().all(|buffer| {
         let coming = buffer.pieces_on_new(group, &world.next_host(group)) * machines as i64;
-        // The pods that wait come first on those machines.
+        // The pods that wait come first on those machines, and so do those of a booking.
         let taken: i64 = world.cluster.pending().map(|pod| buffer.pieces_spoilt_by(pod)).sum();
-        buffer.shortfall(world.cluster.hosts()) <= coming - taken
+        let booked = capacity::booked(world)
+            .map(|(pod, count)| buffer.pieces_spoilt_by(&pod) * i64::from(count));
+        buffer.shortfall(world.cluster.hosts()) <= coming - taken - booked.sum::<i64>()
     })
 }
 

@@ -1,0 +1,91 @@
+//! Plays out a request's orders against the expendable pods that wait.
+//!
+//! The request's own pods do not exist yet, so those pods get to its new nodes first. Where they
+//! cannot be preempted, the next order must make up for the room that they take.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use plimsoll_fit::NodeIndex;
+use plimsoll_model::ObjectKey;
+
+use super::{order::solve_whole, plan::ScaleUpPlan};
+use crate::{
+    demand::{Room, pods::is_pending},
+    simulation::{Placed, PodGroup, SchedulingSimulation, booking::gives_way},
+};
+
+/// How the scheduler shares the waiting pods among new nodes.
+#[derive(Clone, Copy)]
+pub enum Landing {
+    /// The nodes come one by one, and each is filled. This spoils the fewest.
+    Packed,
+    /// They come together, and get a pod each in turn.
+    Spread,
+}
+
+/// One of the pods that would leave the request short of room after so many orders.
+pub fn spoiler(
+    wanted: &ScaleUpPlan<'_>,
+    rooms: &[Room],
+    orders: u32,
+    landing: Landing,
+) -> Option<ObjectKey> {
+    let state = wanted.simulation.status.state;
+    let pending = state.cluster.unbound.values().filter(|waiting| is_pending(state, waiting));
+    let staying = pending.map(|waiting| &waiting.pod);
+    let staying: Vec<_> =
+        staying.filter(|pod| state.settings.is_expendable(pod) && !gives_way(pod, rooms)).collect();
+    if staying.is_empty() {
+        return None;
+    }
+    let mut plan = wanted.clone();
+    let mut fillers = plan.simulation.pod_groups(staying);
+    let mut landed = vec![];
+    for _ in 0..orders {
+        (plan, _) = solve_whole(plan);
+        if plan.unplaced() > 0 {
+            break;
+        }
+        let ScaleUpPlan { mut simulation, mut expansion, machines, mut placed, .. } = plan;
+        placed.retain(|one| machines.contains_key(&one.host));
+        placed.iter().for_each(|one| simulation.snapshot.place(one.class, one.host, -1));
+        landed.extend(land(&mut simulation, &mut fillers, machines.into_keys().collect(), landing));
+        placed.retain(|one| simulation.snapshot.fill(one.class, one.host, 1) == 0);
+        if placed.is_empty() {
+            return None;
+        }
+        // Solving adds the groups that could be created, and does so again.
+        expansion.options.truncate(wanted.expansion.options.len());
+        plan = ScaleUpPlan::new(simulation, expansion, displaced(wanted, &placed));
+    }
+    landed.first().map(|one| one.pod.key.clone())
+}
+
+fn land(
+    simulation: &mut SchedulingSimulation<'_>,
+    fillers: &mut [PodGroup],
+    mut hosts: VecDeque<NodeIndex>,
+    landing: Landing,
+) -> Vec<Placed> {
+    let mut landed = vec![];
+    while let Some(host) = hosts.pop_front() {
+        if fillers.iter_mut().any(|pod_group| simulation.fill(pod_group, host, 1, &mut landed) > 0)
+        {
+            match landing {
+                Landing::Packed => hosts.push_front(host),
+                Landing::Spread => hosts.push_back(host),
+            }
+        }
+    }
+    landed
+}
+
+/// The request's pod sets, with only the pods that have lost their place.
+fn displaced(wanted: &ScaleUpPlan<'_>, lost: &[Placed]) -> Vec<PodGroup> {
+    let mut sets = wanted.pod_groups.clone();
+    for set in &mut sets {
+        let count = lost.iter().filter(|one| Arc::ptr_eq(&one.pod, &set.pods[0])).count();
+        set.pods.truncate(count);
+    }
+    sets
+}
