@@ -1,10 +1,12 @@
 //! Gives back the machines of a ProvisioningRequest that no longer holds room on them.
 
 use plimsoll_event::{Disruption, DisruptionClass, Purpose, Terms};
+use plimsoll_state::Stage;
 
 use crate::{
     ClusterStatus, NodeView, Output,
     disruption::{
+        budget::{Budgets, Disrupted},
         candidate::Candidate,
         method::{Method, Motive},
         methods::never_ready::remove_empty,
@@ -38,13 +40,19 @@ impl Method for UnusedOrder {
         &self,
         mut candidates: Vec<Candidate<'a>>,
         round: &mut Round<'a>,
-        _: &mut Output,
+        out: &mut Output,
     ) -> Vec<Disruption> {
+        let reason = self.name();
+        let mut caps = Budgets::now(round.status, |drain| drain.stage < Stage::Removing, out);
         // Spare room may have come to count on them.
         let mut relocator = Relocator::new(round.space());
         candidates.retain(|candidate| {
-            let verdict = relocator.relocate(candidate, self.terms(), round.space());
-            verdict.map_err(|reason| round.pass_over(&self.name(), candidate.host, reason)).is_ok()
+            let disrupted =
+                Disrupted { is_cleanup: true, ..Disrupted::new(&reason, candidate.group) };
+            let verdict = (caps.check(disrupted))
+                .and_then(|()| relocator.relocate(candidate, self.terms(), round.space()))
+                .map(|_| caps.spend(disrupted));
+            verdict.map_err(|why| round.pass_over(&reason, candidate.host, why)).is_ok()
         });
         let disruptions = remove_empty(self, &candidates, round);
         candidates.retain(|one| disruptions.iter().any(|all| all.nodes.contains(one.name())));
