@@ -1,6 +1,6 @@
 //! CapacityBuffers, CapacityQuotas, ProvisioningRequests and all-or-nothing groups.
 
-use plimsoll::config::NodePool;
+use plimsoll::config::{DisruptionBudget, NodePool};
 
 use super::*;
 
@@ -474,6 +474,80 @@ fn a_request_that_never_preempts_is_not_given_the_room_of_expendable_pods() {
         case.run_minutes(3);
         assert_eq!(case.conditions("job"), ["Accepted", "Provisioned"]);
         assert_eq!(case.bought("w"), bought);
+    }
+}
+
+#[test]
+fn only_a_budget_that_names_unused_orders_holds_their_machines() {
+    for (reasons, left) in [(vec![], 0), (vec!["unused_order".into()], 3)] {
+        let mut case = Case::with([group("w")], |settings| {
+            all_on(settings);
+            let budget = DisruptionBudget {
+                nodes: "0".into(),
+                reasons: reasons.clone(),
+                ..Default::default()
+            };
+            settings.policy.node_downscaler.evictor.disruption_budgets = vec![budget];
+        });
+        case.world.cluster.add_pod_template(&Workload::bare("three", 0).cpu(3000));
+        case.request("job", ATOMIC_SCALE_UP, &[("three", 3)]);
+        case.run_minutes(3);
+        case.world.cluster.delete_object(Kind::ProvisioningRequest, "job");
+        case.run_minutes(2);
+        assert_eq!((case.bought("w"), case.size("w")), (3, left));
+    }
+}
+
+/// A request for three nodes' worth of pods that never preempt, while expendable pods wait.
+fn contested(fillers: u32, most: u32) -> Case {
+    let mut case = case_of([SimGroup::new("w", 0..=most)]);
+    case.add(Workload::deployment("filler", fillers).cpu(3000).priority(-100));
+    let shy = Workload::bare("shy", 0).cpu(3000).with(|shy| shy.spec.marks.never_preempts = true);
+    case.world.cluster.add_pod_template(&shy);
+    case.request("job", ATOMIC_SCALE_UP, &[("shy", 3)]);
+    case
+}
+
+#[test]
+fn a_request_whose_machines_expendable_pods_would_take_buys_nothing_and_says_why() {
+    // The first runs into the group's maximum, and the second into the limit on orders.
+    for (fillers, most) in [(2, 4), (40, 50)] {
+        let mut case = contested(fillers, most);
+        case.run_minutes(6 * 60);
+        assert_eq!(case.bought("w"), 0);
+        let conditions = &case.status(Kind::ProvisioningRequest, "job").conditions;
+        let said = "expendable pods such as default/filler";
+        assert!(conditions.iter().any(|one| one.message.contains(said)), "{conditions:?}");
+
+        case.scale("filler", 0);
+        case.run_minutes(14);
+        assert!(case.conditions("job").contains(&"Provisioned"));
+    }
+}
+
+#[test]
+fn a_request_that_has_missed_is_served_beside_the_expendable_pods_that_it_can_outbuy() {
+    let mut case = contested(2, 5);
+    case.world.cloud.set_supply("w", NO_QUOTA);
+    case.run_minutes(2);
+    assert_eq!(case.conditions("job"), ["Accepted"]);
+    case.world.cloud.set_supply("w", Supply::Plenty);
+    case.run_minutes(10);
+    assert_eq!((case.conditions("job"), case.size("w")), (vec!["Accepted", "Provisioned"], 5));
+}
+
+#[test]
+fn a_request_that_small_expendable_pods_might_leave_room_for_is_tried_only_until_it_has_missed() {
+    for (has_missed, bought) in [(false, true), (true, false)] {
+        let mut case = contested(0, 4);
+        case.add(Workload::deployment("small", 3).cpu(1200).priority(-100));
+        if has_missed {
+            case.world.cloud.set_supply("w", NO_QUOTA);
+            case.run_minutes(2);
+            case.world.cloud.set_supply("w", Supply::Plenty);
+        }
+        case.run_minutes(10);
+        assert_eq!(case.size("w") > 0, bought);
     }
 }
 

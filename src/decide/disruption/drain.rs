@@ -215,14 +215,18 @@ impl<'a> Drainer<'a> {
         }
     }
 
-    /// A node at a minimum was to have a successor bought first. If that did not come, its machine
-    /// could not be removed after the drain.
+    /// A node at a minimum was to have a successor bought first. If that did not come, or does not
+    /// work, the node cannot be spared.
     fn check_floors(&self, view: &NodeView<'_>, drain: &Drain) -> Step {
         let terms = drain.terms();
         if !(terms.may_pass_floor && terms.replacement_first) {
             return GO_ON;
         }
-        let floors = ResourceLimits::floors(self.status, Stage::Tainted);
+        let counts = |other: &NodeView<'_>| {
+            other.condition == Condition::Ready
+                || other.state.bought.is_none_or(|(id, _)| id.proposal != drain.proposal)
+        };
+        let floors = ResourceLimits::floors_of(self.status, Stage::Tainted, counts);
         let passed = floors.passed_by_node(self.status, view);
         passed.map_or(GO_ON, |limit| give_up(AbandonReason::AtMinimum(limit)))
     }

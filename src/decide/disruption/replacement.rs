@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use plimsoll_event::{CooldownSubject, Disruption, DisruptionReason, KeepReason, Purpose, Terms};
 use plimsoll_model::{GroupId, Price};
+use plimsoll_state::State;
 
 use super::{
     budget::{Budgets, Disrupted},
@@ -17,7 +18,10 @@ use super::{
 use crate::{
     ClusterStatus, Condition, GroupView, Output,
     demand::{Room, Source},
-    scale_up::plan::{Negotiation, ScaleUpPlan, Suitability},
+    scale_up::{
+        options::ExpansionOption,
+        plan::{Negotiation, ScaleUpPlan, Suitability},
+    },
     simulation::{
         Placed, SchedulingSimulation, by_host, real_pods,
         replicas::{Floor, Replicas},
@@ -213,14 +217,16 @@ impl Replacement {
         }
 
         let mut expansion = round.options().clone();
-        expansion.options.retain(|option| {
-            let group = CooldownSubject::Group(option.id.clone());
-            option.lot() == 1
-                && !self.barred.contains(&option.id)
-                && !option.is_too_small_for_daemons(state)
-                && cooldown::check(state, &group, self.terms.class, out).is_ok()
-        });
+        expansion.options.retain(|option| self.may_buy(option, state, out));
         (ScaleUpPlan::new(simulation, expansion, pod_groups), spare_room)
+    }
+
+    pub fn may_buy(&self, option: &ExpansionOption<'_>, state: &State, out: &mut Output) -> bool {
+        let group = CooldownSubject::Group(option.id.clone());
+        option.lot() == 1
+            && !self.barred.contains(&option.id)
+            && !option.is_too_small_for_daemons(state)
+            && cooldown::check(state, &group, self.terms.class, out).is_ok()
     }
 
     fn minds_spare_room(&self) -> bool {
@@ -290,10 +296,8 @@ fn check_not_repeated(
 
 /// Whether a machine is on its way, or starting, that no reservation is for.
 fn has_unexplained_machine(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
-    let reservations = status.state.work.reservations.values();
-    let awaited = reservations.filter(|r| r.node.is_none() && r.group.as_ref() == Some(group.id));
     let mut nodes = group.nodes.iter().map(|&index| &status.nodes[index]);
-    group.upcoming as usize > awaited.count()
+    group.upcoming > group.reserved
         || nodes.any(|view| view.condition == Condition::Starting && view.state.bought.is_none())
 }
 

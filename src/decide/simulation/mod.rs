@@ -134,12 +134,8 @@ impl<'a> SchedulingSimulation<'a> {
             // machine gets the benefit of the doubt until it registers.
             let hoped = hoped_for(status.state, group)
                 .map(|template| TemplateNode::in_group(status, group, &template));
-            let reservations = status.state.work.reservations.values();
-            let awaited =
-                reservations.filter(|r| r.node.is_none() && r.group.as_ref() == Some(group.id));
-            let known_count = if hoped.is_some() { awaited.count() } else { 0 };
             let add_node = |index| {
-                let hoped = hoped.as_ref().filter(|_| index as usize >= known_count);
+                let hoped = hoped.as_ref().filter(|_| index >= group.reserved);
                 self.add_node(hoped.unwrap_or(&known), group.state.group.spot)
             };
             *hosts =

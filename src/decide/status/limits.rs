@@ -159,10 +159,20 @@ impl ResourceLimits {
 
     /// What may still be removed, if the nodes of drains that have reached `gone_from` go.
     pub fn floors(status: &ClusterStatus<'_>, gone_from: Stage) -> Self {
+        Self::floors_of(status, gone_from, |_| true)
+    }
+
+    /// The same, where only the nodes that `counts` hold the floors up.
+    pub fn floors_of(
+        status: &ClusterStatus<'_>,
+        gone_from: Stage,
+        counts: impl Fn(&NodeView<'_>) -> bool,
+    ) -> Self {
         let mut all = Self::default();
         let drains = &status.state.work.drains;
         let stays = |view: &&NodeView<'_>| {
             view.condition != Condition::Leaving
+                && counts(view)
                 && drains.get(&view.node.name).is_none_or(|d| d.stage < gone_from)
         };
         let stock: Vec<_> = status

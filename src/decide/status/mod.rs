@@ -66,7 +66,9 @@ pub struct GroupView<'a> {
     pub members: u32,
     /// Machines without a node that are still expected to bring one.
     pub upcoming: u32,
-    /// The upcoming machines that have a reservation, but that the cloud has not been asked for.
+    /// The upcoming machines that have a reservation.
+    pub reserved: u32,
+    /// Those of them that the cloud has not been asked for.
     pub unordered: u32,
     /// Members that have not registered a node yet, and are still expected to.
     pub unregistered: u32,
@@ -124,6 +126,7 @@ impl<'a> ClusterStatus<'a> {
             state.work.reservations.values().filter(|reservation| reservation.node.is_none())
         {
             if let Some(group) = reservation.group.as_ref().and_then(|id| status.group_index(id)) {
+                status.groups[group].reserved += 1;
                 status.groups[group].unordered += u32::from(reservation.order.is_none());
                 status.groups[group].dry_run_orders += u32::from(reservation.dry_run);
             }
@@ -390,6 +393,7 @@ impl<'a> GroupView<'a> {
             size: 0,
             members: 0,
             upcoming: 0,
+            reserved: 0,
             unordered: 0,
             unregistered: 0,
             long_unregistered: 0,

@@ -49,12 +49,14 @@ fn a_group_that_cannot_grow_says_so_and_evicts_nothing() {
 
 #[test]
 fn a_successor_for_a_minimum_that_never_comes_costs_no_eviction() {
-    let mut case = Case::with([group("a", 2..=4).supply(Supply::NeverJoins)], allow_single_node);
-    let nodes = case.fill("a", 2, 1, &web());
-    case.retire(&nodes[0]);
-    case.run_minutes(40);
-    assert!(case.bought("a") > 0);
-    assert_eq!(case.first_eviction(), None);
+    for supply in [Supply::NeverJoins, Supply::NeverReady] {
+        let mut case = Case::with([group("a", 2..=4).supply(supply)], allow_single_node);
+        let nodes = case.fill("a", 2, 1, &web());
+        case.retire(&nodes[0]);
+        case.run_minutes(40);
+        assert!(case.bought("a") > 0);
+        assert_eq!((case.first_eviction(), case.left_of(&nodes)), (None, 2));
+    }
 }
 
 #[test]
@@ -73,6 +75,19 @@ fn a_bad_image_stops_the_roll_at_one_machine_and_a_mended_one_resumes_it() {
         case.world.cloud.revise("a");
         case.world.cloud.set_supply("a", Supply::Plenty);
         assert_eq!(case.roll_off(&nodes), 3);
+    }
+}
+
+#[test]
+fn a_bad_image_costs_a_group_at_its_minimum_none_of_its_nodes() {
+    for (count, pods_each) in [(1, 0), (3, 0), (3, 1)] {
+        let mut case = Case::with([group("a", count..=9)], rolling(vec![budget("3")]));
+        let nodes = case.fill("a", count, pods_each, &web());
+        case.world.cloud.revise("a");
+        case.world.cloud.set_supply("a", Supply::NeverReady);
+        case.run_minutes(12 * 60);
+        assert_eq!((case.bought("a"), case.size("a")), (1, count));
+        assert_eq!((case.first_eviction(), case.left_of(&nodes)), (None, nodes.len()));
     }
 }
 
@@ -493,4 +508,22 @@ fn another_group_makes_up_the_clusters_minimum_when_the_nodes_own_cannot() {
     case.retire(&nodes[0]);
     case.roll_off(&nodes);
     assert_eq!((case.moves("retired"), case.bought("a"), case.bought("b")), (1, 1, 1));
+}
+
+#[test]
+fn the_clusters_minimum_is_not_made_up_with_an_image_that_has_failed() {
+    let groups =
+        [group("a", 0..=2), group("bad", 1..=5).cpus(2).price(0.1), group("b", 0..=5).price(2.0)];
+    let mut case = Case::with(groups, rolling(vec![]));
+    let nodes = case.fill("a", 1, 3, &web());
+    case.add_nodes("bad", 1);
+    case.world.cloud.revise("bad");
+    case.world.cloud.set_supply("bad", Supply::NeverReady);
+    case.run_minutes(45);
+    let mut settings = Settings::clone(&case.state().settings);
+    settings.cores_total.min = 9;
+    case.configure(settings);
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes);
+    assert_eq!((case.bought("bad"), case.bought("a"), case.bought("b")), (1, 1, 1));
 }

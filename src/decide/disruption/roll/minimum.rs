@@ -19,10 +19,11 @@ pub fn machines<'r, 'a>(
     source: &Candidate<'a>,
     own: &'r ExpansionOption<'a>,
     round: &'r Round<'a>,
+    mut may_buy: impl FnMut(&ExpansionOption<'_>) -> bool,
 ) -> Result<Vec<&'r ExpansionOption<'a>>, KeepReason> {
     let lacking = |floors: &ResourceLimits| floors.lacking_without(round.status, source.view);
     let mut others: Vec<_> = round.options().options.iter().collect();
-    others.retain(|one| one.is_group_itself() && one.unavailable.is_none() && one.lot() == 1);
+    others.retain(|one| one.is_group_itself() && one.unavailable.is_none() && may_buy(one));
     others.sort_by_key(|option| option.price);
 
     let mut limits = round.options().limits.clone();

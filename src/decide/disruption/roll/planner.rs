@@ -44,8 +44,17 @@ pub fn plan<'a>(
     let unproven: BTreeSet<_> = unproven.map(|group| group.id.clone()).collect();
     let own = own_option(source, round, out);
     let is_at_floor = round.floors().passed_by_node(status, source.view).is_some();
-    let keepers =
-        if is_at_floor { minimum::machines(source, own.clone()?, round)? } else { vec![] };
+    let barring = |barred| Replacement {
+        terms: roll.terms_for(source),
+        barred,
+        ..Replacement::for_method(roll)
+    };
+    let mut keepers = vec![];
+    if is_at_floor {
+        let rules = barring(unproven.clone());
+        let may_buy = |option: &ExpansionOption<'_>| rules.may_buy(option, status.state, out);
+        keepers = minimum::machines(source, own.clone()?, round, may_buy)?;
+    }
 
     let mut failure = None;
     for attempt in attempts(source, round, is_at_floor) {
@@ -53,12 +62,8 @@ pub fn plan<'a>(
         if attempt.own_group_only {
             barred.extend(other_groups(source));
         }
-        let replacement = Replacement {
-            terms: roll.terms_for(source),
-            keeps_spare_room: attempt.keeps_spare_room,
-            barred,
-            ..Replacement::for_method(roll)
-        };
+        let replacement =
+            Replacement { keeps_spare_room: attempt.keeps_spare_room, ..barring(barred) };
         let mut simulation = round.space().simulation.clone();
         simulation.open.retain(|&host| attempt.hosts.admit(source, host));
         match replacement.plan(simulation, &[source], round, out) {
