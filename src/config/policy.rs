@@ -132,7 +132,7 @@ block!(SpotInstances {
 });
 
 block!(SpotBackups {
-    /// Buy on-demand machines for spot pods while no spot is to be had.
+    /// Let pods that select spot fall back to on-demand groups, and move spot pods back once spot is to be had.
     enabled: bool,
     /// How often to try to move those pods back to spot.
     spot_backup_restore_rate_seconds: u32 = 1800,

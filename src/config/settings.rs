@@ -124,7 +124,7 @@ pub struct Settings {
     pub scale_down_delay_type_local: bool,
     /// How long a node whose drain was given up is left alone.
     pub unremovable_node_recheck_timeout: Span,
-    /// The most nodes that are being removed at once.
+    /// Plain scale-down and `node_lifecycle` wait while so many nodes are being drained.
     pub max_scale_down_parallelism: u32,
     /// The most nodes whose pods are being evicted at once.
     pub max_drain_parallelism: u32,

@@ -73,6 +73,7 @@ awsRegion: us-east-1
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
 # A Secret that exists, with AwsAccessKeyId and AwsSecretAccessKey, to be read in place of those two.
+# As in Cluster Autoscaler's chart, they must still have some value.
 secretKeyRefNameOverride: ""
 
 # ---- Behaviour

@@ -12,8 +12,6 @@ use super::{
 };
 use crate::{Subject, phrase};
 
-const NO_REMEDY: &str = "Compaction is on, so being busy needs no remedy.";
-
 /// Lower is harder to get past. What ends by itself comes last.
 fn ease(reason: &KeepReason) -> u8 {
     match reason {
@@ -72,10 +70,10 @@ pub(super) fn kept(
     let mut steps: Vec<String> = vec![];
     for reason in &causes.lasting {
         let step = match reason {
+            KeepReason::Busy { .. } if causes.lasting.len() > 1 => for_busy(state, entry, causes),
             KeepReason::Busy { .. } => Some(when_busy(state, entry, causes)),
             _ => remedy(state, entry, reason),
         };
-        let step = step.filter(|step| step != NO_REMEDY || causes.lasting.len() == 1);
         let whose = culprit(reason).filter(|_| causes.lasting.len() > 1);
         let step = step.map(|step| whose.map_or(step.clone(), |pod| format!("For {pod}: {step}")));
         steps.extend(step.filter(|step| !steps.contains(step)));
@@ -91,8 +89,13 @@ pub(super) fn kept(
     [kept].into_iter().chain(remedy).collect()
 }
 
-/// A busy node goes by compaction, or under a higher threshold.
 pub(super) fn when_busy(state: &State, entry: &NodeState, causes: &Causes) -> String {
+    for_busy(state, entry, causes)
+        .unwrap_or_else(|| "Compaction is on, so being busy needs no remedy.".into())
+}
+
+/// A busy node goes by compaction, or under a higher threshold.
+fn for_busy(state: &State, entry: &NodeState, causes: &Causes) -> Option<String> {
     let evictor = &state.settings.policy.node_downscaler.evictor;
     let group = state.group_of(&entry.node).map(|group| &group.group.options);
     let gpu_label = state.cloud.info.gpu_label.as_ref();
@@ -107,7 +110,7 @@ pub(super) fn when_busy(state: &State, entry: &NodeState, causes: &Causes) -> St
         (None, true) => "--scale-down-gpu-utilization-threshold",
         (None, false) => "--scale-down-utilization-threshold",
     };
-    match &causes.uncompactable {
+    Some(match &causes.uncompactable {
         Some(reason) if evictor.enabled => format!(
             "Compaction is on, but {reason}. {} Or raise {threshold}.",
             remedy(state, entry, reason).unwrap_or_default()
@@ -120,8 +123,8 @@ pub(super) fn when_busy(state: &State, entry: &NodeState, causes: &Causes) -> St
             "Compaction only suggests moves: turn off policy.node_downscaler.evictor.dry_run."
                 .into()
         }
-        None => NO_REMEDY.into(),
-    }
+        None => return None,
+    })
 }
 
 pub(super) fn when_no_room(state: &State) -> String {

@@ -151,7 +151,8 @@ subjects:
 - apiGroups: [cluster.x-k8s.io, machine.openshift.io]
   resources: [machinedeployments/scale, machinepools/scale, machinesets/scale]
   verbs: [get, patch]
-# The machine templates of any provider, such as OpenStackMachineTemplates.
+# The machine templates of any provider, such as OpenStackMachineTemplates. Their kinds differ, and
+# RBAC has no pattern but "*".
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get]
