@@ -552,6 +552,18 @@ fn a_request_that_small_expendable_pods_might_leave_room_for_is_tried_only_until
 }
 
 #[test]
+fn a_request_goes_to_a_dearer_group_that_expendable_pods_cannot_use() {
+    let mut case = case_of([group("cheap"), group("dear").price(2.0)]);
+    case.add(Workload::deployment("filler", 40).cpu(3000).priority(-100).select("pool", "cheap"));
+    let shy = Workload::bare("shy", 0).cpu(3000).with(|shy| shy.spec.marks.never_preempts = true);
+    case.world.cluster.add_pod_template(&shy);
+    case.request("job", ATOMIC_SCALE_UP, &[("shy", 2)]);
+    case.run_minutes(5);
+    assert_eq!((case.bought("cheap"), case.bought("dear")), (0, 2));
+    assert_eq!(case.conditions("job"), ["Accepted", "Provisioned"]);
+}
+
+#[test]
 fn a_request_under_a_memory_limit_gets_the_dearer_machines_that_fit_in_it() {
     let groups = [group("roomy").memory_gib(32).price(0.5), group("lean").memory_gib(8)];
     let mut case = Case::with(groups, |settings| {

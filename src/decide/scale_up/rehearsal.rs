@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::ObjectKey;
+use plimsoll_model::{GroupId, ObjectKey};
 
 use super::{order::solve_whole, plan::ScaleUpPlan};
 use crate::{
@@ -23,24 +23,49 @@ pub enum Landing {
     Spread,
 }
 
-/// One of the pods that would leave the request short of room after so many orders.
-pub fn spoiler(
+/// Rules out the groups in which the request would still lack room after so many orders. If none is
+/// left that will do, it returns one of the pods that are in the way.
+pub fn avoid_contested<'a>(
+    wanted: &ScaleUpPlan<'a>,
+    rooms: &[Room],
+    orders: u32,
+    landing: Landing,
+) -> Result<ScaleUpPlan<'a>, ObjectKey> {
+    let mut narrowed = wanted.clone();
+    let mut first = None;
+    loop {
+        let Err(taken) = play(&narrowed, rooms, orders, landing) else { return Ok(narrowed) };
+        first = first.or(taken.first().map(|(pod, _)| pod.clone()));
+        let before = narrowed.expansion.options.len();
+        narrowed
+            .expansion
+            .options
+            .retain(|option| taken.iter().all(|(_, group)| *group != option.id));
+        if narrowed.expansion.options.len() == before {
+            // Without such a pod, planning will say what is wrong.
+            return first.map_or(Ok(narrowed), Err);
+        }
+    }
+}
+
+/// Fails with the pods that would land on the request's machines, and the groups of those.
+fn play(
     wanted: &ScaleUpPlan<'_>,
     rooms: &[Room],
     orders: u32,
     landing: Landing,
-) -> Option<ObjectKey> {
+) -> Result<(), Vec<(ObjectKey, GroupId)>> {
     let state = wanted.simulation.status.state;
     let pending = state.cluster.unbound.values().filter(|waiting| is_pending(state, waiting));
     let staying = pending.map(|waiting| &waiting.pod);
     let staying: Vec<_> =
         staying.filter(|pod| state.settings.is_expendable(pod) && !gives_way(pod, rooms)).collect();
     if staying.is_empty() {
-        return None;
+        return Ok(());
     }
     let mut plan = wanted.clone();
     let mut fillers = plan.simulation.pod_groups(staying);
-    let mut landed = vec![];
+    let mut taken = vec![];
     for _ in 0..orders {
         (plan, _) = solve_whole(plan);
         if plan.unplaced() > 0 {
@@ -49,16 +74,19 @@ pub fn spoiler(
         let ScaleUpPlan { mut simulation, mut expansion, machines, mut placed, .. } = plan;
         placed.retain(|one| machines.contains_key(&one.host));
         placed.iter().for_each(|one| simulation.snapshot.place(one.class, one.host, -1));
-        landed.extend(land(&mut simulation, &mut fillers, machines.into_keys().collect(), landing));
+        let landed =
+            land(&mut simulation, &mut fillers, machines.keys().copied().collect(), landing);
+        let group = |host| expansion.options[machines[&host]].id.clone();
+        taken.extend(landed.iter().map(|one| (one.pod.key.clone(), group(one.host))));
         placed.retain(|one| simulation.snapshot.fill(one.class, one.host, 1) == 0);
         if placed.is_empty() {
-            return None;
+            return Ok(());
         }
         // Solving adds the groups that could be created, and does so again.
         expansion.options.truncate(wanted.expansion.options.len());
         plan = ScaleUpPlan::new(simulation, expansion, displaced(wanted, &placed));
     }
-    landed.first().map(|one| one.pod.key.clone())
+    Err(taken)
 }
 
 fn land(

@@ -197,11 +197,12 @@ fn order_the_rest(
     let wanted = ScaleUpPlan::new(simulation.clone(), options, booking.unmet.clone());
     // The first attempt hopes for the best. Later ones must not buy the same machines in vain again.
     let landing = if next.misses == 0 { Landing::Packed } else { Landing::Spread };
-    if next.orders == 0
-        && let Some(pod) = rehearsal::spoiler(&wanted, &booking.rooms, ORDERS_MAX, landing)
-    {
-        return Err(RequestMiss::Contested { pod });
-    }
+    let orders = ORDERS_MAX - next.orders;
+    let wanted = match rehearsal::avoid_contested(&wanted, &booking.rooms, orders, landing) {
+        Ok(narrowed) => narrowed,
+        Err(pod) if next.orders == 0 => return Err(RequestMiss::Contested { pod }),
+        Err(_) => wanted,
+    };
     let Some(placed) = order::propose_whole(wanted, request.key, out)? else { return Ok(false) };
     next.orders += 1;
     next.layout = booking.layout(&placed);
