@@ -1,6 +1,6 @@
 //! Takes each drain a step further: taint, read afresh, evict, read afresh again.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use plimsoll_event::{
     AbandonReason, Action, Blocker, DisruptionClass, Event, Marking, Pinning, PodRef,
@@ -57,7 +57,8 @@ pub fn advance_all(status: &ClusterStatus<'_>, out: &mut Output) {
     let is_evicting =
         |drain: &Drain| needs_a_turn(drain) && has_begun(drain) && drain.stage < Stage::Drained;
     let caps = Budgets::now(status, is_evicting, out);
-    let mut drainer = Drainer { state, status, evictions: Evictions::new(state), caps };
+    let mut drainer =
+        Drainer { state, status, evictions: Evictions::new(state), caps, floors: OnceCell::new() };
     for (name, drain) in drains {
         let Some(view) = status.node(name) else { continue };
         if let ControlFlow::Break(Some(reason)) = drainer.advance(view, drain, out) {
@@ -117,6 +118,7 @@ struct Drainer<'a> {
     evictions: Evictions<'a>,
     /// With the nodes counted whose pods are being evicted.
     caps: Budgets<'a>,
+    floors: OnceCell<ResourceLimits>,
 }
 
 impl<'a> Drainer<'a> {
@@ -137,6 +139,7 @@ impl<'a> Drainer<'a> {
         }
         successors::check(state, drain, out).map_or_else(give_up, ControlFlow::Continue)?;
         if !has_begun(drain) {
+            self.check_floors(view, drain)?;
             self.check_new_nodes(drain)?;
             self.await_turn(drain, out)?;
         }
@@ -222,11 +225,12 @@ impl<'a> Drainer<'a> {
         if !(terms.may_pass_floor && terms.replacement_first) {
             return GO_ON;
         }
-        let counts = |other: &NodeView<'_>| {
-            other.condition == Condition::Ready
-                || other.state.bought.is_none_or(|(id, _)| id.proposal != drain.proposal)
-        };
-        let floors = ResourceLimits::floors_of(self.status, Stage::Tainted, counts);
+        let mut floors = (self.floors)
+            .get_or_init(|| ResourceLimits::working_floors(self.status, Stage::Tainted))
+            .clone();
+        if drain.stage >= Stage::Tainted {
+            floors.give_back_node(self.status, view);
+        }
         let passed = floors.passed_by_node(self.status, view);
         passed.map_or(GO_ON, |limit| give_up(AbandonReason::AtMinimum(limit)))
     }

@@ -295,7 +295,7 @@ fn check_not_repeated(
 }
 
 /// Whether a machine is on its way, or starting, that no reservation is for.
-fn has_unexplained_machine(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
+pub fn has_unexplained_machine(status: &ClusterStatus<'_>, group: &GroupView<'_>) -> bool {
     let mut nodes = group.nodes.iter().map(|&index| &status.nodes[index]);
     group.upcoming > group.reserved
         || nodes.any(|view| view.condition == Condition::Starting && view.state.bought.is_none())

@@ -69,7 +69,7 @@ impl<'a> Round<'a> {
 
     /// What may still be removed.
     pub fn floors(&self) -> &ResourceLimits {
-        self.floors.get_or_init(|| ResourceLimits::floors(self.status, Stage::Waiting))
+        self.floors.get_or_init(|| ResourceLimits::working_floors(self.status, Stage::Waiting))
     }
 
     pub fn space(&self) -> &Space<'a> {

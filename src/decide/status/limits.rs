@@ -110,6 +110,8 @@ pub type LimitUsage = Vec<(usize, i64)>;
 pub struct ResourceLimits {
     bounds: Vec<(Measure, Limit)>,
     pub left: Vec<i64>,
+    /// For each floor, how much of it rests on nodes that do not work. Empty where that is not minded.
+    idle: Vec<i64>,
 }
 
 impl ResourceLimits {
@@ -159,22 +161,8 @@ impl ResourceLimits {
 
     /// What may still be removed, if the nodes of drains that have reached `gone_from` go.
     pub fn floors(status: &ClusterStatus<'_>, gone_from: Stage) -> Self {
-        Self::floors_of(status, gone_from, |_| true)
-    }
-
-    /// The same, where only the nodes that `counts` hold the floors up.
-    pub fn floors_of(
-        status: &ClusterStatus<'_>,
-        gone_from: Stage,
-        counts: impl Fn(&NodeView<'_>) -> bool,
-    ) -> Self {
         let mut all = Self::default();
-        let drains = &status.state.work.drains;
-        let stays = |view: &&NodeView<'_>| {
-            view.condition != Condition::Leaving
-                && counts(view)
-                && drains.get(&view.node.name).is_none_or(|d| d.stage < gone_from)
-        };
+        let stays = |view: &&NodeView<'_>| stays(status, view, gone_from);
         let stock: Vec<_> = status
             .nodes
             .iter()
@@ -194,6 +182,50 @@ impl ResourceLimits {
             all.add(measure, limit, left);
         }
         all
+    }
+
+    /// The same, but a node that works may go only if others that work meet the floors.
+    pub fn working_floors(status: &ClusterStatus<'_>, gone_from: Stage) -> Self {
+        let mut all = Self::floors(status, gone_from);
+        all.idle = vec![0; all.left.len()];
+        let staying = status.nodes.iter().filter(|view| stays(status, view, gone_from));
+        staying.for_each(|view| all.count_idle(status, view, 1));
+        all
+    }
+
+    /// Supposes that the nodes that are starting, and the machines on their way, will work.
+    pub fn expect_all_to_start(&mut self, status: &ClusterStatus<'_>) {
+        let staying = status.nodes.iter().filter(|view| stays(status, view, Stage::Waiting));
+        let starting = staying.filter(|view| view.condition == Condition::Starting);
+        starting.for_each(|view| self.count_idle(status, view, -1));
+        status.groups.iter().for_each(|group| self.add_machines(group, group.upcoming));
+    }
+
+    /// Raises the floors' margins by so many new machines.
+    pub fn add_machines(&mut self, group: &GroupView<'_>, count: u32) {
+        let Some(template) = group.template.as_ref().filter(|_| count > 0) else { return };
+        for (bound, amount) in
+            self.usage(NodeCapacity::of_template(Some(&group.state.group), template))
+        {
+            self.left[bound] = self.left[bound].saturating_add(amount.saturating_mul(count.into()));
+        }
+    }
+
+    fn count_idle(&mut self, status: &ClusterStatus<'_>, view: &NodeView<'_>, sign: i64) {
+        if is_idle(view) && !self.idle.is_empty() {
+            for (bound, amount) in self.usage(NodeCapacity::of_node(status, view)) {
+                self.idle[bound] = self.idle[bound].saturating_add(sign * amount);
+            }
+        }
+    }
+
+    /// What must be left of each limit for the node to come or go.
+    fn needed_by(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> LimitUsage {
+        let mut usage = self.usage(NodeCapacity::of_node(status, view));
+        for (bound, amount) in usage.iter_mut().filter(|_| !is_idle(view)) {
+            *amount = amount.saturating_add(self.idle.get(*bound).copied().unwrap_or(0));
+        }
+        usage
     }
 
     /// Adds what is left of a commitment, and returns its index.
@@ -228,12 +260,12 @@ impl ResourceLimits {
 
     /// The first limit that adding such a node (ceilings) or removing it (floors) would break.
     pub fn passed_by_node(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> Option<Limit> {
-        self.passed_by(&self.usage(NodeCapacity::of_node(status, view)), 1)
+        self.passed_by(&self.needed_by(status, view), 1)
     }
 
     /// How far below the floors it would be without this node, in the sum of their units.
     pub fn lacking_without(&self, status: &ClusterStatus<'_>, view: &NodeView<'_>) -> i64 {
-        let usage = self.usage(NodeCapacity::of_node(status, view));
+        let usage = self.needed_by(status, view);
         let lacking = usage.iter().map(|&(bound, amount)| amount.saturating_sub(self.left[bound]));
         lacking.fold(0, |sum, lacking| sum.saturating_add(lacking.max(0)))
     }
@@ -243,12 +275,29 @@ impl ResourceLimits {
         status: &ClusterStatus<'_>,
         view: &NodeView<'_>,
     ) -> Result<(), Limit> {
+        self.passed_by_node(status, view).map_or(Ok(()), Err)?;
+        self.count_idle(status, view, -1);
         self.take(&self.usage(NodeCapacity::of_node(status, view)))
+    }
+
+    /// Counts a node that the floors took for gone.
+    pub fn give_back_node(&mut self, status: &ClusterStatus<'_>, view: &NodeView<'_>) {
+        self.count_idle(status, view, 1);
+        self.give_back(&self.usage(NodeCapacity::of_node(status, view)));
     }
 
     pub fn give_back(&mut self, usage: &LimitUsage) {
         usage.iter().for_each(|&(bound, amount)| self.left[bound] += amount);
     }
+}
+
+fn stays(status: &ClusterStatus<'_>, view: &NodeView<'_>, gone_from: Stage) -> bool {
+    let drain = status.state.work.drains.get(&view.node.name);
+    view.condition != Condition::Leaving && drain.is_none_or(|drain| drain.stage < gone_from)
+}
+
+fn is_idle(view: &NodeView<'_>) -> bool {
+    matches!(view.condition, Condition::Starting | Condition::Unready)
 }
 
 fn total(measure: &Measure, stock: &[(NodeCapacity<'_>, u32)]) -> i64 {

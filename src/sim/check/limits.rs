@@ -130,7 +130,10 @@ fn meets_floors(
     let mut left = Resources::default();
     left.add_times(&group.node.capacity, extra.into());
     let mut members = i64::from(extra);
-    for host in world.cluster.hosts().filter(|host| host.node.name != gone.node.name) {
+    // A node that works is not given up for one that does not.
+    let counts =
+        |host: &&Host| host.node.name != gone.node.name && (host.node.ready || !gone.node.ready);
+    for host in world.cluster.hosts().filter(counts) {
         left += &host.node.capacity;
         members +=
             i64::from(world.group_of(host).is_some_and(|own| own.group.id == group.group.id));

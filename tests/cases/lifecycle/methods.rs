@@ -25,18 +25,6 @@ fn a_retired_node_is_replaced_by_the_cheapest_machine_before_its_first_eviction(
 }
 
 #[test]
-fn a_group_at_its_minimum_is_rolled_and_never_goes_below_it() {
-    for pods_each in [0, 3] {
-        let mut case =
-            Case::with([group("a", 3..=4), group("cheap", 0..=5).price(0.1)], rolling(vec![]));
-        let nodes = case.fill("a", 3, pods_each, &web());
-        case.world.cloud.revise("a");
-        case.roll_off(&nodes);
-        assert_eq!((case.size("a"), case.bought("a"), case.bought("cheap")), (3, 3, 0));
-    }
-}
-
-#[test]
 fn a_group_that_cannot_grow_says_so_and_evicts_nothing() {
     let mut case = Case::new([group("a", 0..=2)]);
     let nodes = case.fill("a", 2, 3, &web());
@@ -45,18 +33,6 @@ fn a_group_that_cannot_grow_says_so_and_evicts_nothing() {
     let exclusion = Box::new(Exclusion::Limit(Limit::GroupSize { size: 2 }));
     assert_eq!(case.why_not("retired", &nodes[0]), KeepReason::GroupCannotGrow { exclusion });
     assert_eq!(case.first_eviction(), None);
-}
-
-#[test]
-fn a_successor_for_a_minimum_that_never_comes_costs_no_eviction() {
-    for supply in [Supply::NeverJoins, Supply::NeverReady] {
-        let mut case = Case::with([group("a", 2..=4).supply(supply)], allow_single_node);
-        let nodes = case.fill("a", 2, 1, &web());
-        case.retire(&nodes[0]);
-        case.run_minutes(40);
-        assert!(case.bought("a") > 0);
-        assert_eq!((case.first_eviction(), case.left_of(&nodes)), (None, 2));
-    }
 }
 
 #[test]
@@ -75,19 +51,6 @@ fn a_bad_image_stops_the_roll_at_one_machine_and_a_mended_one_resumes_it() {
         case.world.cloud.revise("a");
         case.world.cloud.set_supply("a", Supply::Plenty);
         assert_eq!(case.roll_off(&nodes), 3);
-    }
-}
-
-#[test]
-fn a_bad_image_costs_a_group_at_its_minimum_none_of_its_nodes() {
-    for (count, pods_each) in [(1, 0), (3, 0), (3, 1)] {
-        let mut case = Case::with([group("a", count..=9)], rolling(vec![budget("3")]));
-        let nodes = case.fill("a", count, pods_each, &web());
-        case.world.cloud.revise("a");
-        case.world.cloud.set_supply("a", Supply::NeverReady);
-        case.run_minutes(12 * 60);
-        assert_eq!((case.bought("a"), case.size("a")), (1, count));
-        assert_eq!((case.first_eviction(), case.left_of(&nodes)), (None, nodes.len()));
     }
 }
 
@@ -161,17 +124,6 @@ fn a_sick_node_is_replaced_after_its_rules_time_unless_it_recovers() {
     case.world.cluster.edit_node(&nodes[1], |node| node.conditions = Labels::default());
     case.run_minutes(60);
     assert_eq!((case.left_of(&nodes[..1]), case.left_of(&nodes[1..])), (0, 9));
-}
-
-#[test]
-fn a_node_that_is_down_is_replaced_even_at_the_minimum() {
-    let mut case =
-        Case::with([group("a", 4..=6)], |settings| lifecycle(settings).repair_defaults = true);
-    let nodes = case.fill("a", 4, 1, &web());
-    case.run_minutes(1);
-    case.world.cluster.break_node(&nodes[0]);
-    case.roll_off(&nodes[..1]);
-    assert_eq!((case.moves("unhealthy"), case.size("a")), (1, 4));
 }
 
 #[test]
@@ -251,24 +203,6 @@ fn a_roll_keeps_the_headroom() {
     case.world.cloud.revise("a");
     case.roll_off(&nodes);
     assert!(!case.bought_late());
-}
-
-#[test]
-fn a_deleted_nodes_machine_goes_without_a_backoff_even_at_the_minimum() {
-    for min in [0, 3] {
-        let mut case =
-            Case::with([group("a", min..=5)], |settings| settings.scale_down_enabled = false);
-        let nodes = case.add_nodes("a", 3);
-        case.run_minutes(1);
-        let machine = case.world.cluster.host(&nodes[0]).unwrap().machine.clone();
-        case.world.cluster.delete_node(&nodes[0]);
-        case.run_minutes(14);
-        assert!(case.world.cloud.machine(&machine).is_some());
-        case.run_minutes(5);
-        assert!(case.world.cloud.machine(&machine).is_none());
-        assert_eq!(case.size("a"), min.max(2));
-        assert!(!case.events().any(|event| matches!(event, Event::BackedOff { .. })));
-    }
 }
 
 #[test]
@@ -367,19 +301,6 @@ fn expendable_pods_that_take_the_new_node_are_preempted_or_else_not_bought_for_a
 }
 
 #[test]
-fn a_node_that_never_became_ready_is_repaired_at_the_minimum() {
-    let mut case = Case::with([group("a", 1..=3).supply(Supply::NeverReady)], |settings| {
-        lifecycle(settings).repair_defaults = true;
-        settings.enforce_node_group_min_size = true;
-    });
-    case.run_minutes(5);
-    case.world.cloud.set_supply("a", Supply::Plenty);
-    case.run_minutes(60);
-    let ready: Vec<_> = case.world.cluster.hosts().map(|host| host.node.ready).collect();
-    assert_eq!((ready, case.bought("a")), (vec![true], 2));
-}
-
-#[test]
 fn a_groups_only_node_is_replaced_though_it_has_lost_the_label_that_its_pod_selects() {
     let mut case = Case::new([group("a", 0..=3).label("disk", "ssd")]);
     let nodes = case.fill("a", 1, 1, &web().select("disk", "ssd"));
@@ -461,15 +382,6 @@ fn expendable_pods_are_evicted_after_every_tier() {
 }
 
 #[test]
-fn a_group_below_its_minimum_gets_all_that_it_lacks_in_one_order() {
-    let mut case = Case::new([group("a", 4..=9)]);
-    let nodes = case.fill("a", 1, 3, &web());
-    case.retire(&nodes[0]);
-    case.roll_off(&nodes);
-    assert_eq!((case.orders().len(), case.moves("retired"), case.size("a")), (1, 1, 4));
-}
-
-#[test]
 fn a_replacement_that_is_booting_is_not_bought_again_after_a_lost_journal() {
     let mut case = Case::new([group("a", 0..=9).boot(Span::minutes(5))]);
     let nodes = case.fill("a", 2, 3, &web());
@@ -498,32 +410,4 @@ fn a_tier_does_not_shorten_the_wait_for_a_pod_that_someone_else_has_deleted() {
     case.retire(&nodes[0]);
     case.run_to_intent(Span::minutes(5), |action| matches!(action, Action::Remove { .. }));
     assert!(case.now().since(deleted) >= Span::secs(80));
-}
-
-#[test]
-fn another_group_makes_up_the_clusters_minimum_when_the_nodes_own_cannot() {
-    let groups = [group("a", 0..=2), group("b", 0..=5).price(2.0)];
-    let mut case = Case::with(groups, |settings| settings.cores_total.min = 7);
-    let nodes = case.fill("a", 1, 3, &web());
-    case.retire(&nodes[0]);
-    case.roll_off(&nodes);
-    assert_eq!((case.moves("retired"), case.bought("a"), case.bought("b")), (1, 1, 1));
-}
-
-#[test]
-fn the_clusters_minimum_is_not_made_up_with_an_image_that_has_failed() {
-    let groups =
-        [group("a", 0..=2), group("bad", 1..=5).cpus(2).price(0.1), group("b", 0..=5).price(2.0)];
-    let mut case = Case::with(groups, rolling(vec![]));
-    let nodes = case.fill("a", 1, 3, &web());
-    case.add_nodes("bad", 1);
-    case.world.cloud.revise("bad");
-    case.world.cloud.set_supply("bad", Supply::NeverReady);
-    case.run_minutes(45);
-    let mut settings = Settings::clone(&case.state().settings);
-    settings.cores_total.min = 9;
-    case.configure(settings);
-    case.retire(&nodes[0]);
-    case.roll_off(&nodes);
-    assert_eq!((case.bought("bad"), case.bought("a"), case.bought("b")), (1, 1, 1));
 }

@@ -3,6 +3,7 @@
 mod budgets;
 mod deadline;
 mod methods;
+mod minimums;
 mod pause;
 
 use plimsoll::config::{DisruptionBudget, NodeLifecycle};

@@ -7,7 +7,7 @@ use plimsoll_event::{Disruption, Exclusion, KeepReason, Purpose};
 use crate::{
     disruption::{candidate::Candidate, round::Round},
     scale_up::options::ExpansionOption,
-    status::limits::{NodeCapacity, ResourceLimits},
+    status::limits::ResourceLimits,
 };
 
 /// Bounds the search where a minimum is absurd.
@@ -28,9 +28,7 @@ pub fn machines<'r, 'a>(
 
     let mut limits = round.options().limits.clone();
     let mut floors = round.floors().clone();
-    for _ in 0..source.group.upcoming.min(MACHINES_MAX as u32) {
-        floors = with(&floors, own);
-    }
+    floors.expect_all_to_start(round.status);
     let mut bought = vec![];
     while bought.is_empty() || lacking(&floors) > 0 {
         let mut useful = once(own).chain(others.iter().copied()).filter(|option| {
@@ -51,11 +49,8 @@ pub fn machines<'r, 'a>(
 /// The floors once one more such machine is there.
 fn with(floors: &ResourceLimits, option: &ExpansionOption<'_>) -> ResourceLimits {
     let mut floors = floors.clone();
-    if let Some(group) = option.group()
-        && let Some(template) = &group.template
-    {
-        let usage = floors.usage(NodeCapacity::of_template(Some(&group.state.group), template));
-        floors.give_back(&usage);
+    if let Some(group) = option.group() {
+        floors.add_machines(group, 1);
     }
     floors
 }

@@ -10,8 +10,12 @@ use super::{Roll, is_due, minimum, revision};
 use crate::{
     Output,
     disruption::{
-        candidate::Candidate, cooldown, method::Method, methods::sickness,
-        replacement::Replacement, round::Round,
+        candidate::Candidate,
+        cooldown,
+        method::Method,
+        methods::sickness,
+        replacement::{Replacement, has_unexplained_machine},
+        round::Round,
     },
     scale_up::options::ExpansionOption,
     spot,
@@ -43,14 +47,19 @@ pub fn plan<'a>(
         status.groups.iter().filter(|group| revision::check(status, group, out).is_err());
     let unproven: BTreeSet<_> = unproven.map(|group| group.id.clone()).collect();
     let own = own_option(source, round, out);
-    let is_at_floor = round.floors().passed_by_node(status, source.view).is_some();
+    let floor = round.floors().passed_by_node(status, source.view);
+    let is_at_floor = floor.is_some();
     let barring = |barred| Replacement {
         terms: roll.terms_for(source),
         barred,
         ..Replacement::for_method(roll)
     };
     let mut keepers = vec![];
-    if is_at_floor {
+    if let Some(floor) = floor {
+        // After a lost journal, that may be this node's successor.
+        if own.is_ok() && has_unexplained_machine(status, source.group) {
+            return Err(KeepReason::AtMinimum(floor));
+        }
         let rules = barring(unproven.clone());
         let may_buy = |option: &ExpansionOption<'_>| rules.may_buy(option, status.state, out);
         keepers = minimum::machines(source, own.clone()?, round, may_buy)?;
