@@ -320,12 +320,15 @@ impl Watcher {
                 return Ok(());
             }
         };
+        // A request that fails ends the silence: an outage is no sign of a swallowed stream.
+        let mut silent = progress.silent.take();
         // A quiet cluster and a proxy that swallows the stream look alike, until asked.
-        if is_vital(kind) && progress.silent.is_some_and(|since| since.elapsed() > PATIENCE) {
+        if is_vital(kind) && silent.is_some_and(|since| since.elapsed() > PATIENCE) {
             if collection.is_mute(&self.client, PATIENCE).await? {
+                progress.silent = silent;
                 return Err(ApiError::NoAnswer("the watch connects, and delivers nothing".into()));
             }
-            progress.silent = None;
+            silent = None;
         }
         let began = Instant::now();
         let changes = collection.changes(&self.client, version).await?;
@@ -343,7 +346,7 @@ impl Watcher {
         let rest =
             async { if let Some(was_heard) = ended { Ok(was_heard) } else { relayed.await } };
         let was_heard = futures::future::join(self.have(kind, true), rest).await.1?;
-        progress.silent = (!was_heard).then(|| progress.silent.unwrap_or(began));
+        progress.silent = (!was_heard).then(|| silent.unwrap_or(began));
         time::sleep_until(began + PAUSE_MIN).await;
         Ok(())
     }
