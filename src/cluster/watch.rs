@@ -163,6 +163,8 @@ struct Progress {
     stalled: bool,
     /// Since when every connection of the watch has ended without a word.
     silent: Option<Instant>,
+    /// Whether a probe has shown that silence to be a fault.
+    is_mute: bool,
 }
 
 /// Where to go on from, so that a failure costs one request and not the whole list.
@@ -320,12 +322,13 @@ impl Watcher {
                 return Ok(());
             }
         };
-        // A request that fails ends the silence: an outage is no sign of a swallowed stream.
+        // A request that fails ends a mere suspicion: an outage is no sign of a swallowed stream.
         let mut silent = progress.silent.take();
         // A quiet cluster and a proxy that swallows the stream look alike, until asked.
-        if is_vital(kind) && silent.is_some_and(|since| since.elapsed() > PATIENCE) {
-            if collection.is_mute(&self.client, PATIENCE).await? {
-                progress.silent = silent;
+        let is_suspect = is_vital(kind) && silent.is_some_and(|since| since.elapsed() > PATIENCE);
+        if is_suspect || progress.is_mute {
+            progress.is_mute = collection.is_mute(&self.client, PATIENCE).await?;
+            if progress.is_mute {
                 return Err(ApiError::NoAnswer("the watch connects, and delivers nothing".into()));
             }
             silent = None;
