@@ -555,6 +555,8 @@ fn a_request_that_small_expendable_pods_might_leave_room_for_is_tried_only_until
 fn a_request_goes_to_a_dearer_group_that_expendable_pods_cannot_use() {
     let mut case = case_of([group("cheap"), group("dear").price(2.0)]);
     case.add(Workload::deployment("filler", 40).cpu(3000).priority(-100).select("pool", "cheap"));
+    // This one displaces nothing.
+    case.add(Workload::deployment("tiny", 1).cpu(100).priority(-100).select("pool", "dear"));
     let shy = Workload::bare("shy", 0).cpu(3000).with(|shy| shy.spec.marks.never_preempts = true);
     case.world.cluster.add_pod_template(&shy);
     case.request("job", ATOMIC_SCALE_UP, &[("shy", 2)]);

@@ -48,7 +48,7 @@ pub fn avoid_contested<'a>(
     }
 }
 
-/// Fails with the pods that would land on the request's machines, and the groups of those.
+/// Fails with the pods that would displace the request's, and the groups in which they would.
 fn play(
     wanted: &ScaleUpPlan<'_>,
     rooms: &[Room],
@@ -76,12 +76,14 @@ fn play(
         placed.iter().for_each(|one| simulation.snapshot.place(one.class, one.host, -1));
         let landed =
             land(&mut simulation, &mut fillers, machines.keys().copied().collect(), landing);
-        let group = |host| expansion.options[machines[&host]].id.clone();
-        taken.extend(landed.iter().map(|one| (one.pod.key.clone(), group(one.host))));
         placed.retain(|one| simulation.snapshot.fill(one.class, one.host, 1) == 0);
         if placed.is_empty() {
             return Ok(());
         }
+        let group = |host| expansion.options[machines[&host]].id.clone();
+        let in_the_way =
+            landed.iter().filter(|one| placed.iter().any(|lost| lost.host == one.host));
+        taken.extend(in_the_way.map(|one| (one.pod.key.clone(), group(one.host))));
         // Solving adds the groups that could be created, and does so again.
         expansion.options.truncate(wanted.expansion.options.len());
         plan = ScaleUpPlan::new(simulation, expansion, displaced(wanted, &placed));
