@@ -231,6 +231,14 @@ impl<'a> Drainer<'a> {
         if drain.stage >= Stage::Tainted {
             floors.give_back_node(self.status, view);
         }
+        let is_successor = |other: &NodeView<'_>| {
+            other.condition == Condition::Ready
+                && other.state.bought.is_some_and(|(id, _)| id.proposal == drain.proposal)
+        };
+        let mut peers = self.status.group_of(view).into_iter().flat_map(|group| &group.nodes);
+        if peers.any(|&index| is_successor(&self.status.nodes[index])) {
+            floors.count_all_nodes();
+        }
         let passed = floors.passed_by_node(self.status, view);
         passed.map_or(GO_ON, |limit| give_up(AbandonReason::AtMinimum(limit)))
     }

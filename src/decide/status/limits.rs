@@ -193,12 +193,9 @@ impl ResourceLimits {
         all
     }
 
-    /// Supposes that the nodes that are starting, and the machines on their way, will work.
-    pub fn expect_all_to_start(&mut self, status: &ClusterStatus<'_>) {
-        let staying = status.nodes.iter().filter(|view| stays(status, view, Stage::Waiting));
-        let starting = staying.filter(|view| view.condition == Condition::Starting);
-        starting.for_each(|view| self.count_idle(status, view, -1));
-        status.groups.iter().for_each(|group| self.add_machines(group, group.upcoming));
+    /// Lets every node hold the floors up again, as it may for a node that gets a working successor.
+    pub fn count_all_nodes(&mut self) {
+        self.idle.clear();
     }
 
     /// Raises the floors' margins by so many new machines.

@@ -130,9 +130,10 @@ fn meets_floors(
     let mut left = Resources::default();
     left.add_times(&group.node.capacity, extra.into());
     let mut members = i64::from(extra);
-    // A node that works is not given up for one that does not.
-    let counts =
-        |host: &&Host| host.node.name != gone.node.name && (host.node.ready || !gone.node.ready);
+    // A node that works is not given up for one that does not, unless it gets a successor.
+    let counts = |host: &&Host| {
+        host.node.name != gone.node.name && (host.node.ready || !gone.node.ready || extra > 0)
+    };
     for host in world.cluster.hosts().filter(counts) {
         left += &host.node.capacity;
         members +=

@@ -184,3 +184,16 @@ fn the_clusters_minimum_is_not_made_up_with_an_image_that_has_failed() {
     case.roll_off(&nodes);
     assert_eq!((case.bought("bad"), case.bought("a"), case.bought("b")), (1, 1, 1));
 }
+
+#[test]
+fn an_unready_node_that_must_stay_does_not_keep_another_from_being_swapped() {
+    let mut case = Case::new([group("a", 3..=4)]);
+    let nodes = case.add_nodes("a", 3);
+    case.run_minutes(1);
+    case.world.cluster.edit_node(&nodes[2], |node| node.marks.protected_by = Some("a mark".into()));
+    case.world.cluster.break_node(&nodes[2]);
+    case.run_minutes(20);
+    case.retire(&nodes[0]);
+    case.roll_off(&nodes[..1]);
+    assert_eq!((case.bought("a"), case.size("a")), (1, 3));
+}

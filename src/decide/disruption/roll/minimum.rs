@@ -28,7 +28,8 @@ pub fn machines<'r, 'a>(
 
     let mut limits = round.options().limits.clone();
     let mut floors = round.floors().clone();
-    floors.expect_all_to_start(round.status);
+    floors.count_all_nodes();
+    round.status.groups.iter().for_each(|group| floors.add_machines(group, group.upcoming));
     let mut bought = vec![];
     while bought.is_empty() || lacking(&floors) > 0 {
         let mut useful = once(own).chain(others.iter().copied()).filter(|option| {

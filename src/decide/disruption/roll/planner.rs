@@ -29,6 +29,7 @@ pub fn is_its_verdict(reason: &KeepReason) -> bool {
         NoReplacement { .. }
             | GroupCannotGrow { .. }
             | MachineOnItsWay { .. }
+            | AtMinimum(_)
             | MissedBefore {}
             | Contested { .. }
             | SingleNode { .. }
@@ -58,7 +59,10 @@ pub fn plan<'a>(
     if let Some(floor) = floor {
         // After a lost journal, that may be this node's successor.
         if own.is_ok() && has_unexplained_machine(status, source.group) {
-            return Err(KeepReason::AtMinimum(floor));
+            let pod = source.movers.first().map(|pod| pod.key.clone());
+            return Err(
+                pod.map_or(KeepReason::AtMinimum(floor), |pod| KeepReason::MachineOnItsWay { pod })
+            );
         }
         let rules = barring(unproven.clone());
         let may_buy = |option: &ExpansionOption<'_>| rules.may_buy(option, status.state, out);
