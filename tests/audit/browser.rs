@@ -97,6 +97,11 @@ impl Browser {
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size});
         self.post("/goog/cdp/execute", command).await.unwrap();
+        // The page is drawn again in the next frame, and a click that was aimed before it would miss.
+        self.evaluate(
+            "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))",
+        )
+        .await;
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {

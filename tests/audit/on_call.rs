@@ -218,6 +218,8 @@ async fn nodes(browser: &Browser) {
     browser
         .holds("filter.value === 'SMALL' && nodes.querySelectorAll('tbody tr').length === 1")
         .await;
+    // The chart comes on its own, and moves the table down.
+    browser.holds("chart.querySelector('.curve') !== null").await;
 
     for (width, height) in [(1024, 768), (390, 844)] {
         browser.resize(width, height).await;
