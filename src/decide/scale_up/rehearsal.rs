@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use plimsoll_fit::NodeIndex;
-use plimsoll_model::{GroupId, ObjectKey};
+use plimsoll_model::{GroupId, ObjectKey, Pod};
 
 use super::{order::solve_whole, plan::ScaleUpPlan};
 use crate::{
@@ -31,10 +31,18 @@ pub fn avoid_contested<'a>(
     orders: u32,
     landing: Landing,
 ) -> Result<ScaleUpPlan<'a>, ObjectKey> {
+    let state = wanted.simulation.status.state;
+    let pending = state.cluster.unbound.values().filter(|waiting| is_pending(state, waiting));
+    let staying = pending.map(|waiting| &waiting.pod);
+    let staying: Vec<_> =
+        staying.filter(|pod| state.settings.is_expendable(pod) && !gives_way(pod, rooms)).collect();
     let mut narrowed = wanted.clone();
+    if staying.is_empty() {
+        return Ok(narrowed);
+    }
     let mut first = None;
     loop {
-        let Err(taken) = play(&narrowed, rooms, orders, landing) else { return Ok(narrowed) };
+        let Err(taken) = play(&narrowed, &staying, orders, landing) else { return Ok(narrowed) };
         first = first.or(taken.first().map(|(pod, _)| pod.clone()));
         let before = narrowed.expansion.options.len();
         narrowed
@@ -51,20 +59,12 @@ pub fn avoid_contested<'a>(
 /// Fails with the pods that would displace the request's, and the groups in which they would.
 fn play(
     wanted: &ScaleUpPlan<'_>,
-    rooms: &[Room],
+    staying: &[&Arc<Pod>],
     orders: u32,
     landing: Landing,
 ) -> Result<(), Vec<(ObjectKey, GroupId)>> {
-    let state = wanted.simulation.status.state;
-    let pending = state.cluster.unbound.values().filter(|waiting| is_pending(state, waiting));
-    let staying = pending.map(|waiting| &waiting.pod);
-    let staying: Vec<_> =
-        staying.filter(|pod| state.settings.is_expendable(pod) && !gives_way(pod, rooms)).collect();
-    if staying.is_empty() {
-        return Ok(());
-    }
     let mut plan = wanted.clone();
-    let mut fillers = plan.simulation.pod_groups(staying);
+    let mut fillers = plan.simulation.pod_groups(staying.iter().copied());
     let mut taken = vec![];
     for _ in 0..orders {
         (plan, _) = solve_whole(plan);
