@@ -57,8 +57,9 @@ pub fn plan<'a>(
     };
     let mut keepers = vec![];
     if let Some(floor) = floor {
+        let own = own.clone()?;
         // After a lost journal, that may be this node's successor.
-        if own.is_ok() && has_unexplained_machine(status, source.group) {
+        if has_unexplained_machine(status, source.group) {
             let pod = source.movers.first().map(|pod| pod.key.clone());
             return Err(
                 pod.map_or(KeepReason::AtMinimum(floor), |pod| KeepReason::MachineOnItsWay { pod })
@@ -66,7 +67,7 @@ pub fn plan<'a>(
         }
         let rules = barring(unproven.clone());
         let may_buy = |option: &ExpansionOption<'_>| rules.may_buy(option, status.state, out);
-        keepers = minimum::machines(source, own.clone()?, round, may_buy)?;
+        keepers = minimum::machines(source, own, round, may_buy)?;
     }
 
     let mut failure = None;
